@@ -1,0 +1,1 @@
+"""Linear systems: responses, norms, models and generators."""

@@ -1,0 +1,186 @@
+"""One linear model in the user's units, and what it predicts."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data.record import Data
+from ..errors import DataError, SysIdWarning, require_count, require_number
+from .system import System, frequency_response, markov, observability, respond, spectral_radius
+
+MAX_LAGS = 10**6
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Model:
+    """x+ = Ax + B(u - u_offset) + Ke,  y - y_offset = Cx + D(u - u_offset) + e.
+
+    `(u_offset, y_offset)` is the operating point. `K=None` is the output-error model, K = 0. `noise_cov` is
+    the covariance of e, where it is known.
+    """
+
+    A: np.ndarray
+    B: np.ndarray
+    C: np.ndarray
+    D: np.ndarray
+    K: np.ndarray
+    dt: float
+    u_offset: np.ndarray
+    y_offset: np.ndarray
+    noise_cov: np.ndarray | None
+
+    def __init__(
+        self,
+        A: Any,
+        B: Any,
+        C: Any,
+        D: Any,
+        K: Any = None,
+        dt: float = 1.0,
+        *,
+        u_offset: Any = None,
+        y_offset: Any = None,
+        noise_cov: Any = None,
+    ) -> None:
+        n = len(np.atleast_2d(as_array("A", A)))
+        ny = len(np.atleast_2d(as_array("C", C)))
+        nu = np.shape(B)[1] if as_array("B", B).ndim == 2 else 1
+        vars(self).update(
+            A=as_array("A", A, (n, n)),
+            B=as_array("B", B, (n, nu)),
+            C=as_array("C", C, (ny, n)),
+            D=as_array("D", D, (ny, nu)),
+            K=as_array("K", 0 if K is None else K, (n, ny)),
+            dt=require_number("dt", dt),
+            u_offset=as_array("u_offset", 0 if u_offset is None else u_offset, (nu,)),
+            y_offset=as_array("y_offset", 0 if y_offset is None else y_offset, (ny,)),
+            noise_cov=None if noise_cov is None else as_array("noise_cov", noise_cov, (ny, ny)),
+        )
+
+    @property
+    def order(self) -> int:
+        return len(self.A)
+
+    @property
+    def ny(self) -> int:
+        return len(self.C)
+
+    @property
+    def nu(self) -> int:
+        return self.B.shape[1]
+
+    @property
+    def plant(self) -> System:
+        """The system from u to y, about the operating point."""
+        return System(self.A, self.B, self.C, self.D)
+
+    @property
+    def predictor(self) -> System:
+        """The system from (y, u) to the one-step prediction of y, about the operating point."""
+        B = np.hstack([self.K, self.B - self.K @ self.D])
+        return System(self.A - self.K @ self.C, B, self.C, np.hstack([np.zeros((self.ny, self.ny)), self.D]))
+
+    @property
+    def stable(self) -> bool:
+        return bool(spectral_radius(self.A) < 1)
+
+    @property
+    def initial_rows(self) -> int:
+        """How many of a record's first rows `initial_state` reads."""
+        return max(20, 2 * self.order)
+
+    def poles(self) -> np.ndarray:
+        return np.linalg.eigvals(self.A).astype(complex)
+
+    def impulse(self, lags: int) -> np.ndarray:
+        """The response to a unit sample (not divided by `dt`), (lags, ny, nu), lag 0 first."""
+        return markov(self.plant, require_count("lags", lags, 1, MAX_LAGS))
+
+    def step(self, lags: int) -> np.ndarray:
+        """The response to a unit step, (lags, ny, nu), lag 0 first."""
+        return np.cumsum(self.impulse(lags), axis=0)
+
+    def frequency_response(self, frequencies: Any) -> np.ndarray:
+        """The complex gain (frequencies, ny, nu) at `frequencies` in radians per unit of time."""
+        return frequency_response(self.plant, as_array("frequencies", frequencies).ravel() * self.dt)
+
+    def initial_state(self, data: Data) -> np.ndarray:
+        """The state at row 0 that minimises the one-step errors on the first `initial_rows` rows."""
+        w = self._deviations(data, self.initial_rows)
+        predictor = self.predictor
+        errors = w[:, : self.ny] - respond(predictor, w, np.zeros(self.order))[0]
+        scale = np.ones(self.ny) if self.noise_cov is None else np.sqrt(np.diag(self.noise_cov))
+        scale = np.where(scale > 0, scale, 1.0)
+        regressors = observability(predictor.A, self.C, len(w)) / scale[:, None]
+        return np.linalg.lstsq(regressors.reshape(errors.size, -1), (errors / scale).ravel(), rcond=1e-9)[0]
+
+    def simulate(self, data: Data, initial_state: Any = None) -> np.ndarray:
+        """The free run driven by `data.u`. `data.y` is read only to estimate a missing `initial_state`."""
+        u = self._deviations(data)[:, self.ny :]
+        if not self.stable:
+            radius = spectral_radius(self.A)
+            message = f"The model is unstable (pole radius {radius:.6g}), so its free run diverges."
+            warnings.warn(message + " Judge it by `predict` instead.", SysIdWarning, stacklevel=2)
+        with np.errstate(over="ignore", invalid="ignore"):
+            y = respond(self.plant, u, self._start(data, initial_state))[0] + self.y_offset
+        return np.where(np.isnan(y), np.inf, y)
+
+    def predict(self, data: Data, horizon: int = 1, initial_state: Any = None) -> np.ndarray:
+        """Row t predicts y[t] from the outputs up to row t - horizon and the inputs up to row t."""
+        horizon = require_count("horizon", horizon, 1)
+        w = self._deviations(data)
+        predicted = respond(self.predictor, w, self._start(data, initial_state))[0]
+        errors = w[:, : self.ny] - predicted
+        unseen = observability(self.A, self.C, min(horizon, len(w)) - 1) @ self.K
+        for lag, effect in enumerate(unseen, start=1):
+            predicted[lag:] -= errors[:-lag] @ effect.T
+        return predicted + self.y_offset
+
+    def final_state(self, data: Data, initial_state: Any = None) -> np.ndarray:
+        """The predictor's state after the last row, from which a continuation of the record starts."""
+        return respond(self.predictor, self._deviations(data), self._start(data, initial_state))[1]
+
+    def _start(self, data: Data, given: Any) -> np.ndarray:
+        return self.initial_state(data) if given is None else as_array("initial_state", given, (self.order,))
+
+    def _deviations(self, data: Data, rows: int | None = None) -> np.ndarray:
+        require_matching(data, self.ny, self.nu)
+        return np.hstack([data.y[:rows] - self.y_offset, data.u[:rows] - self.u_offset])
+
+    def __repr__(self) -> str:
+        return f"Model(order={self.order}, inputs={self.nu}, outputs={self.ny}, dt={self.dt:g})"
+
+
+def require_matching(data: Data, ny: int, nu: int) -> None:
+    if not isinstance(data, Data):
+        raise DataError(f"Expected a `Data`, but got {type(data).__name__}. Use bs.Data(y=..., u=...).")
+    if (data.ny, data.nu) != (ny, nu) or not len(data):
+        raise DataError(
+            f"The model has {nu} inputs and {ny} outputs, but the record is {data!r}. "
+            "Give a record with rows, and with the model's channels."
+        )
+
+
+def as_array(name: str, values: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
+    """A finite, read-only copy. A scalar 0 fills `shape`, and a vector may stand for a row or a column."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("it is complex")
+        array = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"`{name}` must hold real numbers ({error}).") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"`{name}` holds NaN or infinity. Give finite numbers.")
+    if shape is not None and array.shape != shape:
+        if array.ndim == 0 and array == 0:
+            array = np.zeros(shape)
+        elif array.ndim < len(shape) and array.size == np.prod(shape) == max(shape):
+            array = array.reshape(shape)
+        else:
+            raise ValueError(f"`{name}` has shape {array.shape}, but the other arguments call for {shape}.")
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,1 @@
+"""Evaluators of the empirical loss, and the choice among them."""
