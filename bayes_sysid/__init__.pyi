@@ -4,3 +4,4 @@ from .errors import SysIdWarning as SysIdWarning
 from .lti.model import Model as Model
 
 __version__: str
+from .lti.generator import Generator as Generator
