@@ -68,6 +68,23 @@ class Data:
         require_finite("y", self.y, self.output_names)
         require_finite("u", self.u, self.input_names)
 
+    @staticmethod
+    def from_frame(
+        frame: Any,
+        *,
+        inputs: str | int | Sequence[str | int] | None = (),
+        outputs: str | int | Sequence[str | int],
+        time: str | int | Sequence[str | int] | None = None,
+        dt: float | None = None,
+    ) -> Data:
+        """Select columns of a pandas DataFrame as `read` does. An index of dates or durations is the time."""
+        from .arrays import frame_table
+        from .select import select
+
+        table = frame_table("The frame", "frame", frame)
+        remedy = "Use bs.split_at_gaps on a frame that has a row of NaN for each lost sample."
+        return select(table, inputs=inputs, outputs=outputs, time=time, dt=dt, remedy=remedy)[0]
+
     @property
     def ny(self) -> int:
         return self.y.shape[1]

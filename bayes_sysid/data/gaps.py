@@ -1,0 +1,73 @@
+"""Cut a log at its gaps into records, so that time is never closed up."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, SysIdWarning, require_count
+from .record import Data, _names, as_signal
+
+MIN_ROWS = 10
+
+
+def split_at_gaps(
+    y: Any,
+    u: Any = None,
+    dt: float = 1.0,
+    *,
+    min_rows: int = MIN_ROWS,
+    output_names: Sequence[str] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_units: Sequence[str] | None = None,
+    input_units: Sequence[str] | None = None,
+    time_unit: str = "",
+) -> list[Data]:
+    """One `Data` for each stretch of rows in which no value is NaN, infinite or masked.
+
+    Stretches of fewer than `min_rows` rows are left out, with a warning. The other arguments are `Data`'s.
+    """
+    outputs = as_signal("y", y)
+    inputs = None if u is None else as_signal("u", u)
+    whole = Data(
+        np.nan_to_num(outputs),
+        None if inputs is None else np.nan_to_num(inputs),
+        dt,
+        output_names=_names("output_names", output_names, y, "y", outputs.shape[1]),
+        input_names=_names("input_names", input_names, u, "u", 0 if inputs is None else inputs.shape[1]),
+        output_units=output_units,
+        input_units=input_units,
+        time_unit=time_unit,
+    )
+    good = np.isfinite(outputs).all(axis=1)
+    if inputs is not None:
+        good &= np.isfinite(inputs).all(axis=1)
+    return cut(whole, good, [], min_rows)
+
+
+def cut(whole: Data, good: np.ndarray, breaks: Sequence[int], min_rows: int) -> list[Data]:
+    """The runs of good rows, cut also before each row in `breaks`."""
+    min_rows = require_count("min_rows", min_rows, 1)
+    joined = np.r_[False, good[:-1] & good[1:], False]  # whether each row continues the one before
+    joined[list(breaks)] = False
+    starts, ends = np.flatnonzero(good & ~joined[:-1]), np.flatnonzero(good & ~joined[1:]) + 1
+    lengths = ends - starts
+    kept = lengths >= min_rows
+    if not lengths.size:
+        raise DataError("Every row has a missing value. Leave out the channel that is empty.")
+    if not kept.any():
+        raise DataError(
+            f"The longest stretch without a gap has {lengths.max()} rows, and `min_rows` is {min_rows}. "
+            "Leave out the channel with the most gaps, or lower `min_rows`."
+        )
+    if not kept.all():
+        warnings.warn(
+            f"{lengths[~kept].sum()} rows are left out, in {(~kept).sum()} of {len(kept)} stretches, as those "
+            f"are shorter than min_rows={min_rows}.",
+            SysIdWarning,
+            stacklevel=3,
+        )
+    return [whole[start:end] for start, end in zip(starts[kept], ends[kept], strict=True)]

@@ -1,0 +1,73 @@
+"""The centre and scale that take a record to the dimensionless signals z = (y, u) on which models work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .record import CHUNK_ROWS, Data
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """z = ((y, u) - center) / scale, outputs first."""
+
+    center: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def identity(cls, channels: int) -> Scaling:
+        return cls(np.zeros(channels), np.ones(channels))
+
+    @classmethod
+    def of(cls, records: Sequence[Data], centered: bool = True) -> Scaling:
+        """The mean and the deviation about it, or zero and the root mean square. A constant has scale 0."""
+        rows = sum(map(len, records))
+        low = np.min([z.min(axis=1) for z in _chunks(records)], axis=0)
+        high = np.max([z.max(axis=1) for z in _chunks(records)], axis=0)
+        size = np.maximum(np.maximum(-low, high), np.finfo(float).tiny)[:, None]  # no square can overflow
+        center = np.zeros_like(size)
+        if centered:
+            center = sum((z / size).sum(axis=1, keepdims=True) for z in _chunks(records)) / rows + center
+        squares = np.sum([((z / size - center) ** 2).sum(axis=1) for z in _chunks(records)], axis=0)
+        return cls((center * size)[:, 0], np.sqrt(squares / rows) * size[:, 0])
+
+
+def _chunks(records: Sequence[Data]) -> Iterator[np.ndarray]:
+    for record in records:
+        for start in range(0, len(record), CHUNK_ROWS):
+            part = record[start : start + CHUNK_ROWS]
+            yield np.array([*part.y.T, *part.u.T])
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    """A record's scaled signals, read a stretch at a time.
+
+    The first `skip` rows serve only as history, and row 0 here is the first row after them. The inputs
+    arrive `delay` rows late. Before the record began, every signal is zero.
+    """
+
+    record: Data
+    scaling: Scaling
+    skip: int = 0
+    delay: int = 0
+
+    def __len__(self) -> int:
+        return max(len(self.record) - self.skip, 0)
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        """Rows `start` to `stop` of z. A negative `start` reaches into the history."""
+        ny, (center, scale) = self.record.ny, (self.scaling.center, self.scaling.scale)
+        count = max(min(stop, len(self)) - start, 0)
+        z = np.zeros((len(center), count))
+        for channel, signal in enumerate([*self.record.y.T, *self.record.u.T]):
+            first = start + self.skip - (self.delay if channel >= ny else 0)
+            known = signal[max(first, 0) : max(first + count, 0)]
+            z[channel, count - len(known) :] = (known - center[channel]) / scale[channel]
+        return z.T
+
+    def stretches(self, size: int = CHUNK_ROWS) -> Iterator[tuple[int, int]]:
+        return ((start, min(start + size, len(self))) for start in range(0, len(self), size))
