@@ -96,7 +96,8 @@ def _from_variables(source: str, format: str, variables: Variables) -> Table:
         elif value.ndim == 2:
             channels = value.T if value.shape[0] >= value.shape[1] else value
             columns += [
-                Column(f"{name}[{i}]", f"{short}[{i}]", "", cells, name) for i, cells in enumerate(channels)
+                Column(f"{name}[{i}]", f"{short}[{i}]", "", cells, (name, short))
+                for i, cells in enumerate(channels)
             ]
     if not columns:
         raise DataError(

@@ -16,13 +16,16 @@ MISSING = frozenset(
     | {"inf", "-inf", "+inf", "infinity", "-infinity"}
     | {"#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
+_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width forms
+_TO_ASCII |= str.maketrans("−\xa0\u202f\u2009", "-   ")
 _SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
 
 NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u202f\u2009]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eEdD][-+−]?\d+)?")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[ap]m)?(?: ?(?:Z|[a-z]{2,3}[TC]))?(?: ?[-+]\d\d:?\d\d|[-+]\d\d)?"
 MOMENT = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\d\d?[-/. ]+{_MONTH}[-/, ]+\d{{2,4}}"
-    rf"|{_MONTH} +\d\d?,? +\d{{2,4}})(?:[T, _]+\d.*)?|\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[ap]m)?",
+    rf"|{_MONTH} +\d\d?,? +\d{{2,4}})(?:[T, _]+{_TIME})?|{_TIME}",
     re.IGNORECASE,
 )
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand
@@ -34,7 +37,7 @@ _GROUPED = {
 
 def is_value(cell: str) -> bool:
     """Whether the cell looks like a number, a date or a time of day."""
-    cell = cell.strip()
+    cell = _plain(cell)
     return bool(NUMBER.fullmatch(cell) or MOMENT.fullmatch(cell))
 
 
@@ -78,7 +81,7 @@ def _parse(table: Table, position: int, decimal: str | None) -> np.ndarray:
                 if NUMBER.fullmatch(cell.strip()):
                     fix = f"The decimal mark is taken to be {mark!r}: correct the cell, or set `decimal`."
                 elif table.rows is not None and index < 20:
-                    fix += f" If the table starts below it, pass skip_rows={table.rows[index]}."
+                    fix += f" If this row holds the column names, pass skip_rows={table.rows[index] - 1}."
                 raise DataError(
                     f"{table.where(index)}: {cell.strip()[:60]!r} in {table.title(position)} "
                     f"is not a number. {fix}"
@@ -120,9 +123,7 @@ def _proven_mark(cell: str) -> str:
 
 
 def _plain(cell: str) -> str:
-    if not cell.isascii():
-        cell = re.sub(r"[\xa0\u202f\u2009]", " ", cell).replace("−", "-")
-    return cell.strip()
+    return (cell if cell.isascii() else cell.translate(_TO_ASCII)).strip()
 
 
 def _unusual(cell: str, mark: str, other: str) -> float | None:

@@ -13,7 +13,8 @@ from .cells import MOMENT, is_missing
 
 _DAY = 86400
 _CLOCK = re.compile(
-    r"(?:^|(?<=[T, _]))(\d+):(\d\d)(?::(\d\d))?([.,]\d+)? ?([AP]M)? ?(?:Z|UTC|GMT)?(?:([-+])(\d\d):?(\d\d)?)?$",
+    r"(?:^|(?<=[T, _]))(\d+):(\d\d)(?::(\d\d))?([.,]\d+)? ?([AP]M)? ?"
+    r"(?:Z|[A-Z]{2,3}[TC])? ?(?:([-+])(\d\d):?(\d\d)?)?$",
     re.IGNORECASE,
 )
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -95,7 +96,8 @@ def _clock_seconds(match: re.Match[str]) -> float | None:
 def _without_dates(clock: np.ndarray, first: str, place: str, dt: float | None) -> np.ndarray:
     known = np.isfinite(clock)
     steps = np.diff(clock[known])
-    clock[known] += _DAY * np.cumsum(np.r_[False, steps < -0.9 * _DAY])  # past midnight
+    turn = 3600 if re.fullmatch(r"\d+:\d\d[.,]\d+", first) else _DAY
+    clock[known] += turn * np.cumsum(np.r_[False, (-turn < steps) & (steps < -0.9 * turn)])  # past midnight
     if not re.fullmatch(r"\d+:\d\d", first) or not steps.size:
         return clock
     if dt is None:

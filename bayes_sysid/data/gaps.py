@@ -65,8 +65,8 @@ def cut(whole: Data, good: np.ndarray, breaks: Sequence[int], min_rows: int) -> 
         )
     if not kept.all():
         warnings.warn(
-            f"{lengths[~kept].sum()} rows are left out, in {(~kept).sum()} of {len(kept)} stretches, as those "
-            f"are shorter than min_rows={min_rows}.",
+            f"{lengths[~kept].sum()} rows are left out, in {(~kept).sum()} of {len(kept)} stretches, as "
+            f"those are shorter than min_rows={min_rows}.",
             SysIdWarning,
             stacklevel=3,
         )

@@ -12,13 +12,13 @@ import numpy as np
 
 from ..errors import DataError
 from .cells import decimal_marks, is_missing, is_value
-from .table import Table, labelled, warn
+from .table import Table, labelled
 
 Row = tuple[int, list[str]]  # the row's number in the file, and its cells
 TEXT = np.dtypes.StringDType()
 
 _HEAD_ROWS = 2000  # the layout is judged on this many rows
-_BLOCK_ROWS = 20_000
+_BLOCK_ROWS = 256  # few lists alive at once, so that the garbage collector stays idle
 _SUMMARY = re.compile(r"\s*((grand )?totals?|sum|summe|average|avg|mean|min|max|count|std)\b", re.IGNORECASE)
 _RULE = re.compile(r"[-=_+|: ]*[-=_]{3}[-=_+|: ]*")
 _SYMBOL = (
@@ -68,13 +68,12 @@ def build_table(
         width = max(numeric[-1] + 1, _width(header.names))
     elif start:
         _refuse_narrow_header(source, filled[start - 1], numeric, spaced)
-    else:
-        _warn_of_numbered_header(source, body)
 
     sample = (cell for _, cells in body[:200] for cell in cells)
     marks = decimal_marks(sample)
     remaining = (row for part in (head, rows) for row in part if row[0] >= first_row)
-    grid, numbers, damaged, after_empty = _collect(source, remaining, numeric, width)
+    doubts = [] if header.names and header.row else _first_row_doubts(source, body, numeric)
+    grid, numbers, damaged, after_empty = _collect(source, remaining, numeric, width, doubts)
 
     def entry(cells: list[str], position: int) -> str:
         return cells[position].strip() if position < len(cells) else ""
@@ -85,7 +84,7 @@ def build_table(
     ]
     while not columns[0].label and not (columns[0].cells != "").any() and format == "xlsx":
         del columns[0]  # a sheet's margin
-    return Table(source, format, tuple(columns), numbers, damaged, after_empty, marks)
+    return Table(source, format, tuple(columns), numbers, damaged, after_empty, marks, doubts=tuple(doubts))
 
 
 def _width(cells: list[str]) -> int:
@@ -127,7 +126,8 @@ def _first_data_row(rows: list[Row], numeric: list[int]) -> int:
     while start and _is_data(rows[start - 1][1], numeric):
         above = _pick(rows[start - 1][1], numeric)
         words = [cell for cell in above if not cell.isdecimal()]
-        if words and all(re.fullmatch(r"\D+", word) and not is_missing(word) for word in words):
+        named = len(words) > 1 or bool(words) and not re.search(r"\d", words[0])
+        if named and not any(is_value(word) or is_missing(word) for word in words):
             if start == 1 or not _names_all(rows[start - 2][1], numeric):
                 break  # names of which some are numbers: time,1,2
             if _are_units(rows[start - 1][1]) and set(above) - set(words) == {"1"}:
@@ -181,18 +181,18 @@ def _refuse_narrow_header(source: str, above: Row, numeric: list[int], spaced: b
         )
 
 
-def _warn_of_numbered_header(source: str, body: list[Row]) -> None:
+def _first_row_doubts(source: str, body: list[Row], numeric: list[int]) -> list[str]:
+    """Without a header, the first row may be one after all: 0,1,2 over fractions, or Gain,2.5."""
     number, cells = body[0]
-    counting = len(cells) > 1 and cells == [str(i) for i in range(len(cells))]
-    if counting and len(body) > 1 and not any(cell.strip().lstrip("-").isdecimal() for cell in body[1][1]):
-        warn(
-            f"{source}, row {number} holds 0, 1, ... and is read as data. "
-            f"If it numbers the columns, pass skip_rows={number}."
-        )
+    counting = len(cells) > 1 and len(body) > 1 and cells == [str(i) for i in range(len(cells))]
+    counting = counting and not any(cell.strip().lstrip("-").isdecimal() for cell in body[1][1])
+    if counting or not all(is_value(cell) or is_missing(cell) for cell in _pick(cells, numeric)):
+        return [f"{source}, row {number} is read as data. If it is a heading, pass skip_rows={number}."]
+    return []
 
 
 def _collect(
-    source: str, rows: Iterable[Row], numeric: list[int], width: int
+    source: str, rows: Iterable[Row], numeric: list[int], width: int, doubts: list[str]
 ) -> tuple[np.ndarray, np.ndarray, tuple[int, ...], tuple[int, ...]]:
     """The cells as a grid, the rows' numbers, the damaged rows and the rows that follow an empty one."""
     blocks: list[np.ndarray] = []
@@ -222,7 +222,7 @@ def _collect(
         cells = odd.get(end - 1) or grid[end - 1].tolist()
         label = next(cell for cell in [*cells, "-"] if cell.strip())
         if _SUMMARY.match(label) and not _SUMMARY.match("".join(grid[0].tolist())):
-            warn(f"{source}, row {numbers[end - 1]} ({label.strip()!r}) is a summary and is left out.")
+            doubts.append(f"{source}, row {numbers[end - 1]} ({label!r}) is a summary and is left out.")
         elif _is_data(cells, numeric) or is_missing(label):
             break
         end -= 1

@@ -148,7 +148,7 @@ def as_signal(name: str, values: Any) -> np.ndarray:
         signal = values.view(np.ndarray)
     else:
         if np.ma.isMaskedArray(values):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         try:
             if np.asarray(values).dtype.kind in "cMm":
                 raise TypeError("they are complex numbers or dates")

@@ -59,8 +59,8 @@ def measure(
     doubts = _doubts(table, times, steps / mean - 1, regular, measured)
     if not unit and 25569 < times[0] < 73050 and measured < 1 and _is_day_fraction(measured):
         doubts.append(
-            f"{table.source}: {table.title(positions[0])} looks like a spreadsheet's dates, so dt={measured:g} "
-            f"is in days. For seconds, leave out `time` and pass dt={measured * 86400:.0f}."
+            f"{table.source}: {table.title(positions[0])} looks like a spreadsheet's dates, so dt is "
+            f"in days. For seconds, leave out `time` and pass dt={measured * 86400:.0f}."
         )
     return Sampling(dt or measured, unit, times, np.flatnonzero(~regular & ~np.isnan(steps)) + 1, doubts)
 

@@ -47,7 +47,7 @@ class Signals:
     """A record's scaled signals, read a stretch at a time.
 
     The first `skip` rows serve only as history, and row 0 here is the first row after them. The inputs
-    arrive `delay` rows late. Before the record began, every signal is zero.
+    arrive `delay` rows late. Outside the record, every signal is zero.
     """
 
     record: Data
@@ -66,7 +66,8 @@ class Signals:
         for channel, signal in enumerate([*self.record.y.T, *self.record.u.T]):
             first = start + self.skip - (self.delay if channel >= ny else 0)
             known = signal[max(first, 0) : max(first + count, 0)]
-            z[channel, count - len(known) :] = (known - center[channel]) / scale[channel]
+            before = min(max(-first, 0), count)
+            z[channel, before : before + len(known)] = (known - center[channel]) / scale[channel]
         return z.T
 
     def stretches(self, size: int = CHUNK_ROWS) -> Iterator[tuple[int, int]]:

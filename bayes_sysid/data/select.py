@@ -74,7 +74,7 @@ def select(
         input_units=[table.columns[position].unit for position in ins],
         time_unit=unit,
     )
-    for doubt in doubts:
+    for doubt in (*table.doubts, *doubts):
         warn(doubt)
     return cut(whole, good, breaks, min_rows) if split else [whole]
 
@@ -82,7 +82,7 @@ def select(
 def _positions(table: Table, keys: Keys | None) -> list[int]:
     if keys is None:
         return []
-    several = keys if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
+    several = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
     return [position for key in several for position in table.find(key)]
 
 
@@ -104,7 +104,7 @@ def _check_choice(table: Table, ins: list[int], outs: list[int], clock: list[int
 def _untimed_doubts(table: Table, chosen: list[int], dt: float | None, split: bool, remedy: str) -> list[str]:
     doubts = []
     if table.after_empty and not split:
-        before = "a jump in the index" if table.rows is None else "an empty row"
+        before = "a jump in the index" if table.rows is None else "an empty row, or one that is commented out"
         doubts.append(
             f"{table.where(table.after_empty[0])} follows {before}, and is taken as the next sample. "
             f"If samples were lost there, time is now closed up. {remedy}"

@@ -75,6 +75,7 @@ def inspect_file(
         path, decimal=decimal, separator=separator, encoding=encoding, skip_rows=skip_rows, sheet=sheet
     )
     notes = [f"{table.where(index)}: the row has too few or too many fields." for index in table.damaged[:1]]
+    notes += table.doubts
     columns = tuple(_describe(table, position, decimal, notes) for position in range(len(table.columns)))
     time, dt, unit = _likely_time(table, columns, decimal), table.dt, ""
     if time is not None:

@@ -24,7 +24,7 @@ class Column:
     name: str
     unit: str
     cells: np.ndarray  # numbers, dates, durations or text
-    alias: str = ""  # another name that selects it, such as that of its matrix
+    aliases: tuple[str, ...] = ()  # other names that select it, such as that of its matrix
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Table:
     marks: str = ""  # the decimal marks that the file is seen to use
     time: int | None = None  # the column that is known to be time
     dt: float | None = None  # a sampling time stored in the file
+    doubts: tuple[str, ...] = ()  # what deserves a warning once the table is used
 
     def where(self, index: int) -> str:
         place = f"index {index}" if self.rows is None else f"row {self.rows[index]}"
@@ -66,15 +67,20 @@ class Table:
             wanted = spell(key)
             if not wanted:
                 return []
-            for field in ("label", "name", "alias"):
+            for field in ("label", "name"):
                 found = [i for i, c in enumerate(self.columns) if spell(getattr(c, field)) == wanted]
-                if len(found) > 1 and field != "alias":
+                if len(found) > 1:
                     raise DataError(
                         f"In {self.source}, {key!r} fits the columns at positions {found}. "
                         "Select one by its full name or its position."
                     )
                 if found:
                     return found
+            found = [i for i, c in enumerate(self.columns) if wanted in map(spell, c.aliases)]
+            if len({self.columns[i].aliases for i in found}) > 1:
+                raise DataError(f"In {self.source}, {key!r} fits several variables. {self._listing()}")
+            if found:
+                return found
         return []
 
     def _listing(self) -> str:
@@ -96,7 +102,7 @@ def labelled(label: str, cells: np.ndarray, unit: str = "", alias: str = "") -> 
     unit = unit.strip()
     if unit[:1] + unit[-1:] in ("()", "[]"):
         unit = unit[1:-1].strip()
-    return Column(label, name, "" if unit == "-" else unit, cells, alias)
+    return Column(label, name, "" if unit == "-" else unit, cells, (alias,))
 
 
 def warn(message: str) -> None:

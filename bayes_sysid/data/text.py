@@ -167,6 +167,8 @@ def _spaced_rows(lines: list[str]) -> Iterator[Row]:
     width = 0
     for number, line in enumerate(lines, 1):
         if _is_comment(line):
+            if _was_row(line, " ", width):
+                yield number, []
             continue
         cells = line.split() if line.isascii() and not re.search(r'["(\[]', line) else _split(line, " ")
         if number < 200 and len(cells) > 1 and not any(map(NUMBER.fullmatch, cells[:1])):
@@ -194,8 +196,14 @@ def _delimited_rows(source: str, lines: list[str], separator: str) -> Iterator[R
         if len(cells) > 1 or lines[number - 1].strip() and cells != ["#"]:
             width = len(cells)
             yield number, cells
-        elif width == 1 and cells != ["#"]:  # in a single column, a blank line may be a missing value
-            yield number, []
+        elif _was_row(lines[number - 1], separator, width) if cells == ["#"] else width == 1:
+            yield number, []  # in a single column, a blank line may be a missing value too
+
+
+def _was_row(comment: str, separator: str, width: int) -> bool:
+    """Whether the comment is a row of data that was switched off."""
+    cells = _split(comment.lstrip("#%/ "), separator)
+    return len(cells) == width and 2 * sum(map(is_value, cells)) > width
 
 
 def _holds_row(cell: str, separator: str) -> bool:
