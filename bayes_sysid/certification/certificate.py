@@ -89,7 +89,9 @@ class Certificate:
         lines = [self._title, textwrap.fill(self.statement, 100, initial_indent="  ", subsequent_indent="  ")]
         for title, items in self._sections().items():
             lines.append(f"  {title}:")
-            lines += [textwrap.fill(i, 100, initial_indent="    - ", subsequent_indent=" " * 6) for i in items]
+            lines += [
+                textwrap.fill(i, 100, initial_indent="    - ", subsequent_indent=" " * 6) for i in items
+            ]
         return "\n".join(lines)
 
     def __repr__(self) -> str:

@@ -91,7 +91,7 @@ class Model:
     @property
     def initial_rows(self) -> int:
         """How many of a record's first rows `initial_state` reads."""
-        return max(20, 2 * self.order)
+        return max(20, self.order + 10)
 
     def poles(self) -> np.ndarray:
         return np.linalg.eigvals(self.A).astype(complex)

@@ -1,0 +1,82 @@
+"""Several chains that warm up together and then run apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .mixture import MAX_COMPONENTS, Mixture
+from .nuts import State, Trace, run_chain
+from .runtime import float64, in_threads
+from .search import objective
+from .target import Target
+
+WARMUP = (30, 60, 50)  # iterations to leave the start, to learn the shape, and to settle the step sizes
+
+
+class Chains:
+    """The chains' positions and their shared mixture, from one stretch of sampling to the next."""
+
+    def __init__(self, target: Target, mixture: Mixture, count: int, rng: np.random.Generator) -> None:
+        self.target, self.mixture, self.rng = target, mixture, rng
+        self.acceptance = 0.85
+        self.report: Callable[[int], Any] = lambda _: None
+        self.states = [self._start(index % len(mixture.means)) for index in range(count)]
+
+    def _start(self, k: int) -> State:
+        """A point near mode k, drawn in until its potential is typical of that mode."""
+        f, size, mean = objective(self.target), self.target.size, self.mixture.means[k]
+        away, ceiling = self.mixture.factors[k] @ self.rng.standard_normal(size), f(mean)[0] + 2 * size + 5
+        for shrink in (*(1.2 * 0.5 ** np.arange(8)), 0.0):
+            value, gradient = f(mean + shrink * away)
+            if value < ceiling:
+                break
+        steps = np.full(MAX_COMPONENTS, -np.log(size) / 4)
+        return State(mean + shrink * away, np.asarray(value), gradient, steps)
+
+    def warm_up(self, stretch: int = 1) -> None:
+        self._run(_gains(stretch * WARMUP[0]))
+        visited = self._run(_gains(stretch * WARMUP[1])).x.reshape(-1, self.target.size)
+        self.mixture = self.mixture.refit(visited, trust=10 + self.target.size**2 / 2)
+        self._run(_gains(stretch * WARMUP[2]))
+        steps = np.mean([state.log_steps for state in self.states], axis=0)
+        self.states = [state._replace(log_steps=steps) for state in self.states]
+
+    def sample(self, draws: int, thin: int = 1) -> Trace:
+        """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
+        trace = self._run(np.zeros(draws * thin))
+        kept = Trace(*[values[:, thin - 1 :: thin] for values in trace])
+        steps, diverging = (v.reshape(-1, draws, thin).sum(axis=-1) for v in (trace.steps, trace.diverging))
+        return kept._replace(steps=steps, diverging=diverging)
+
+    def learn(self, visited: np.ndarray) -> None:
+        """Redraw the mixture around the points that have been visited, and take smaller steps."""
+        known = len(self.mixture.means)
+        self.mixture, self.acceptance = self.mixture.grown(visited, self.rng), 0.9
+        steps = self.states[0].log_steps
+        steps = np.where(np.arange(MAX_COMPONENTS) < known, steps, steps[:known].min())
+        self.states = [state._replace(log_steps=steps) for state in self.states]
+
+    def _run(self, gains: np.ndarray) -> Trace:
+        def run(chain: tuple[State, np.random.Generator]) -> tuple[State, Trace]:
+            return run_chain(self.target, self.mixture, *chain, gains, self.acceptance, self.report)
+
+        results = in_threads(run, zip(self.states, self.rng.spawn(len(self.states)), strict=True))
+        self.states = [state for state, _ in results]
+        return Trace(*map(np.stack, zip(*[trace for _, trace in results], strict=True)))
+
+
+@float64
+def compile_sampler(target: Target) -> None:
+    """Compile without sampling, which can go on while the search runs."""
+    zero = np.zeros(target.size)
+    if target.size:
+        state = State(zero, np.zeros(()), zero, np.zeros(MAX_COMPONENTS))
+        mixture = Mixture.of([1.0], [zero], [np.eye(target.size)])
+        run_chain(target, mixture, state, np.random.default_rng(0), np.zeros(0), 0.8, lambda _: None)
+
+
+def _gains(count: int) -> np.ndarray:
+    return 3 / (3 + np.arange(count)) ** 0.75

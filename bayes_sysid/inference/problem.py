@@ -1,0 +1,213 @@
+"""What is to be fitted, checked once and in NumPy before anything compiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..data.record import Data, as_records
+from ..data.scaling import Scaling, Signals
+from ..errors import DataError, require_choice, require_number
+from ..losses import LOSSES
+from ..risk.choice import error_evaluator, quadratic_evaluator
+from ..risk.recursion import padded_length
+from ..structures.base import Dims, Filter, Params, Structure
+from ..structures.design import Design
+from .parameters import Parameters, noise_whitener, parameters_of
+from .runtime import float64, map_rows
+from .target import Target
+
+MAX_COEFFICIENTS = 3000
+MAX_RECORDS = 200
+MAX_ROWS = 10**9
+
+
+class Unpacked(NamedTuple):
+    """What a batch of x means. `whitener` is None when the noise is not inferred."""
+
+    params: Params
+    template: Any
+    whitener: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    design: Design
+    records: tuple[Data, ...]
+    scaling: Scaling
+    loss: str
+    inverse_temperature: float | None
+    huber_threshold: float
+
+    @property
+    def infer_noise(self) -> bool:
+        return self.inverse_temperature is None
+
+    @property
+    def parameters(self) -> Parameters:
+        return parameters_of(self.design, self.infer_noise)
+
+    @property
+    def signals(self) -> list[Signals]:
+        return self.design.signals(self.records, self.scaling)
+
+    @property
+    def rows(self) -> int:
+        """The N of the mean loss: all rows but those that serve only as history."""
+        return sum(map(len, self.signals))
+
+    @property
+    def output_scale(self) -> np.ndarray:
+        return self.scaling.scale[: self.design.dims.ny]
+
+    def samples(self) -> list[np.ndarray]:
+        """The scaled signals, cut to a length that is enough for a first guess."""
+        return [record.rows(0, 4000) for record in self.signals]
+
+    @float64
+    def target(self, evaluator: str, like: Problem | None = None) -> Target:
+        """`like` is a problem with no fewer rows, whose temperature per row and compiled code are shared."""
+        signals, like = self.signals, like or self
+        length, weight = padded_length(like.rows), (like.inverse_temperature or 0.0) / like.rows
+        if self.loss == "quadratic":
+            rowwise, precision = None, np.sqrt(2 * weight) * self.output_scale
+        else:  # a Lipschitz loss curves, on average, like a quadratic one divided by the errors' size
+            rowwise = error_evaluator(self.design, signals, length)
+            precision = np.sqrt(
+                weight * self.output_scale / _rough_noise(self.samples(), self.design.dims.ny)
+            )
+        quadratic = quadratic_evaluator(evaluator, self.design, signals, length)
+        numbers = (self.rows, self.scaling.scale, np.diag(precision), weight, self.huber_threshold)
+        arrays = jax.device_put((quadratic, rowwise, *[np.asarray(number, float) for number in numbers]))
+        return Target(self.design, self.loss, self.infer_noise, *arrays)
+
+    def unpack(self, x: np.ndarray) -> Unpacked:
+        return map_rows(_unpack, _Static(self.design, self.infer_noise), x[:, : self.parameters.size])
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Static:
+    design: Design
+    infer_noise: bool
+
+
+def _unpack(static: _Static, x: jax.Array) -> Unpacked:
+    params = parameters_of(static.design, static.infer_noise).unpack(x)[0]
+    template = static.design.structure.template(params, static.design.dims)
+    return Unpacked(params, template, noise_whitener(params) if static.infer_noise else None)
+
+
+@float64
+def pose(
+    structure: Structure,
+    data: Data | Sequence[Data],
+    *,
+    loss: str = "quadratic",
+    inverse_temperature: float | None = None,
+    huber_threshold: float | None = None,
+    offset: bool | None = None,
+    initial_state: str | None = None,
+) -> Problem:
+    if not isinstance(structure, Structure):
+        raise ValueError(
+            f"The first argument must be a structure such as bs.StateSpace(4), not {structure!r}."
+        )
+    records = as_records(data)
+    require_choice("loss", loss, LOSSES)
+    require_choice("offset", offset, (None, False, True))
+    require_choice("initial_state", initial_state, (None, "estimate", "zero"))
+    if inverse_temperature is not None:
+        inverse_temperature = require_number("inverse_temperature", inverse_temperature)
+    if huber_threshold is not None and (loss != "huber" or inverse_temperature is None):
+        raise ValueError(
+            '`huber_threshold` needs loss="huber" and an `inverse_temperature`. Without a temperature the '
+            "threshold is the inferred noise scale."
+        )
+    threshold = 1.0 if huber_threshold is None else require_number("huber_threshold", huber_threshold)
+
+    first = records[0]
+    dims = Dims(first.ny, first.nu, first.dt if structure.uses_dt else 1.0)
+    structure.check(dims)
+    at_rest = initial_state == "zero" if initial_state else structure.prior is not None
+    if at_rest and isinstance(structure, Filter) and structure.shift < 0:
+        raise ValueError(
+            f'{structure} cannot start from rest. Leave out initial_state="zero", or use StateSpace.'
+        )
+    design = Design(
+        structure, dims, len(records), not structure.physical if offset is None else offset, at_rest
+    )
+    _require_size(design, records)
+    scaling = Scaling.of(records, design.centered)
+    _require_informative(design, records, scaling)
+    if structure.physical:
+        scaling = Scaling.identity(dims.nz)
+    return Problem(design, records, scaling, loss, inverse_temperature, threshold)
+
+
+def _require_size(design: Design, records: tuple[Data, ...]) -> None:
+    structure, rows = design.structure, sum(map(len, records))
+    for count, limit, what in (
+        (len(records), MAX_RECORDS, "records"),
+        (rows, MAX_ROWS, "rows"),
+        (design.count, MAX_COEFFICIENTS, "coefficients, initial states included"),
+    ):
+        if count > limit:
+            raise DataError(f"This fit has {count:,} {what}, and the limit is {limit:,}. Use fewer.")
+    for index, record in enumerate(records):
+        if len(record) <= design.skip:
+            raise DataError(
+                f"Record {index} is too short: {structure} needs {design.skip} rows of history before its first "
+                f"prediction, and the record ends at row {len(record) - 1}. Use a longer record or fewer lags."
+            )
+    # A kernel prior copes with more taps than rows, but poles and initial states have to be seen.
+    unknown = design.count + structure.states(design.dims) if isinstance(structure, Filter) else 0
+    needed = max(10, unknown // design.dims.ny + 1) + design.skip * len(records)
+    if rows < needed:
+        raise DataError(
+            f"The data are too short: {structure} needs at least {needed} rows, and there are {rows}. "
+            "Use a longer record or a smaller model."
+        )
+
+
+def _require_informative(design: Design, records: tuple[Data, ...], scaling: Scaling) -> None:
+    first, ny = records[0], design.dims.ny
+    names = [f"output {i} ({name!r})" for i, name in enumerate(first.output_names)]
+    names += [f"input {i} ({name!r})" for i, name in enumerate(first.input_names)]
+    for channel, (name, center, scale) in enumerate(zip(names, scaling.center, scaling.scale, strict=True)):
+        may_rest = channel >= ny and design.structure.physical  # such as a heater that stays off
+        if scale <= 1e-14 * abs(center) and not may_rest:
+            raise DataError(
+                f"Channel {name} is constant ({center:g}) from row 0 to row {len(records[-1]) - 1}, so it says "
+                "nothing about the dynamics. Leave it out, or use a stretch in which it moves."
+            )
+        low, high = (1e-6, 1e12) if design.structure.physical else (1e-152, 1e152)
+        if not (low < scale < high or may_rest and scale < high):
+            raise DataError(
+                f"Channel {name} has a size of {scale:.3g}. Use units in which it is nearer to 1."
+            )
+
+    safe = Scaling(scaling.center, np.where(scaling.scale > 0, scaling.scale, 1.0))
+    blocks = (s.rows(*rows) for s in map(Signals, records, [safe] * len(records)) for rows in s.stretches())
+    products = np.sum([z.T @ z for z in blocks], axis=0) / sum(map(len, records))
+    copies = np.argwhere(np.triu(np.abs(products), 1) > 1 - 1e-13)
+    for one, other in copies:
+        if other < ny or (one >= ny and not design.structure.physical):
+            raise DataError(
+                f"Channel {names[other]} is a copy of {names[one]} on every row, up to units, so their effects "
+                "cannot be told apart. Leave one of them out."
+            )
+
+
+def _rough_noise(samples: list[np.ndarray], ny: int) -> np.ndarray:
+    """Each output's residual size under a small ARX model."""
+    z = max(samples, key=len)
+    lags = max(min(6, len(z) // (4 * z.shape[1])), 1)
+    if len(z) <= 2 * lags:
+        return np.ones(ny)
+    past = np.hstack([z[lags:, ny:], *[z[lags - k : -k] for k in range(1, lags + 1)]])
+    return np.maximum((z[lags:, :ny] - past @ np.linalg.lstsq(past, z[lags:, :ny])[0]).std(axis=0), 1e-8)

@@ -1,0 +1,79 @@
+"""Running JAX in float64 and on all cores without touching any global setting."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+P = ParamSpec("P")
+T = TypeVar("T")
+BATCH = 128
+_worker = threading.local()
+
+
+def float64(function: Callable[P, T]) -> Callable[P, T]:
+    """JAX's precision is set for each thread, so every way into JAX goes through this."""
+
+    @wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """`map` on all cores. After an error or Ctrl-C, each worker stops at its next `checkpoint`."""
+    items, stop = list(items), threading.Event()
+    if len(items) < 2 or cores() == 1 or hasattr(_worker, "stop"):
+        return [float64(function)(item) for item in items]
+    with ThreadPoolExecutor(
+        min(cores(), len(items)), initializer=setattr, initargs=(_worker, "stop", stop)
+    ) as pool:
+        try:
+            return list(pool.map(float64(function), items))
+        finally:
+            stop.set()
+
+
+def checkpoint() -> None:
+    if hasattr(_worker, "stop") and _worker.stop.is_set():
+        raise CancelledError
+
+
+@float64
+def map_rows(function: Callable[..., T], context: Any, *arrays: np.ndarray) -> T:
+    """Stack `function(context, *row)` over the rows, as NumPy. Any number of rows shares one compilation."""
+
+    def run(start: int) -> Any:
+        checkpoint()
+        parts = [array[start : start + BATCH] for array in arrays]
+        count = len(parts[0])
+        padded = [np.concatenate([part, np.zeros((BATCH - count, *part.shape[1:]))]) for part in parts]
+        return jax.tree.map(lambda out: np.asarray(out)[:count], _batch(function, context, count, padded))
+
+    starts = range(0, len(arrays[0]), BATCH)
+    pieces = [run(0), *in_threads(run, starts[1:])]  # the first call compiles, and must do so only once
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+
+
+@partial(jax.jit, static_argnums=0)
+def _batch(function: Callable[..., Any], context: Any, count: Any, arrays: list[jax.Array]) -> Any:
+    one = jax.jit(function)  # traced once for both the shapes and the loop
+    shapes = one.eval_shape(context, *[array[0] for array in arrays])
+
+    def fill(row: Any, out: Any) -> Any:
+        values = one(context, *[array[row] for array in arrays])
+        return jax.tree.map(lambda table, value: table.at[row].set(value), out, values)
+
+    empty = jax.tree.map(lambda s: jax.numpy.zeros((BATCH, *s.shape), s.dtype), shapes)
+    return jax.lax.fori_loop(0, count, fill, empty)

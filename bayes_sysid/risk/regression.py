@@ -1,0 +1,75 @@
+"""The loss of a `Regression`, whose columns do not depend on any parameter and so are summed once."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..data.scaling import Signals
+from ..structures.base import Dims, Regression
+from .lag_sums import correlations, with_constant
+
+
+class NormalEquations(NamedTuple):
+    products: np.ndarray
+
+    def gram(self, template: Any, whitener: jax.Array) -> jax.Array:
+        return jnp.kron(whitener.T @ whitener, self.products)
+
+
+class Rows(NamedTuple):
+    """Each row is (regressors, 1, y). For the quadratic loss the rows' triangular factor stands in for them."""
+
+    rows: np.ndarray
+
+    def root(self, template: Any, whitener: jax.Array) -> jax.Array:
+        return jnp.kron(whitener, self.rows)
+
+    def errors(self, template: Any, vector: jax.Array) -> jax.Array:
+        return -self.rows @ vector.reshape(-1, self.rows.shape[1]).T
+
+
+def row_blocks(structure: Regression, dims: Dims, records: Sequence[Signals]) -> Iterator[np.ndarray]:
+    for record in records:
+        for start, stop in record.stretches(max(4096, 2**22 // structure.width(dims))):
+            z = record.rows(start - structure.memory, stop)
+            yield np.hstack([with_constant(structure.regressors(z, dims)), z[structure.memory :, : dims.ny]])
+
+
+def all_rows(structure: Regression, dims: Dims, records: Sequence[Signals], count: int) -> Rows:
+    rows = np.vstack(list(row_blocks(structure, dims, records)))
+    return Rows(np.pad(rows, ((0, count - len(rows)), (0, 0))))
+
+
+def factored_rows(structure: Regression, dims: Dims, records: Sequence[Signals]) -> Rows:
+    size = structure.width(dims) + 1 + dims.ny
+    root = np.zeros((size, size))
+    for block in row_blocks(structure, dims, records):
+        root = np.linalg.qr(np.vstack([root, block]), mode="r")
+    return Rows(root)
+
+
+def normal_equations(structure: Regression, dims: Dims, records: Sequence[Signals]) -> NormalEquations:
+    size = structure.width(dims) + 1 + dims.ny
+    if not structure.linear:
+        return NormalEquations(
+            sum((b.T @ b for b in row_blocks(structure, dims, records)), np.zeros((size, size)))
+        )
+    channels, lags = np.vstack([structure.taps(dims), [(dims.nz, 0)], [(i, 0) for i in range(dims.ny)]]).T
+    table = sum(_lagged_products(record, structure.memory) for record in records if len(record))
+    return NormalEquations(np.asarray(table)[lags[:, None], channels[:, None], lags, channels])
+
+
+def _lagged_products(record: Signals, memory: int) -> np.ndarray:
+    """T[k, c, l, d] = sum_t z_c(t-k) z_d(t-l). A step down a diagonal gains one row and loses another."""
+    first = correlations(record, memory, history=True)
+    table = np.empty((memory + 1, len(first), memory + 1, len(first)))
+    table[0], table[:, :, 0] = first.transpose(0, 2, 1), first.transpose(2, 1, 0)
+    gained = with_constant(record.rows(-memory, 0))[::-1]
+    lost = with_constant(record.rows(len(record) - memory, len(record)))[::-1]
+    for k in range(memory):
+        change = np.multiply.outer(gained[k], gained) - np.multiply.outer(lost[k], lost)
+        table[k + 1, :, 1:] = table[k, :, :-1] + change
+    return table

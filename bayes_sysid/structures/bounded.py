@@ -1,0 +1,64 @@
+"""Priors on a compact set, which the mixing certificate needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+
+from ..errors import require_number
+
+
+@dataclass(frozen=True)
+class UniformPrior:
+    """Every coefficient is uniform within +-`bound`: one number, or one for each coefficient."""
+
+    bound: float | tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bound", _positive("bound", self.bound))
+
+    def over(self, count: int) -> dist.Distribution:
+        bound = each("bound", self.bound, count)
+        return dist.Uniform(-bound, bound)
+
+
+@dataclass(frozen=True)
+class TruncatedGaussianPrior:
+    """Every coefficient is Gaussian with mean zero and deviation `std`, cut off at +-`bound`."""
+
+    std: float | tuple[float, ...]
+    bound: float | tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "std", _positive("std", self.std))
+        object.__setattr__(self, "bound", _positive("bound", self.bound))
+
+    def over(self, count: int) -> dist.Distribution:
+        bound = each("bound", self.bound, count)
+        return dist.TruncatedNormal(0.0, each("std", self.std, count), low=-bound, high=bound)
+
+
+BoundedPrior = UniformPrior | TruncatedGaussianPrior
+
+
+def require_bounded(prior: Any) -> None:
+    if prior is not None and not isinstance(prior, BoundedPrior):
+        raise ValueError(f"`prior` must be a bs.UniformPrior or a bs.TruncatedGaussianPrior, not {prior!r}.")
+
+
+def each(name: str, values: float | tuple[float, ...], count: int) -> np.ndarray:
+    if isinstance(values, tuple) and len(values) != count:
+        raise ValueError(
+            f"The prior's `{name}` has {len(values)} entries, but the model has {count} coefficients. "
+            "Give one number, or one for each."
+        )
+    return np.broadcast_to(np.asarray(values, dtype=float), (count,))
+
+
+def _positive(name: str, values: Any) -> float | tuple[float, ...]:
+    if np.ndim(values) == 0:
+        return require_number(name, values)
+    return tuple(require_number(name, value) for value in np.ravel(values))

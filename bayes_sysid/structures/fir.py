@@ -1,0 +1,165 @@
+"""Finite impulse responses and ARX models, with a kernel prior on each channel's taps."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from ..errors import DataError, require_choice, require_count, require_number
+from .base import MAX_DELAY, Dims, GaussianPrior, Params, Regression
+from .bounded import BoundedPrior, require_bounded
+from .tap_kernels import KERNELS, tap_prior
+
+MAX_TAPS = 2000
+
+
+class _Taps(Regression):
+    """Each pair of an output and a channel has its own amplitude; each channel has one decay."""
+
+    kernel: str
+    scale: float | None
+    decay: float | None
+    correlation: float | None
+
+    hyperparameters = ("kernel_scale", "decay_rate", "correlation_coordinate")
+
+    def lags(self, dims: Dims) -> dict[int, range]:
+        """The lags that are read from each channel of z."""
+        raise NotImplementedError
+
+    def _check_prior(self) -> None:
+        require_choice("kernel", self.kernel, KERNELS)
+        require_bounded(self.prior)
+        vars(self)["delay"] = require_count("delay", self.delay, 0, MAX_DELAY)
+        for name, above, below, used in (
+            ("scale", 0, np.inf, True),
+            ("decay", 0, 1, self.kernel != "ridge"),
+            ("correlation", -1, 1, self.kernel == "dc"),
+        ):
+            if getattr(self, name) is None:
+                continue
+            if self.prior or not used:
+                owner = "a bounded `prior`" if self.prior else f"the kernel {self.kernel!r}"
+                raise ValueError(f"`{name}` means nothing to {owner}. Leave it out.")
+            vars(self)[name] = require_number(name, getattr(self, name), above, below)
+
+    def check(self, dims: Dims) -> None:
+        if not self.lags(dims):
+            raise DataError(f"{self} needs an input. For a time series use bs.ARX(na, 0) or bs.StateSpace.")
+
+    def taps(self, dims: Dims) -> np.ndarray:
+        return np.array([(channel, lag) for channel, lags in self.lags(dims).items() for lag in lags])
+
+    def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
+        if self.prior:
+            return {"bounded_coefficients": self.prior.over(dims.ny * self.width(dims))}
+        lengths = np.array([len(lags) for lags in self.lags(dims).values()])
+        priors = {}
+        if self.scale is None:
+            priors["kernel_scale"] = dist.LogNormal(np.full((dims.ny, len(lengths)), -1.0), 2.0)
+        if self.decay is None and self.kernel != "ridge":
+            priors["decay_rate"] = dist.LogNormal(np.log(4 / (lengths + 4)), 1.0)
+        if self.correlation is None and self.kernel == "dc":
+            priors["correlation_coordinate"] = dist.Normal(np.full(len(lengths), 0.7), 1.0)
+        return priors
+
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
+        channels, blocks = np.array(list(self.lags(dims))), []
+        for index, lags in enumerate(self.lags(dims).values()):
+            rate = params["decay_rate"][index] if "decay_rate" in params else -np.log(self.decay or 1.0)
+            correlation = self.correlation
+            if "correlation_coordinate" in params:
+                correlation = jnp.tanh(params["correlation_coordinate"][index])
+            blocks.append(tap_prior(self.kernel, len(lags), rate, correlation))
+        if self.scale is None:
+            amplitude = params["kernel_scale"]
+        else:
+            amplitude = self.scale * scale[None, channels] / scale[: dims.ny, None]
+        deviations = [amplitude[:, [index]] * block.scale[None] for index, block in enumerate(blocks)]
+        return GaussianPrior(
+            jnp.concatenate(deviations, axis=1).ravel(),
+            jax.scipy.linalg.block_diag(*[block.precision for block in blocks] * dims.ny),
+            dims.ny * sum(block.log_det_precision for block in blocks),
+        )
+
+    def rescaled(self, params: Params, dims: Dims, ratio: np.ndarray) -> tuple[Params, Any]:
+        if "kernel_scale" not in params:
+            return params, 0.0
+        gain = ratio[: dims.ny, None] / ratio[list(self.lags(dims))]
+        return {**params, "kernel_scale": params["kernel_scale"] * gain}, 0.0
+
+
+@dataclass(frozen=True)
+class FIR(_Taps):
+    """y[t] = sum of g[k] u[t - delay - k] over k = 0 ... length - 1, plus white noise.
+
+    `kernel` is "tc", "dc", "ss" (stable spline) or "ridge". A hyperparameter that is left out is inferred:
+    `scale` is the prior deviation of the first tap in the data's units, `decay` the ratio of successive taps'
+    variances, and `correlation` that of neighbouring taps under "dc". `prior` replaces the kernel by a prior
+    on a compact set.
+    """
+
+    length: int
+    kernel: str = "tc"
+    _: KW_ONLY
+    delay: int = 0
+    scale: float | None = None
+    decay: float | None = None
+    correlation: float | None = None
+    prior: BoundedPrior | None = None
+
+    def __post_init__(self) -> None:
+        vars(self)["length"] = require_count("length", self.length, 1, MAX_TAPS)
+        self._check_prior()
+
+    @property
+    def memory(self) -> int:
+        return self.delay + self.length - 1
+
+    def lags(self, dims: Dims) -> dict[int, range]:
+        return dict.fromkeys(range(dims.ny, dims.nz), range(self.delay, self.delay + self.length))
+
+
+@dataclass(frozen=True)
+class ARX(_Taps):
+    """y[t] is linear in the `na` outputs before it and the `nb` inputs before u[t - delay], plus white noise.
+
+    `feedthrough` adds u[t - delay] itself. The prior is that of `FIR`, on each channel's coefficients.
+    """
+
+    na: int
+    nb: int
+    _: KW_ONLY
+    kernel: str = "tc"
+    feedthrough: bool = False
+    delay: int = 0
+    scale: float | None = None
+    decay: float | None = None
+    correlation: float | None = None
+    prior: BoundedPrior | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("feedthrough", self.feedthrough, (False, True))
+        vars(self).update(
+            {name: require_count(name, getattr(self, name), 0, MAX_TAPS) for name in ("na", "nb")}
+        )
+        if not (self.na or self.nb or self.feedthrough):
+            raise ValueError("ARX(0, 0) has no coefficients. Raise `na` or `nb`.")
+        self._check_prior()
+
+    @property
+    def memory(self) -> int:
+        return max(self.na, self.delay + self.nb)
+
+    def lags(self, dims: Dims) -> dict[int, range]:
+        outputs, inputs = (
+            range(1, self.na + 1),
+            range(self.delay + 1 - self.feedthrough, self.delay + self.nb + 1),
+        )
+        every = [outputs] * dims.ny + [inputs] * dims.nu
+        return {channel: lags for channel, lags in enumerate(every) if lags}

@@ -1,0 +1,129 @@
+"""Models whose matrices the user computes from physical parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from ..errors import require_choice, require_number
+from ..lti.system import System
+from .base import Dims, Filter, GaussianPrior, Params
+
+RESERVED = ("noise_scale", "noise_coupling", "noise_std", "impulse_response", "coefficients", "offset",
+            "initial_state", "prediction", "loss", "y", "u", "chain", "draw", "lag", "input", "output", "record",
+            "state")  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class GreyBox(Filter):
+    """A linear model with a known form and unknown physical parameters, in the data's own units.
+
+    `parameters` maps each name to its NumPyro prior. `matrices(**parameters)` returns (A, B, C, D), built with
+    `jax.numpy`, or (A, B, C, D, K) for the innovation form. With `continuous`, dx/dt = Ax + Bu + Ke is sampled
+    at the record's `dt` with u and e held between samples. Each initial state has the prior N(0, initial_std^2).
+    """
+
+    parameters: Mapping[str, dist.Distribution]
+    matrices: Callable[..., Any]
+    continuous: bool
+    initial_std: float
+
+    delay = 0
+    max_pole = None
+    uses_dt = True
+
+    def __init__(
+        self,
+        parameters: Mapping[str, dist.Distribution],
+        matrices: Callable[..., Any],
+        *,
+        continuous: bool = False,
+        initial_std: float = 1000.0,
+    ) -> None:
+        if not isinstance(parameters, Mapping) or not parameters or not callable(matrices):
+            raise ValueError(
+                "GreyBox takes a dict from names to NumPyro priors, and a function of those names."
+            )
+        for name, prior in parameters.items():
+            if not isinstance(name, str) or not name.isidentifier() or name in RESERVED:
+                raise ValueError(
+                    f"The parameter name {name!r} is reserved or is no identifier. Choose another."
+                )
+            if not isinstance(prior, dist.Distribution) or prior.is_discrete:
+                raise ValueError(f"The prior of {name!r} must be a continuous NumPyro distribution.")
+        require_choice("continuous", continuous, (False, True))
+        vars(self).update(
+            parameters=dict(parameters),
+            matrices=matrices,
+            continuous=continuous,
+            initial_std=require_number("initial_std", initial_std),
+            _orders={},
+        )
+
+    def __repr__(self) -> str:
+        return f"GreyBox({', '.join(self.parameters)})"
+
+    @property
+    def physical(self) -> bool:
+        return True
+
+    def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
+        return dict(self.parameters)
+
+    def check(self, dims: Dims) -> None:
+        self.free(dims)
+
+    def free(self, dims: Dims) -> np.ndarray:
+        orders = vars(self)["_orders"]
+        if dims not in orders:
+            shapes = {
+                name: jax.ShapeDtypeStruct(p.shape(), jnp.float32) for name, p in self.parameters.items()
+            }
+            try:
+                orders[dims] = jax.eval_shape(lambda params: self.template(params, dims), shapes).A.shape[0]
+            except (TypeError, IndexError) as error:
+                raise ValueError(
+                    f"`matrices` failed: {str(error).splitlines()[0]} It is called with the keywords "
+                    f"{list(self.parameters)}, and must use jax.numpy and no Python `if` on their values."
+                ) from None
+        return np.zeros((orders[dims] + dims.ny, dims.nz), dtype=bool)
+
+    def template(self, params: Params, dims: Dims) -> System:
+        returned = self.matrices(**{name: params[name] for name in self.parameters})
+        if not isinstance(returned, tuple | list) or len(returned) not in (4, 5):
+            raise ValueError("`matrices` must return (A, B, C, D) or (A, B, C, D, K).")
+        n = len(jnp.atleast_2d(jnp.asarray(returned[0])))
+        shapes = [(n, n), (n, dims.nu), (dims.ny, n), (dims.ny, dims.nu), (n, dims.ny)]
+        A, B, C, D, K = map(_matrix, "ABCDK", [*returned, 0][:5], shapes)
+        if self.continuous:
+            rates = jnp.pad(jnp.hstack([A, K, B]), ((0, dims.nz), (0, 0)))
+            A, K, B = jnp.split(_exponential(dims.dt * rates)[:n], [n, n + dims.ny], axis=1)
+        return System(A - K @ C, jnp.hstack([K, B - K @ D]), C, jnp.pad(D, ((0, 0), (dims.ny, 0))))
+
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
+        return GaussianPrior(jnp.zeros(0))
+
+    def basis_change(self, template: System, dims: Dims, ratio: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(np.eye(self.states(dims)), template.A.shape)
+
+
+def _exponential(rates: jax.Array) -> jax.Array:
+    """exp of [[A, B], [0, 0]] by scaling and squaring, kept as exp - I so that slow modes lose no digits."""
+    small = rates / 2.0**30
+    growth = small + small @ small / 2 + small @ small @ small / 6
+    return np.eye(len(rates)) + jax.lax.fori_loop(0, 30, lambda _, g: 2 * g + g @ g, growth)
+
+
+def _matrix(name: str, values: Any, shape: tuple[int, int]) -> jax.Array:
+    matrix = jnp.asarray(values, dtype=float)
+    if isinstance(values, int | float) and values == 0:
+        return jnp.zeros(shape)
+    if matrix.shape != shape and not (matrix.ndim < 2 and matrix.size == max(shape) == shape[0] * shape[1]):
+        raise ValueError(f"`matrices` returned {name} of shape {matrix.shape}; this record needs {shape}.")
+    return matrix.reshape(shape)

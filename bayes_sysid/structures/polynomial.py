@@ -1,0 +1,191 @@
+"""ARMAX and Box-Jenkins models. Each denominator of the predictor is stable by construction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from ..errors import DataError, require_choice, require_count, require_number
+from ..lti.system import System
+from .base import MAX_DELAY, Dims, Filter, GaussianPrior, Params
+from .state_space import MAX_ORDER
+from .subspace import subspace_guesses, within
+
+
+def stable_polynomial(coordinates: jax.Array, radius: Any, length: int) -> jax.Array:
+    """c_1 ... c_length of a monic polynomial with roots within `radius` and reflection coefficients tanh."""
+    c = jnp.zeros(0)
+    for reflection in jnp.tanh(coordinates):
+        c = jnp.append(c + reflection * c[::-1], reflection)
+    return jnp.pad(c * radius ** np.arange(1, len(c) + 1), (0, length - len(c)))
+
+
+def polynomial_coordinates(A: np.ndarray, radius: float) -> np.ndarray:
+    """The coordinates of A's characteristic polynomial, once its poles are pulled within `radius`."""
+    c = np.poly(within(A, 0.998 * radius) / radius)[1:]
+    reflections = np.zeros(len(c))
+    for k in reversed(range(len(c))):
+        reflections[k] = np.clip(c[k], -0.9999, 0.9999)
+        c = (c[:k] - reflections[k] * c[:k][::-1]) / (1 - reflections[k] ** 2)
+    return np.arctanh(reflections)
+
+
+def _observer(c: jax.Array) -> jax.Array:
+    """The state matrix whose first state is its input filtered by 1 / C(q)."""
+    return np.eye(len(c), k=1) - c[:, None] * np.eye(1, len(c))
+
+
+class _Polynomial(Filter):
+    """One block of states for each output. Feed-through is a numerator that gets its input one row early."""
+
+    feedthrough: bool
+    nb: int
+
+    hyperparameters = ("coefficient_scale",)
+
+    def _check_orders(self, *names: str) -> None:
+        require_choice("feedthrough", self.feedthrough, (False, True))
+        vars(self).update({name: require_count(name, getattr(self, name), 0, MAX_ORDER) for name in names})
+        vars(self)["delay"] = require_count("delay", self.delay, 0, MAX_DELAY)
+        vars(self)["max_pole"] = require_number("max_pole", self.max_pole, 0, 1)
+
+    @property
+    def shift(self) -> int:
+        return self.delay - self.feedthrough
+
+    def check(self, dims: Dims) -> None:
+        if not self.states(dims):
+            raise DataError(f"{self} has nothing to estimate with {dims.nu} inputs. Raise an order.")
+
+    def _with_scale(self, dims: Dims, shapes: dict[str, tuple[tuple[int, ...], float]]) -> dict[str, Any]:
+        priors = {
+            name: dist.Normal(np.zeros(shape), std) for name, (shape, std) in shapes.items() if all(shape)
+        }
+        groups = len(self._groups(dims)[0])
+        return (
+            {**priors, "coefficient_scale": dist.LogNormal(np.zeros(groups) - 1.0, 1.5)} if groups else priors
+        )
+
+    def _groups(self, dims: Dims) -> tuple[np.ndarray, np.ndarray]:
+        return np.unique(np.nonzero(self.free(dims))[1] >= dims.ny, return_inverse=True)
+
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
+        return GaussianPrior(params["coefficient_scale"][self._groups(dims)[1]])
+
+    def basis_change(self, template: System, dims: Dims, ratio: np.ndarray) -> np.ndarray:
+        scale = np.repeat(ratio[: dims.ny], self.states(dims) // dims.ny)
+        return np.broadcast_to(np.diag(scale), template.A.shape)
+
+    def _stack(self, blocks: list[tuple[Any, Any, Any]], dims: Dims) -> System:
+        """The predictor from each output's (state matrix, gain from that output, read-out)."""
+        join = jax.scipy.linalg.block_diag
+        A, gains, C = zip(*blocks, strict=True)
+        B = jnp.pad(join(*[gain[:, None] for gain in gains]), ((0, 0), (0, dims.nu)))
+        return System(join(*A), B, join(*[row[None] for row in C]), jnp.zeros((dims.ny, dims.nz)))
+
+    def _mask(self, block: np.ndarray, dims: Dims) -> np.ndarray:
+        return np.vstack([block] * dims.ny + [np.zeros((dims.ny, dims.nz), dtype=bool)])
+
+
+@dataclass(frozen=True)
+class ARMAX(_Polynomial):
+    """A(q) y = B(q) u + C(q) e, with `na`, `nb` and `nc` coefficients after lag 0.
+
+    With several outputs, A and B are full matrices and C is diagonal. `feedthrough` gives B a term at lag 0,
+    and `delay` delays the inputs. The roots of C stay within `max_pole`.
+    """
+
+    na: int
+    nb: int
+    nc: int
+    _: KW_ONLY
+    feedthrough: bool = False
+    delay: int = 0
+    max_pole: float | None = 0.999
+
+    def __post_init__(self) -> None:
+        self._check_orders("na", "nb", "nc")
+
+    def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
+        return self._with_scale(dims, {"c_coordinates": ((dims.ny, self.nc), 1.0)})
+
+    def free(self, dims: Dims) -> np.ndarray:
+        counts = np.repeat([self.na, self.nb + self.feedthrough], [dims.ny, dims.nu])
+        return self._mask(np.arange(max(*counts, self.nc))[:, None] < counts, dims)
+
+    def template(self, params: Params, dims: Dims) -> System:
+        n, rows = self.states(dims) // dims.ny, params.get("c_coordinates", jnp.zeros((dims.ny, 0)))
+        polynomials = [stable_polynomial(row, self.max_pole, n) for row in rows]
+        return self._stack([(_observer(c), c, np.eye(n)[0]) for c in polynomials], dims)
+
+
+@dataclass(frozen=True)
+class BoxJenkins(_Polynomial):
+    """y = B(q)/F(q) u + C(q)/D(q) e, with `nb`, `nc`, `nd` and `nf` coefficients after lag 0.
+
+    Each pair of an output and an input has its own B and F, and each output its own C and D. The roots of C, D
+    and F stay within `max_pole`, so plant and noise model are both stable.
+    """
+
+    nb: int
+    nc: int
+    nd: int
+    nf: int
+    _: KW_ONLY
+    feedthrough: bool = False
+    delay: int = 0
+    max_pole: float | None = 0.9999
+
+    def __post_init__(self) -> None:
+        self._check_orders("nb", "nc", "nd", "nf")
+        if self.nf and not (self.nb or self.feedthrough):
+            raise ValueError("With nb=0 the input has no effect, so F means nothing. Raise `nb` or set nf=0.")
+
+    def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
+        shapes = {
+            "f_coordinates": ((dims.ny, dims.nu, self.nf), 2.0),
+            "c_coordinates": ((dims.ny, self.nc), 1.0),
+            "d_coordinates": ((dims.ny, self.nd), 2.0),
+        }
+        return self._with_scale(dims, dict(shapes))
+
+    def free(self, dims: Dims) -> np.ndarray:
+        taps = self.nb + self.feedthrough
+        plant = np.kron(np.eye(dims.nu), (np.arange(max(taps, self.nf)) < taps)[:, None])
+        return self._mask(np.pad(plant, ((0, max(self.nc, self.nd)), (dims.ny, 0))).astype(bool), dims)
+
+    def template(self, params: Params, dims: Dims) -> System:
+        plant, noise = max(self.nb + self.feedthrough, self.nf), max(self.nc, self.nd)
+        from_plant = np.tile(np.arange(plant) == 0, dims.nu) * 1.0
+
+        def polynomial(name: str, index: tuple[int, ...], length: int) -> jax.Array:
+            return stable_polynomial(
+                params[name][index] if name in params else jnp.zeros(0), self.max_pole, length
+            )
+
+        blocks = []
+        for i in range(dims.ny):  # the noise filter is driven by y less the plant's output
+            c, d = polynomial("c_coordinates", (i,), noise), polynomial("d_coordinates", (i,), noise)
+            plants = [_observer(polynomial("f_coordinates", (i, j), plant)) for j in range(dims.nu)]
+            gain = jnp.pad(c - d, (len(from_plant), 0))
+            A = jax.scipy.linalg.block_diag(*plants, _observer(c)) - jnp.outer(
+                gain, np.pad(from_plant, (0, noise))
+            )
+            blocks.append((A, gain, np.concatenate([from_plant, np.arange(noise) == 0])))
+        return self._stack(blocks, dims)
+
+    def starts(self, signals: Sequence[np.ndarray], dims: Dims) -> list[Params]:
+        if not (self.nf and dims.nu):
+            return []
+        alone = [[z[:, [i, *range(dims.ny, dims.nz)]] for z in signals] for i in range(dims.ny)]
+        starts = []
+        for guesses in zip(*[subspace_guesses(z, 1, self.nf) for z in alone], strict=True):
+            found = np.array([polynomial_coordinates(guess.plant, self.max_pole or 1.0) for guess in guesses])
+            starts.append({"f_coordinates": np.repeat(found[:, None], dims.nu, axis=1)})
+        return starts

@@ -1,0 +1,122 @@
+"""State-space models in innovation or output-error form, whose predictor is stable for every draw."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+
+from ..errors import DataError, require_choice, require_count, require_number
+from ..lti.system import System
+from .base import MAX_DELAY, Dims, Filter, GaussianPrior, Params
+from .bounded import BoundedPrior, require_bounded
+from .orthonormal import coordinates, pair
+from .subspace import subspace_guesses, within
+
+MAX_ORDER = 30
+POLE_BOX = 3.0  # the pole coordinates' range under a bounded prior
+
+
+@dataclass(frozen=True)
+class StateSpace(Filter):
+    """x+ = Ax + Bu + Ke, y = Cx + Du + e, with `order` states.
+
+    `noise="output"` sets K = 0, which fits for simulation and keeps the plant stable. `feedthrough` frees D,
+    and `delay` adds that many samples of dead time to every input. The predictor's poles stay within
+    `max_pole` (by default 0.999, or 0.9999 for output error); the plant's are free in the innovation form.
+    `prior` replaces the default prior by one on a compact set, in the data's own units.
+    """
+
+    order: int
+    noise: str = "innovation"
+    feedthrough: bool = False
+    delay: int = 0
+    _: KW_ONLY
+    max_pole: float | None = None
+    prior: BoundedPrior | None = None
+
+    hyperparameters = ("coefficient_scale",)
+
+    def __post_init__(self) -> None:
+        require_choice("noise", self.noise, ("innovation", "output"))
+        require_choice("feedthrough", self.feedthrough, (False, True))
+        require_bounded(self.prior)
+        default = 0.999 if self.noise == "innovation" else 0.9999
+        vars(self).update(
+            order=require_count("order", self.order, 1, MAX_ORDER),
+            delay=require_count("delay", self.delay, 0, MAX_DELAY),
+            max_pole=require_number("max_pole", default if self.max_pole is None else self.max_pole, 0, 1),
+        )
+
+    def check(self, dims: Dims) -> None:
+        if self.noise == "output" and not dims.nu:
+            raise DataError('An output-error model needs an input. Use noise="innovation" for a time series.')
+
+    def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
+        zeros = np.zeros((self.order, dims.ny))
+        if self.prior:
+            return {
+                "pole_coordinates": dist.Uniform(zeros - POLE_BOX, zeros + POLE_BOX),
+                "bounded_coefficients": self.prior.over(int(self._entries(dims).sum())),
+            }
+        return {
+            "pole_coordinates": dist.Normal(zeros, 1.0 if self.noise == "innovation" else 2.5),
+            "coefficient_scale": dist.LogNormal(np.zeros(len(self._groups(dims)[0])) - 1.0, 1.5),
+        }
+
+    def _entries(self, dims: Dims) -> np.ndarray:
+        mask = np.zeros((self.order + dims.ny, dims.nz), dtype=bool)
+        mask[: self.order, : dims.ny] = self.noise == "innovation"
+        mask[: None if self.feedthrough else self.order, dims.ny :] = True
+        return mask
+
+    def _groups(self, dims: Dims) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of the outputs share one prior scale, and those of the inputs another."""
+        return np.unique(np.nonzero(self._entries(dims))[1] >= dims.ny, return_inverse=True)
+
+    def free(self, dims: Dims) -> np.ndarray:
+        return self._entries(dims) & (self.prior is None)
+
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
+        return GaussianPrior(params["coefficient_scale"][self._groups(dims)[1]])
+
+    def template(self, params: Params, dims: Dims) -> System:
+        A, C = pair(params["pole_coordinates"])
+        xp = A.__array_namespace__()
+        gains = xp.zeros((self.order + dims.ny, dims.nz))
+        if self.prior:
+            gains = gains.at[np.nonzero(self._entries(dims))].set(params["bounded_coefficients"])
+        return System(self.max_pole * A, gains[: self.order], C, gains[self.order :])
+
+    def starts(self, signals: Sequence[np.ndarray], dims: Dims) -> list[Params]:
+        starts, limit = [], float(self.max_pole or 1.0)
+        for guess in subspace_guesses(signals, dims.ny, self.order):
+            A = guess.predictor if self.noise == "innovation" else guess.plant
+            with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):  # not observable
+                found = coordinates(within(A, 0.998 * limit) / limit, guess.C)[0]
+                box = 0.99 * POLE_BOX if self.prior else 8.0
+                starts.append({"pole_coordinates": np.clip(found, -box, box)})
+        return starts
+
+    def rescaled(self, params: Params, dims: Dims, ratio: np.ndarray) -> tuple[Params, Any]:
+        if dims.ny == 1:
+            return params, 0.0
+
+        def moved(a: np.ndarray) -> np.ndarray:
+            A, C = pair(a)
+            return coordinates(A, ratio[: dims.ny, None] * C)[0]
+
+        a = params["pole_coordinates"]
+        size = self.order * dims.ny
+        steps = 1e-5 * np.eye(size).reshape(size, 1, self.order, dims.ny)
+        jacobian = (moved(a + steps) - moved(a - steps)).reshape(size, -1, size).swapaxes(0, 1) / 2e-5
+        return {**params, "pole_coordinates": moved(a)}, np.linalg.slogdet(jacobian)[1]
+
+    def basis_change(self, template: System, dims: Dims, ratio: np.ndarray) -> np.ndarray:
+        if dims.ny == 1:
+            return np.broadcast_to(ratio[0] * np.eye(self.order), template.A.shape)
+        return coordinates(template.A / self.max_pole, ratio[: dims.ny, None] * template.C)[1]
