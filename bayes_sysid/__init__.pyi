@@ -22,3 +22,5 @@ from .structures.polynomial import ARMAX as ARMAX
 from .structures.polynomial import BoxJenkins as BoxJenkins
 from .structures.state_space import StateSpace as StateSpace
 from .validation.scores import compare as compare
+from .certification.certify import certify as certify
+from .inference.evidence import evidence as evidence

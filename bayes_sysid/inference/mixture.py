@@ -48,6 +48,11 @@ class Mixture(NamedTuple):
             t[which == k] = mean + t[which == k] @ factor.T
         return t
 
+    def marginal(self, chosen: np.ndarray, df: float) -> Mixture:
+        """The mixture on the coordinates `chosen` alone, with other tails."""
+        factors = np.linalg.qr(self.factors[:, chosen].mT, mode="r").mT
+        return Mixture.of(np.exp(self.log_weights), self.means[:, chosen], factors, df)
+
     def padded(self) -> Mixture:
         """The same density with `MAX_COMPONENTS` components, so that all mixtures share compiled code."""
         index = np.minimum(np.arange(MAX_COMPONENTS), len(self.means) - 1)

@@ -62,21 +62,23 @@ class Posterior:
 
     def map(self) -> Model:
         """The mode, with any hyperparameters at their own most probable values."""
-        return models(self._problem, self._estimates.take([0]))[0]
+        return models(self._problem, self._point("map"))[0]
 
     def mep(self) -> Model:
         """The posterior mean: the mean poles, and the mean of the linear coefficients given those."""
-        return models(self._problem, self._estimates.take([1]))[0]
+        return models(self._problem, self._point("mep"))[0]
 
     def draw(self, seed: int = 0) -> Model:
         """One draw, picked at random."""
-        return models(self._problem, self._one_draw(seed))[0]
+        return models(self._problem, self._point("draw", seed))[0]
 
     def models(self, count: int = 200) -> list[Model]:
         """Up to `count` draws, evenly spaced over the chains."""
         return models(self._problem, self._draws.flat().spread_out(require_count("count", count, 1)))
 
-    def _one_draw(self, seed: int) -> Draws:
+    def _point(self, estimate: str, seed: int = 0) -> Draws:
+        if estimate != "draw":
+            return self._estimates.take([("map", "mep").index(estimate)])
         flat = self._draws.flat()
         return flat.take(np.random.default_rng(require_count("seed", seed)).integers(len(flat.x), size=1))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +42,7 @@ class Problem:
     loss: str
     inverse_temperature: float | None
     huber_threshold: float
+    whole_rows: int | None = None  # of the problem that this is a part of, whose compiled code it shares
 
     @property
     def infer_noise(self) -> bool:
@@ -64,15 +65,22 @@ class Problem:
     def output_scale(self) -> np.ndarray:
         return self.scaling.scale[: self.design.dims.ny]
 
+    def head(self, rows: int) -> Problem:
+        """The same problem on the first `rows` rows only, at the same temperature for each row."""
+        records, whole = [], self.rows
+        for record, signals in zip(self.records, self.signals, strict=True):
+            records.append(record[: self.design.skip + rows if rows > 0 else 0])
+            rows -= len(signals)
+        return replace(self, records=tuple(records), whole_rows=whole)
+
     def samples(self) -> list[np.ndarray]:
         """The scaled signals, cut to a length that is enough for a first guess."""
         return [record.rows(0, 4000) for record in self.signals]
 
     @float64
-    def target(self, evaluator: str, like: Problem | None = None) -> Target:
-        """`like` is a problem with no fewer rows, whose temperature per row and compiled code are shared."""
-        signals, like = self.signals, like or self
-        length, weight = padded_length(like.rows), (like.inverse_temperature or 0.0) / like.rows
+    def target(self, evaluator: str) -> Target:
+        signals, rows = self.signals, self.whole_rows or self.rows
+        length, weight = padded_length(rows), (self.inverse_temperature or 0.0) / rows
         if self.loss == "quadratic":
             rowwise, precision = None, np.sqrt(2 * weight) * self.output_scale
         else:  # a Lipschitz loss curves, on average, like a quadratic one divided by the errors' size

@@ -1,0 +1,154 @@
+"""The budget K of the change-of-measure lemma (docs/theory/change-of-measure.md).
+
+Let draws theta_i have the law rho, and let the reference prior pi depend on the lead-in alone. If
+E[exp f(theta) | lead-in] <= 1 for every theta, then with probability at least 1 - delta
+
+    mean_i f(theta_i) <= K = mean_i ln(rho / pi)(theta_i) + ln(1 / delta) + the prices of choices.
+
+This is the only place where the scored rows meet the prior, and it passes on nothing that is not paid for.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..data.scaling import Scaling
+from ..errors import NotApplicableError, require_number
+from ..inference.draws import Draws, complete, points
+from ..inference.evidence import log_density, normalizer
+from ..inference.parameters import log_normal
+from ..inference.posterior import Posterior
+from ..inference.problem import Problem
+from ..risk.residuals import residuals
+from .choices import paid_rescaling
+from .reference import Reference, learn_reference
+from .transfer import Transferred, transfer
+
+LEAD_IN = 0.2
+FALLBACK_WEIGHT = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """`draws` have the law rho, in the fit's scaling; `moved` are the same draws in the lead-in's."""
+
+    posterior: Posterior
+    reference: Reference
+    draws: Draws
+    moved: Transferred
+    kl: float
+    prices: dict[str, float]
+    own_draws: bool  # whether rho is the posterior itself, and not a density fitted to it
+    checked: tuple[str, ...]
+    assumed: tuple[str, ...]
+
+    @property
+    def first(self) -> int:
+        """The number of lead-in rows, which is the index of the first scored row."""
+        return self.reference.lead_in.rows
+
+    @property
+    def rows(self) -> int:
+        return self.posterior._problem.rows - self.first
+
+    def errors(self, draws: Draws) -> Iterator[np.ndarray]:
+        """One-step errors (draws, rows, ny) on the scored rows, in the user's units, a stretch at a time."""
+        problem = self.posterior._problem
+        template = problem.unpack(draws.x).template
+        for block in residuals(problem.design, problem.signals, template, draws.coefficients, self.first):
+            yield block * problem.output_scale
+
+    def error_size(self, base: float) -> tuple[np.ndarray, float]:
+        """The lead-in's error size, brought within a factor `base` of the fit's, and the price of that."""
+        problem, covariance = self.posterior._problem, self.posterior._estimates.noise_cov[0]
+        return paid_rescaling(
+            self.reference.error_size, np.sqrt(np.abs(np.diag(covariance))) * problem.output_scale, base
+        )
+
+    def subject(self, estimate: str) -> str:
+        if estimate != "posterior":
+            return {"map": "the MAP model", "mep": "the MEP model", "draw": "the single draw"}[estimate]
+        origin = "posterior draws" if self.own_draws else "draws from a density fitted to the posterior"
+        return f"{len(self.draws.x)} {origin}, on average"
+
+
+def open_ledger(posterior: Posterior, *, lead_in: float, seed: int, single: bool = False) -> Ledger:
+    """`single` takes for the draws the one that `posterior.draw(seed)` gives."""
+    problem, (for_prior, for_draws) = posterior._problem, np.random.default_rng(seed).spawn(2)
+    lead, scaling_price = lead_in_of(problem, lead_in)
+    reference = learn_reference(lead, for_prior)
+
+    count = int(np.clip(4e6 // (problem.rows * problem.design.dims.ny), 20, 200))
+    converged = posterior.diagnostics.converged
+    assumed = ["The model structure and the fit's options were chosen without looking at the scored rows."]
+    checked = [
+        f"The reference prior and every constant come from the first {lead.rows} rows, which are not scored. "
+        "Each later choice is paid for."
+    ]
+    if converged:
+        draws = posterior._point("draw", seed) if single else posterior._draws.flat().spread_out(count)
+        z = normalizer(posterior, for_draws)
+        log_rho = log_density(posterior._target, draws)[0] - z.value
+        kind = (
+            "exact"
+            if z.method == "exact"
+            else f"an unbiased estimate ({z.method} sampling), which is covered"
+        )
+        checked += ["The chains pass their diagnostics.", f"The posterior's normaliser is {kind}."]
+        assumed.append("The chains have converged, so that the draws follow the posterior.")
+    else:
+        draws, log_rho = _fresh_draws(posterior, for_draws, count)
+        checked.append(
+            "The chains have not converged, so fresh draws from a density fitted to them stand in. The "
+            "certificate needs no convergence."
+        )
+
+    with np.errstate(all="ignore"):
+        moved = transfer(problem, lead, draws)
+        kl = float(np.mean(log_rho - moved.log_jacobian - reference.log_density(moved.x, moved.coefficients)))
+    prices = {
+        **posterior._prices,
+        "the channels' scaling": scaling_price,
+        "the kind of draws": -math.log(1 - FALLBACK_WEIGHT if converged else FALLBACK_WEIGHT),
+    }
+    kl, prices = kl if math.isfinite(kl) else math.inf, {name: p for name, p in prices.items() if p}
+    return Ledger(posterior, reference, draws, moved, kl, prices, converged, tuple(checked), tuple(assumed))
+
+
+def lead_in_of(problem: Problem, fraction: float) -> tuple[Problem, float]:
+    """The problem on the first rows, in their own scaling times powers of 4, and the price of those powers."""
+    structure = problem.design.structure
+    if not structure.linear and not structure.physical:
+        raise NotApplicableError(
+            f"The features of {structure} were placed and scaled using the whole record, so they cannot be "
+            "kept apart from the scored rows."
+        )
+    rows = int(require_number("lead_in", fraction, 0, 1) * problem.rows)
+    if rows < 4:
+        raise NotApplicableError(
+            f"A lead-in of {rows} rows is too short. Use a longer record or raise `lead_in`."
+        )
+    lead = problem.head(rows)
+    if structure.physical:
+        return lead, 0.0
+    own = Scaling.of([record for record in lead.records if len(record)], problem.design.centered)
+    guess = np.where(
+        own.scale > 1e-12 * np.abs(own.center), own.scale, 1.0
+    )  # a constant has no scale of its own
+    scale, price = paid_rescaling(guess, problem.scaling.scale, 4.0)
+    return replace(lead, scaling=Scaling(own.center, scale)), price
+
+
+def _fresh_draws(posterior: Posterior, rng: np.random.Generator, count: int) -> tuple[Draws, Any]:
+    """Parameters from the sampler's mixture, with light tails, and coefficients from their exact conditional."""
+    problem, target = posterior._problem, posterior._target
+    density = posterior._mixture._replace(df=np.asarray(200.0))
+    x, noise = density.sample(rng, count), rng.standard_normal((count, problem.design.count))
+    point = points(target, x, noise=noise)
+    log_rho = density.log_density(x) + point.log_det + (log_normal(noise) if target.conjugate else 0.0)
+    return complete(problem, target, x, point.drawn), log_rho

@@ -1,0 +1,32 @@
+"""Posteriors that many tests share. Compiling is most of a fit's cost, so reuse these structures where possible."""
+
+import jax
+import pytest
+from plants import TWO_BY_TWO, armax_record, lag_record, record_of
+
+import bayes_sysid as bs
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Lets parallel workers share compiled code."""
+    if not jax.config.jax_compilation_cache_dir:
+        base = tmp_path_factory.getbasetemp()
+        shared = base.parent if base.name.startswith("popen-") else base
+        jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def ss_posterior():
+    return bs.fit(bs.StateSpace(2), armax_record(), seed=0)
+
+
+@pytest.fixture(scope="session")
+def mimo_posterior():
+    return bs.fit(bs.StateSpace(2), record_of(TWO_BY_TWO), seed=0)
+
+
+@pytest.fixture(scope="session")
+def fir_posterior():
+    return bs.fit(bs.FIR(20), lag_record(), seed=0)
