@@ -24,3 +24,4 @@ from .structures.state_space import StateSpace as StateSpace
 from .validation.scores import compare as compare
 from .certification.certify import certify as certify
 from .inference.evidence import evidence as evidence
+from .validation.whiteness import check_residuals as check_residuals

@@ -1,0 +1,83 @@
+"""Whether the inputs move in enough different ways to tell a model's coefficients apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..data.record import CHUNK_ROWS, Data, as_records
+from ..data.scaling import Scaling
+
+FLOOR = 1e-6  # a pattern counts if it has this share of an input's power, a thousandth of its amplitude
+MAX_COLUMNS = 200
+
+
+def excitation_warning(records: Data | Sequence[Data], lags: int) -> str | None:
+    """Advice if the inputs are not persistently exciting of order `lags`, and otherwise None.
+
+    The test is the numerical rank of the covariance of `lags` consecutive rows of the inputs. The order is at
+    least 3, which one sinusoid fails, and is lowered to what the records' length can show.
+    """
+    records = as_records(records)
+    first, nu = records[0], records[0].nu
+    if not nu:
+        return None
+    lags = min(max(lags, 3), max(MAX_COLUMNS // nu, 3), max(map(len, records)) // (2 * nu + 2))
+    if lags < 1:
+        return None
+    covariance = _window_covariance(records, lags)
+    if _rank(covariance) == lags * nu:
+        return None
+
+    orders = [_rank(covariance[i::nu, i::nu]) for i in range(nu)]
+    named = zip(first.input_names, orders, strict=True)
+    if weak := [f"{name!r} reaches only order {order}" for name, order in named if order < lags]:
+        return (
+            f"The excitation is poor: the model needs inputs that are persistently exciting of order {lags}, "
+            f"but {' and '.join(weak)} (one sinusoid has order 2). At the frequencies that the input lacks, "
+            "the model rests on its prior and not on the record. Use a richer input, such as a PRBS or a sum "
+            f"of at least {(lags + 1) // 2} sinusoids, or a smaller model."
+        )
+    return (
+        f"The excitation is poor: together the inputs are not persistently exciting of order {lags}. One "
+        "nearly follows from the others, so the record cannot tell their effects apart. Move them "
+        "independently, or leave one out."
+    )
+
+
+def _rank(covariance: np.ndarray) -> int:
+    return int(np.sum(np.linalg.eigvalsh(covariance) > FLOOR))
+
+
+def _window_covariance(records: tuple[Data, ...], lags: int) -> np.ndarray:
+    """The covariance of `lags` consecutive rows of the standardised inputs, or a lower bound of full rank."""
+    ny, scaling = records[0].ny, Scaling.of(records)
+    center, scale = scaling.center[ny:], np.where(scaling.scale[ny:] > 0, scaling.scale[ny:], 1.0)
+    size = lags * len(center)
+    total = sum(max(len(record) - lags + 1, 0) for record in records)
+    products, sums, count = np.zeros((size, size)), np.zeros(size), 0
+    for record in records:
+        for start in range(0, len(record) - lags + 1, CHUNK_ROWS):
+            u = (record.u[start : start + CHUNK_ROWS + lags - 1] - center) / scale
+            rows = len(u) - lags + 1
+            products += _window_products(u, lags)
+            sums += np.concatenate([u[k : k + rows].sum(axis=0) for k in range(lags)])
+            count += rows
+            covariance = (products - np.outer(sums, sums) / count) / total
+            if _rank(covariance) == size:  # more rows can only add to it
+                return covariance
+    return covariance
+
+
+def _window_products(u: np.ndarray, lags: int) -> np.ndarray:
+    """The sum of each window's outer product. A block is its upper-left neighbour, moved on by one row."""
+    rows, nu = len(u) - lags + 1, u.shape[1]
+    blocks = np.empty((lags, nu, lags, nu))
+    for k in range(lags):
+        blocks[0, :, k] = u[:rows].T @ u[k : k + rows]
+        blocks[k, :, 0] = blocks[0, :, k].T
+    for j in range(1, lags):
+        change = np.multiply.outer(u[rows + j - 1], u[rows:]) - np.multiply.outer(u[j - 1], u[: lags - 1])
+        blocks[j, :, 1:] = blocks[j - 1, :, :-1] + change
+    return blocks.reshape(lags * nu, lags * nu)

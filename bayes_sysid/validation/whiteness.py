@@ -1,0 +1,259 @@
+"""Whether the one-step errors still hold something that a model could have predicted."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, signal, special
+
+from ..data.record import Data, as_records
+from ..errors import DataError, NotApplicableError, require_count
+from ..inference.posterior import Posterior
+
+FALSE_ALARM = 0.01  # of each verdict, over all channels together, and of each lag's band
+DEFAULT_LAGS = 25
+MAX_LAGS = 1000
+MIN_ROWS = 20
+ROUNDING = 1e-11  # errors below this share of the output are not noise, and are not tested
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ResidualChecks:
+    """Tests of the one-step errors e. Each verdict wrongly rejects a true model about 1% of the time.
+
+    `autocorrelation[k, i]` is that of e_i at lag k, and `cross_correlation[k, i, j]` that of e_i[t] with
+    u_j[t - k]. The bands are half-widths that hold 99% of a true model's correlations. The p-values are
+    (ny,) for whiteness and (ny, nu) for the inputs.
+    """
+
+    autocorrelation: np.ndarray
+    autocorrelation_band: float
+    cross_correlation: np.ndarray
+    cross_correlation_band: np.ndarray
+    whiteness_p: np.ndarray
+    input_p: np.ndarray
+    feedthrough_p: np.ndarray
+    outputs: tuple[str, ...]
+    inputs: tuple[str, ...]
+    rows: int
+
+    @property
+    def lags(self) -> int:
+        return len(self.autocorrelation) - 1
+
+    @property
+    def white(self) -> bool:
+        return not _rejected(self.whiteness_p).any()
+
+    @property
+    def uncorrelated(self) -> bool:
+        """Whether the errors show no correlation with present and past inputs."""
+        return not (_rejected(2 * self.input_p).any() or self.missing_feedthrough)
+
+    @property
+    def missing_feedthrough(self) -> bool:
+        """Whether the present input explains a part of the errors that past inputs do not."""
+        return bool(_rejected(2 * self.feedthrough_p).any())
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        """The verdicts in words, with advice."""
+        if self.white:
+            lines = [f"The errors pass as white noise ({_p(self.whiteness_p)})."]
+        else:
+            failed = _rejected(self.whiteness_p)
+            names = ", ".join(repr(self.outputs[i]) for i in np.flatnonzero(failed))
+            lines = [
+                f"The errors of {names} are NOT white ({_p(self.whiteness_p)}, largest autocorrelation "
+                f"{np.abs(self.autocorrelation[1:, failed]).max():.2f}), so the posterior's bands may be too "
+                "narrow. Raise the order, or use a structure with a noise model, such as StateSpace or ARMAX."
+            ]
+        if (failed := _rejected(2 * self.input_p)).any():
+            lines.append(
+                f"The errors are CORRELATED with the input for {self._pairs(failed)} ({_p(self.input_p)}, "
+                f"largest correlation {np.abs(self.cross_correlation[:, failed]).max():.2f}), so the model "
+                "misses a part of the plant's response. Raise the order, or check the delay."
+            )
+        if (failed := _rejected(2 * self.feedthrough_p)).any():
+            lines.append(
+                f"The errors follow the input at lag 0 for {self._pairs(failed)} ({_p(self.feedthrough_p)}), "
+                "which points to missing feed-through. If the structure has none, use feedthrough=True or a "
+                "smaller delay, unless a controller computed the input from the same sample of the output."
+            )
+        if self.inputs and self.uncorrelated:
+            lines.append(f"The errors show no correlation with the inputs ({_p(self.input_p)}).")
+        return tuple(lines)
+
+    def _pairs(self, failed: np.ndarray) -> str:
+        return ", ".join(f"{self.inputs[j]!r} to {self.outputs[i]!r}" for i, j in np.argwhere(failed))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that JSON can hold."""
+        names = (*vars(self), "lags", "white", "uncorrelated", "missing_feedthrough", "findings")
+        return {name: np.asarray(getattr(self, name)).tolist() for name in names}
+
+    def __repr__(self) -> str:
+        lines = [
+            textwrap.fill(f, 100, initial_indent="  - ", subsequent_indent="    ") for f in self.findings
+        ]
+        return "\n".join([f"One-step errors on {self.rows} rows, up to lag {self.lags}:", *lines])
+
+    def _repr_html_(self) -> str:
+        return "".join(f"<p>{html.escape(line)}</p>" for line in self.findings)
+
+
+def check_residuals(
+    model_or_posterior: Any, data: Data | Sequence[Data] | None = None, *, lags: int | None = None
+) -> ResidualChecks:
+    """Test the one-step errors for whiteness and for correlation with the inputs, up to lag `lags`.
+
+    A posterior stands for its MAP, and `data` then defaults to the records it was fitted to. The rows from
+    which a record's initial state is estimated are left out, and no lag crosses from one record to the next.
+    """
+    model = model_or_posterior
+    if isinstance(model, Posterior):
+        data, model = model.records if data is None else data, model.map()
+    elif not hasattr(model, "initial_rows"):
+        raise ValueError(f"Expected a posterior or a model, not {type(model).__name__}.")
+    if data is None:
+        raise ValueError("A model does not keep its record. Give the `data` on which to check it.")
+    records = as_records(data)
+    errors, inputs = _errors_and_inputs(model, records)
+    rows, longest = sum(e.shape[1] for e in errors), max(e.shape[1] for e in errors)
+    lags = min(DEFAULT_LAGS, longest // 5) if lags is None else require_count("lags", lags, 1, MAX_LAGS)
+    if lags > longest // 2:
+        raise DataError(f"`lags` is {lags}, but only {longest} rows are tested. Use at most {longest // 2}.")
+
+    pairs = np.array([sum(max(e.shape[1] - k, 0) for e in errors) for k in range(lags + 1)])
+    own = _products(errors, errors, lags) / rows
+    auto = np.diagonal(own, axis1=1, axis2=2)
+    of_inputs = np.diagonal(_products(inputs, inputs, lags), axis1=1, axis2=2) / rows
+    tests = np.array(
+        [_input_tests([e[i] for e in errors], auto[:, i], inputs, of_inputs) for i in range(model.ny)]
+    )
+    # Bartlett's variance of a correlation between two independent coloured series.
+    variance = np.maximum(1 + 2 * auto[1:].T @ of_inputs[1:], 1 / lags) / rows
+    z = special.ndtri(1 - FALSE_ALARM / 2)
+    return ResidualChecks(
+        auto.copy(),
+        float(z / np.sqrt(rows)),
+        _products(errors, inputs, lags) / rows,
+        z * np.sqrt(variance),
+        _whiteness_p(own, pairs),
+        tests[:, 0],
+        tests[:, 1],
+        records[0].output_names,
+        records[0].input_names,
+        rows,
+    )
+
+
+def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Standardised, with time as the last axis."""
+    first = model.initial_rows
+    if (longest := max(map(len, records))) < first + MIN_ROWS:
+        raise DataError(
+            f"The residual tests need {first + MIN_ROWS} rows in one record, and there are {longest}. "
+            "Give a longer record."
+        )
+    kept = [record for record in records if len(record) > first + 1]
+    with np.errstate(over="ignore", invalid="ignore"):
+        errors = [(record.y - model.predict(record))[first:] for record in kept]
+    if not all(np.isfinite(e).all() for e in errors):
+        raise NotApplicableError("The predictions diverge, so nothing can be tested. Check the model's K.")
+    return (
+        _standardised(errors, [record.y for record in kept]),
+        _standardised([record.u[first:] for record in kept], [record.u for record in kept]),
+    )
+
+
+def _standardised(parts: list[np.ndarray], references: list[np.ndarray]) -> list[np.ndarray]:
+    """Mean 0 and variance 1 over all parts, or zero where a channel is rounding error beside its reference."""
+    x = np.concatenate(
+        [part.T for part in parts], axis=1, out=np.empty((parts[0].shape[1], sum(map(len, parts))))
+    )
+    x -= x.mean(axis=1, keepdims=True)
+    size = np.abs(x).max(axis=1)
+    moves = size > ROUNDING * np.max([[np.abs(c).max() for c in r.T] for r in references], axis=0)
+    x /= np.where(moves, size, np.inf)[:, None]
+    x /= np.where(moves, x.std(axis=1), 1.0)[:, None]
+    return np.split(x, np.cumsum([len(part) for part in parts])[:-1], axis=1)
+
+
+def _products(left: list[np.ndarray], right: list[np.ndarray], lags: int) -> np.ndarray:
+    """The sums of left[i, t] right[j, t - k], as (k, i, j)."""
+    sums = np.zeros((lags + 1, len(left[0]), len(right[0])))
+    for a, b in zip(left, right, strict=True):
+        for k in range(min(lags + 1, a.shape[1])):
+            sums[k] += a[:, k:] @ b[:, : b.shape[1] - k].T
+    return sums
+
+
+def _whiteness_p(own: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The Ljung-Box test of each output's errors against the past errors of all outputs."""
+    explained, rank = _explained(own[0], own[1:])
+    statistic = pairs[0] * (pairs[0] + 2) * (explained / pairs[1:, None]).sum(axis=0)
+    lags = len(own) - 1
+    stretch = 1 + max(2 * lags - 5, 0) / pairs[0]  # on a short record its variance exceeds chi-squared's
+    return special.chdtrc(max(rank, 1) * lags / stretch, statistic / stretch)
+
+
+def _input_tests(
+    errors: list[np.ndarray], auto: np.ndarray, inputs: list[np.ndarray], of_inputs: np.ndarray
+) -> np.ndarray:
+    """For each input, the p-values of all its lags together, and of lag 0 given the others.
+
+    The errors are whitened and then regressed on the lagged input, so neither's colour raises false alarms.
+    """
+    p = np.ones((2, len(inputs[0])))
+    if not p.size or not auto[0]:
+        return p
+    rows, lags = sum(map(len, errors)), len(auto) - 1
+    whitener = _whitener(auto, rows)
+    white = [signal.convolve(e, whitener, method="direct")[None, : len(e)] for e in errors]
+    for part in white:
+        part[:, : len(whitener) - 1] = 0  # the filter's start-up
+    energy = sum(float(np.sum(w**2)) for w in white)
+    rows = sum(max(len(e) - len(whitener) + 1, 0) for e in errors)
+    cross = _products(white, inputs, lags)[:, 0] / np.sqrt(energy * sum(map(len, errors)))
+    for j in np.flatnonzero(of_inputs[0]):
+        gram = linalg.toeplitz(of_inputs[:, j])
+        (whole, rank), (past, _) = _explained(gram, cross[:, j]), _explained(gram[1:, 1:], cross[1:, j])
+        shares = np.clip([whole, (whole - past) / max(1 - past, 1e-15)], 0, 1)
+        p[:, j] = special.betaincc([rank / 2, 0.5], max(rows - rank - 1, 1) / 2, shares)  # two F tests
+    return p
+
+
+def _explained(gram: np.ndarray, products: np.ndarray) -> tuple[np.ndarray, int]:
+    """products' gram^-1 products over the last axis, and the rank of `gram`."""
+    values, vectors = np.linalg.eigh(gram)
+    kept = values > 1e-12 * values[-1]
+    return ((products @ vectors[:, kept]) ** 2 / values[kept]).sum(axis=-1), int(kept.sum())
+
+
+def _whitener(auto: np.ndarray, rows: int) -> np.ndarray:
+    """The autoregression with the best BIC, as a filter, by the Levinson-Durbin recursion."""
+    a, variance = np.ones(1), 1.0
+    best, lowest = a, 0.0
+    for order in range(1, min(len(auto), DEFAULT_LAGS + 1)):
+        reflection = -(a @ auto[order:0:-1]) / variance
+        a = np.append(a, 0) + reflection * np.append(0, a[::-1])
+        variance *= 1 - reflection**2
+        if (score := rows * np.log(variance) + order * np.log(rows)) < lowest:
+            best, lowest = a, score
+    return best
+
+
+def _rejected(p: np.ndarray) -> np.ndarray:
+    return p * p.size < FALSE_ALARM
+
+
+def _p(p: np.ndarray) -> str:
+    """The smallest p-value, corrected for the number of channels."""
+    value = min(p.min() * p.size, 1.0)
+    return f"p = {value:.2g}" if value > 1e-6 else "p < 1e-06"
