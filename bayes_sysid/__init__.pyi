@@ -25,3 +25,5 @@ from .validation.scores import compare as compare
 from .certification.certify import certify as certify
 from .inference.evidence import evidence as evidence
 from .validation.whiteness import check_residuals as check_residuals
+from .storage.netcdf import load as load
+from .storage.netcdf import save as save

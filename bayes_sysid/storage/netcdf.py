@@ -1,0 +1,156 @@
+"""A posterior as one netCDF file: ArviZ's groups, and one more from which the posterior is rebuilt."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from .. import __version__
+from ..errors import DataError
+from ..inference.draws import models, points
+from ..inference.idata import to_datasets
+from ..inference.posterior import Posterior, require_posterior
+from ..inference.runtime import float64
+from ..lti.system import markov
+from ..structures.base import Structure
+from .atomic import FilePath, as_path, write_files
+from .state import Decoder, Encoder, UnknownPart
+
+FORMAT = 1
+GROUP = "bayes_sysid"
+VERSION_ATTRIBUTE = "bayes_sysid_format"
+
+
+def save(posterior: Posterior, path: FilePath) -> None:
+    """Write `posterior` and its records to a netCDF file, which `load` and `arviz.from_netcdf` open.
+
+    An existing file is replaced only once the new one is whole.
+    """
+    require_posterior(posterior)
+    write_files({as_path(path): to_bytes(posterior)})
+
+
+def to_bytes(posterior: Posterior) -> bytes:
+    """The file is built in memory, because HDF5 does not recover from a failed write."""
+    import xarray as xr
+
+    encoder = Encoder()
+    state = {"posterior": encoder.encode(posterior), "needs": None}
+    if not encoder.complete:
+        state.update(needs=repr(posterior.structure), behaviour=encoder.encode(_behaviour(posterior)))
+    text = np.frombuffer(json.dumps(state, allow_nan=False).encode(), np.uint8)
+    numbers = np.concatenate(encoder.numbers)
+
+    groups = to_datasets(posterior._problem, posterior._draws, posterior._stats)
+    inputs = groups["constant_data"].get("u", ())
+    digest = _digest(text, numbers, groups["observed_data"]["y"], inputs)
+    private = {"state": text, "numbers": numbers, "sha256": digest}
+    groups[GROUP] = xr.Dataset({name: (f"{name}_index", values) for name, values in private.items()})
+    groups["/"] = xr.Dataset(attrs={VERSION_ATTRIBUTE: FORMAT, "bayes_sysid_version": __version__})
+    buffer = io.BytesIO()
+    xr.DataTree.from_dict(groups).to_netcdf(buffer, engine="h5netcdf")
+    return buffer.getvalue()
+
+
+def load(path: FilePath, *, structure: Structure | None = None) -> Posterior:
+    """Read a file that `save` wrote.
+
+    A file cannot hold a function, so for a `GreyBox` pass the same one again as `structure`. It must reproduce
+    the saved draws' responses and posterior density.
+    """
+    if structure is not None and not isinstance(structure, Structure):
+        raise ValueError(f"`structure` must be a structure such as a bs.GreyBox, not {structure!r}.")
+    state, numbers, y, u = _read(as_path(path))
+    if state["needs"] and structure is None:
+        raise DataError(
+            f"{path} holds a posterior of {state['needs']}, whose code cannot be stored. "
+            "In Python, give it again: bs.load(path, structure=...)."
+        )
+    decoder = Decoder(numbers, y, u, structure)
+    try:
+        posterior = decoder.decode(state["posterior"])
+    except UnknownPart as error:
+        raise DataError(
+            f"{path} uses `{error}`, which bayes_sysid {__version__} does not have. Upgrade the package."
+        ) from None
+    if state["needs"]:
+        same = _behaves_as(posterior, decoder.decode(state["behaviour"]))
+    else:
+        same = structure is None or structure == posterior.structure
+    if not same:
+        raise DataError(
+            f"`structure` does not reproduce the {state['needs'] or posterior.structure} saved in {path}. "
+            "Give the same model, with the same options and the same priors in the same order."
+        )
+    return posterior
+
+
+def _read(path: Path) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+    """Only numeric arrays are read: HDF5 can hang on the damaged heap of a string."""
+    try:
+        stream = path.open("rb")
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    foreign = DataError(f"{path} is not a saved posterior. Give a file that `bs.save` or `fit --out` wrote.")
+    damaged = DataError(f"{path} is damaged, cut short or edited. Restore it from a copy, or fit again.")
+    with stream:
+        if stream.read(4) != b"\x89HDF":
+            raise foreign
+        try:
+            with h5py.File(stream, "r") as file:
+                if VERSION_ATTRIBUTE not in file.attrs:
+                    raise foreign
+                if (version := int(np.ravel(file.attrs[VERSION_ATTRIBUTE])[0])) > FORMAT:
+                    raise DataError(
+                        f"{path} has the newer format {version}, and bayes_sysid {__version__} reads formats "
+                        f"up to {FORMAT}. Upgrade the package."
+                    )
+                text, numbers, digest = (file[GROUP][name][()] for name in ("state", "numbers", "sha256"))
+                y, constant = file["observed_data/y"][()], file["constant_data"]
+                u = constant["u"][()] if "u" in constant else np.zeros((len(y), 0))
+            if not np.array_equal(digest, _digest(text, numbers, y, u)):
+                raise damaged
+            return json.loads(text.tobytes()), numbers, y, u
+        except DataError:
+            raise
+        except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
+            raise damaged from error
+
+
+def _digest(text: np.ndarray, *arrays: Any) -> np.ndarray:
+    digest = hashlib.sha256(text.tobytes())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array, "<f8").ravel().data)
+    return np.frombuffer(digest.digest(), np.uint8)
+
+
+@float64
+def _behaviour(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
+    """A few draws' impulse responses, which show the function, and their density, which shows the priors."""
+    problem, draws = posterior._problem, posterior._draws.flat().spread_out(8)
+    drawn = models(problem, draws) if posterior.structure.linear else []
+    responses = np.array([markov(model.predictor, 30) for model in drawn])
+    return responses, points(posterior._target, draws.x).potential
+
+
+@float64
+def _behaves_as(posterior: Posterior, saved: tuple[np.ndarray, np.ndarray]) -> bool:
+    problem = posterior._problem
+    try:
+        posterior.structure.check(problem.design.dims)
+        if posterior._draws.coefficients.shape[-1] != problem.design.count:
+            return False
+        responses, potential = _behaviour(posterior)
+    except (ValueError, TypeError, IndexError):  # its shapes do not suit the saved draws
+        return False
+    if responses.shape != saved[0].shape or posterior._draws.x.shape[-1] != posterior._target.size:
+        return False
+    size = np.abs(saved[0]).max(axis=(0, 1)) if responses.size else 0.0
+    close = np.abs(responses - saved[0]) <= 1e-7 * size + 1e-300
+    return bool(close.all()) and np.allclose(potential, saved[1], rtol=1e-8, atol=1e-4)
