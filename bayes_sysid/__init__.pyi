@@ -27,3 +27,9 @@ from .inference.evidence import evidence as evidence
 from .validation.whiteness import check_residuals as check_residuals
 from .storage.netcdf import load as load
 from .storage.netcdf import save as save
+from .certification.confidence_set import confidence_set as confidence_set
+from .certification.overview import certify_all as certify_all
+from .inference.fleet import fit_many as fit_many
+from .inference.fleet import map_jobs as map_jobs
+from .inference.numpyro_model import numpyro_model as numpyro_model
+from .inference.selection import select as select

@@ -77,10 +77,9 @@ def evidence(posterior: Posterior, method: str = "auto", *, samples: int = 4000,
         spread = ratios.std() / math.sqrt(
             max(mixing(ratios.reshape(1, *posterior._draws.x.shape[:2]))[1][0], 1)
         )
-    units = problem.infer_noise * problem.rows * float(np.log(problem.output_scale).sum())
     kl_error = math.hypot(spread, z.error)
     return Evidence(
-        z.value - units, z.error, float(ratios.mean()), kl_error, z.method, method != "bridge", z.pareto_k
+        z.value - problem.log_units, z.error, float(ratios.mean()), kl_error, z.method, method != "bridge", z.pareto_k
     )
 
 
@@ -97,7 +96,7 @@ def normalizer(
     """Every choice is made before the draws that count, which keeps the estimate of Z unbiased."""
     target = posterior._target
     if not target.size and method in ("auto", "exact"):
-        return Normalizer(-float(points(target, np.zeros((1, 0))).potential[0]), 0.0, "exact")
+        return _exact(target)
     if method == "exact" or not target.size:
         raise NotApplicableError(
             'The method "exact" is for Gaussian posteriors (FIR or ARX with given hyperparameters and '
@@ -115,8 +114,34 @@ def normalizer(
         weights = _annealed(target, proposal, rng, samples // 4)
     else:
         weights = _log_weights(target, proposal, proposal.sample(rng, samples))
-    error = math.sqrt(_relative_variance(weights) / len(weights))
-    return Normalizer(float(logsumexp(weights) - math.log(len(weights))), error, method, pareto_k(weights))
+    return _mean_weight(weights, method)
+
+
+def adaptive_normalizer(target: Target, mixture: Mixture, rng: np.random.Generator) -> Normalizer:
+    """An unbiased Z without chains: the mixture is first refitted to resampled importance draws."""
+    if not target.size:
+        return _exact(target)
+    mixture = mixture._replace(df=np.asarray(6.0))
+    for _ in range(4):
+        x = mixture.sample(rng, 600)
+        weights = _log_weights(target, mixture, x)
+        if _relative_variance(weights) < 3:
+            break
+        weights = np.minimum(weights, np.sort(weights)[-25])  # so that no few points decide the shape
+        if np.isfinite(weights.max()):
+            mixture = mixture.refit(x[rng.choice(len(x), 300, p=softmax(weights))], 5 * target.size, 2)
+    else:
+        return _mean_weight(_annealed(target, mixture, rng, 250), "annealed")
+    return _mean_weight(_log_weights(target, mixture, mixture.sample(rng, 1000)), "importance")
+
+
+def _exact(target: Target) -> Normalizer:
+    return Normalizer(-float(points(target, np.zeros((1, 0))).potential[0]), 0.0, "exact")
+
+
+def _mean_weight(log_weights: np.ndarray, method: str) -> Normalizer:
+    value, error = logsumexp(log_weights) - math.log(len(log_weights)), _relative_variance(log_weights) / len(log_weights)
+    return Normalizer(float(value), math.sqrt(error), method, pareto_k(log_weights))
 
 
 def pareto_k(log_weights: np.ndarray) -> float:

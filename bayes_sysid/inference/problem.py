@@ -65,6 +65,11 @@ class Problem:
     def output_scale(self) -> np.ndarray:
         return self.scaling.scale[: self.design.dims.ny]
 
+    @property
+    def log_units(self) -> float:
+        """What to subtract from a log density of the scaled outputs to get one of the outputs themselves."""
+        return self.infer_noise * self.rows * float(np.log(self.output_scale).sum())
+
     def head(self, rows: int) -> Problem:
         """The same problem on the first `rows` rows only, at the same temperature for each row."""
         records, whole = [], self.rows

@@ -1,0 +1,106 @@
+"""Every guarantee that applies to a posterior, side by side."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import DataError, NotApplicableError, require_choice, require_count, require_number
+from ..inference.posterior import Posterior, require_posterior
+from ..inference.runtime import float64
+from ..lti.generator import Generator
+from .certificate import Certificate
+from .certify import ESTIMATES, certify, from_ledger, ledgers
+from .confidence_set import ConfidenceSet, set_from_ledger
+from .ledger import LEAD_IN
+from .level_set import require_set_applies
+from .spectral import Source
+
+
+@dataclass(frozen=True, repr=False)
+class Overview:
+    """`certificates` by method, the `confidence_set`, and for each that does not apply the reason it was `refused`."""
+
+    certificates: dict[str, Certificate]
+    confidence_set: ConfidenceSet | None
+    refused: dict[str, str]
+
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        rows = {
+            method: {
+                "bound": c.bound,
+                "measured": c.empirical,
+                "KL": c.kl,
+                "verdict": ("vacuous" if c.vacuous else "informative") + ("" if c.guarantee else ", an estimate"),
+            }
+            for method, c in self.certificates.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "certificates": {method: c.to_dict() for method, c in self.certificates.items()},
+            "confidence_set": self.confidence_set and self.confidence_set.to_dict(),
+            "refused": self.refused,
+        }
+
+    def _paragraphs(self) -> list[str]:
+        return [
+            *(f"{method}: {c.statement}" for method, c in self.certificates.items()),
+            *(f"{method} does not apply: {reason}" for method, reason in self.refused.items()),
+            "Each statement has its own probability. They bound different quantities: do not keep the smallest.",
+        ]
+
+    def __repr__(self) -> str:
+        table = [self.to_frame().to_string(float_format="{:.4g}".format)] if self.certificates else []
+        region = [str(self.confidence_set)] if self.confidence_set else []
+        return "\n\n".join([*table, *(textwrap.fill(text, 100) for text in self._paragraphs()), *region])
+
+    def _repr_html_(self) -> str:
+        table = self.to_frame().to_html(float_format="{:.4g}".format, border=0)
+        region = f"<pre>{html.escape(str(self.confidence_set))}</pre>" if self.confidence_set else ""
+        return table + "".join(f"<p>{html.escape(text)}</p>" for text in self._paragraphs()) + region
+
+
+@float64
+def certify_all(
+    posterior: Posterior,
+    estimate: str = "posterior",
+    confidence: float = 0.95,
+    *,
+    generator: Generator | None = None,
+    noise_std: float | None = None,
+    lead_in: float = LEAD_IN,
+    seed: int = 0,
+) -> Overview:
+    """Try every method of `certify`, and `confidence_set`.
+
+    Without a `generator`, one is fitted to the records, and what rests on it is labelled an estimate.
+    """
+    require_posterior(posterior)
+    require_choice("estimate", estimate, ESTIMATES)
+    confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
+    noise_std = None if noise_std is None else require_number("noise_std", noise_std)
+    ledger_for, certificates, refused, region = ledgers(posterior, lead_in, seed), {}, {}, None
+
+    for method in ("sequential", "spectral", "mixing"):
+        try:
+            if method != "sequential" and generator is None:
+                generator = Generator.from_data(posterior.records)
+            if method == "mixing":
+                certificates[method] = certify(posterior, method, estimate, confidence, generator=generator, seed=seed)
+            else:
+                source = Source(generator)
+                certificates[method] = from_ledger(posterior, ledger_for, method, estimate, confidence, source, seed)
+        except (NotApplicableError, DataError) as error:
+            refused[method] = str(error)
+    try:
+        require_set_applies(posterior._problem, noise_std)
+        region = set_from_ledger(ledger_for(single=False), confidence, noise_std, seed)
+    except NotApplicableError as error:
+        refused["confidence set"] = str(error)
+    return Overview(certificates, region, refused)

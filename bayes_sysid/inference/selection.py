@@ -1,0 +1,112 @@
+"""Choosing among structures by their evidence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from tqdm import tqdm
+
+from ..data.record import Data, as_records
+from ..errors import DataError, require_count
+from ..risk.choice import first_choice
+from ..structures.base import Structure
+from .evidence import adaptive_normalizer
+from .exploration import explore
+from .fit import sample, warn_of
+from .fleet import map_jobs
+from .posterior import Posterior
+from .problem import Problem, pose
+from .runtime import float64
+from .search import mixture_of
+
+
+class Candidate(NamedTuple):
+    structure: Structure
+    log_evidence: float
+    error: float
+    probability: float
+
+
+@dataclass(frozen=True, repr=False)
+class Selection:
+    """The `ranking`, best first; the winner's posterior; and why each structure that `failed` did."""
+
+    best: Posterior
+    ranking: tuple[Candidate, ...]
+    failed: dict[str, str]
+
+    def to_dict(self) -> dict[str, Any]:
+        ranking = [{**row._asdict(), "structure": str(row.structure)} for row in self.ranking]
+        return {"ranking": ranking, "failed": self.failed}
+
+    def to_frame(self) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(self.to_dict()["ranking"]).set_index("structure")
+
+    def __repr__(self) -> str:
+        table = self.to_frame().rename_axis(None).to_string(float_format="{:.2f}".format)
+        return "\n".join([table, *(f"{name} failed: {reason}" for name, reason in self.failed.items())])
+
+
+def select(
+    structures: Sequence[Structure],
+    data: Data | Sequence[Data],
+    *,
+    executor: Executor | None = None,
+    chains: int = 4,
+    draws: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    **options: Any,
+) -> Selection:
+    """Rank `structures` by evidence on the same rows, and fit the best. The options are `fit`'s.
+
+    Each evidence comes from the modes and adaptive importance sampling, so only the winner runs NUTS. Its
+    certificates pay ln(number of structures) for the choice.
+    """
+    if not isinstance(structures, list | tuple) or not structures:
+        raise ValueError("`structures` must be a list, such as [bs.StateSpace(n) for n in range(1, 7)].")
+    records, seed = as_records(data), require_count("seed", seed)
+    posed = map_jobs(lambda structure: pose(structure, records, **options), structures)
+    usable = [problem for problem in posed if isinstance(problem, Problem)]
+    for problem in posed:
+        if isinstance(problem, Exception) and not (usable and isinstance(problem, DataError)):
+            raise problem
+
+    skip = max(problem.design.skip for problem in usable)  # evidences compare only on the same rows
+    aligned = [replace(p, records=tuple(r[skip - p.design.skip :] for r in records)) for p in usable]
+    hidden = None if progress is None else not progress
+    jobs = tqdm(aligned, desc="comparing structures", disable=hidden, leave=False)
+    results = iter(map_jobs(partial(_log_evidence, seed=seed), jobs, executor))
+    outcomes = [(problem, next(results) if isinstance(problem, Problem) else problem) for problem in posed]
+
+    failed = {str(s): str(result) for s, (_, result) in zip(structures, outcomes, strict=True) if isinstance(result, Exception)}
+    scored = [(p, *result) for p, result in outcomes if isinstance(p, Problem) and isinstance(result, tuple)]
+    if not scored:
+        raise DataError(f"No structure could be fitted. The first failed with: {next(iter(failed.values()))}")
+    scored.sort(key=lambda row: -row[1])
+    shares = softmax([row[1] for row in scored])
+    ranking = tuple(Candidate(p.design.structure, z, e, float(s)) for (p, z, e), s in zip(scored, shares, strict=True))
+
+    best = sample(scored[0][0], chains=chains, draws=draws, seed=seed, progress=progress)
+    warn_of(best)
+    prices = {**best._prices, "the choice of structure": math.log(len(structures))}
+    return Selection(replace(best, _prices=prices), ranking, failed)
+
+
+@float64
+def _log_evidence(problem: Problem, seed: int) -> tuple[float, float]:
+    rng, evaluator = np.random.default_rng(seed), first_choice(problem.design)
+    _, target, modes = explore(problem, evaluator, problem.target(evaluator), rng)
+    z = adaptive_normalizer(target, mixture_of(modes), rng)
+    if not math.isfinite(z.value):
+        raise DataError("Its evidence could not be computed.")
+    return z.value - problem.log_units, z.error
