@@ -188,6 +188,7 @@ class Partition:
         index = np.array(list(itertools.product(range(pieces), repeat=len(low))))
         cells = [bounds(edges[i, axes], edges[i + 1, axes]) for i in index]
         mass = (shares / shares.sum(axis=0))[index, axes].prod(axis=1)
+        mass = np.maximum(mass, 1e-300)  # a far tail that rounded to zero would hide its cell
         return cls(mass, np.array([cell.l1 for cell in cells]), np.array([cell.mixing for cell in cells]))
 
 

@@ -1,0 +1,274 @@
+"""The bounds of arXiv:2609.08740 for a fitted posterior (docs/theory/mixing.md).
+
+Draws are covered by Theorem 3.1 and Lemma D.3, and any other one model by Corollary C.21.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import require_choice, require_count, require_number
+from ..inference.draws import Draws
+from ..inference.evidence import log_density, normalizer
+from ..inference.posterior import Posterior, require_posterior
+from ..inference.runtime import float64
+from ..lti.generator import Generator
+from ..lti.model import as_array
+from .certificate import Certificate
+from .paper.constants import DataBounds, product
+from .paper.planning import samples_needed
+from .paper.theorem import Theorem
+from .premises import LOSS_NAMES, Setting, setting_of
+
+FALLBACK_WEIGHT = 0.1  # the share of the failure probability kept for chains that have not converged
+SUBJECTS = {
+    "map": "the MAP model",
+    "mep": "the MEP model",
+    "draw": "the single draw",
+    "given": "the given model",
+}
+EMPIRICAL, KL, CONFIDENCE = "the mean loss on the record", "KL from the prior", "confidence and paid choices"
+MOMENT, DISTANCE = "the record's randomness and the start from rest", "the change of loss near this model"
+
+
+class Subject(NamedTuple):
+    """What is certified. `kl` is the draws' mean ln(rho / prior), or None for a model that C.21 covers."""
+
+    estimate: str
+    name: str
+    x: np.ndarray
+    kl: float | None = None
+    prices: Mapping[str, float] = {}
+    checked: tuple[str, ...] = ()
+    assumed: tuple[str, ...] = ()
+
+
+def mixing_certificate(
+    posterior: Posterior,
+    estimate: str,
+    confidence: float,
+    *,
+    generator: Generator | None,
+    data_bounds: DataBounds | None,
+    form: str | None,
+    seed: int,
+) -> Certificate:
+    """Bound the steady-state expected loss of `estimate`."""
+    setting = setting_of(posterior._problem, generator, data_bounds, form)
+    subject = subject_of(posterior, estimate, seed)
+    gap = gap_certificate(setting, subject, 1 - confidence)
+    result = replace(
+        gap,
+        quantity=f"the expected {LOSS_NAMES[posterior.loss]} of {subject.name}",
+        confidence=confidence,
+        bound=gap.empirical + gap.bound,
+        terms={EMPIRICAL: gap.empirical, **gap.terms},
+    )
+    return advised(result, setting, room=setting.zero_loss - gap.empirical, gap=gap.bound)
+
+
+@float64
+def generalization_gap(
+    posterior: Posterior,
+    estimate: str | Mapping[str, Any] = "posterior",
+    confidence: float = 0.95,
+    *,
+    sign: int | str = 1,
+    generator: Generator | None = None,
+    data_bounds: DataBounds | None = None,
+    form: str | None = None,
+    seed: int = 0,
+) -> Certificate:
+    """Bound the expected loss less the mean loss on the record. The arguments are those of `certify`.
+
+    `sign=-1` bounds the opposite difference, and "both" its magnitude. `estimate` may also be any point of
+    the prior's support, however it was found: a dict of "bounded_coefficients" and, for a state-space model,
+    "pole_coordinates". The bounds for all such points hold at once (Corollary C.21).
+    """
+    require_posterior(posterior)
+    require_choice("sign", sign, (1, -1, "both"))
+    confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
+    setting = setting_of(posterior._problem, generator, data_bounds, form)
+    subject = (
+        _given(setting, estimate) if isinstance(estimate, Mapping) else subject_of(posterior, estimate, seed)
+    )
+    failure = (1 - confidence) / (2 if sign == "both" else 1)
+    result = gap_certificate(setting, subject, failure, -1 if sign == -1 else 1)  # +1 is never the smaller
+    side = {1: "exceeds", -1: "falls short of", "both": "differs from"}[sign]
+    result = replace(
+        result,
+        confidence=confidence,
+        quantity=f"the amount by which the expected {LOSS_NAMES[posterior.loss]} of {subject.name} {side} "
+        "its mean on the record",
+    )
+    if sign == -1:
+        result = replace(result, trivial=result.empirical, trivial_reason="that mean itself")
+    return advised(result, setting, room=result.trivial, gap=result.bound)
+
+
+def subject_of(posterior: Posterior, estimate: str, seed: int) -> Subject:
+    require_choice("estimate", estimate, ("posterior", "map", "mep", "draw"))
+    problem, converged = posterior._problem, posterior.diagnostics.converged
+    prices = {
+        **posterior._prices,
+        "the kind of draws": -math.log(1 - FALLBACK_WEIGHT if converged else FALLBACK_WEIGHT),
+    }
+    if estimate in ("map", "mep") or (estimate == "draw" and not converged):
+        return Subject(
+            estimate,
+            SUBJECTS[estimate],
+            posterior._point(estimate, seed).x,
+            prices=prices if estimate == "draw" else {},
+            checked=("The bound holds for all parameters at once, so it needs no convergence.",),
+        )
+
+    rng = np.random.default_rng([seed, 1])  # not the stream of a fit with the same seed
+    count = int(np.clip(4e6 // (problem.rows * problem.design.dims.ny), 20, 200))
+    if converged:
+        draws = (
+            posterior._point("draw", seed)
+            if estimate == "draw"
+            else posterior._draws.flat().spread_out(count)
+        )
+        z, (log_joint, log_prior) = normalizer(posterior, rng), log_density(posterior._target, draws)
+        return Subject(
+            estimate,
+            SUBJECTS.get(estimate, f"{len(draws.x)} posterior draws, on average,"),
+            draws.x,
+            _mean(log_joint - z.value - log_prior),
+            prices,
+            (
+                "The chains pass their diagnostics.",
+                f"The normaliser is an unbiased estimate ({z.method} sampling), which is covered.",
+            ),
+            ("The chains have converged, so that the draws follow the posterior.",),
+        )
+    density = posterior._mixture._replace(df=np.asarray(200.0))
+    x = density.sample(rng, count)
+    log_prior = log_density(posterior._target, Draws(x, np.zeros((count, 0)), np.zeros(count)))[1]
+    return Subject(
+        estimate,
+        f"{count} draws from a density fitted to the posterior, on average,",
+        x,
+        _mean(density.log_density(x) - log_prior),
+        prices,
+        (
+            "The chains have not converged, so fresh draws from a density fitted to them stand in. The "
+            "certificate needs no convergence.",
+        ),
+    )
+
+
+def gap_certificate(setting: Setting, subject: Subject, failure: float, sign: int = 1) -> Certificate:
+    """sign * (R - R_hat), at the best lambda of a paid grid. The caller words the `quantity`."""
+    problem, family, prices = setting.problem, setting.family, dict(subject.prices)
+    share = failure
+    if subject.prices and not setting.data.bounded:
+        # Here the theorem gives an event and not a moment, so the step to the draws has a Markov of its own.
+        share = failure / 2
+        prices["the step from the posterior to its draws"] = -math.log(share)
+    theorem, paid = setting.theorem(share, sign=sign), sum(prices.values())
+    moments, confidence_term = _grid(theorem)
+    theta = family.theta(problem.unpack(subject.x[:1]).params)
+
+    def at(lam: float) -> tuple[dict[str, float], float, float]:
+        kl, near = subject.kl, {}
+        if kl is None:  # any width is valid, and this one is the best away from the box's edge
+            local = family.local(theta, max(math.sqrt(3 * len(theta)) / lam / (setting.slope or 1), 1e-300))
+            kl, near = local.kappa, {DISTANCE: product(setting.slope, local.distance)}
+        nats = {KL: kl, CONFIDENCE: confidence_term + paid, MOMENT: max(moments[lam] - confidence_term, 0.0)}
+        return {name: value / lam for name, value in nats.items()} | near, kl, lam
+
+    nothing = ({MOMENT: math.inf}, math.inf if subject.kl is None else subject.kl, 0.0)
+    terms, kl, lam = min(map(at, moments), key=lambda found: sum(found[0].values()), default=nothing)
+    if len(moments) > 1:
+        prices["lambda"] = confidence_term - theorem.confidence_term
+    return Certificate(
+        method="mixing",
+        estimate=subject.estimate,
+        quantity="the gap",
+        confidence=1 - failure,
+        bound=sum(terms.values()),
+        empirical=setting.mean_loss(subject.x),
+        kl=kl,
+        trivial=setting.zero_loss,
+        trivial_reason="the loss of predicting zero on this record",
+        rows=problem.rows,
+        terms=terms,
+        checked=setting.checked + subject.checked,
+        assumed=setting.assumed + subject.assumed,
+        guarantee=not setting.data.estimated,
+        weights=(1.0,) * problem.design.dims.ny,
+        prices=prices,
+        details={
+            "form": setting.form,
+            "loss": problem.loss,
+            **({"huber_threshold": problem.huber_threshold} if problem.loss == "huber" else {}),
+            "inverse_temperature": lam,
+            "delta": theorem.delta,
+            "data_bounds": dict(vars(setting.data)),
+            "predictor_bounds": dict(vars(family.bounds)),
+            "cells": 1 if theorem.cells is None else len(theorem.cells.mass),
+            "draws": len(subject.x),
+        },
+    )
+
+
+def advised(result: Certificate, setting: Setting, *, room: float, gap: float) -> Certificate:
+    """Say what would help a vacuous result, for which a `gap` below `room` would have been enough."""
+    if not result.vacuous:
+        return result
+    if not room > 0:
+        note = "The mean loss on the record leaves no room for any gap. Improve the fit first."
+        return replace(result, notes=(*result.notes, note))
+    theorem = setting.theorem(1 - result.confidence)
+    if setting.data.bounded:  # the gap falls as 1 / sqrt(N)
+        rows = product(result.rows, gap / room, gap / room)
+    else:
+        same = {
+            name: getattr(theorem, name)
+            for name in ("loss", "data", "predictors", "form", "rescale", "sharp_psi")
+        }
+        kl = max(result.kl, 0.0) + sum(result.prices.values())
+        rows = float(max(samples_needed(room, kl=kl, confidence=result.confidence, **same), result.rows))
+    helps = ["a narrower prior" + ("" if setting.family.convex else " or a smaller `max_pole`")]
+    helps += ["a known bound on the noise"] * (not setting.data.bounded)
+    helps += ["leaving out `form`"] * (setting.form != ("sharp" if setting.data.bounded else "theorem"))
+    needed = f"roughly {rows:.1e} rows" if math.isfinite(rows) else "more rows than a float can count"
+    note = (
+        f"At the same KL it would take {needed} to say something. These would help: {'; '.join(helps)}. "
+        '`certify` with method="sequential" needs far fewer rows.'
+    )
+    return replace(result, notes=(*result.notes, note), details={**result.details, "samples_needed": rows})
+
+
+def _grid(theorem: Theorem) -> tuple[dict[float, float], float]:
+    """J at each lambda of a grid that no data went into, and the ln(C_delta / delta) inside each J."""
+    if theorem.form == "corollary":
+        _, lam, moment, _ = theorem.gap(0.0)
+        return {lam: moment} if 0 < lam < math.inf else {}, theorem.confidence_term
+    grid = [lam for lam in theorem.temperature_grid() if lam < math.inf]
+    paid = replace(theorem, delta=theorem.delta / max(len(grid), 1))
+    return {lam: paid.log_moment(lam) for lam in grid}, paid.confidence_term
+
+
+def _given(setting: Setting, values: Mapping[str, Any]) -> Subject:
+    parameters, family = setting.problem.parameters, setting.family
+    names = ["pole_coordinates"] * (not family.convex) + ["bounded_coefficients"]
+    if set(values) != set(names):
+        raise ValueError(f"`estimate` must have the keys {names}, but has {list(values)}.")
+    params = {name: as_array(name, values[name], parameters.sites[name].loc.shape) for name in names}
+    if (np.abs(np.concatenate([params[name].ravel() for name in names])) > family.radii).any():
+        raise ValueError("`estimate` lies outside the prior's support, where the bound says nothing.")
+    x = np.clip(parameters.pack(params, (1,)), -1e6, 1e6)  # the box's edge is at infinity in x
+    return Subject("given", SUBJECTS["given"], x, checked=("The bound holds for all parameters at once.",))
+
+
+def _mean(log_ratios: np.ndarray) -> float:
+    value = float(np.mean(log_ratios))
+    return value if math.isfinite(value) else math.inf

@@ -1,0 +1,213 @@
+"""Whether a fit is in the setting of the mixing bounds, and the constants of that setting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data.record import Data
+from ..errors import NotApplicableError, require_choice
+from ..inference.problem import Problem, pose
+from ..losses import loss_of
+from ..lti.generator import Generator
+from ..risk.residuals import residuals
+from ..structures.base import Structure
+from ..structures.fir import ARX, FIR
+from ..structures.state_space import StateSpace
+from .envelope import Family
+from .paper.constants import DataBounds
+from .paper.single import empirical_slope, risk_slope
+from .paper.theorem import FORMS, Theorem
+
+LOSS_NAMES = {
+    "quadratic": "squared one-step error",
+    "norm": "norm of the one-step error",
+    "l1": "1-norm of the one-step error",
+    "huber": "Huber loss of the one-step error",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """`slope` is Lambda + Lambda-hat, and `zero_loss` the record's mean loss of predicting zero."""
+
+    problem: Problem
+    family: Family
+    data: DataBounds
+    form: str
+    slope: float
+    zero_loss: float
+
+    def theorem(self, failure: float, *, sign: int = 1, uniform: bool = False) -> Theorem:
+        """The case that fails with probability `failure`. The corollary is left without refinements."""
+        refined = self.form != "corollary"
+        return Theorem(
+            n=self.problem.rows,
+            delta=min(failure, 1 - 1e-16) / (1 if self.form == "sharp" else 2),
+            loss=self.problem.loss,
+            data=self.data,
+            predictors=self.family.bounds,
+            sign=sign,
+            form=self.form,
+            sharp_psi=refined,
+            rescale=refined,
+            cells=self.family.cells if refined and not uniform else None,
+        )
+
+    def mean_loss(self, x: np.ndarray) -> float:
+        """R-hat, averaged over the rows of x."""
+        problem, none = self.problem, np.zeros((len(x), 0))
+        blocks = residuals(problem.design, problem.signals, problem.unpack(x).template, none)
+        total = sum(loss_of(problem.loss, errors, problem.huber_threshold).sum() for errors in blocks)
+        return float(total) / len(x) / problem.rows
+
+    @property
+    def checked(self) -> tuple[str, ...]:
+        found = (
+            "The prior is bounded, and the predictors' constants cover all of its support.",
+            "There is one record, neither centred nor scaled, and the predictors start from rest.",
+        )
+        return (*found, "No row is larger than the noise bound allows.") if self.data.bounded else found
+
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        data = self.data
+        noise = (
+            f"at most {data.noise_bound:.4g} in each channel"
+            if data.bounded
+            else f"of sub-Gaussian norm at most {data.psi2:.4g}"
+        )
+        return (
+            "Outputs and inputs together come from a stable linear generator in steady state, with zero mean "
+            f"and independent innovations that are {noise}. "
+            f"Its l1 norm is at most {data.l1:.4g}, and its mixing coefficient at most {data.mixing:.4g}.",
+            "The structure, its prior, the loss and the units were chosen without looking at the record.",
+            "The generator's constants were estimated from a record, and their error is not covered."
+            if data.estimated
+            else "The generator's constants were known without looking at the record.",
+        )
+
+
+def setting_of(
+    problem: Problem, generator: Generator | None, data_bounds: DataBounds | None, form: str | None
+) -> Setting:
+    family, data = _family(problem), _data_bounds(problem, generator, data_bounds)
+    require_choice("form", form, (None, *FORMS))
+    if form == "sharp" and not data.bounded:
+        raise NotApplicableError('form="sharp" needs bounded noise. Leave out `form`.')
+
+    ny, squares, largest, zero_loss = problem.design.dims.ny, np.zeros(problem.design.dims.nz), 0.0, 0.0
+    record, rows = problem.records[0], problem.rows
+    for start, stop in problem.signals[0].stretches():
+        z = np.hstack([record.y[start:stop], record.u[start:stop]]).astype(float)
+        squares += (z**2).sum(axis=0) / rows
+        largest = max(largest, math.sqrt((z**2).sum(axis=1).max()))
+        zero_loss += float(loss_of(problem.loss, z[:, :ny], problem.huber_threshold).sum()) / rows
+    if data.bounded and largest > (limit := data.l1 * data.noise_size) * (1 + 1e-9):
+        raise NotApplicableError(
+            f"The record has a row of norm {largest:.4g}, but these constants allow at most {limit:.4g}. "
+            "Check their units, and that the signals are deviations from a known level."
+        )
+    sample_slope = empirical_slope(
+        problem.loss,
+        data,
+        family.bounds,
+        regressor_rms=math.sqrt(squares[0 if family.reads_outputs else ny :].sum()),
+        output_rms=math.sqrt(squares[:ny].sum()),
+    )
+    slope = risk_slope(problem.loss, data, family.bounds) + sample_slope
+    return Setting(problem, family, data, form or ("sharp" if data.bounded else "theorem"), slope, zero_loss)
+
+
+def theory_temperature(
+    structure: Structure,
+    data: Data | Sequence[Data],
+    confidence: float = 0.95,
+    *,
+    loss: str = "quadratic",
+    generator: Generator | None = None,
+    data_bounds: DataBounds | None = None,
+) -> float:
+    """The paper's lambda_N (Corollary 3.2), to pass to `fit` as `inverse_temperature`.
+
+    Of the record it uses only the number of rows and of channels. It is sqrt(rows) for bounded noise.
+    """
+    problem = pose(structure, data, loss=loss)
+    value = Theorem.at_confidence(
+        confidence,
+        n=problem.rows,
+        loss=loss,
+        predictors=_family(problem).bounds,
+        data=_data_bounds(problem, generator, data_bounds),
+        form="corollary",
+    ).theory_temperature()
+    if not 0 < value < math.inf:
+        raise NotApplicableError(
+            "These constants put lambda_N outside the range of a float. Use a narrower prior, or units in "
+            "which the signals are nearer to 1."
+        )
+    return value
+
+
+def _family(problem: Problem) -> Family:
+    design, structure = problem.design, problem.design.structure
+    if not isinstance(structure, FIR | ARX | StateSpace):
+        reason = f"is available for FIR, ARX and StateSpace, not for {type(structure).__name__}"
+    elif structure.prior is None:
+        reason = (
+            "needs a bounded prior in the data's own units, but this prior is unbounded and refers to a "
+            "scaling learned from the record"
+        )
+    elif design.offset:
+        reason = "is for predictors without an offset, but this fit has one"
+    elif not design.at_rest:
+        reason = "is for predictors that start from rest, but this fit estimates their start"
+    elif design.records != 1:
+        reason = f"is for one unbroken record, but this fit has {design.records}"
+    else:
+        return Family(design)
+    data = "data" if design.records == 1 else "data[0]"
+    raise NotApplicableError(
+        f"The mixing certificate {reason}. Use bs.fit({_qualifying(structure)}, {data}), with a bound chosen "
+        'without looking at the record, or use method="sequential".'
+    )
+
+
+def _qualifying(structure: Structure) -> str:
+    """The source text of the nearest structure that qualifies."""
+    prior = f"prior=bs.{structure.prior!r}" if structure.prior else "prior=bs.UniformPrior(1.0)"
+    if isinstance(structure, FIR):
+        name, options = "FIR", [str(structure.length)]
+    elif isinstance(structure, ARX):
+        name, options = "ARX", [str(structure.na), str(structure.nb)]
+    elif isinstance(structure, StateSpace):
+        name, options = "StateSpace", [str(structure.order)]
+        options += ['noise="output"'] * (structure.noise == "output")
+        options += [f"max_pole={structure.max_pole if structure.prior else 0.9}"]
+    else:
+        return f"bs.StateSpace(2, max_pole=0.9, {prior})"
+    options += ["feedthrough=True"] * getattr(structure, "feedthrough", False)
+    options += [f"delay={structure.delay}"] * (structure.delay > 0)
+    return f"bs.{name}({', '.join([*options, prior])})"
+
+
+def _data_bounds(problem: Problem, generator: Generator | None, given: DataBounds | None) -> DataBounds:
+    if generator is None and given is None:
+        raise NotApplicableError(
+            "The mixing certificate needs constants of the system behind the record. Pass `generator=` or "
+            "`data_bounds=`. With generator=bs.Generator.from_data(data) the result is an estimate."
+        )
+    if generator is not None and given is not None:
+        raise ValueError("Give one of `generator` and `data_bounds`, not both.")
+    data, dims = given if generator is None else DataBounds.from_generator(generator), problem.design.dims
+    if not isinstance(data, DataBounds):
+        raise ValueError(f"`data_bounds` must be a `DataBounds`, but is a {type(data).__name__}.")
+    if data.channels != dims.nz or data.outputs not in (None, dims.ny):
+        raise ValueError(
+            f"The record has {dims.ny} outputs among {dims.nz} channels, but the constants are for "
+            f"{data.outputs or 'some'} among {data.channels}. Give those of the outputs and inputs together."
+        )
+    return replace(data, outputs=dims.ny)
