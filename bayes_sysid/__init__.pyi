@@ -33,3 +33,13 @@ from .inference.fleet import fit_many as fit_many
 from .inference.fleet import map_jobs as map_jobs
 from .inference.numpyro_model import numpyro_model as numpyro_model
 from .inference.selection import select as select
+from .structures.kernel_regression import KernelRegression as KernelRegression
+from .kernels.model import KernelModel as KernelModel
+from .inference.ridge import kernel_ridge as kernel_ridge
+from .inference.ridge import ridge_schedule as ridge_schedule
+from .reporting.page import report as report
+from . import plots as plots
+from .validation.dynamics import dynamics as dynamics
+from .validation.predictive import forecast as forecast
+from .validation.predictive import predict as predict
+from .validation.predictive import simulate as simulate

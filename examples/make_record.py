@@ -1,7 +1,7 @@
 """Write heater.csv: a simulated heating block, driven by steps of power about 40 W and logged every 2 s.
 
-The plant has two lags, of 30 s and 8 s, and a gain of 0.6 degrees per watt above a room at 21 degrees. A draught
-disturbs the block, and the sensor adds noise. The record therefore has order 2.
+The plant has two lags, of 30 s and 8 s, and a gain of 0.6 degrees per watt above a room at 21 degrees. A
+draught disturbs the block, and the sensor adds noise. The record therefore has order 2.
 """
 
 from pathlib import Path

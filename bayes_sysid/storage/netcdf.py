@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import h5py
 import numpy as np
 
@@ -52,17 +53,32 @@ def to_bytes(posterior: Posterior) -> bytes:
     digest = _digest(text, numbers, groups["observed_data"]["y"], inputs)
     private = {"state": text, "numbers": numbers, "sha256": digest}
     groups[GROUP] = xr.Dataset({name: (f"{name}_index", values) for name, values in private.items()})
-    groups["/"] = xr.Dataset(attrs={VERSION_ATTRIBUTE: FORMAT, "bayes_sysid_version": __version__})
     buffer = io.BytesIO()
-    xr.DataTree.from_dict(groups).to_netcdf(buffer, engine="h5netcdf")
+    with h5netcdf.File(buffer, "w") as file:
+        file.attrs.update({VERSION_ATTRIBUTE: FORMAT, "bayes_sysid_version": __version__})
+        for name, dataset in groups.items():
+            _write_group(file.create_group(name), dataset)
     return buffer.getvalue()
+
+
+def _write_group(group: Any, dataset: Any) -> None:
+    """As `Dataset.to_netcdf` does, which however spends a second on importing Dask if it is installed."""
+    group.dimensions = dict(dataset.sizes)
+    for name, variable in dataset.variables.items():
+        values = variable.values
+        if values.dtype.kind in "OU":
+            values = values.astype(h5py.string_dtype())
+        stored = np.dtype(np.int8) if values.dtype == bool else values.dtype
+        written = group.create_variable(name, variable.dims, stored, data=values.astype(stored, copy=False))
+        if values.dtype == bool:
+            written.attrs["dtype"] = "bool"
 
 
 def load(path: FilePath, *, structure: Structure | None = None) -> Posterior:
     """Read a file that `save` wrote.
 
-    A file cannot hold a function, so for a `GreyBox` pass the same one again as `structure`. It must reproduce
-    the saved draws' responses and posterior density.
+    A file cannot hold a function, so for a `GreyBox` pass the same one again as `structure`. It must
+    reproduce the saved draws' responses and posterior density.
     """
     if structure is not None and not isinstance(structure, Structure):
         raise ValueError(f"`structure` must be a structure such as a bs.GreyBox, not {structure!r}.")

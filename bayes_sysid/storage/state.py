@@ -1,7 +1,7 @@
 """A posterior's fields as a JSON tree and one vector of numbers, and back.
 
-The tree follows the fields of dataclasses and named tuples, so a new field is stored without a change here. If
-it has a default, older files still load. Reading builds only the package's own types, and runs nothing else.
+The tree follows the fields of dataclasses and named tuples, so a new field is stored without a change here.
+If it has a default, older files still load. Reading builds only the package's own types.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ class Encoder:
 
 @dataclasses.dataclass
 class Decoder:
-    """`y` and `u` hold the records end to end. `structure` stands in for one that could not be written down."""
+    """`y` and `u` hold the records end to end. `structure` stands in for one that was not stored."""
 
     numbers: np.ndarray
     y: np.ndarray

@@ -1,0 +1,75 @@
+"""The `bayes-sysid` command. NumPy and JAX are imported only after the arguments have been parsed."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from enum import IntEnum
+
+from ..errors import DataError, NotApplicableError
+from .console import Result, plain_warnings, say, with_flags
+from .parser import build_parser
+from .process import compilation_cache, own_process
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    USAGE = 2
+    BAD_FILE = 3
+    NOT_APPLICABLE = 4
+    NOT_WRITTEN = 5
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code. A call with `argv` changes no lasting setting."""
+    try:
+        try:
+            args = build_parser().parse_args(argv)
+        except SystemExit as stop:
+            sys.stdout.flush()
+            return int(stop.code or 0)
+        with own_process() if argv is None else contextlib.nullcontext():
+            _run(args).show(args.json)
+        return Exit.DONE
+    except KeyboardInterrupt:
+        return _fail(Exit.INTERRUPTED, "Interrupted.")
+    except BrokenPipeError:
+        return _fail(Exit.PIPE_CLOSED, "")
+    except NotApplicableError as error:
+        return _fail(Exit.NOT_APPLICABLE, with_flags(str(error)))
+    except (DataError, ImportError) as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):  # Ctrl-C while a compiled module was starting
+            return _fail(Exit.INTERRUPTED, "Interrupted.")
+        return _fail(Exit.BAD_FILE, with_flags(str(error)))
+    except ValueError as error:
+        return _fail(Exit.USAGE, with_flags(str(error)))
+    except OSError as error:
+        return _fail(Exit.NOT_WRITTEN, f"Cannot write {error.filename or 'the output'}: {error.strerror}.")
+    except MemoryError:
+        return _fail(Exit.FAILED, "Out of memory. Use a shorter record, a smaller model or fewer draws.")
+
+
+def _run(args: argparse.Namespace) -> Result:
+    cache = contextlib.nullcontext() if args.command == "inspect" else compilation_cache(not args.no_cache)
+    with plain_warnings() as warned, cache:
+        result = importlib.import_module(f".{args.command}", __name__).run(args, warned)
+    return result._replace(values={**result.values, "warnings": warned})
+
+
+def _fail(code: Exit, message: str) -> int:
+    if message:
+        with contextlib.suppress(OSError):
+            say(f"error: {message}", sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again on leaving, and print a traceback
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return code

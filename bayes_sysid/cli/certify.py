@@ -1,0 +1,58 @@
+"""`bayes-sysid certify`."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import bayes_sysid as bs
+
+from ..data.record import Data
+from ..errors import DataError
+from ..lti.generator import Generator
+from .console import Result, with_flags
+from .files import posterior_path
+
+NEEDED, OPTIONAL = {"A", "K", "C", "noise_cov"}, {"noise", "estimated"}
+
+
+def run(args: Namespace, warned: list[str]) -> Result:
+    for flag, given, users in (
+        ("A generator", args.generator is not None or args.fit_generator, ("spectral", "mixing", "all")),
+        ("--noise-std", args.noise_std is not None, ("set", "all")),
+        ("--estimate", args.estimate != "posterior", ("sequential", "spectral", "mixing", "all")),
+    ):
+        if given and args.method not in users:
+            raise ValueError(f"{flag} means nothing to --method {args.method}. Use {' or '.join(users)}.")
+    posterior, generator = bs.load(posterior_path(args.posterior)), None
+    if args.generator is not None:
+        generator = read_generator(args.generator, posterior.records[0])
+    elif args.fit_generator:
+        generator = Generator.from_data(posterior.records)
+    options = {"estimate": args.estimate, "confidence": args.confidence, "seed": args.seed}
+    found: Any
+    if args.method == "all":
+        found = bs.certify_all(posterior, generator=generator, noise_std=args.noise_std, **options)
+    elif args.method == "set":
+        found = bs.confidence_set(posterior, args.confidence, noise_std=args.noise_std, seed=args.seed)
+    else:
+        found = bs.certify(posterior, args.method, generator=generator, **options)
+    return Result("", found.to_dict()) if args.json else Result(with_flags(str(found)), {})
+
+
+def read_generator(path: str, record: Data) -> Generator:
+    try:
+        given = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not JSON ({error}).") from None
+    if not isinstance(given, dict) or not NEEDED <= given.keys() <= NEEDED | OPTIONAL:
+        raise DataError(
+            f"{path} must hold one object with the keys A, K, C and noise_cov, and optionally noise and "
+            "estimated."
+        )
+    try:
+        return Generator(**given, outputs=record.ny, dt=record.dt)
+    except ValueError as error:
+        raise DataError(f"{path}: {error}".replace("`", "")) from None  # these are keys, not flags

@@ -1,0 +1,84 @@
+"""What the command prints: results on stdout, and warnings and errors in its own terms on stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TextIO
+
+from .parser import every_flag
+
+RENAMED = {"inverse_temperature": "temperature", "length": "order", "fraction": "train"}
+PHRASES = {
+    "day_first=True": "--day-first",
+    "day_first=False": "--no-day-first",
+    "feedthrough=True": "--feedthrough",
+    "generator=bs.Generator.from_data(data)": "--fit-generator",
+    ", or `disturbance=` for a designed input, or `error_peak=` with `error_memory=`": "",
+    "bs.ARX(na, 0) or bs.StateSpace": "--model arx or --model ss",
+}
+
+
+class Result(NamedTuple):
+    """What a command found, in words and as values."""
+
+    text: str
+    values: dict[str, Any]
+
+    def show(self, as_json: bool) -> None:
+        say(to_json(self.values) if as_json else self.text, sys.stdout)
+
+
+def to_json(values: dict[str, Any]) -> str:
+    """Strict JSON, with null for a number that is not finite."""
+    text = json.dumps(values, default=lambda array: array.tolist())
+    return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2, allow_nan=False)
+
+
+def say(text: str, stream: TextIO) -> None:
+    """Print, escaping whatever in a file's names would steer the terminal or cannot be encoded."""
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def with_flags(message: str) -> str:
+    """Turn `name` and name="value", as the library's messages spell options, into the command's flags."""
+
+    def flag(found: re.Match[str]) -> str:
+        name = found["quoted"] or found["name"]
+        spelled = "--" + RENAMED.get(name, name).replace("_", "-")
+        if spelled not in every_flag():
+            return found[0]
+        value = found["value"] or ""
+        return f"{spelled} {value[1:-1] if value[1:-1].isalnum() else value}".rstrip()
+
+    # A structure's repr, such as StateSpace(order=2, noise='output'), is left as it is.
+    pattern = r"""\w+\([^()]*\)|`(?P<quoted>\w+)=?`|\b(?P<name>\w+)=(?P<value>"[^"]*"|'[^']*')"""
+    for phrase, replacement in PHRASES.items():
+        message = re.sub(rf"(?<!, ){re.escape(phrase)}", replacement, message)
+    return re.sub(pattern, lambda found: flag(found) if found.lastindex else found[0], message)
+
+
+@contextlib.contextmanager
+def plain_warnings() -> Iterator[list[str]]:
+    """Print each warning once, as one line, and collect them."""
+    seen: list[str] = []
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if (text := with_flags(" ".join(str(message).split()))) not in seen:
+            seen.append(text)
+            with contextlib.suppress(OSError):
+                say(f"warning: {text}", sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        for for_programmers in (DeprecationWarning, FutureWarning):
+            warnings.simplefilter("ignore", for_programmers)
+        warnings.filterwarnings("ignore", ".*persistent compilation cache")  # JAX just compiles again
+        warnings.showwarning = show
+        yield seen

@@ -1,0 +1,92 @@
+"""The files that the flags name."""
+
+from __future__ import annotations
+
+import errno
+import math
+import os
+import re
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import bayes_sysid as bs
+
+from ..data.record import Data
+from ..errors import DataError
+
+POSTERIOR_FILE = "posterior.nc"
+
+
+def reader_options(args: Namespace) -> dict[str, Any]:
+    names = ("decimal", "day_first", "separator", "encoding", "skip_rows", "sheet")
+    return {name: getattr(args, name) for name in names}
+
+
+def read_records(args: Namespace, **replaced: Any) -> list[Data]:
+    options = {name: _columns(getattr(args, name)) for name in ("inputs", "outputs", "time")}
+    options |= {"dt": args.dt, "gaps": args.gaps, "min_rows": args.min_rows, **reader_options(args)}
+    found = bs.read(args.file, **{**options, **replaced})
+    return found if isinstance(found, list) else [found]
+
+
+def read_records_like(fitted: Data, args: Namespace) -> list[Data]:
+    """Columns and sampling time that the flags leave open are those of the record that was fitted."""
+    defaults: dict[str, Any] = {}
+    if args.outputs is None:
+        defaults["outputs"] = fitted.output_names
+    if args.inputs is None and fitted.nu:
+        defaults["inputs"] = fitted.input_names
+    by_name = bool(defaults)
+    if args.dt is None and args.time is None and fitted.dt != 1:
+        defaults["dt"] = fitted.dt
+    try:
+        records = read_records(args, **defaults)
+    except DataError as error:
+        if by_name and "no column" in str(error).lower():
+            raise DataError(f"{error} Select the columns with --inputs and --outputs.") from None
+        raise
+    found = records[0]
+    if (found.nu, found.ny) != (fitted.nu, fitted.ny):
+        raise DataError(
+            f"The model has {fitted.nu} inputs and {fitted.ny} outputs, but {found.nu} and {found.ny} are "
+            "selected. Give it the same channels, in the same order."
+        )
+    untimed = fitted.dt == 1 and not fitted.time_unit
+    if not untimed and not math.isclose(found.dt, fitted.dt, rel_tol=0.02):
+        raise DataError(
+            f"The model was fitted at dt = {fitted.dt:g}, but {args.file} has dt = {found.dt:g}. "
+            "Use a record with the same sampling time."
+        )
+    return records
+
+
+def _columns(given: list[str] | None) -> list[str] | None:
+    """Positions may also be joined by commas. Names may not, since a name can hold one."""
+    if given is None:
+        return None
+    return [key for word in given for key in (word.split(",") if re.fullmatch(r"[\d,]+", word) else [word])]
+
+
+def posterior_path(given: str) -> Path:
+    return Path(given, POSTERIOR_FILE) if os.path.isdir(given) else Path(given)
+
+
+def check_writable(paths: Iterable[Path], force: bool, sources: Iterable[str | Path | None]) -> None:
+    """Fail now, and not after the work, if a result could not be written. Nothing is created."""
+    read = [source for source in sources if source and os.path.exists(source)]
+    for path in paths:
+        if path.exists():
+            if not path.is_file():
+                raise OSError(errno.EINVAL, "It is a folder or a device, not a file", str(path))
+            if any(map(path.samefile, read)):
+                raise OSError(errno.EEXIST, "It is this command's input. Choose another --out", str(path))
+            if not force:
+                raise OSError(errno.EEXIST, "It exists. Use --force to overwrite it", str(path))
+        folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from None

@@ -1,0 +1,89 @@
+"""`bayes-sysid fit`."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import bayes_sysid as bs
+
+from ..data.record import Data
+from ..errors import DataError
+from ..reporting.findings import assess
+from ..reporting.page import render
+from ..storage.atomic import write_files
+from ..storage.netcdf import to_bytes
+from ..structures.base import Structure
+from .console import Result, to_json, with_flags
+from .files import POSTERIOR_FILE, check_writable, read_records
+from .parser import MODELS, POLYNOMIALS
+
+FILES = (POSTERIOR_FILE, "summary.json", "report.html")
+AUTO_ORDERS, AUTO_TAPS, AUTO_DELAYS = (1, 2, 3, 4, 5, 6), (10, 20, 40, 80), (0, 1, 2, 3, 4, 5)
+
+
+def run(args: Namespace, warned: list[str]) -> Result:
+    structures = candidates(args)
+    paths = [] if args.out is None else [Path(args.out, name) for name in FILES]
+    check_writable(paths, args.force, [args.file])
+    records = read_records(args)
+    train = training_part(records, args.train, max(structure.memory for structure in structures))
+
+    options = {name: getattr(args, name) for name in ("loss", "chains", "draws", "seed")}
+    options["inverse_temperature"] = args.temperature
+    selection = bs.select(structures, train, **options) if len(structures) > 1 else None
+    posterior = bs.fit(structures[0], train, **options) if selection is None else selection.best
+    findings = assess(posterior, records, confidence=args.confidence, seed=args.seed, selection=selection)
+
+    text = with_flags(str(findings))
+    values = {"source": args.file, "seed": args.seed, **findings.to_dict(), "files": list(map(str, paths))}
+    if paths:
+        page = render(findings, title=Path(args.file).name, warnings=warned)
+        contents = to_bytes(posterior), f"{to_json({**values, 'warnings': warned})}\n".encode(), page
+        check_writable(paths, args.force, [])  # another run may have finished in the meantime
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
+        write_files(dict(zip(paths, contents, strict=True)))
+        text += f"\n\nWrote {', '.join(map(str, paths))}"
+    return Result(text, values)
+
+
+def candidates(args: Namespace) -> list[Structure]:
+    """A structure for each pair of an order and a delay."""
+    kind = getattr(bs, MODELS[args.model])
+    fields = [field.name for field in dataclasses.fields(kind)]
+    flags = ("noise", "feedthrough", "kernel", "max_pole", *POLYNOMIALS)
+    given = {name: getattr(args, name) for name in flags if getattr(args, name) is not None}
+    for name in given.keys() - fields:
+        raise ValueError(f"`{name}` means nothing to --model {args.model}. Leave it out.")
+    sizes = [name for name in fields if name in ("order", "length", *POLYNOMIALS) and name not in given]
+    if sizes and args.order is None:
+        raise ValueError("Give the model's size with --order N, or let the evidence pick it: --order auto.")
+    if args.order and not sizes:
+        raise ValueError("Every polynomial has its own order, so --order means nothing. Leave it out.")
+    orders = _values(args.order or [0], AUTO_TAPS if args.model == "fir" else AUTO_ORDERS)
+    return [
+        kind(**dict.fromkeys(sizes, order), **given, delay=delay)
+        for order, delay in itertools.product(orders, _values(args.delay, AUTO_DELAYS))
+    ]
+
+
+def _values(given: list[Any], auto: tuple[int, ...]) -> list[int]:
+    return sorted({value for word in given for value in (auto if word == "auto" else [word])})
+
+
+def training_part(records: list[Data], share: float, history: int) -> list[Data]:
+    """The first `share` of all rows. A later record is left out if too little of it falls within them."""
+    if not 0 < share <= 1:
+        raise ValueError(f"--train must be above 0 and at most 1, but is {share:g}.")
+    left = int(share * sum(map(len, records)))
+    if not left:
+        raise DataError(f"--train {share:g} leaves no rows to fit. Use a larger share or a longer record.")
+    train: list[Data] = []
+    for record in records:
+        if not train or left >= min(len(record), history + 10):
+            train.append(record[:left])
+        left -= len(record)
+    return train

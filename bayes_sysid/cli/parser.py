@@ -1,0 +1,211 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+from functools import cache, partial
+from typing import Any
+
+from .. import __version__
+
+MODELS = {"ss": "StateSpace", "fir": "FIR", "arx": "ARX", "armax": "ARMAX", "bj": "BoxJenkins"}
+POLYNOMIALS = ("na", "nb", "nc", "nd", "nf")
+EPILOG = """\
+example:
+  bayes-sysid inspect log.csv
+  bayes-sysid fit log.csv --time time --inputs power --outputs temperature --order 2 --out run/
+
+exit codes:
+  0    done, perhaps with warnings      4    the certificate does not apply
+  1    out of memory, or a bug          5    the results could not be written
+  2    a wrong flag or value            130  interrupted
+  3    a file cannot be used            141  the output pipe was closed"""
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bayes-sysid",
+        description="Bayesian system identification: from a log file to a model with a certificate.",
+        epilog=EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, add_flags) in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        add_flags(command)
+        command.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else")
+        if name != "inspect":
+            command.add_argument("--seed", type=int, default=0, metavar="N", help="of all random choices (0)")
+            command.add_argument("--no-cache", action="store_true", help="keep no compiled code on the disk")
+    return parser
+
+
+@cache
+def every_flag() -> frozenset[str]:
+    flags: set[str] = set()
+    for _, add_flags in COMMANDS.values():
+        add_flags(parser := argparse.ArgumentParser())
+        flags.update(parser._option_string_actions)
+    return frozenset({*flags, "--seed"})
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="the record: text, .mat, .npz, .xlsx or Parquet")
+    _columns(parser, required=True)
+
+    add = parser.add_argument_group("model").add_argument
+    add(
+        "--model",
+        choices=MODELS,
+        default="ss",
+        help="state space (the default), finite impulse response, ARX, ARMAX or Box-Jenkins",
+    )
+    several = partial(add, nargs="+", type=_count_or_auto, metavar="N")
+    several(
+        "--order",
+        help="the states, taps or order of every polynomial. Several values, or 'auto', are all fitted and "
+        "the evidence picks one",
+    )
+    several("--delay", default=[0], help="extra dead time in samples (0); several values, or 'auto'")
+    add("--noise", choices=("innovation", "output"), help="for ss: with a noise model (default) or without")
+    add("--feedthrough", action="store_true", default=None, help="let u[t] act on y[t]")
+    for name in POLYNOMIALS:
+        add(f"--{name}", type=int, metavar="N", help=f"the order of {name[1].upper()}(q), if not --order")
+    add("--kernel", choices=("tc", "dc", "ss", "ridge"), help="for fir and arx: the taps' prior (tc)")
+    add("--max-pole", type=float, metavar="R", help="for ss, armax and bj: the predictor's largest pole")
+
+    add = parser.add_argument_group("posterior").add_argument
+    add("--train", type=float, default=0.6, metavar="SHARE", help="fit this share (0.6) and score the rest")
+    add("--loss", choices=("quadratic", "norm", "l1", "huber"), default="quadratic", help="(quadratic)")
+    add(
+        "--temperature",
+        "--inverse-temperature",
+        type=float,
+        metavar="LAMBDA",
+        help="sample prior x exp(-LAMBDA x mean loss). By default the noise level is inferred",
+    )
+    add("--chains", type=int, default=4, metavar="N", help="(4)")
+    add("--draws", type=int, metavar="N", help="for each chain. By default 500, with more work if needed")
+    _confidence(parser, "of the certificate")
+    _out(parser, "DIR", "write posterior.nc, summary.json and report.html here", required=False)
+    _reader(parser)
+
+
+def _certify(parser: argparse.ArgumentParser) -> None:
+    _posterior(parser)
+    parser.add_argument(
+        "--method",
+        choices=("sequential", "spectral", "mixing", "set", "all"),
+        default="sequential",
+        help="sequential (the default) needs nothing more; spectral and mixing need a generator; set is the "
+        "confidence set, which holds the true system if the structure does",
+    )
+    _estimate(parser)
+    _confidence(parser, "of the whole statement")
+    parser.add_argument(
+        "--noise-std", type=float, metavar="S", help="for set and all: a declared noise level"
+    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--generator", metavar="JSON", help="a file with A, K, C and noise_cov of the joint model of (y, u)")
+    add("--fit-generator", action="store_true", help="fit one to the record: an estimate, not a guarantee")
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    _posterior(parser)
+    parser.add_argument("file", metavar="FILE", help="the record to predict")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--horizon", type=int, metavar="K", help="predict K samples ahead (1)")
+    add("--simulate", action="store_true", help="run free, driven by the inputs")
+    _confidence(parser, "of the band")
+    _out(parser, "CSV", "the table to write")
+    _columns(parser)
+    _reader(parser)
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    _posterior(parser)
+    parser.add_argument("file", metavar="FILE", nargs="?", help="a record whose unfitted rows are scored")
+    _confidence(parser, "of the certificate")
+    _out(parser, "HTML", "the page to write")
+    _columns(parser)
+    _reader(parser)
+
+
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a record, or a saved posterior")
+    _reader(parser)
+
+
+COMMANDS = {
+    "fit": ("fit a model, score it on held-out rows and certify it", _fit),
+    "certify": ("bound the prediction error of a saved posterior", _certify),
+    "predict": ("write a saved posterior's predictions, with bands, as CSV", _predict),
+    "report": ("write the HTML report of a saved posterior", _report),
+    "inspect": ("list what is in a file", _inspect),
+}
+
+
+def _posterior(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("posterior", metavar="POSTERIOR", help="a saved posterior, or the folder of a fit")
+
+
+def _estimate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--estimate",
+        choices=("posterior", "map", "mep", "draw"),
+        default="posterior",
+        help="the draws on average (the default), the mode, the mean or the one draw that --seed picks",
+    )
+
+
+def _confidence(parser: argparse.ArgumentParser, of: str) -> None:
+    parser.add_argument("--confidence", type=_probability, default=0.95, metavar="P", help=f"{of} (0.95)")
+
+
+def _out(parser: argparse.ArgumentParser, name: str, purpose: str, required: bool = True) -> None:
+    parser.add_argument("--out", metavar=name, required=required, help=purpose)
+    parser.add_argument("--force", action="store_true", help="overwrite earlier results")
+
+
+def _columns(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    default = "" if required else " Inputs and outputs default to the posterior's names."
+    add = parser.add_argument_group("columns", f"By name, or by position from 0.{default}").add_argument
+    several = partial(add, nargs="+", action="extend", metavar="COLUMN")
+    several("--inputs", help="none for a time series")
+    several("--outputs", required=required, help="one or more")
+    several("--time", help="numbers or dates that give the sampling time; or a date and a time of day")
+    add("--dt", type=float, help="the sampling time, if no column gives it")
+    add("--gaps", choices=("error", "split"), default="error", help="refuse gaps (the default), or cut there")
+    add("--min-rows", type=int, default=10, metavar="N", help="leave out shorter stretches after a cut (10)")
+
+
+def _reader(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading", "Needed only where a file is ambiguous.").add_argument
+    add("--decimal", metavar="MARK", help="the decimal mark, '.' or ','")
+    add("--day-first", action=argparse.BooleanOptionalAction, help="whether 01/02/2024 is 1 February")
+    add("--separator", type=_separator, metavar="MARK", help="',', ';', '|', 'tab' or 'space'")
+    add("--encoding", metavar="NAME", help="such as cp1251")
+    add("--skip-rows", type=int, default=0, metavar="N", help="rows to ignore above the header")
+    add("--sheet", metavar="NAME", help="a workbook's sheet, by name or position")
+
+
+def _count_or_auto(text: str) -> Any:
+    if text != "auto" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number or 'auto', not {text!r}")
+    return text if text == "auto" else int(text)
+
+
+def _probability(text: str) -> float:
+    try:
+        if 0 < float(text) < 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a probability between 0 and 1, such as 0.95, not {text!r}")
+
+
+def _separator(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)

@@ -1,0 +1,62 @@
+"""`bayes-sysid predict`."""
+
+from __future__ import annotations
+
+import re
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import bayes_sysid as bs
+
+from ..data.record import Data
+from ..reporting.findings import labelled
+from ..storage.atomic import write_files
+from ..validation.bands import Band
+from .console import Result
+from .files import check_writable, posterior_path, read_records_like
+
+
+def run(args: Namespace, warned: list[str]) -> Result:
+    source, out = posterior_path(args.posterior), Path(args.out)
+    check_writable([out], args.force, [source, args.file])
+    posterior = bs.load(source)
+    records = read_records_like(posterior.records[0], args)
+    if args.simulate:
+        bands = [bs.simulate(posterior, record, level=args.confidence) for record in records]
+    else:
+        horizon = 1 if args.horizon is None else args.horizon
+        bands = [bs.predict(posterior, record, horizon, level=args.confidence) for record in records]
+
+    table = pd.concat(map(_table, range(len(records)), records, bands))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_files({out: table.to_csv(index=False, lineterminator="\n").encode(errors="replace")})
+    values = {
+        "kind": bands[0].kind,
+        "level": args.confidence,
+        "outputs": records[0].output_names,
+        "records": [
+            {"rows": len(b.mean), "start": b.start, "coverage": b.coverage, "notes": b.notes} for b in bands
+        ],
+        "files": [str(out)],
+    }
+    return Result("\n".join([*map(str, bands), f"Wrote {out}"]), values)
+
+
+def _table(index: int, record: Data, band: Band) -> pd.DataFrame:
+    rows = np.arange(len(record))
+    columns: list[tuple[str, Any]] = [("record", np.full(len(rows), index)), ("row", rows)]
+    columns.append((*labelled(["time"], [record.time_unit]), rows * record.dt))
+    parts = {"measured": record.y, "predicted": band.mean, "lower": band.lower, "upper": band.upper}
+    for i, name in enumerate(labelled(record.output_names, record.output_units)):
+        columns += [(f"{part} {name}", values[:, i]) for part, values in parts.items()]
+    frame = pd.DataFrame(dict(enumerate(values for _, values in columns)))
+    return frame.set_axis([_as_text(title) for title, _ in columns], axis=1)
+
+
+def _as_text(title: str) -> str:
+    """No title starts with a formula, and none may follow a mark at which a spreadsheet could cut it."""
+    return re.sub(r'([;,][\s"]*)([=+\-@])', r"\1'\2", " ".join(title.split()))

@@ -1,0 +1,24 @@
+"""`bayes-sysid report`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import bayes_sysid as bs
+
+from ..reporting.findings import assess
+from ..reporting.page import render
+from ..storage.atomic import write_files
+from .console import Result
+from .files import check_writable, posterior_path, read_records_like
+
+
+def run(args: Namespace, warned: list[str]) -> Result:
+    source, out = posterior_path(args.posterior), Path(args.out)
+    check_writable([out], args.force, [source, args.file])
+    posterior = bs.load(source)
+    records = () if args.file is None else read_records_like(posterior.records[0], args)
+    findings = assess(posterior, records, confidence=args.confidence, seed=args.seed)
+    page = render(findings, warnings=warned)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_files({out: page})
+    return Result(f"Wrote {out}", {**findings.to_dict(), "files": [str(out)]})

@@ -1,0 +1,1 @@
+"""What a fit found, in words, as values and as a page."""

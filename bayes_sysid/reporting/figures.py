@@ -1,0 +1,72 @@
+"""The report's pictures. They are drawn without pyplot, so no window opens and no backend is chosen."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..errors import SysIdWarning
+from .findings import Findings
+
+MAX_ROWS = 2000
+MAX_PANELS = 18
+WIDTH = 10.0  # inches
+
+
+class Picture(NamedTuple):
+    """`svg` is empty if the picture was left out, and the caption then says why."""
+
+    svg: bytes
+    caption: str
+
+
+def pictures(findings: Findings) -> dict[str, list[Picture]]:
+    """The pictures of each section."""
+    from .. import plots
+
+    posterior, first = findings.posterior, findings.posterior.records[0]
+    ny, nu = first.ny, first.nu
+    found: dict[str, list[Picture]] = {"trust": [], "prediction": [], "model": []}
+    if findings.residuals:
+        caption = "Correlations of the MAP's one-step errors on the fitted rows. Few should leave the band."
+        found["trust"].append(_draw(partial(plots.residuals, findings.residuals), ny, 1 + nu, caption))
+
+    if findings.comparison and findings.held_out:
+        record = findings.held_out.record[findings.held_out.start :][:MAX_ROWS]
+        where = f"{len(record)} held-out rows, from a fresh start, so the fit can differ from the table's"
+    else:
+        record = max(posterior.records, key=len)[:MAX_ROWS]
+        where = f"{len(record)} of the fitted rows, which flatters the model"
+    runs_free = nu and posterior.diagnostics.unstable_share < 0.5
+    kind, horizon = ("Simulation", None) if runs_free else ("One-step prediction", 1)
+    plot = partial(plots.prediction, posterior, record, horizon=horizon)
+    found["prediction"].append(_draw(plot, ny, 1, f"{kind} of {where}."))
+
+    if nu and posterior.structure.linear:
+        step, bode = (partial(plot, posterior, seed=findings.seed) for plot in (plots.step, plots.bode))
+        found["model"].append(
+            _draw(step, ny, nu, "Step response. The bands hold at each point, not jointly.")
+        )
+        found["model"].append(_draw(bode, 2 * ny, nu, "Frequency response."))
+    return found
+
+
+def _draw(plot: Callable[..., Any], rows: int, columns: int, caption: str) -> Picture:
+    from matplotlib.figure import Figure
+
+    if rows * columns > MAX_PANELS:
+        return Picture(b"", f"A picture of {rows * columns} panels is left out. bs.plots can draw it.")
+    figure, buffer = Figure(figsize=(WIDTH, 0.9 + 2.0 * rows), layout="constrained"), io.BytesIO()
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph|constrained_layout", UserWarning)
+            plot(ax=figure)
+            figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    except (ValueError, ArithmeticError) as error:  # a picture is not worth losing a fit for
+        message = f"A picture is left out of the report: {error}"
+        warnings.warn(message, SysIdWarning, stacklevel=2)
+        return Picture(b"", message)
+    return Picture(buffer.getvalue(), caption)

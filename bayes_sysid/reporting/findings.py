@@ -1,0 +1,174 @@
+"""Checks, scores and certificate, gathered once for the terminal, the summary and the page."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import __version__
+from ..certification.certificate import Certificate, plain
+from ..certification.certify import certify
+from ..data.record import Data
+from ..errors import DataError, NotApplicableError
+from ..inference.posterior import Posterior
+from ..inference.selection import Selection
+from ..lti.model import Model, require_matching
+from ..structures.base import Regression
+from ..validation.excitation import excitation_warning
+from ..validation.scores import Comparison, compare
+from ..validation.whiteness import ResidualChecks, check_residuals
+from .held_out import HeldOut, held_out
+
+MAX_LISTED_ORDER = 60  # the summary leaves out larger matrices, such as those of a long FIR model
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """A part that could not be had is None, and `missing` has the reason under its name."""
+
+    posterior: Posterior
+    held_out: HeldOut | None
+    comparison: Comparison | None
+    residuals: ResidualChecks | None
+    certificate: Certificate | None
+    excitation: str | None
+    missing: dict[str, str]
+    selection: Selection | None
+    seed: int
+    several_records: bool
+
+    @property
+    def scored_rows(self) -> str:
+        if self.held_out and self.several_records:
+            return f"held-out rows of stretch {self.held_out.index_of_record}, which has the most"
+        return "held-out rows"
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = ("selection", "comparison", "residuals", "certificate")
+        values = {name: None if (part := getattr(self, name)) is None else part.to_dict() for name in parts}
+        if self.held_out and self.comparison:
+            values["comparison"] = {**self.comparison.to_dict(), "record": self.held_out.index_of_record}
+        return plain(
+            {**described(self.posterior), **values, "excitation": self.excitation, "missing": self.missing}
+        )
+
+    def __str__(self) -> str:
+        def part(name: str, heading: str = "") -> str:
+            if name in self.missing:
+                return textwrap.fill(f"No {name}: {self.missing[name]}", 100)
+            return f"{heading}{getattr(self, name)}"
+
+        parts = [describe(self.posterior), *([] if self.selection is None else [str(self.selection)])]
+        parts += [str(self.posterior.diagnostics), part("residuals")]
+        parts += [textwrap.fill(self.excitation, 100)] if self.excitation else []
+        return "\n\n".join([*parts, part("comparison", f"On {self.scored_rows}:\n"), part("certificate")])
+
+
+def assess(
+    posterior: Posterior,
+    records: Sequence[Data],
+    *,
+    confidence: float,
+    seed: int,
+    certificate: Certificate | None = None,
+    selection: Selection | None = None,
+) -> Findings:
+    """Scores come from the rows of `records` that were not fitted, and all else from the fitted ones."""
+    for record in records:
+        require_matching(record, posterior.records[0].ny, posterior.records[0].nu)
+    unseen, missing = held_out(posterior.records, records), {}
+
+    def attempt(name: str, work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        except (DataError, NotApplicableError) as error:
+            missing[name] = str(error)
+            return None
+
+    def scores() -> Comparison:
+        if unseen is None:
+            raise DataError(
+                "No rows were held out, so how well the model predicts new data was not measured."
+            )
+        start = max(unseen.start, posterior.map().initial_rows)
+        return compare(posterior, unseen.record, start=start, seed=seed)
+
+    comparison = attempt("comparison", scores)
+    residuals = attempt("residuals", lambda: check_residuals(posterior))
+    if certificate is None:
+        certificate = attempt("certificate", lambda: certify(posterior, confidence=confidence, seed=seed))
+    excitation, several = excitation_warning(posterior.records, _input_lags(posterior)), len(records) > 1
+    return Findings(
+        posterior, unseen, comparison, residuals, certificate, excitation, missing, selection, seed, several
+    )
+
+
+def _input_lags(posterior: Posterior) -> int:
+    """The order of excitation that tells the structure's coefficients apart."""
+    structure, dims = posterior.structure, posterior._problem.design.dims
+    if isinstance(structure, Regression):
+        return int((structure.taps(dims)[:, 0] == dims.ny).sum())
+    return 2 * math.ceil(structure.states(dims) / dims.ny)
+
+
+def labelled(names: Sequence[str], units: Sequence[str]) -> list[str]:
+    return [f"{name} ({unit})" if unit else name for name, unit in zip(names, units, strict=True)]
+
+
+def describe(posterior: Posterior) -> str:
+    """The structure, the channels and the rows, in two lines."""
+    first, count = posterior.records[0], len(posterior.records)
+    inputs = ", ".join(labelled(first.input_names, first.input_units)) or "No input"
+    outputs = ", ".join(labelled(first.output_names, first.output_units))
+    rows = f"{sum(map(len, posterior.records))} rows" + f" of {count} records" * (count > 1)
+    line = f"{inputs} -> {outputs}, fitted to {rows} at dt = {first.dt:g} {first.time_unit}".rstrip()
+    if posterior.loss != "quadratic":
+        line += f", {posterior.loss} loss"
+    if posterior.inverse_temperature is not None:
+        line += f", inverse temperature {posterior.inverse_temperature:g}"
+    return f"{_short(posterior.structure)}\n{line}"
+
+
+def _short(structure: Any) -> str:
+    """The structure as a call, without the options that are off."""
+    if not dataclasses.is_dataclass(structure) or not structure.__dataclass_params__.repr:  # type: ignore[union-attr]
+        return repr(structure)
+    shown = [
+        f"{field.name}={value!r}"
+        for field in dataclasses.fields(structure)
+        if field.repr and (value := getattr(structure, field.name)) != field.default
+    ]
+    return f"{type(structure).__name__}({', '.join(shown)})"
+
+
+def described(posterior: Posterior) -> dict[str, Any]:
+    """What was fitted, the diagnostics and the MAP model, as plain values."""
+    first, diagnostics, model = posterior.records[0], posterior.diagnostics, posterior.map()
+    chains, draws = posterior._draws.x.shape[:2]
+    listed = isinstance(model, Model) and model.order <= MAX_LISTED_ORDER
+    values = {
+        "version": __version__,
+        "structure": repr(posterior.structure),
+        "inputs": first.input_names,
+        "outputs": first.output_names,
+        "input_units": first.input_units,
+        "output_units": first.output_units,
+        "dt": first.dt,
+        "time_unit": first.time_unit,
+        "fitted_rows": [len(record) for record in posterior.records],
+        "loss": posterior.loss,
+        "inverse_temperature": posterior.inverse_temperature,
+        "chains": chains,
+        "draws": draws,
+        "diagnostics": {
+            "converged": diagnostics.converged,
+            **dataclasses.asdict(diagnostics),
+            "problems": diagnostics.problems,
+        },
+        "map": {f.name: getattr(model, f.name) for f in dataclasses.fields(model)} if listed else None,
+    }
+    return plain(values)

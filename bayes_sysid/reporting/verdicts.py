@@ -1,0 +1,115 @@
+"""Short answers to an engineer's three questions."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .findings import Findings
+
+
+class Verdict(NamedTuple):
+    tone: str  # "good", "doubt", "bad" or "plain"
+    headline: str
+    detail: str
+
+
+def checks(findings: Findings) -> list[Verdict]:
+    diagnostics, residuals, comparison = (
+        findings.posterior.diagnostics,
+        findings.residuals,
+        findings.comparison,
+    )
+    figures = (
+        f"Worst R-hat {diagnostics.r_hat:.3f}, smallest effective sample size {diagnostics.ess:.0f}, "
+        f"{diagnostics.divergences} divergences in {diagnostics.transitions} transitions."
+    )
+    if diagnostics.converged:
+        found = [Verdict("good", "The chains converged.", figures)]
+    else:
+        found = [Verdict("bad", "The chains have not converged.", " ".join([figures, *diagnostics.problems]))]
+
+    if residuals is None:
+        found.append(Verdict("doubt", "The residuals were not tested.", findings.missing["residuals"]))
+    elif residuals.white and residuals.uncorrelated:
+        found.append(Verdict("good", "The residuals pass.", " ".join(residuals.findings)))
+    else:
+        found.append(Verdict("doubt", "The residuals are not pure noise.", " ".join(residuals.findings)))
+
+    if findings.excitation:
+        found.append(Verdict("doubt", "The input is not rich enough.", findings.excitation))
+    if diagnostics.unstable_share:
+        detail = (
+            f"{diagnostics.unstable_share:.1%} of the draws have an unstable plant, whose free run diverges."
+        )
+        found.append(Verdict("doubt", "The plant may be unstable.", detail))
+
+    if comparison is None:
+        found.append(Verdict("doubt", "It was not tested on new data.", findings.missing["comparison"]))
+        return found
+    names = np.array(comparison.outputs)
+    if len(weak := names[comparison.one_step["map"] <= comparison.persistence]):
+        detail = f"On held-out rows, the MAP predicts {', '.join(weak)} no better than the last sample does."
+        found.append(Verdict("doubt", "Repeating the last sample does as well.", detail))
+    if findings.posterior.records[0].nu and len(weak := names[comparison.simulation["map"] <= 0]):
+        detail = f"On held-out rows, the MAP's free run of {', '.join(weak)} is no better than a constant."
+        found.append(Verdict("doubt", "It does not simulate the plant.", detail))
+    return found
+
+
+def trust(found: list[Verdict]) -> Verdict:
+    failed = [check for check in found if check.tone != "good"]
+    if not failed:
+        passed = (
+            "The chains converged, the residuals look like noise, and it predicts rows that it has not seen."
+        )
+        return Verdict("good", "Every check passed", passed)
+    detail = " ".join(check.headline for check in failed)
+    return (
+        Verdict("bad", "Not yet", detail)
+        if failed[0].tone == "bad"
+        else Verdict("doubt", "With care", detail)
+    )
+
+
+def prediction(findings: Findings) -> Verdict:
+    if (comparison := findings.comparison) is None:
+        return Verdict("doubt", "Not measured", findings.missing["comparison"])
+    simulation = comparison.simulation["map"].mean()
+    free_run = f"fits {simulation:.1f}%" if simulation > -1e4 else "diverges"
+    averaged = ", averaged over the outputs" * (len(comparison.outputs) > 1)
+    return Verdict(
+        "plain",
+        f"{comparison.one_step['map'].mean():.1f}% one step ahead",
+        f"The MAP's fit on {comparison.rows} held-out rows{averaged}. Repeating the last sample fits "
+        f"{comparison.persistence.mean():.1f}%."
+        + f" In simulation it {free_run}."
+        * bool(findings.posterior.records[0].nu),
+    )
+
+
+def guarantee(findings: Findings) -> Verdict:
+    if (certificate := findings.certificate) is None:
+        return Verdict("doubt", "Nothing", "No certificate applies.")
+    if certificate.vacuous:
+        return Verdict("doubt", "Nothing useful", f"The {certificate.method} bound is vacuous.")
+    level, measured = f"{100 * certificate.confidence:.10g}%", f"Measured: {certificate.empirical:.4g}."
+    if not certificate.guarantee:
+        return Verdict(
+            "doubt", "Only an estimate", f"It is {certificate.bound:.4g}, at a nominal {level}. {measured}"
+        )
+    units = findings.posterior.records[0].output_units
+    if certificate.method != "sequential":
+        quantity = f"A {certificate.method} bound on the one-step loss"
+    elif len(units) > 1:
+        quantity = "Bounds the expected clipped sum of weighted, squared one-step errors"
+    else:
+        quantity = "Bounds the expected clipped, squared one-step error" + f" in ({units[0]})²" * bool(
+            units[0]
+        )
+    return Verdict(
+        "plain",
+        f"Loss at most {certificate.bound:.4g}",
+        f"{quantity}, with probability {level}. {measured} It does not cover simulation.",
+    )
