@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..data.record import Data
 from ..errors import DataError, SysIdWarning, require_count, require_number
+from . import export
 from .system import System, frequency_response, markov, observability, respond, spectral_radius
 
 MAX_LAGS = 10**6
@@ -96,6 +98,24 @@ class Model:
     def poles(self) -> np.ndarray:
         return np.linalg.eigvals(self.A).astype(complex)
 
+    def zeros(self) -> np.ndarray:
+        """The finite zeros from u to y. With several channels they are those of the whole system."""
+        from .zeros import invariant_zeros
+
+        return invariant_zeros(self.plant)
+
+    def dc_gain(self) -> np.ndarray:
+        """The gain (ny, nu) at frequency zero, infinite for an integrator. Only a stable model settles there."""
+
+        def gain(z: float) -> np.ndarray:
+            return self.C @ np.linalg.solve(z * np.eye(self.order) - self.A, self.B) + self.D
+
+        try:
+            return gain(1.0)
+        except np.linalg.LinAlgError:  # only the pairs that see the pole at 1 grow on the way to it
+            far, near = gain(1 + 2e-7), gain(1 + 1e-7)
+            return np.where(np.abs(near) > 1.5 * np.abs(far), np.copysign(np.inf, near), 2 * near - far)
+
     def impulse(self, lags: int) -> np.ndarray:
         """The response to a unit sample (not divided by `dt`), (lags, ny, nu), lag 0 first."""
         return markov(self.plant, require_count("lags", lags, 1, MAX_LAGS))
@@ -143,6 +163,18 @@ class Model:
     def final_state(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The predictor's state after the last row, from which a continuation of the record starts."""
         return respond(self.predictor, self._deviations(data), self._start(data, initial_state))[1]
+
+    def to_control(self) -> Any:
+        """The plant, about its operating point, as a discrete-time `control.StateSpace`."""
+        return export.to_control(self)
+
+    def to_scipy(self) -> Any:
+        """The plant, about its operating point, as a discrete-time `scipy.signal.StateSpace`."""
+        return export.to_scipy(self)
+
+    def to_mat(self, path: str | os.PathLike[str]) -> None:
+        """Write A, B, C, D, K, Ts, the operating point and `noise_cov` to a MATLAB file, atomically."""
+        export.to_mat(self, path)
 
     def _start(self, data: Data, given: Any) -> np.ndarray:
         return self.initial_state(data) if given is None else as_array("initial_state", given, (self.order,))

@@ -165,7 +165,7 @@ def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.n
     with np.errstate(over="ignore", invalid="ignore"):
         errors = [(record.y - model.predict(record))[first:] for record in kept]
     if not all(np.isfinite(e).all() for e in errors):
-        raise NotApplicableError("The predictions diverge, so nothing can be tested. Check the model's K.")
+        raise NotApplicableError("The predictions diverge and cannot be tested. Check the model's K.")
     return (
         _standardised(errors, [record.y for record in kept]),
         _standardised([record.u[first:] for record in kept], [record.u for record in kept]),

@@ -1,0 +1,182 @@
+"""Plots of a linear posterior's responses, poles and zeros."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..data.record import Data
+from ..errors import require_count, require_number
+from ..inference.posterior import Posterior
+from ..lti.model import Model, as_array
+from ..validation.dynamics import linear_models
+from .canvas import BLUE, GREEN, GREY, INK, ORANGE, band, grid, label, legend, result, with_unit
+from .signals import time_label
+
+DRAWS = 200
+MAX_LAGS = 2000
+ESTIMATES: dict[str, dict[str, Any]] = {
+    "MAP": {"color": INK, "linewidth": 1.3},
+    "MEP": {"color": ORANGE, "linewidth": 1.3, "linestyle": (0, (4, 3))},
+    "single draw": {"color": GREEN, "linewidth": 1.2, "linestyle": ":"},
+}
+
+
+def bode(
+    posterior: Posterior, *, frequencies: Any = None, level: float = 0.9, seed: int = 0, ax: Any = None
+) -> Any:
+    """Gain above phase for each output (rows) and input (columns). `frequencies` are in radians per unit of time."""
+    models, record = _estimates_and_draws(posterior, "A Bode plot", seed), posterior.records[0]
+    level = require_number("level", level, 0, 1)
+    omega = (
+        _frequencies(posterior, models[0])
+        if frequencies is None
+        else np.sort(as_array("frequencies", frequencies).ravel())
+    )
+    if not omega.size or omega[0] <= 0:
+        raise ValueError("`frequencies` must be above zero, since the axis is logarithmic.")
+    response = np.array([model.frequency_response(omega) for model in models])
+    gain = 20 * np.log10(np.maximum(np.abs(response), 1e-300))
+    # A draw's phase is taken on the turn nearest to the MAP's, so that a band is never wider than one turn.
+    angle = np.angle(response, deg=True)
+    turns = np.unwrap(angle[: len(ESTIMATES)], period=360, axis=1)
+    phase = turns[0] + (angle - turns[0] + 180) % 360 - 180
+    phase[: len(turns)] = turns - 360 * np.round(np.median(turns - turns[0], axis=1, keepdims=True) / 360)
+
+    axes = grid(ax, 2 * record.ny, record.nu)
+    for i, j in np.ndindex(record.ny, record.nu):
+        for one, curves in ((axes[2 * i, j], gain), (axes[2 * i + 1, j], phase)):
+            _curves(one, omega, curves[..., i, j], level)
+            one.set_xscale("log")
+            one.grid(True, which="minor", axis="x", color="#f1f1f1", linewidth=0.5)
+        axes[2 * i + 1, j].locator_params(axis="y", steps=[1, 1.5, 1.8, 3, 3.6, 4.5, 9, 10], nbins=5)
+        label(axes[2 * i, j], y="Gain [dB]", title=with_unit(_pair(record, i, j), _ratio(record, i, j)))
+        label(axes[2 * i + 1, j], y="Phase [deg]")
+    per = record.time_unit or ("sample" if record.dt == 1 else "unit of time")
+    for one in axes[-1]:
+        label(one, x=f"Frequency [rad/{per}]")
+    legend(axes)
+    return result(axes)
+
+
+def step(
+    posterior: Posterior, *, lags: int | None = None, level: float = 0.9, seed: int = 0, ax: Any = None
+) -> Any:
+    """The response of each output (rows) to a unit step in each input (columns)."""
+    return _in_time(posterior, "step", lags, level, seed, ax)
+
+
+def impulse(
+    posterior: Posterior, *, lags: int | None = None, level: float = 0.9, seed: int = 0, ax: Any = None
+) -> Any:
+    """The response of each output (rows) to a unit sample, not divided by `dt`, in each input (columns)."""
+    return _in_time(posterior, "impulse", lags, level, seed, ax)
+
+
+def poles_zeros(posterior: Posterior, *, ax: Any = None) -> Any:
+    """The draws' poles and zeros in the z-plane, with the MAP's. The zeros are those of the whole system."""
+    models = linear_models(posterior, DRAWS, "A plot of poles and zeros", inputs=False)
+    best, axes = posterior.map(), grid(ax, 1, 1, size=(5.6, 5.2))
+    one = axes.item()
+    poles, zeros = np.concatenate([m.poles() for m in models]), np.concatenate([m.zeros() for m in models])
+    circle = np.exp(1j * np.linspace(0, 2 * np.pi, 361))
+    one.plot(circle.real, circle.imag, color=GREY, linewidth=0.9)
+    for name, cloud, own, color, marker in (
+        ("poles", poles, best.poles(), BLUE, "x"),
+        ("zeros", zeros, best.zeros(), ORANGE, "o"),
+    ):
+        if cloud.size:
+            one.plot(cloud.real, cloud.imag, ".", color=color, alpha=0.3, markersize=5, markeredgewidth=0)
+            one.plot([], [], ".", color=color, label=f"{name} of {len(models)} draws")
+            one.plot(
+                own.real, own.imag, marker, color=INK, fillstyle="none", markersize=7, label=f"MAP {name}"
+            )
+
+    points = np.concatenate([poles, zeros])
+    near = points[np.abs(points) < 2.5]
+    left, right = np.quantile(np.append(near.real, 0), [0.005, 0.995])
+    left, right = min(left, -1) - 0.1, max(right, 1) + 0.1
+    top = max(np.quantile(np.append(np.abs(near.imag), 0), 0.99), 1) + 0.1
+    one.set(xlim=(left, right), ylim=(-top, top), aspect="equal")
+    hidden = np.mean((points.real < left) | (points.real > right) | (np.abs(points.imag) > top))
+    label(
+        one,
+        x="Real part",
+        y="Imaginary part",
+        title=f"{hidden:.0%} of the points lie outside the frame" if hidden >= 0.01 else "",
+    )
+    legend(axes, columns=2)
+    return one
+
+
+def _in_time(posterior: Posterior, kind: str, lags: int | None, level: float, seed: int, ax: Any) -> Any:
+    models, record = _estimates_and_draws(posterior, f"The {kind} response", seed), posterior.records[0]
+    level = require_number("level", level, 0, 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        lags = (
+            _settling(posterior, models[0]) if lags is None else require_count("lags", lags, 2, 10 * MAX_LAGS)
+        )
+        responses = np.array([getattr(model, kind)(lags) for model in models])
+    responses = np.clip(np.nan_to_num(responses, nan=np.inf), -1e150, 1e150)
+    unstable = np.mean([not model.stable for model in models[len(ESTIMATES) :]])
+    axes = grid(ax, record.ny, record.nu, size=(7.5, 3.3))
+    for i, j in np.ndindex(axes.shape):
+        one, curves = axes[i, j], responses[..., i, j]
+        one.axhline(0, color=GREY, linewidth=0.6)
+        _curves(one, np.arange(lags) * record.dt, curves, level, held=lags <= 150)
+        if unstable:  # keep the typical draw readable
+            reach, (low, high) = 4 * np.median(np.abs(curves).max(axis=1)), one.get_ylim()
+            one.set_ylim(max(low, -reach), min(high, reach))
+        flag = f" ({unstable:.1%} of draws unstable)" if unstable and i == j == 0 else ""
+        label(
+            one,
+            y=with_unit(f"{kind.capitalize()} response", _ratio(record, i, j)),
+            title=_pair(record, i, j) + flag,
+        )
+    for one in axes[-1]:
+        label(one, x=time_label(record))
+    legend(axes)
+    return result(axes)
+
+
+def _estimates_and_draws(posterior: Posterior, purpose: str, seed: int) -> list[Model]:
+    draws = linear_models(posterior, DRAWS, purpose)
+    return [posterior.map(), posterior.mep(), posterior.draw(seed), *draws]
+
+
+def _curves(ax: Any, x: np.ndarray, curves: np.ndarray, level: float, *, held: bool = False) -> None:
+    """`curves` are the three estimates' and then the draws'. `held` draws each sample as a stair."""
+    for curve, (name, style) in zip(curves, ESTIMATES.items(), strict=False):
+        ax.plot(x, curve, label=name, drawstyle="steps-post" if held else "default", **style)
+    lower, upper = np.quantile(curves[len(ESTIMATES) :], [(1 - level) / 2, (1 + level) / 2], axis=0)
+    band(ax, x, lower, upper, label=f"{100 * level:g}% posterior band", step="post" if held else None)
+    ax.margins(x=0)
+
+
+def _frequencies(posterior: Posterior, model: Model) -> np.ndarray:
+    """From a decade below the slowest pole, but not far below what the record can show, up to Nyquist."""
+    poles = model.poles()
+    slowest = np.abs(np.log(poles[poles != 0])).min(initial=np.pi)
+    lowest = min(max(slowest / 10, 0.5 / max(map(len, posterior.records))), 0.01, 0.3 / model.order)
+    return np.geomspace(lowest, np.pi, 400) / model.dt
+
+
+def _settling(posterior: Posterior, model: Model) -> int:
+    """Enough lags for the step response to settle, but no more than the record's length."""
+    most = min(max(map(len, posterior.records)), MAX_LAGS)
+    if not model.stable:
+        doubling = np.log(2) / max(np.log(np.abs(model.poles()).max()), 1e-9)
+        return int(max(min(3 * doubling, most / 4), 20))
+    steps = model.step(most)
+    moving = (np.abs(steps - steps[-1]) > 0.02 * np.abs(steps).max(axis=0)).any(axis=(1, 2))
+    return int(max(min(1.5 * np.flatnonzero(moving).max(initial=0), most), 20, model.order // model.ny + 2))
+
+
+def _pair(record: Data, output: int, source: int) -> str:
+    return f"{record.input_names[source]} \N{RIGHTWARDS ARROW} {record.output_names[output]}"
+
+
+def _ratio(record: Data, output: int, source: int) -> str:
+    above, below = record.output_units[output], record.input_units[source]
+    return f"{above} per {below}" if above and below else ""

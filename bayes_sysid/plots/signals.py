@@ -1,0 +1,154 @@
+"""Plots of records, of predictions against them, and of what the predictions leave over."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..data.record import Data, as_records
+from ..errors import SysIdWarning
+from ..inference.posterior import Posterior, require_posterior
+from ..validation.predictive import predict, simulate
+from ..validation.scores import fit_percent
+from ..validation.whiteness import ResidualChecks, check_residuals
+from .canvas import BAND, BLUE, GREY, INK, RED, band, grid, label, legend, line, result, with_unit
+
+
+def time_label(record: Data) -> str:
+    return with_unit("Time", record.time_unit or ("samples" if record.dt == 1 else ""))
+
+
+def data(data: Data | Sequence[Data] | Posterior, *, ax: Any = None) -> Any:
+    """One panel for each output, then for each input. Several records follow one another, with a rule between."""
+    records = data.records if isinstance(data, Posterior) else as_records(data)
+    first = records[0]
+    names = map(with_unit, first.output_names + first.input_names, first.output_units + first.input_units)
+    axes = grid(ax, first.ny + first.nu, 1, size=(7.5, 2.3))
+    for channel, (one, name) in enumerate(zip(axes.flat, names, strict=True)):
+        start = 0
+        for record in records:
+            time = (start + np.arange(len(record))) * first.dt
+            if channel < first.ny:
+                line(one, time, record.y[:, channel], color=INK, linewidth=0.9)
+            else:
+                line(
+                    one,
+                    time,
+                    record.u[:, channel - first.ny],
+                    color=BLUE,
+                    linewidth=0.9,
+                    drawstyle="steps-post",
+                )
+            if start:
+                one.axvline(time[0], color=GREY, linestyle=":")
+            start += len(record)
+        one.margins(x=0)
+        label(one, y=name)
+    label(axes[0, 0], title="Outputs" if first.ny > 1 else "Output")
+    if first.nu:
+        label(axes[first.ny, 0], title="Inputs" if first.nu > 1 else "Input")
+    label(axes[-1, 0], x=time_label(first))
+    return result(axes)
+
+
+def prediction(
+    posterior: Posterior,
+    data: Data | None = None,
+    *,
+    horizon: int | None = 1,
+    level: float = 0.9,
+    ax: Any = None,
+) -> Any:
+    """Each measured output against its prediction `horizon` steps ahead, or its simulation if that is None.
+
+    `data` defaults to the first record that the posterior was fitted to.
+    """
+    require_posterior(posterior)
+    record = posterior.records[0] if data is None else data
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SysIdWarning)  # the title says so
+        found = (
+            simulate(posterior, record, level)
+            if horizon is None
+            else predict(posterior, record, horizon, level)
+        )
+    axes, time = grid(ax, record.ny, 1, size=(7.5, 3.3)), np.arange(len(record)) * record.dt
+    for i, one in enumerate(axes.flat):
+        y, start = record.y[:, i], found.start
+        # A diverging run leaves the frame, so that the measurements stay readable.
+        span = np.ptp(y) or abs(y[0]) or 1.0
+        floor, ceiling = y.min() - span, y.max() + span
+        mean, lower, upper = (
+            np.clip(a[:, i], floor - span, ceiling + span) for a in (found.mean, found.lower, found.upper)
+        )
+        line(one, time, y, color=INK, linewidth=0.8, label="measured", zorder=3)
+        line(one, time, mean, color=BLUE, linewidth=1.2, label=found.kind)
+        band(one, time, lower, upper, label=f"{100 * level:g}% band")
+        if start:
+            one.axvspan(
+                0,
+                time[min(start, len(y) - 1)],
+                color=GREY,
+                alpha=0.15,
+                linewidth=0,
+                label="sets the initial state",
+            )
+        low, high = one.get_ylim()
+        one.set_ylim(max(low, floor), min(high, ceiling))
+        one.margins(x=0)
+        facts = []
+        if found.coverage is not None and np.ptp(y[start:]) > 0:
+            fit = fit_percent(y[start:], found.mean[start:, i])
+            facts += [
+                f"Fit {fit:.1f}%" if fit > -1e4 else "Diverges",
+                f"band holds {found.coverage[i]:.0%} of rows",
+            ]
+        if horizon is None and found.unstable_share:
+            facts.append(f"{found.unstable_share:.1%} of draws unstable")
+        label(one, y=with_unit(record.output_names[i], record.output_units[i]), title=", ".join(facts))
+    label(axes[-1, 0], x=time_label(record))
+    legend(axes)
+    return result(axes)
+
+
+def residuals(
+    posterior: Any, data: Data | Sequence[Data] | None = None, *, lags: int | None = None, ax: Any = None
+) -> Any:
+    """For each output, the one-step errors' correlation with their own past and with each input's.
+
+    It takes what `check_residuals` takes, or its result.
+    """
+    checks = (
+        posterior if isinstance(posterior, ResidualChecks) else check_residuals(posterior, data, lags=lags)
+    )
+    axes, lag = grid(ax, len(checks.outputs), 1 + len(checks.inputs)), np.arange(checks.lags + 1)
+    for i, name in enumerate(checks.outputs):
+        _stems(axes[i, 0], lag[1:], checks.autocorrelation[1:, i], checks.autocorrelation_band)
+        label(axes[i, 0], y=f"Correlation, error of {name}" if len(axes) == 1 else f"Error of {name}")
+        label(axes[i, 0], title=f"Autocorrelation ({_p(checks.whiteness_p[i])})")
+        for j, source in enumerate(checks.inputs):
+            _stems(
+                axes[i, j + 1], lag, checks.cross_correlation[:, i, j], checks.cross_correlation_band[i, j]
+            )
+            label(axes[i, j + 1], title=f"With {source} ({_p(checks.input_p[i, j])})")
+    for one in axes[-1]:
+        label(one, x="Lag [samples]")
+    legend(axes)
+    return result(axes)
+
+
+def _stems(ax: Any, lags: np.ndarray, values: np.ndarray, width: float) -> None:
+    colors = np.where(np.abs(values) > width, RED, INK)
+    ax.axhspan(-width, width, label="99% band of a true model", **BAND)
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    ax.vlines(lags, 0, values, colors=colors, linewidth=1)
+    ax.scatter(lags, values, s=10, c=colors, zorder=3)
+    ax.set_ylim(np.array([-1.25, 1.25]) * max(width, np.abs(values).max()))
+    ax.locator_params(axis="x", integer=True, nbins=6)
+
+
+def _p(value: float) -> str:
+    return f"p = {value:.2g}" if value >= 0.001 else "p < 0.001"

@@ -1,0 +1,184 @@
+"""Predictions, simulations and forecasts, with bands that hold both the parameters' spread and the noise."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ..data.record import Data, as_signal, require_finite
+from ..errors import DataError, SysIdWarning, require_count, require_number
+from ..inference.posterior import Posterior, require_posterior
+from ..lti.model import Model, require_matching
+from ..lti.system import respond
+from .bands import Band, summarize
+
+DRAWS, FEWEST_DRAWS = 200, 10
+MAX_STORED = 10**7  # predictions held at once. A long record gets fewer draws
+NONLINEAR_RUNS = 40  # a nonlinear free run goes row by row
+MAX_STEPS = 10**6
+
+
+def predict(posterior: Posterior, data: Data, horizon: int = 1, level: float = 0.9) -> Band:
+    """Row t predicts y[t] from the outputs up to row t - `horizon` and the inputs up to row t."""
+    return _over_record(posterior, data, require_count("horizon", horizon, 1), level)
+
+
+def simulate(posterior: Posterior, data: Data, level: float = 0.9) -> Band:
+    """The free run driven by `data.u`. Only the first rows of `data.y` are used, for the initial state."""
+    return _over_record(posterior, data, None, level)
+
+
+def forecast(
+    posterior: Posterior,
+    history: Data,
+    future_u: Any = None,
+    *,
+    steps: int | None = None,
+    level: float = 0.9,
+    seed: int = 0,
+) -> Band:
+    """The rows that follow `history`, for the inputs `future_u` (steps, nu), or for `steps` if there are none.
+
+    Row 0 of the result and of `future_u` is the first row after `history`. Only a nonlinear model, whose noise
+    has to be simulated, uses `seed`.
+    """
+    level, rng = _require(posterior, history, level), np.random.default_rng(require_count("seed", seed))
+    u = _future_inputs(history, future_u, steps)
+    if len(history) < (needed := max(posterior.structure.memory, 1)):
+        raise DataError(f"The model reads {needed} past rows, but `history` has {len(history)}. Give more.")
+    models = _models(posterior, len(u) * history.ny)
+    means, deviations = np.empty((2, len(models), len(u), history.ny))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for i, model in enumerate(models):
+            if posterior.structure.linear:
+                means[i] = respond(model.plant, u - model.u_offset, model.final_state(history))[0]
+                means[i] += model.y_offset
+                deviations[i] = noise_deviation(model, len(u), len(u))
+            else:
+                means[i] = _noisy_path(model, history, u, rng)
+                deviations[i] = np.sqrt(np.diag(model.noise_cov))
+    return _band(posterior, history, models, means, deviations, level, "forecast")
+
+
+def noise_deviation(model: Model, rows: int, horizon: int) -> np.ndarray:
+    """The deviation (rows, ny) that the unseen innovations add: at row t there are min(t + 1, horizon)."""
+    assert model.noise_cov is not None
+    count, seen, leap = min(rows, horizon), model.C[None], model.A
+    while model.K.any() and len(seen) < count - 1 and np.abs(leap).max() > 1e-12:
+        seen, leap = np.concatenate([seen, seen @ leap]), leap @ leap
+    effects = np.concatenate([np.eye(model.ny)[None], seen[: count - 1] @ model.K])
+    variance = np.cumsum(((effects @ model.noise_cov) * effects).sum(axis=-1), axis=0)
+    return np.pad(np.sqrt(np.maximum(variance, 0)), ((0, rows - len(variance)), (0, 0)), mode="edge")
+
+
+def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: float) -> Band:
+    level = _require(posterior, data, level)
+    models = _models(
+        posterior, data.y.size, DRAWS if horizon or posterior.structure.linear else NONLINEAR_RUNS
+    )
+    means, deviations = np.empty((2, len(models), *data.y.shape))
+    with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
+        warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, for all draws
+        for i, model in enumerate(models):
+            means[i] = _run(model, data, horizon)
+        if horizon == 1:
+            deviations[:] = np.sqrt([np.diag(model.noise_cov) for model in models]).reshape(
+                len(models), 1, -1
+            )
+        elif posterior.structure.linear:
+            for i, model in enumerate(models):
+                deviations[i] = noise_deviation(model, len(data), horizon or len(data))
+        else:
+            deviations[:] = _own_error(posterior, horizon)
+    kind = "simulation" if horizon is None else f"{'one' if horizon == 1 else horizon}-step prediction"
+    return _band(posterior, data, models, means, deviations, level, kind)
+
+
+def _run(model: Any, data: Data, horizon: int | None) -> np.ndarray:
+    return model.simulate(data) if horizon is None else model.predict(data, horizon)
+
+
+def _own_error(posterior: Posterior, horizon: int | None) -> np.ndarray:
+    """The MAP's root mean square error at this horizon, on the records that it was fitted to."""
+    model = posterior.map()
+    errors = [(r.y - _run(model, r, horizon))[model.initial_rows :] for r in posterior.records]
+    return np.sqrt(
+        np.maximum(np.mean(np.concatenate(errors) ** 2, axis=0), np.diag(np.asarray(model.noise_cov)))
+    )
+
+
+def _noisy_path(model: Any, history: Data, u: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The one-step predictions along one simulated continuation of `history`."""
+    past = history[-max(model.initial_rows, model.ny, model.nu) :]
+    y, u = np.vstack([past.y, np.zeros((len(u), model.ny))]), np.vstack([past.u, u])
+    noise = rng.multivariate_normal(np.zeros(model.ny), model.noise_cov, len(y) - len(past))
+    means = np.full(noise.shape, np.inf)
+    for step in range(len(noise)):
+        window = slice(step, step + len(past) + 1)
+        means[step] = model.predict(Data(y[window], u[window] if model.nu else None, history.dt))[-1]
+        if not np.isfinite(means[step]).all():
+            break
+        y[len(past) + step] = means[step] + noise[step]
+    return means
+
+
+def _band(
+    posterior: Posterior,
+    data: Data,
+    models: list[Any],
+    means: np.ndarray,
+    deviations: np.ndarray,
+    level: float,
+    kind: str,
+) -> Band:
+    unstable = float(np.mean([not model.stable for model in models]))
+    runs_freely, notes = kind in ("simulation", "forecast"), []
+    mean, lower, upper = summarize(means, deviations, level, robust=runs_freely and unstable > 0)
+    if unstable and runs_freely:
+        notes.append(
+            f"{unstable:.1%} of the draws are unstable and diverge in a free run. They widen the band, and "
+            "`mean` is the draws' median. Judge an unstable plant by `predict`."
+        )
+        warnings.warn(notes[-1], SysIdWarning, stacklevel=3 if kind == "forecast" else 4)
+    if not posterior.diagnostics.converged:
+        notes.append("The chains have not converged, so the band may be too narrow.")
+    if not posterior.structure.linear and kind not in ("forecast", "one-step prediction"):
+        notes.append("The noise's share of the band is estimated from the MAP's errors on the fitted record.")
+    if not math.isclose(data.dt, models[0].dt, rel_tol=1e-3):
+        notes.append(f"The record has dt = {data.dt:g}, but the model was fitted at dt = {models[0].dt:g}.")
+    start, coverage = 0 if kind == "forecast" else models[0].initial_rows, None
+    if kind != "forecast" and len(data) > start:
+        coverage = ((lower <= data.y) & (data.y <= upper))[start:].mean(axis=0)
+    return Band(mean, lower, upper, level, kind, data.output_names, coverage, start, unstable, tuple(notes))
+
+
+def _models(posterior: Posterior, size: int, most: int = DRAWS) -> list[Any]:
+    return posterior.models(max(min(most, MAX_STORED // size), FEWEST_DRAWS))
+
+
+def _require(posterior: Posterior, data: Data, level: float) -> float:
+    require_posterior(posterior)
+    require_matching(data, posterior.records[0].ny, posterior.records[0].nu)
+    return require_number("level", level, 0, 1)
+
+
+def _future_inputs(history: Data, future_u: Any, steps: int | None) -> np.ndarray:
+    nu = history.nu
+    if not nu:
+        if steps is not None and future_u is not None:
+            raise DataError("The model has no inputs. Leave out `future_u`, and give only `steps`.")
+        return np.zeros((require_count("steps", future_u if steps is None else steps, 1, MAX_STEPS), 0))
+    if np.ndim(future_u) == 0:
+        raise DataError(
+            f"The model has inputs {list(history.input_names)}, and the forecast depends on them. Give "
+            f"`future_u` with shape (steps, {nu})."
+        )
+    u = as_signal("future_u", future_u)
+    rows = len(u) if steps is None else require_count("steps", steps, 1, MAX_STEPS)
+    if u.shape != (rows, nu):
+        raise DataError(f"`future_u` has shape {u.shape}. Give one row for each step: shape ({rows}, {nu}).")
+    require_finite("future_u", u, history.input_names)
+    return u
