@@ -25,6 +25,7 @@ from ..inference.parameters import log_normal
 from ..inference.posterior import Posterior
 from ..inference.problem import Problem
 from ..risk.residuals import residuals
+from ..structures.kernel_regression import KernelRegression
 from .choices import paid_rescaling
 from .reference import Reference, learn_reference
 from .transfer import Transferred, transfer
@@ -123,18 +124,19 @@ def open_ledger(posterior: Posterior, *, lead_in: float, seed: int, single: bool
 def lead_in_of(problem: Problem, fraction: float) -> tuple[Problem, float]:
     """The problem on the first rows, in their own scaling times powers of 4, and the price of those powers."""
     structure = problem.design.structure
-    if not structure.linear and not structure.physical:
-        raise NotApplicableError(
-            f"The features of {structure} were placed and scaled using the whole record, so they cannot be "
-            "kept apart from the scored rows."
-        )
     rows = int(require_number("lead_in", fraction, 0, 1) * problem.rows)
+    if isinstance(structure, KernelRegression) and (seen := structure.lead_in or 1.0) > fraction:
+        remedy = f"Fit bs.KernelRegression(..., lead_in={fraction})"
+        raise NotApplicableError(
+            f"The features of {structure} were placed and scaled using rows that would be scored. "
+            + (f"{remedy} and certify that." if seen == 1 else f"Use bs.certify(..., lead_in={seen}).")
+        )
     if rows < 4:
         raise NotApplicableError(
             f"A lead-in of {rows} rows is too short. Use a longer record or raise `lead_in`."
         )
     lead = problem.head(rows)
-    if structure.physical:
+    if structure.physical or isinstance(structure, KernelRegression):  # no scored row shaped its scaling
         return lead, 0.0
     own = Scaling.of([record for record in lead.records if len(record)], problem.design.centered)
     guess = np.where(

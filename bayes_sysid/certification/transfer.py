@@ -23,7 +23,7 @@ class Transferred(NamedTuple):
 
 def transfer(source: Problem, target: Problem, draws: Draws) -> Transferred:
     design, count = source.design, len(draws.x)
-    if design.structure.physical:
+    if design.structure.physical or target.scaling is source.scaling:
         return Transferred(draws.x[:, : source.parameters.size], draws.coefficients, np.zeros(count))
     ratio = source.scaling.scale / target.scaling.scale  # new z = ratio * old z + shift
     shift, ny = (source.scaling.center - target.scaling.center) / target.scaling.scale, design.dims.ny

@@ -103,7 +103,7 @@ def unstable(problem: Problem, draws: Draws) -> np.ndarray:
         A, B, C, _ = design.structure.predictor(template, own, design.dims)
         return spectral_radius(A + B[..., :ny] @ C) >= 1
     if not design.structure.linear:
-        return np.zeros(len(own), dtype=bool)
+        return np.array([not model.stable for model in models(problem, draws)])
     feedback = tap_matrices(design, template, own)[:, 1:, :, :ny]
     n = ny * int(np.max(np.nonzero(feedback.any(axis=(0, 2, 3)))[0] + 1, initial=0))
     columns = feedback.reshape(len(own), -1, ny)[:, :n]

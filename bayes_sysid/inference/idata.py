@@ -20,6 +20,7 @@ DIMENSIONS = {
     "f_coordinates": ["output", "input", "f_lag"],
     "coefficient_scale": ["coefficient_group"],
     "kernel_scale": ["output", "channel"],
+    "amplitude": ["output"],
     "decay_rate": ["channel"],
     "correlation_coordinate": ["channel"],
     "bounded_coefficients": ["coefficient"],

@@ -17,6 +17,7 @@ from ..risk.choice import error_evaluator, quadratic_evaluator
 from ..risk.recursion import padded_length
 from ..structures.base import Dims, Filter, Params, Structure
 from ..structures.design import Design
+from ..structures.kernel_regression import KernelRegression
 from .parameters import Parameters, noise_whitener, parameters_of
 from .runtime import float64, map_rows
 from .target import Target
@@ -159,7 +160,29 @@ def pose(
     _require_informative(design, records, scaling)
     if structure.physical:
         scaling = Scaling.identity(dims.nz)
-    return Problem(design, records, scaling, loss, inverse_temperature, threshold)
+    problem = Problem(design, records, scaling, loss, inverse_temperature, threshold)
+    return _placed(problem) if isinstance(structure, KernelRegression) else problem
+
+
+def _placed(problem: Problem) -> Problem:
+    """With the kernel's features. They and the scaling come from the structure's lead-in, if it has one."""
+    design, structure, seen = problem.design, problem.design.structure, problem
+    assert isinstance(structure, KernelRegression)
+    if structure.lead_in:
+        if (rows := int(structure.lead_in * problem.rows)) < 4:
+            raise DataError(f"A lead-in of {rows} rows is too short. Use a longer record or raise `lead_in`.")
+        records = tuple(record for record in problem.head(rows).records if len(record))
+        seen = replace(problem, records=records, scaling=Scaling.of(records, design.centered))
+        try:
+            _require_informative(design, records, seen.scaling)
+        except DataError as error:
+            raise DataError(f"The lead-in cannot shape the prior, so raise `lead_in`. {error}") from None
+    noise = None
+    if problem.inverse_temperature and problem.loss == "quadratic":
+        noise = problem.rows / (2 * problem.inverse_temperature * seen.output_scale**2)
+    design = replace(design, structure=structure.placed(seen.signals, design.dims, noise))
+    _require_size(design, problem.records)
+    return replace(problem, design=design, scaling=seen.scaling)
 
 
 def _require_size(design: Design, records: tuple[Data, ...]) -> None:

@@ -1,0 +1,140 @@
+"""One kernel model in the user's units, and what it predicts."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..data.record import Data
+from ..errors import NotApplicableError, SysIdWarning, require_count
+from ..lti.model import as_array, require_matching
+from ..lti.system import spectral_radius
+from .features import Kernel
+
+LINEAR_ONLY = frozenset(
+    ("A", "B", "C", "D", "K", "order", "plant", "predictor", "poles", "impulse", "step", "frequency_response")
+)
+
+
+class _LinearOnly(NotApplicableError, AttributeError):
+    """Also an AttributeError, so that `hasattr` and debuggers keep working."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KernelModel:
+    """y[t] = f(x[t]) + e[t], with f(x) = y_offset + sum_j coefficients[j] k(x, centers[j]).
+
+    Entry i of x[t] is channel `taps[i, 0]` of (y, u), `taps[i, 1]` rows ago. The kernel measures it from
+    `origin[i]` in units of `length_scale[i]`. Call the model to evaluate f. Made by `fit` or `kernel_ridge`.
+    """
+
+    kernel: Kernel
+    taps: np.ndarray
+    origin: np.ndarray
+    length_scale: np.ndarray
+    _centers: np.ndarray  # as the kernel measures them
+    coefficients: np.ndarray
+    y_offset: np.ndarray
+    noise_cov: np.ndarray
+    nu: int
+    dt: float
+
+    @property
+    def ny(self) -> int:
+        return len(self.y_offset)
+
+    @property
+    def centers(self) -> np.ndarray:
+        return self.origin + self._centers * self.length_scale
+
+    @property
+    def initial_rows(self) -> int:
+        """How many first rows serve as history. `predict` and `simulate` return them as measured."""
+        return int(self.taps[:, 1].max())
+
+    @property
+    def stable(self) -> bool:
+        """Whether a bounded input gives a bounded free run. It need not settle, nor forget how it started."""
+        if self.kernel.name != "linear" or not self._feedback:
+            return True
+        (channels, lags), n = self.taps[: self._feedback].T, self._feedback
+        companion = np.eye(n, k=-self.ny)
+        companion[: self.ny, (lags - 1) * self.ny + channels] = (
+            self.coefficients[:n].T / self.length_scale[:n]
+        )
+        return bool(spectral_radius(companion) < 1)
+
+    def __call__(self, x: Any) -> np.ndarray:
+        """f at each row of x, (rows, ny). With a single regressor, x may be a vector of its values."""
+        points, width = as_array("x", x), len(self.taps)
+        if points.ndim < 2:
+            points = points.reshape(-1, 1) if width == 1 else points.reshape(1, -1)
+        if points.ndim != 2 or points.shape[1] != width:
+            raise ValueError(
+                f"`x` has shape {np.shape(x)}, but the model has {width} regressors. Give (rows, {width})."
+            )
+        return np.vstack([self._value(part) for part in np.array_split(points, 1 + len(points) // 2048)])
+
+    def predict(self, data: Data, horizon: int = 1) -> np.ndarray:
+        """Row t predicts y[t] from the outputs up to row t - horizon and the inputs up to row t.
+
+        Beyond one step, predictions stand in for the missing outputs. That is not the conditional mean.
+        """
+        horizon, z, first = require_count("horizon", horizon, 1), self._signals(data), self.initial_rows
+        if horizon > 1 and horizon >= len(z) - first:
+            return self.simulate(data)
+        channels, lags = self.taps.T
+        recent: list[np.ndarray] = []  # recent[j] is the prediction whose horizon is shorter by j + 1
+        for _ in range(horizon if self._feedback else 1):
+            predicted = np.array(data.y)
+            for start in range(first, len(z), 4096):
+                rows = np.arange(start, min(start + 4096, len(z)))
+                x = z[rows[:, None] - lags, channels]
+                for i in np.flatnonzero((channels < self.ny) & (lags <= len(recent))):
+                    x[:, i] = recent[lags[i] - 1][rows - lags[i], channels[i]]
+                predicted[rows] = self._value(x)
+            recent = [predicted, *recent][: max(self._feedback // self.ny, 1)]
+        return recent[0]
+
+    def simulate(self, data: Data) -> np.ndarray:
+        """The free run driven by `data.u`. Of `data.y`, only the first `initial_rows` rows are read."""
+        if not self._feedback:
+            return self.predict(data)
+        z, (channels, lags) = self._signals(data), self.taps.T
+        if not self.stable:
+            message = "The model is unstable, so its free run diverges. Judge it by `predict` instead."
+            warnings.warn(message, SysIdWarning, stacklevel=2)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for row in range(self.initial_rows, len(z)):
+                z[row, : self.ny] = self._value(z[row - lags, channels][None])
+        return np.where(np.isnan(z[:, : self.ny]), np.inf, z[:, : self.ny])
+
+    @property
+    def _feedback(self) -> int:
+        """How many regressors are past outputs. They come first."""
+        return int(np.sum(self.taps[:, 0] < self.ny))
+
+    def _value(self, x: np.ndarray) -> np.ndarray:
+        values = self.kernel((x - self.origin) / self.length_scale, self._centers)
+        return self.y_offset + values @ self.coefficients
+
+    def _signals(self, data: Data) -> np.ndarray:
+        require_matching(data, self.ny, self.nu)
+        return np.hstack([data.y, data.u])
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in LINEAR_ONLY:
+            raise _LinearOnly(
+                f"`{name}` belongs to a linear system, and a kernel model is not treated as one. Use "
+                "`simulate` with the input that interests you, or fit bs.ARX or bs.StateSpace."
+            )
+        raise AttributeError(f"'KernelModel' object has no attribute {name!r}")
+
+    def __repr__(self) -> str:
+        return (
+            f"KernelModel({self.kernel.name}, centers={len(self._centers)}, inputs={self.nu}, "
+            f"outputs={self.ny}, dt={self.dt:g})"
+        )

@@ -1,0 +1,223 @@
+"""A Gaussian-process prior on the function from regressors to outputs (docs/kernel-regression.md)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from ..data.scaling import Scaling, Signals
+from ..errors import DataError, require_choice, require_count, require_number
+from ..kernels.features import KERNELS, SMOOTHNESS, Features, Kernel, choose_centers
+from ..kernels.lengths import AMPLITUDE_SPREAD, Known, choose_lengths
+from ..kernels.model import KernelModel
+from ..lti.model import as_array
+from .base import MAX_DELAY, Dims, GaussianPrior, Params, Regression
+from .design import Design
+
+MAX_LAGS = 200
+MAX_REGRESSORS = 1000
+MAX_RANK = 2000
+CANDIDATE_ROWS = 4000  # among which the centres are chosen
+SEARCH_ROWS, SEARCH_RANK = 1000, 200  # on which the length scales are chosen
+
+
+@dataclass(frozen=True, repr=False)
+class KernelRegression(Regression):
+    """y[t] = f(x[t]) + white noise, where each output's f has the prior GP(0, scale^2 kernel).
+
+    `kernel` is "gaussian", "linear" or "matern", whose `smoothness` is 0.5, 1.5 or 2.5 (the default). Without
+    lags x[t] is u[t], so Data(y=y, u=x) holds plain pairs. Otherwise x[t] holds what `ARX(na, nb)` reads.
+
+    `length_scale` is a number, or one for each channel that is read, outputs first. It and `scale` are in the
+    data's units. If left out, the first maximises the evidence and the second is inferred.
+
+    f is a sum over at most `rank` centres, picked among the record's regressors or among `centers`. With
+    `lead_in`, nothing after that share of the rows shapes the prior, which `certify` requires.
+    """
+
+    kernel: str = "gaussian"
+    _: KW_ONLY
+    na: int = 0
+    nb: int = 0
+    feedthrough: bool | None = None
+    delay: int = 0
+    length_scale: float | tuple[float, ...] | None = None
+    scale: float | None = None
+    smoothness: float | None = None
+    rank: int | None = None
+    centers: tuple[tuple[float, ...], ...] | None = None
+    lead_in: float | None = None
+    # `placed` fills these. Compiled code reads only the width, so other records with that width share it.
+    _width: int = 0
+    _placement: Any = field(default=None, compare=False)
+
+    hyperparameters = ("amplitude",)
+    linear = False
+
+    def __post_init__(self) -> None:
+        own = vars(self)
+        require_choice("kernel", self.kernel, KERNELS)
+        require_choice("feedthrough", self.feedthrough, (None, False, True))
+        for name, most in (("na", MAX_LAGS), ("nb", MAX_LAGS), ("delay", MAX_DELAY)):
+            own[name] = require_count(name, own[name], 0, most)
+        if self.feedthrough is False and not (self.na or self.nb):
+            raise ValueError("Without lags or `feedthrough` there is no regressor. Raise `na` or `nb`.")
+        nonlinear = self.kernel != "linear"
+        for name, used in (
+            ("smoothness", self.kernel == "matern"),
+            ("rank", nonlinear),
+            ("centers", nonlinear),
+        ):
+            if own[name] is not None and not used:
+                raise ValueError(f"`{name}` means nothing to the kernel {self.kernel!r}. Leave it out.")
+        for name, below in (("scale", np.inf), ("smoothness", np.inf), ("lead_in", 1.0)):
+            if own[name] is not None:
+                own[name] = require_number(name, own[name], 0, below)
+        if self.smoothness is not None:
+            require_choice("smoothness", self.smoothness, SMOOTHNESS)
+        if self.rank is not None:
+            own["rank"] = require_count("rank", self.rank, 1, MAX_RANK)
+        if np.ndim(own["length_scale"]):
+            own["length_scale"] = tuple(require_number("length_scale", v) for v in own["length_scale"])
+        elif self.length_scale is not None:
+            own["length_scale"] = require_number("length_scale", self.length_scale)
+        if self.centers is not None:
+            table = as_array("centers", self.centers)
+            if table.ndim not in (1, 2) or not table.size:
+                raise ValueError(f"`centers` has shape {table.shape}. Give one row for each centre.")
+            own["centers"] = tuple(map(tuple, table.reshape(len(table), -1).tolist()))
+
+    @property
+    def memory(self) -> int:
+        return max(self.na, self.delay + self.nb)
+
+    def taps(self, dims: Dims) -> np.ndarray:
+        direct = not (self.na or self.nb) if self.feedthrough is None else self.feedthrough
+        inputs = range(self.delay + 1 - direct, self.delay + self.nb + 1)
+        every = [range(1, self.na + 1)] * dims.ny + [inputs] * dims.nu
+        return np.array([(channel, lag) for channel, lags in enumerate(every) for lag in lags])
+
+    def check(self, dims: Dims) -> None:
+        if not len(taps := self.taps(dims)):
+            raise DataError(f"{self} needs an input: bs.Data(y=y, u=x). For a time series, give `na`.")
+        if len(taps) > MAX_REGRESSORS:
+            raise DataError(f"{self} reads {len(taps)} values, and the limit is {MAX_REGRESSORS}. Use fewer.")
+        channels = len(set(taps[:, 0]))
+        if isinstance(self.length_scale, tuple) and len(self.length_scale) != channels:
+            raise DataError(
+                f"`length_scale` has {len(self.length_scale)} entries, but {channels} channels are read. "
+                "Give one number, or one for each channel, outputs first."
+            )
+        if self.centers and len(self.centers[0]) != len(taps):
+            raise DataError(
+                f"`centers` has {len(self.centers[0])} columns, but there are {len(taps)} regressors. "
+                "Give each output's lags and then each input's, the latest first."
+            )
+
+    def placed(
+        self, records: Sequence[Signals], dims: Dims, noise: np.ndarray | None, penalty: float | None = None
+    ) -> KernelRegression:
+        """With its length scales and centres, in the records' scaling.
+
+        If fixed, `noise` is each scaled output's noise variance and `penalty` is noise / amplitude^2.
+        """
+        kernel, channels, scaling = self._kernel, self.taps(dims)[:, 0], records[0].scaling
+        amplitude = None if self.scale is None else self.scale / scaling.scale[: dims.ny]
+        exact = (
+            amplitude is not None and noise is not None
+        )  # no chain has to run, so more centres are affordable
+        rank = self.rank or len(self.centers or ()) or max((400 if exact else 100) // dims.ny, 32)
+        x, y = self._sample(records, dims)
+
+        if isinstance(self.length_scale, tuple):
+            given = np.array(self.length_scale)[np.unique(channels, return_inverse=True)[1]]
+            lengths = given / scaling.scale[channels]
+        elif self.length_scale is not None:
+            lengths = self.length_scale / scaling.scale[channels]
+        elif self.kernel == "linear":
+            lengths = np.ones(len(channels))
+        else:
+            few, known = slice(SEARCH_ROWS), Known(amplitude, noise, penalty)
+            lengths = choose_lengths(kernel, x[few], y[few], channels, min(rank, SEARCH_RANK), known)
+
+        if self.centers:
+            x = (np.array(self.centers) - scaling.center[channels]) / scaling.scale[channels]
+        centers = choose_centers(kernel, x / lengths, min(rank, MAX_RANK))[0]
+        # Features that are always zero round the width up, so that similar records share compiled code.
+        width = len(centers) if self.kernel == "linear" else min(-(-len(centers) // 32) * 32, rank)
+        placement = tuple(lengths.tolist()), tuple(map(tuple, centers.tolist()))
+        return replace(self, _width=width, _placement=placement)
+
+    @cached_property
+    def features(self) -> Features:
+        return Features(self._kernel, *map(np.array, self._placement))
+
+    def width(self, dims: Dims) -> int:
+        return self._width
+
+    def regressors(self, z: np.ndarray, dims: Dims) -> np.ndarray:
+        features = self.features(super().regressors(z, dims))
+        return np.pad(features, ((0, 0), (0, self._width - features.shape[1])))
+
+    def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
+        return {} if self.scale else {"amplitude": dist.LogNormal(np.zeros(dims.ny), AMPLITUDE_SPREAD)}
+
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
+        amplitude = self.scale / scale[: dims.ny] if self.scale else params["amplitude"]
+        return GaussianPrior(jnp.repeat(amplitude, self._width))
+
+    def model(
+        self,
+        design: Design,
+        scaling: Scaling,
+        template: Any,
+        coefficients: np.ndarray,
+        noise_cov: np.ndarray,
+        dt: float,
+    ) -> KernelModel:
+        dims, features, (own, offset, _) = design.dims, self.features, design.split(coefficients)
+        taps, sy = self.taps(dims), scaling.scale[: dims.ny]
+        weights = self.weights(template, own, dims)[:, : len(features.centers)]
+        return KernelModel(
+            features.kernel,
+            taps,
+            scaling.center[taps[:, 0]],
+            features.lengths * scaling.scale[taps[:, 0]],
+            features.centers,
+            features.expansion(weights.T) * sy,
+            scaling.center[: dims.ny] + sy * offset,
+            sy[:, None] * noise_cov * sy,
+            dims.nu,
+            dt,
+        )
+
+    @property
+    def _kernel(self) -> Kernel:
+        return Kernel(self.kernel, (self.smoothness or 2.5) if self.kernel == "matern" else None)
+
+    def _sample(self, records: Sequence[Signals], dims: Dims) -> tuple[np.ndarray, np.ndarray]:
+        """Past values and outputs of some rows, in a fixed random order. Even spacing could alias."""
+        total, start = sum(map(len, records)), 0
+        chosen = np.random.default_rng(0).choice(total, min(total, CANDIDATE_ROWS), replace=False)
+        channels, lags = self.taps(dims).T
+        x, y = np.empty((len(chosen), len(lags))), np.empty((len(chosen), dims.ny))
+        for record in records:
+            for first, stop in record.stretches():
+                z = record.rows(first - self.memory, stop)
+                here = (chosen >= start + first) & (chosen < start + stop)
+                rows = chosen[here] - start - first + self.memory
+                x[here], y[here] = z[rows[:, None] - lags, channels], z[rows, : dims.ny]
+            start += len(record)
+        return x, y
+
+    def __repr__(self) -> str:
+        names = ("na", "nb", "feedthrough", "delay", "length_scale", "scale", "smoothness", "rank", "lead_in")
+        given = [f"{name}={value}" for name in names if (value := getattr(self, name))]
+        given += [f"centers=<{len(self.centers)} rows>"] if self.centers else []
+        return f"KernelRegression({', '.join([repr(self.kernel), *given])})"
