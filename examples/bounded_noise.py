@@ -45,7 +45,7 @@ def main() -> None:
     show("2 x 2 Hankel error", hankel, abs(errors[1]))
 
 
-def show(name, result, true):
+def show(name: str, result: bs.Certificate, true: float) -> None:
     figures = f"{result.bound:10.3g}{result.trivial:10.3g}{true:10.3g}{result.kl:7.1f}"
     print(f"{name:32}{figures}{'  vacuous' * result.vacuous}")
 
