@@ -70,7 +70,7 @@ def local_set(*, log_volume: float, log_least_density: float, distance: float) -
     kappa = -(log_volume + log_least_density)
     if not kappa >= -1e-9:
         raise ValueError("That volume and density give the set a prior mass above 1. Check both.")
-    return Local(max(kappa, 0.0), require_bound("distance", distance))
+    return Local(max(0.0, kappa), require_bound("distance", distance))
 
 
 def risk_slope(loss: str, data: DataBounds, predictors: PredictorBounds) -> float:
