@@ -43,3 +43,5 @@ from .validation.dynamics import dynamics as dynamics
 from .validation.predictive import forecast as forecast
 from .validation.predictive import predict as predict
 from .validation.predictive import simulate as simulate
+from .validation.loop import closed_loop as closed_loop
+from .validation.prior import prior_predictive as prior_predictive

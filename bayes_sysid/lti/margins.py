@@ -93,7 +93,7 @@ def _angles(*matrices: np.ndarray) -> np.ndarray:
 def _roots(
     f: Callable[[np.ndarray], np.ndarray], grid: np.ndarray, values: np.ndarray | None = None
 ) -> np.ndarray:
-    """A root in each interval of `grid` over which `f` changes sign, all refined at once (the Illinois method)."""
+    """A root in each interval of `grid` over which `f` changes sign, by the Illinois method."""
     values = f(grid) if values is None else values
     k = np.flatnonzero((values[:-1] < 0) != (values[1:] < 0))
     a, b, fa, fb = grid[k], grid[k + 1], values[k], values[k + 1]

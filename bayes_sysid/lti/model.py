@@ -105,7 +105,7 @@ class Model:
         return invariant_zeros(self.plant)
 
     def dc_gain(self) -> np.ndarray:
-        """The gain (ny, nu) at frequency zero, infinite for an integrator. Only a stable model settles there."""
+        """The gain (ny, nu) at frequency zero, infinite for an integrator."""
 
         def gain(z: float) -> np.ndarray:
             return self.C @ np.linalg.solve(z * np.eye(self.order) - self.A, self.B) + self.D

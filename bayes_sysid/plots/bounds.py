@@ -31,13 +31,13 @@ def certificate(certificate: Certificate, *, ax: Any = None) -> Any:
         len(compared) == 2 and compared.max() > LINEAR_RANGE * compared.min() and not (values < 0).any()
     )
 
-    widths, starts = np.where(finite, values, sizes.max(initial=0) or 1.0), np.zeros(len(values))
+    widths, starts = np.where(finite, values, 1.2 * sizes.max(initial=0) or 1.0), np.zeros(len(values))
     if logarithmic:  # lengths do not add on such an axis, so every bar starts at its left edge
         one.set_xscale("log")
         edge = max(sizes.min(), compared.min() * 1e-4) / 3
         starts[:], widths = edge, np.maximum(widths - edge, 0)
     else:
-        starts[1:count] = np.cumsum(widths[:count])[:-1]
+        starts[1:count] = np.cumsum((widths * finite)[:count])[:-1] * finite[1:count]
     colors = [*["#7fb8d8"] * count, RED if certificate.vacuous else BLUE, "#bbbbbb"]
     bars = one.barh(np.arange(len(names)), widths, left=starts, height=0.62, color=colors)
     for bar in np.array(bars, dtype=object)[~finite]:
@@ -51,8 +51,9 @@ def certificate(certificate: Certificate, *, ax: Any = None) -> Any:
     one.margins(x=0.14)
     one.set(ylim=(len(names) - 0.5, -0.5), xlim=(min(starts.min(), (starts + widths).min()), None))
     claim = "guarantee" if certificate.guarantee else "estimate, not a guarantee"
-    title = f"{certificate.method.capitalize()} ({certificate.estimate}): {100 * certificate.confidence:g}% {claim}"
-    quantity = textwrap.fill(certificate.quantity[:1].upper() + certificate.quantity[1:], 70)
+    title = f"{certificate.method.capitalize()} ({certificate.estimate}): "
+    title += f"{100 * certificate.confidence:g}% {claim}"
+    quantity = textwrap.fill(certificate.quantity[:1].upper() + certificate.quantity[1:].rstrip(","), 70)
     label(one, title=title + (", VACUOUS" if certificate.vacuous else ""))
     one.set_xlabel(quantity, fontsize="small", **PLAIN)
     return one
@@ -63,8 +64,9 @@ def bound_against_rows(
 ) -> Any:
     """`mixing_gap(n=rows, **options)` against the number of rows, by default from 10^2 to 10^12.
 
-    `trivial` is the largest loss that the `data` and `predictors` allow, which is known only for bounded noise.
-    Give it to mark another level, such as the outputs' variance. Call again with the same `ax` to add a curve.
+    By default `trivial` is the largest loss that `data` and `predictors` allow, which exists only for bounded
+    noise. Give it to mark another level, such as the outputs' variance. `name` labels the curve, and a second
+    call with the same `ax` adds another.
     """
     if "n" in options:
         raise ValueError("Give the numbers of rows as `rows`, and leave out `n`.")

@@ -59,7 +59,7 @@ def label(ax: Axes, *, x: str = "", y: str = "", title: str = "") -> None:
     if x:
         ax.set_xlabel(x, **PLAIN)
     if y:
-        ax.set_ylabel(y, **PLAIN)
+        ax.set_ylabel(y if len(y) <= 18 else y.replace(" [", "\n[", 1), **PLAIN)
     if title:
         ax.set_title(title, loc="left", fontsize="medium", **PLAIN)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import MultipleLocator
 
 from ..data.record import Data
 from ..errors import require_count, require_number
@@ -12,7 +13,7 @@ from ..inference.posterior import Posterior
 from ..lti.model import Model, as_array
 from ..validation.dynamics import linear_models
 from .canvas import BLUE, GREEN, GREY, INK, ORANGE, band, grid, label, legend, result, with_unit
-from .signals import time_label
+from .signals import band_name, time_label
 
 DRAWS = 200
 MAX_LAGS = 2000
@@ -26,7 +27,7 @@ ESTIMATES: dict[str, dict[str, Any]] = {
 def bode(
     posterior: Posterior, *, frequencies: Any = None, level: float = 0.9, seed: int = 0, ax: Any = None
 ) -> Any:
-    """Gain above phase for each output (rows) and input (columns). `frequencies` are in radians per unit of time."""
+    """Gain above phase for each output (rows) and input (columns), against radians per unit of time."""
     models, record = _estimates_and_draws(posterior, "A Bode plot", seed), posterior.records[0]
     level = require_number("level", level, 0, 1)
     omega = (
@@ -47,10 +48,14 @@ def bode(
     axes = grid(ax, 2 * record.ny, record.nu)
     for i, j in np.ndindex(record.ny, record.nu):
         for one, curves in ((axes[2 * i, j], gain), (axes[2 * i + 1, j], phase)):
-            _curves(one, omega, curves[..., i, j], level)
+            _curves(one, omega, curves[..., i, j], level, band_name(posterior, level))
             one.set_xscale("log")
             one.grid(True, which="minor", axis="x", color="#f1f1f1", linewidth=0.5)
-        axes[2 * i + 1, j].locator_params(axis="y", steps=[1, 1.5, 1.8, 3, 3.6, 4.5, 9, 10], nbins=5)
+        span = np.ptp(axes[2 * i + 1, j].get_ylim())
+        if span > 90:
+            axes[2 * i + 1, j].yaxis.set_major_locator(
+                MultipleLocator(45 * 2 ** np.ceil(np.log2(span / 270)))
+            )
         label(axes[2 * i, j], y="Gain [dB]", title=with_unit(_pair(record, i, j), _ratio(record, i, j)))
         label(axes[2 * i + 1, j], y="Phase [deg]")
     per = record.time_unit or ("sample" if record.dt == 1 else "unit of time")
@@ -120,19 +125,19 @@ def _in_time(posterior: Posterior, kind: str, lags: int | None, level: float, se
         responses = np.array([getattr(model, kind)(lags) for model in models])
     responses = np.clip(np.nan_to_num(responses, nan=np.inf), -1e150, 1e150)
     unstable = np.mean([not model.stable for model in models[len(ESTIMATES) :]])
+    name = band_name(posterior, level) + (f" ({100 * unstable:.3g}% unstable)" if unstable else "")
     axes = grid(ax, record.ny, record.nu, size=(7.5, 3.3))
     for i, j in np.ndindex(axes.shape):
         one, curves = axes[i, j], responses[..., i, j]
         one.axhline(0, color=GREY, linewidth=0.6)
-        _curves(one, np.arange(lags) * record.dt, curves, level, held=lags <= 150)
+        _curves(one, np.arange(lags) * record.dt, curves, level, name, held=lags <= 150)
         if unstable:  # keep the typical draw readable
             reach, (low, high) = 4 * np.median(np.abs(curves).max(axis=1)), one.get_ylim()
             one.set_ylim(max(low, -reach), min(high, reach))
-        flag = f" ({unstable:.1%} of draws unstable)" if unstable and i == j == 0 else ""
         label(
             one,
             y=with_unit(f"{kind.capitalize()} response", _ratio(record, i, j)),
-            title=_pair(record, i, j) + flag,
+            title=_pair(record, i, j),
         )
     for one in axes[-1]:
         label(one, x=time_label(record))
@@ -145,12 +150,14 @@ def _estimates_and_draws(posterior: Posterior, purpose: str, seed: int) -> list[
     return [posterior.map(), posterior.mep(), posterior.draw(seed), *draws]
 
 
-def _curves(ax: Any, x: np.ndarray, curves: np.ndarray, level: float, *, held: bool = False) -> None:
+def _curves(
+    ax: Any, x: np.ndarray, curves: np.ndarray, level: float, name: str, *, held: bool = False
+) -> None:
     """`curves` are the three estimates' and then the draws'. `held` draws each sample as a stair."""
-    for curve, (name, style) in zip(curves, ESTIMATES.items(), strict=False):
-        ax.plot(x, curve, label=name, drawstyle="steps-post" if held else "default", **style)
+    for curve, (estimate, style) in zip(curves, ESTIMATES.items(), strict=False):
+        ax.plot(x, curve, label=estimate, drawstyle="steps-post" if held else "default", **style)
     lower, upper = np.quantile(curves[len(ESTIMATES) :], [(1 - level) / 2, (1 + level) / 2], axis=0)
-    band(ax, x, lower, upper, label=f"{100 * level:g}% posterior band", step="post" if held else None)
+    band(ax, x, lower, upper, label=name, step="post" if held else None)
     ax.margins(x=0)
 
 

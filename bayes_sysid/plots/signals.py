@@ -21,8 +21,12 @@ def time_label(record: Data) -> str:
     return with_unit("Time", record.time_unit or ("samples" if record.dt == 1 else ""))
 
 
+def band_name(posterior: Posterior, level: float) -> str:
+    return f"{100 * level:g}% band" + ("" if posterior.diagnostics.converged else ", NOT converged")
+
+
 def data(data: Data | Sequence[Data] | Posterior, *, ax: Any = None) -> Any:
-    """One panel for each output, then for each input. Several records follow one another, with a rule between."""
+    """One panel for each output, then for each input. Several records follow one another."""
     records = data.records if isinstance(data, Posterior) else as_records(data)
     first = records[0]
     names = map(with_unit, first.output_names + first.input_names, first.output_units + first.input_units)
@@ -84,9 +88,9 @@ def prediction(
         mean, lower, upper = (
             np.clip(a[:, i], floor - span, ceiling + span) for a in (found.mean, found.lower, found.upper)
         )
-        line(one, time, y, color=INK, linewidth=0.8, label="measured", zorder=3)
-        line(one, time, mean, color=BLUE, linewidth=1.2, label=found.kind)
-        band(one, time, lower, upper, label=f"{100 * level:g}% band")
+        line(one, time, y, color=INK, linewidth=1.3, label="measured")
+        line(one, time, mean, color=RED, linewidth=0.9, label=found.kind)
+        band(one, time, lower, upper, label=band_name(posterior, level))
         if start:
             one.axvspan(
                 0,

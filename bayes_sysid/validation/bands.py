@@ -15,7 +15,7 @@ PIECE = 1 << 16
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Band:
-    """Each output lies between `lower` and `upper`, (rows, ny), with posterior probability `level` at each row.
+    """Each output lies between `lower` and `upper`, (rows, ny), with probability `level` at each row.
 
     `coverage` is the share of the measured rows that do, for each output, leaving out the first `start`, from
     which the initial state was estimated. It is None when nothing was measured. Where unstable draws run
@@ -82,8 +82,9 @@ def summarize(
 
 
 def _upper_limit(m: np.ndarray, s: np.ndarray, tail: float) -> np.ndarray:
-    """The point with mass `tail` above it, by Newton's method inside a bracket that a few wild draws cannot move."""
-    # A share sqrt(tail) of the draws each put sqrt(tail) above `low`. All but tail/2 put tail/2 at most above `high`.
+    """The point with mass `tail` above it, by Newton's method in a bracket that wild draws cannot move."""
+    # A share sqrt(tail) of the draws each put sqrt(tail) above `low`.
+    # All but tail/2 put tail/2 at most above `high`.
     count, root = len(m), np.sqrt(tail)
     low = np.sort(m - s * special.ndtri(root), axis=0)[count - int(np.ceil(root * count))]
     high = np.sort(m - s * special.ndtri(tail / 2), axis=0)[count - 1 - int(tail / 2 * count)]
@@ -91,8 +92,12 @@ def _upper_limit(m: np.ndarray, s: np.ndarray, tail: float) -> np.ndarray:
         x = m.mean(axis=0) - special.ndtri(tail) * np.sqrt(m.var(axis=0) + (s**2).mean(axis=0))
         active = np.arange(len(x))
         found = np.empty(len(x))
-        for _ in range(100):
-            x = np.where((low <= x) & (x <= high), x, (low + high) / 2)
+        origin, unit = low, s.min(axis=0)
+        for iteration in range(150):
+            # Newton can cycle, so later steps alternate with halving the bracket on a logarithmic scale.
+            trusted = (low <= x) & (x <= high) & (iteration < 6 or iteration % 2 == 1)
+            middle = origin + unit * np.sinh(np.arcsinh((np.array([low, high]) - origin) / unit).mean(axis=0))
+            x = np.where(trusted, x, middle)
             found[active] = x
             z = (m - x) / s
             excess = special.ndtr(z).mean(axis=0) - tail
@@ -100,6 +105,7 @@ def _upper_limit(m: np.ndarray, s: np.ndarray, tail: float) -> np.ndarray:
                 break
             low, high = np.where(excess > 0, x, low), np.where(excess > 0, high, x)
             x = x + excess * np.sqrt(2 * np.pi) / (np.exp(-(z**2) / 2) / s).mean(axis=0)
-            x = np.where((x == low) | (x == high), np.nan, x)  # no progress: bisect
-            active, x, low, high, m, s = (a[..., going] for a in (active, x, low, high, m, s))
+            active, x, low, high, origin, unit, m, s = (
+                a[..., going] for a in (active, x, low, high, origin, unit, m, s)
+            )
     return found

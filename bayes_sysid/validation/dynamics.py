@@ -20,8 +20,8 @@ NOT_CONVERGED = "The chains have not converged, so these draws may not represent
 class Dynamics:
     """One row for each draw.
 
-    `dc_gain` and `bandwidth` are (draws, ny, nu). The bandwidth is the first frequency, in radians per unit of
-    time, at which the gain is 3 dB below `dc_gain`: infinite if there is none up to the Nyquist frequency.
+    `dc_gain` and `bandwidth` are (draws, ny, nu). The bandwidth is the first frequency, in radians per unit
+    of time, at which the gain is 3 dB below `dc_gain`: infinite if there is none up to Nyquist.
     `poles` and `zeros` are sorted by falling magnitude, and a draw with fewer zeros is padded with NaN.
     `cancellations` counts each draw's poles that a zero nearly cancels.
     """
@@ -92,8 +92,8 @@ def linear_models(posterior: Posterior, draws: int, purpose: str, *, inputs: boo
     require_posterior(posterior)
     if not posterior.structure.linear:
         raise NotApplicableError(
-            f"{purpose} needs a linear model, and {type(posterior.structure).__name__} is not one. Judge it by "
-            "`predict` and `simulate`, or fit a linear structure such as StateSpace."
+            f"{purpose} needs a linear model, and {type(posterior.structure).__name__} is not one. Judge "
+            "it by `predict` and `simulate`, or fit a linear structure such as StateSpace."
         )
     if inputs and not posterior.records[0].nu:
         raise NotApplicableError(f"{purpose} needs a model with inputs. Fit a record that has `u`.")

@@ -40,10 +40,10 @@ def forecast(
     level: float = 0.9,
     seed: int = 0,
 ) -> Band:
-    """The rows that follow `history`, for the inputs `future_u` (steps, nu), or for `steps` if there are none.
+    """The rows that follow `history`, for the inputs `future_u` (steps, nu) or, without inputs, for `steps`.
 
-    Row 0 of the result and of `future_u` is the first row after `history`. Only a nonlinear model, whose noise
-    has to be simulated, uses `seed`.
+    Row 0 of the result and of `future_u` is the first row after `history`. Only a nonlinear model, whose
+    noise has to be simulated, uses `seed`.
     """
     level, rng = _require(posterior, history, level), np.random.default_rng(require_count("seed", seed))
     u = _future_inputs(history, future_u, steps)
@@ -58,7 +58,7 @@ def forecast(
                 means[i] += model.y_offset
                 deviations[i] = noise_deviation(model, len(u), len(u))
             else:
-                means[i] = _noisy_path(model, history, u, rng)
+                means[i] = noisy_path(model, history, u, rng)[0]
                 deviations[i] = np.sqrt(np.diag(model.noise_cov))
     return _band(posterior, history, models, means, deviations, level, "forecast")
 
@@ -110,19 +110,24 @@ def _own_error(posterior: Posterior, horizon: int | None) -> np.ndarray:
     )
 
 
-def _noisy_path(model: Any, history: Data, u: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The one-step predictions along one simulated continuation of `history`."""
-    past = history[-max(model.initial_rows, model.ny, model.nu) :]
-    y, u = np.vstack([past.y, np.zeros((len(u), model.ny))]), np.vstack([past.u, u])
-    noise = rng.multivariate_normal(np.zeros(model.ny), model.noise_cov, len(y) - len(past))
-    means = np.full(noise.shape, np.inf)
-    for step in range(len(noise)):
-        window = slice(step, step + len(past) + 1)
-        means[step] = model.predict(Data(y[window], u[window] if model.nu else None, history.dt))[-1]
+def noisy_path(
+    model: Any, history: Data, u: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The one-step predictions and the outputs along one simulated continuation of `history`."""
+    noise = rng.multivariate_normal(np.zeros(model.ny), model.noise_cov, len(u), check_valid="ignore")
+    means, memory = np.full(noise.shape, np.inf), model.initial_rows
+    past = history[len(history) - memory :]
+    # Rows of zeros after the one predicted are never read. They only keep a window taller than it is wide.
+    spare = max(model.ny, model.nu)
+    y = np.vstack([past.y, np.zeros((len(u) + spare, model.ny))])
+    inputs = np.vstack([past.u, u, np.zeros((spare, model.nu))])
+    for step in range(len(u)):
+        window = slice(step, step + memory + spare)
+        means[step] = model.predict(Data(y[window], inputs[window], history.dt))[memory]
         if not np.isfinite(means[step]).all():
             break
-        y[len(past) + step] = means[step] + noise[step]
-    return means
+        y[memory + step] = means[step] + noise[step]
+    return means, means + noise
 
 
 def _band(

@@ -137,14 +137,16 @@ def check_residuals(
         [_input_tests([e[i] for e in errors], auto[:, i], inputs, of_inputs) for i in range(model.ny)]
     )
     # Bartlett's variance of a correlation between two independent coloured series.
-    variance = np.maximum(1 + 2 * auto[1:].T @ of_inputs[1:], 1 / lags) / rows
+    whiteness = _whiteness_p(own, pairs)
+    colour = auto[1:] * _rejected(whiteness)
+    variance = np.maximum(1 + 2 * colour.T @ of_inputs[1:], 1 / lags) / rows
     z = special.ndtri(1 - FALSE_ALARM / 2)
     return ResidualChecks(
         auto.copy(),
         float(z / np.sqrt(rows)),
         _products(errors, inputs, lags) / rows,
         z * np.sqrt(variance),
-        _whiteness_p(own, pairs),
+        whiteness,
         tests[:, 0],
         tests[:, 1],
         records[0].output_names,
@@ -173,7 +175,7 @@ def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.n
 
 
 def _standardised(parts: list[np.ndarray], references: list[np.ndarray]) -> list[np.ndarray]:
-    """Mean 0 and variance 1 over all parts, or zero where a channel is rounding error beside its reference."""
+    """Mean 0 and variance 1 over all parts. A channel that is rounding error beside its reference is 0."""
     x = np.concatenate(
         [part.T for part in parts], axis=1, out=np.empty((parts[0].shape[1], sum(map(len, parts))))
     )

@@ -1,0 +1,102 @@
+"""The models and the records that a structure's prior expects, before the fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+from ..data.record import Data
+from ..errors import DataError, require_count
+from ..inference.draws import Draws, models
+from ..inference.problem import Problem, pose
+from ..inference.runtime import float64
+from ..lti.system import System, respond
+from ..structures.base import Params, Structure
+from ..structures.design import Design
+from .predictive import MAX_STORED, noisy_path
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PriorPredictive:
+    """The `models` and their outputs `y` (draws, N, ny), with noise. A run that overflows is infinite."""
+
+    y: np.ndarray
+    models: tuple[Any, ...]
+    unstable_share: float
+
+    def __repr__(self) -> str:
+        draws, rows, _ = self.y.shape
+        return f"PriorPredictive({draws} draws of {rows} rows, {self.unstable_share:.0%} unstable)"
+
+
+@float64
+def prior_predictive(
+    structure: Structure,
+    data: Data,
+    *,
+    draws: int = 100,
+    seed: int = 0,
+    offset: bool | None = None,
+    initial_state: str | None = None,
+) -> PriorPredictive:
+    """Draw models from the prior that `fit` would use with these options, and drive each with `data.u`.
+
+    The default priors refer to the mean and the spread of `data`. The noise is Gaussian, with a level drawn
+    from its prior. A linear model starts at rest at its operating point, and a nonlinear one from the first
+    rows of `data`.
+    """
+    if not isinstance(data, Data):
+        raise DataError(f"Expected one `Data`, but got {type(data).__name__}. Use bs.Data(y=..., u=...).")
+    problem = pose(structure, data, offset=offset, initial_state=initial_state)
+    count = require_count("draws", draws, 1, max(10 * MAX_STORED // data.y.size, 1))
+    rng = np.random.default_rng(require_count("seed", seed))
+    drawn = tuple(models(problem, _draw(problem, count, rng)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        y = np.array([(_linear_run if structure.linear else _nonlinear_run)(m, data, rng) for m in drawn])
+    unstable = float(np.mean([not model.stable for model in drawn]))
+    return PriorPredictive(np.where(np.isnan(y), np.inf, y), drawn, unstable)
+
+
+def _draw(problem: Problem, count: int, rng: np.random.Generator) -> Draws:
+    parameters = problem.parameters
+    x = rng.standard_normal((count, parameters.size))
+    for name, site in parameters.sites.items():
+        if not site.gaussian:
+            values = site.prior.sample(jax.random.key(rng.integers(2**31)), (count,))
+            x[:, site.place] = parameters.pack({name: values}, (count,))[:, site.place]
+    params, _, whitener = problem.unpack(x)
+    standard = rng.standard_normal((count, problem.design.count))
+    coefficients = np.asarray(_coefficients(problem.design, params, problem.scaling.scale, standard))
+    root = np.linalg.inv(whitener)
+    return Draws(x, coefficients, root @ root.mT)
+
+
+@partial(jax.jit, static_argnums=0)
+def _coefficients(design: Design, params: Params, scale: Any, standard: Any) -> jax.Array:
+    def one(row: tuple[Params, jax.Array]) -> jax.Array:
+        prior, g = design.coefficient_prior(row[0], scale), row[1]
+        if prior.precision is not None:
+            g = solve_triangular(jnp.linalg.cholesky(prior.precision).T, g)
+        return prior.scale * g
+
+    return jax.lax.map(one, (params, standard))
+
+
+def _linear_run(model: Any, data: Data, rng: np.random.Generator) -> np.ndarray:
+    noise = rng.multivariate_normal(np.zeros(model.ny), model.noise_cov, len(data), check_valid="ignore")
+    system = System(model.A, np.hstack([model.B, model.K]), model.C, np.hstack([model.D, np.eye(model.ny)]))
+    return (
+        respond(system, np.hstack([data.u - model.u_offset, noise]), np.zeros(model.order))[0]
+        + model.y_offset
+    )
+
+
+def _nonlinear_run(model: Any, data: Data, rng: np.random.Generator) -> np.ndarray:
+    first = model.initial_rows
+    return np.vstack([data.y[:first], noisy_path(model, data[:first], data.u[first:], rng)[1]])
