@@ -33,15 +33,17 @@ def read_records(args: Namespace, **replaced: Any) -> list[Data]:
 
 
 def read_records_like(fitted: Data, args: Namespace) -> list[Data]:
-    """Columns and sampling time that the flags leave open are those of the record that was fitted."""
+    """Columns that the flags leave open have the fitted record's names, and its sampling time must hold."""
     defaults: dict[str, Any] = {}
     if args.outputs is None:
         defaults["outputs"] = fitted.output_names
     if args.inputs is None and fitted.nu:
         defaults["inputs"] = fitted.input_names
     by_name = bool(defaults)
-    if args.dt is None and args.time is None and fitted.dt != 1:
-        defaults["dt"] = fitted.dt
+    untimed = fitted.dt == 1 and not fitted.time_unit
+    if args.dt is None and args.time is None and not untimed:
+        summary = bs.inspect_file(args.file, **reader_options(args))  # a time column must not go unchecked
+        defaults |= {"time": summary.time, "dt": fitted.dt if summary.time is summary.dt is None else None}
     try:
         records = read_records(args, **defaults)
     except DataError as error:
@@ -54,11 +56,10 @@ def read_records_like(fitted: Data, args: Namespace) -> list[Data]:
             f"The model has {fitted.nu} inputs and {fitted.ny} outputs, but {found.nu} and {found.ny} are "
             "selected. Give it the same channels, in the same order."
         )
-    untimed = fitted.dt == 1 and not fitted.time_unit
     if not untimed and not math.isclose(found.dt, fitted.dt, rel_tol=0.02):
         raise DataError(
             f"The model was fitted at dt = {fitted.dt:g}, but {args.file} has dt = {found.dt:g}. "
-            "Use a record with the same sampling time."
+            "Use a record with the same sampling time, or check --time and --dt."
         )
     return records
 

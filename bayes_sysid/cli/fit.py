@@ -20,6 +20,7 @@ from ..structures.base import Structure
 from .console import Result, to_json, with_flags
 from .files import POSTERIOR_FILE, check_writable, read_records
 from .parser import MODELS, POLYNOMIALS
+from .process import import_meanwhile
 
 FILES = (POSTERIOR_FILE, "summary.json", "report.html")
 AUTO_ORDERS, AUTO_TAPS, AUTO_DELAYS = (1, 2, 3, 4, 5, 6), (10, 20, 40, 80), (0, 1, 2, 3, 4, 5)
@@ -32,6 +33,8 @@ def run(args: Namespace, warned: list[str]) -> Result:
     records = read_records(args)
     train = training_part(records, args.train, max(structure.memory for structure in structures))
 
+    if paths:
+        import_meanwhile("bayes_sysid.plots", "matplotlib.backends.backend_svg", "xarray")
     options = {name: getattr(args, name) for name in ("loss", "chains", "draws", "seed")}
     options["inverse_temperature"] = args.temperature
     selection = bs.select(structures, train, **options) if len(structures) > 1 else None

@@ -49,7 +49,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
 def _table(index: int, record: Data, band: Band) -> pd.DataFrame:
     rows = np.arange(len(record))
     columns: list[tuple[str, Any]] = [("record", np.full(len(rows), index)), ("row", rows)]
-    columns.append((*labelled(["time"], [record.time_unit]), rows * record.dt))
+    columns.append((labelled(["time"], [record.time_unit])[0], rows * record.dt))
     parts = {"measured": record.y, "predicted": band.mean, "lower": band.lower, "upper": band.upper}
     for i, name in enumerate(labelled(record.output_names, record.output_units)):
         columns += [(f"{part} {name}", values[:, i]) for part, values in parts.items()]

@@ -2,7 +2,9 @@
 
 import contextlib
 import gc
+import importlib
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,17 @@ def own_process() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+
+
+def import_meanwhile(*modules: str) -> None:
+    """Import in the background what is needed later. Compiling and sampling leave the interpreter free."""
+
+    def work() -> None:
+        with contextlib.suppress(Exception):  # the import that needs the module reports it
+            for name in modules:
+                importlib.import_module(name)
+
+    threading.Thread(target=work).start()
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -55,18 +56,28 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
 
 
 def _draw(plot: Callable[..., Any], rows: int, columns: int, caption: str) -> Picture:
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     if rows * columns > MAX_PANELS:
         return Picture(b"", f"A picture of {rows * columns} panels is left out. bs.plots can draw it.")
-    figure, buffer = Figure(figsize=(WIDTH, 0.9 + 2.0 * rows), layout="constrained"), io.BytesIO()
+    # Fixed margins and plain ticks halve the time: a layout engine draws twice, and typesetting is slow.
+    above, below = 0.75 if columns == 1 else 0.9, 0.55
+    height, buffer = above + below + 1.9 * rows, io.BytesIO()
+    figure = Figure(figsize=(WIDTH, height))
+    figure.set_layout_engine("none")
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph|constrained_layout", UserWarning)
+        with warnings.catch_warnings(), rc_context({"svg.fonttype": "none", "svg.hashsalt": "report"}):
+            warnings.filterwarnings("ignore", "Glyph", UserWarning)  # the browser's fonts draw the text
             plot(ax=figure)
+            figure.subplots_adjust(0.08, below / height, 0.98, 1 - above / height, 0.11 * columns, 0.3)
+            for axes in figure.axes:
+                if axes.get_xscale() == "log":
+                    axes.minorticks_off()
+                    axes.xaxis.set_major_formatter("{x:g}")
             figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     except (ValueError, ArithmeticError) as error:  # a picture is not worth losing a fit for
         message = f"A picture is left out of the report: {error}"
         warnings.warn(message, SysIdWarning, stacklevel=2)
         return Picture(b"", message)
-    return Picture(buffer.getvalue(), caption)
+    return Picture(re.sub(rb"[\x00-\x08\x0b-\x1f]", b"", buffer.getvalue()), caption)  # XML forbids these

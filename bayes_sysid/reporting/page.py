@@ -124,12 +124,9 @@ def _model(findings: Findings) -> str:
         np.sqrt(np.abs(np.diagonal(posterior._draws.flat().noise_cov, 0, 1, 2)))
         * posterior._problem.output_scale
     )
-    spread = np.quantile(noise, [0.5, 0.025, 0.975], axis=0).T
-    rows = [
-        (name, *(f"{value:.4g}" for value in values)) for name, values in zip(outputs, spread, strict=True)
-    ]
-    parts.append(_table(("Deviation of the noise", "median", "2.5%", "97.5%"), rows))
+    parts.append(_spread("Deviation of the noise", outputs, noise))
     if isinstance(model, Model) and model.order <= MAX_PRINTED_ORDER:
+        parts.append(_gains(posterior))
         names = ("A", "B", "C", "D", "K", "u_offset", "y_offset")
         with np.printoptions(precision=6, linewidth=160):
             listing = "\n".join(
@@ -140,6 +137,22 @@ def _model(findings: Findings) -> str:
             f"y = y_offset + C x + D (u - u_offset) + e\n\n{escape(listing)}</pre></details>"
         )
     return "".join(parts)
+
+
+def _gains(posterior: Posterior) -> str:
+    """The steady-state gains, where they exist for nearly all draws."""
+    first = posterior.records[0]
+    if not first.nu or posterior.diagnostics.unstable_share > 0.025:
+        return ""
+    gains = np.array([model.frequency_response(0.0)[0].real for model in posterior.models(200)])
+    names = [f"{source} to {output}" for output in first.output_names for source in first.input_names]
+    return _spread("Steady-state gain", names, gains.reshape(len(gains), -1))
+
+
+def _spread(title: str, names: Sequence[str], draws: np.ndarray) -> str:
+    limits = np.quantile(draws, [0.5, 0.05, 0.95], axis=0).T
+    rows = [(name, *(f"{value:.4g}" for value in values)) for name, values in zip(names, limits, strict=True)]
+    return _table((title, "median", "5%", "95%"), rows)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -8,6 +8,8 @@ import numpy as np
 
 from .findings import Findings
 
+SUBJECTS = {"posterior": "posterior draws'", "map": "MAP's", "mep": "MEP's", "draw": "single draw's"}
+
 
 class Verdict(NamedTuple):
     tone: str  # "good", "doubt", "bad" or "plain"
@@ -52,6 +54,9 @@ def checks(findings: Findings) -> list[Verdict]:
     if len(weak := names[comparison.one_step["map"] <= comparison.persistence]):
         detail = f"On held-out rows, the MAP predicts {', '.join(weak)} no better than the last sample does."
         found.append(Verdict("doubt", "Repeating the last sample does as well.", detail))
+    else:
+        detail = "On held-out rows, the MAP predicts every output better than the last sample does."
+        found.append(Verdict("good", "It predicts new data.", detail))
     if findings.posterior.records[0].nu and len(weak := names[comparison.simulation["map"] <= 0]):
         detail = f"On held-out rows, the MAP's free run of {', '.join(weak)} is no better than a constant."
         found.append(Verdict("doubt", "It does not simulate the plant.", detail))
@@ -101,15 +106,14 @@ def guarantee(findings: Findings) -> Verdict:
         )
     units = findings.posterior.records[0].output_units
     if certificate.method != "sequential":
-        quantity = f"A {certificate.method} bound on the one-step loss"
+        quantity = "one-step loss"
     elif len(units) > 1:
-        quantity = "Bounds the expected clipped sum of weighted, squared one-step errors"
+        quantity = "expected clipped sum of weighted, squared one-step errors"
     else:
-        quantity = "Bounds the expected clipped, squared one-step error" + f" in ({units[0]})²" * bool(
-            units[0]
-        )
+        quantity = "expected clipped, squared one-step error" + f" in ({units[0]})²" * bool(units[0])
     return Verdict(
         "plain",
         f"Loss at most {certificate.bound:.4g}",
-        f"{quantity}, with probability {level}. {measured} It does not cover simulation.",
+        f"With probability {level}, this bounds the {SUBJECTS[certificate.estimate]} {quantity}. {measured} "
+        "It does not cover simulation.",
     )

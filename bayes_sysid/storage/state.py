@@ -122,7 +122,7 @@ def _fields(value: Any) -> dict[str, Any]:
 def _type_named(name: str) -> Any:
     if name in CORE_TYPES:
         return CORE_TYPES[name]
-    exported = getattr(bayes_sysid, name) if name in bayes_sysid.__all__ else None
+    exported = getattr(bayes_sysid, name) if name in dir(bayes_sysid) else None
     if isinstance(exported, type) and issubclass(exported, Structure | BoundedPrior):
         return exported
     raise UnknownPart(name)
