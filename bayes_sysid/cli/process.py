@@ -1,23 +1,51 @@
-"""Process-wide settings that make the command start faster. The library itself never changes any."""
+"""Process-wide settings that make the command start and stop faster. The library never changes any."""
 
 import contextlib
 import gc
 import importlib
 import os
+import signal
+import socket
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+GRACE = 1.0  # seconds
+
 
 @contextlib.contextmanager
 def own_process() -> Iterator[None]:
-    """Savings that are safe only when the process ends with the command."""
+    """What is safe only when the process ends with the command."""
+    finished = threading.Event()
+    if threading.current_thread() is threading.main_thread():
+        threading.Thread(target=_leave_after_interrupt, args=(_signals(), finished), daemon=True).start()
     gc.set_threshold(200_000)  # imports and tracing make many objects that live to the end
     try:
         yield
     finally:
+        finished.set()
         gc.freeze()
+
+
+def _signals() -> socket.socket:
+    """A socket on which each signal's number arrives at once, even while the main thread is inside XLA."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())
+    return reader
+
+
+def _leave_after_interrupt(signals: socket.socket, finished: threading.Event) -> None:
+    """Compiling cannot be interrupted, so Ctrl-C gets a moment to unwind and then the process just ends."""
+    while signals.recv(1)[0] != signal.SIGINT:
+        pass
+    time.sleep(GRACE)
+    if not finished.is_set():
+        with contextlib.suppress(OSError):
+            os.write(2, b"error: Interrupted.\n")
+    os._exit(128 + signal.SIGINT)
 
 
 def import_meanwhile(*modules: str) -> None:
