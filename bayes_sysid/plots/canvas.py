@@ -68,17 +68,20 @@ def legend(axes: np.ndarray, *, columns: int = 5) -> None:
     """One legend above the first panel and its title, where it hides no data."""
     ax = axes.flat[0]
     lift = ScaledTranslation(0, (24 if ax.get_title("left") else 6) / 72, ax.figure.dpi_scale_trans)
-    ax.legend(
+    box = ax.legend(
         loc="lower left",
         bbox_to_anchor=(0, 1),
         bbox_transform=ax.transAxes + lift,
         borderaxespad=0,
         borderpad=0,
-        ncols=columns if axes.shape[1] == 1 else min(columns, 2),
+        ncols=columns,
         frameon=False,
         fontsize="small",
         columnspacing=1.4,
     )
+    if axes.shape[1] > 1:  # it runs on over the next panel, so the layout must make room for its height only
+        box.set_in_layout(False)
+        ax.text(0, 1, " ", transform=ax.transAxes + lift, va="bottom")
 
 
 def line(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:

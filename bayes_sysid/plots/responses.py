@@ -41,9 +41,10 @@ def bode(
     gain = 20 * np.log10(np.maximum(np.abs(response), 1e-300))
     # A draw's phase is taken on the turn nearest to the MAP's, so that a band is never wider than one turn.
     angle = np.angle(response, deg=True)
-    turns = np.unwrap(angle[: len(ESTIMATES)], period=360, axis=1)
-    phase = turns[0] + (angle - turns[0] + 180) % 360 - 180
-    phase[: len(turns)] = turns - 360 * np.round(np.median(turns - turns[0], axis=1, keepdims=True) / 360)
+    reference = np.unwrap(angle[0], period=360, axis=0)
+    phase = reference + (angle - reference + 180) % 360 - 180
+    lines = phase[: len(ESTIMATES)]
+    lines[:, 1:][np.abs(np.diff(lines, axis=1)) > 180] = np.nan  # a line breaks where it changes turn
 
     axes = grid(ax, 2 * record.ny, record.nu)
     for i, j in np.ndindex(record.ny, record.nu):
@@ -124,14 +125,15 @@ def _in_time(posterior: Posterior, kind: str, lags: int | None, level: float, se
         )
         responses = np.array([getattr(model, kind)(lags) for model in models])
     responses = np.clip(np.nan_to_num(responses, nan=np.inf), -1e150, 1e150)
-    unstable = np.mean([not model.stable for model in models[len(ESTIMATES) :]])
+    stable = [model.stable for model in models]
+    unstable = 1 - np.mean(stable[len(ESTIMATES) :])
     name = band_name(posterior, level) + (f" ({100 * unstable:.3g}% unstable)" if unstable else "")
     axes = grid(ax, record.ny, record.nu, size=(7.5, 3.3))
-    for i, j in np.ndindex(axes.shape):
+    for i, j in np.ndindex(record.ny, record.nu):
         one, curves = axes[i, j], responses[..., i, j]
         one.axhline(0, color=GREY, linewidth=0.6)
         _curves(one, np.arange(lags) * record.dt, curves, level, name, held=lags <= 150)
-        if unstable:  # keep the typical draw readable
+        if not all(stable):  # keep the typical draw readable
             reach, (low, high) = 4 * np.median(np.abs(curves).max(axis=1)), one.get_ylim()
             one.set_ylim(max(low, -reach), min(high, reach))
         label(
