@@ -130,7 +130,8 @@ def _in_time(posterior: Posterior, kind: str, lags: int | None, level: float, se
     name = band_name(posterior, level) + (f" ({100 * unstable:.3g}% unstable)" if unstable else "")
     axes = grid(ax, record.ny, record.nu, size=(7.5, 3.3))
     for i, j in np.ndindex(record.ny, record.nu):
-        one, curves = axes[i, j], responses[..., i, j]
+        one: Any = axes[i, j]
+        curves = responses[..., i, j]
         one.axhline(0, color=GREY, linewidth=0.6)
         _curves(one, np.arange(lags) * record.dt, curves, level, name, held=lags <= 150)
         if not all(stable):  # keep the typical draw readable
