@@ -15,7 +15,7 @@ from plants import lag_record
 
 import bayes_sysid as bs
 from bayes_sysid.inference.diagnostics import Diagnostics
-from bayes_sysid.inference.draws import Draws
+from bayes_sysid.inference.draws import Draws, points
 from bayes_sysid.inference.idata import to_datasets
 from bayes_sysid.inference.problem import pose
 from bayes_sysid.risk.choice import RECURSION
@@ -191,6 +191,18 @@ def test_files_of_every_format_give_their_recorded_predictions(path):
     models = {"map": posterior.map(), "mep": posterior.mep(), "first draw": posterior.models(1)[0]}
     for name, recorded in json.loads(path.with_suffix(".json").read_text()).items():
         assert_allclose(models[name].predict(posterior.records[0])[-5:, 0], recorded, rtol=1e-10)
+    # A changed prior would leave the predictions alone, but not the certificates.
+    density = -points(posterior._target, posterior._draws.flat().x).potential
+    assert_allclose(density, posterior._stats["lp"].ravel(), atol=1e-5)
+
+
+def test_a_file_whose_numbers_mean_other_models_is_refused(ss_posterior, tmp_path, monkeypatch):
+    responses = netcdf._responses
+    with monkeypatch.context() as other_version:
+        other_version.setattr(netcdf, "_responses", lambda posterior: 1.001 * responses(posterior))
+        bs.save(ss_posterior, tmp_path / "fit.nc")
+    with pytest.raises(bs.DataError, match="written by a version"):
+        bs.load(tmp_path / "fit.nc")
 
 
 def test_the_current_format_has_a_file():

@@ -70,7 +70,7 @@ def _draw(plot: Callable[..., Any], rows: int, columns: int, caption: str) -> Pi
         with warnings.catch_warnings(), rc_context({"svg.fonttype": "none", "svg.hashsalt": "report"}):
             warnings.filterwarnings("ignore", "Glyph", UserWarning)  # the browser's fonts draw the text
             plot(ax=figure)
-            figure.subplots_adjust(0.08, below / height, 0.98, 1 - above / height, 0.11 * columns, 0.3)
+            figure.subplots_adjust(0.1, below / height, 0.98, 1 - above / height, 0.13 * columns, 0.3)
             for axes in figure.axes:
                 if axes.get_xscale() == "log":
                     axes.minorticks_off()

@@ -42,9 +42,11 @@ def to_bytes(posterior: Posterior) -> bytes:
     import xarray as xr
 
     encoder = Encoder()
-    state = {"posterior": encoder.encode(posterior), "needs": None}
-    if not encoder.complete:
-        state.update(needs=repr(posterior.structure), behaviour=encoder.encode(_behaviour(posterior)))
+    state = {"posterior": encoder.encode(posterior)}
+    state["needs"] = None if encoder.complete else repr(posterior.structure)
+    state["checks"] = encoder.encode(
+        (_responses(posterior), None if encoder.complete else _potential(posterior))
+    )
     text = np.frombuffer(json.dumps(state, allow_nan=False).encode(), np.uint8)
     numbers = np.concatenate(encoder.numbers)
 
@@ -78,7 +80,7 @@ def load(path: FilePath, *, structure: Structure | None = None) -> Posterior:
     """Read a file that `save` wrote.
 
     A file cannot hold a function, so for a `GreyBox` pass the same one again as `structure`. It must
-    reproduce the saved draws' responses and posterior density.
+    reproduce the saved responses and posterior density.
     """
     if structure is not None and not isinstance(structure, Structure):
         raise ValueError(f"`structure` must be a structure such as a bs.GreyBox, not {structure!r}.")
@@ -95,11 +97,13 @@ def load(path: FilePath, *, structure: Structure | None = None) -> Posterior:
         raise DataError(
             f"{path} uses `{error}`, which bayes_sysid {__version__} does not have. Upgrade the package."
         ) from None
-    if state["needs"]:
-        same = _behaves_as(posterior, decoder.decode(state["behaviour"]))
-    else:
-        same = structure is None or structure == posterior.structure
-    if not same:
+    same = _reproduces(posterior, *decoder.decode(state["checks"]))
+    if not same and not state["needs"]:
+        raise DataError(
+            f"{path} was written by a version of bayes_sysid whose models this one does not reproduce. "
+            "Open it with that version, or fit again."
+        )
+    if not same or (structure is not None and structure != posterior.structure):
         raise DataError(
             f"`structure` does not reproduce the {state['needs'] or posterior.structure} saved in {path}. "
             "Give the same model, with the same options and the same priors in the same order."
@@ -146,27 +150,34 @@ def _digest(text: np.ndarray, *arrays: Any) -> np.ndarray:
     return np.frombuffer(digest.digest(), np.uint8)
 
 
-@float64
-def _behaviour(posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
-    """A few draws' impulse responses, which show the function, and their density, which shows the priors."""
-    problem, draws = posterior._problem, posterior._draws.flat().spread_out(8)
-    drawn = models(problem, draws) if posterior.structure.linear else []
-    responses = np.array([markov(model.predictor, 30) for model in drawn])
-    return responses, points(posterior._target, draws.x).potential
+def _responses(posterior: Posterior) -> np.ndarray:
+    """What the stored numbers of the MAP and the MEP mean to this code: (estimates, lags or rows, ...)."""
+    estimates = models(posterior._problem, posterior._estimates)
+    if posterior.structure.linear:
+        return np.array([markov(model.predictor, 30) for model in estimates])
+    head = posterior.records[0][: posterior.structure.memory + 30]
+    return np.array([model.predict(head) for model in estimates])
 
 
 @float64
-def _behaves_as(posterior: Posterior, saved: tuple[np.ndarray, np.ndarray]) -> bool:
-    problem = posterior._problem
+def _potential(posterior: Posterior) -> np.ndarray:
+    """The posterior density of a few draws, which shows the priors too."""
+    return points(posterior._target, posterior._draws.flat().spread_out(8).x).potential
+
+
+@float64
+def _reproduces(posterior: Posterior, responses: np.ndarray, potential: np.ndarray | None) -> bool:
+    problem, draws = posterior._problem, posterior._draws
     try:
-        posterior.structure.check(problem.design.dims)
-        if posterior._draws.coefficients.shape[-1] != problem.design.count:
-            return False
-        responses, potential = _behaviour(posterior)
+        if potential is not None:
+            posterior.structure.check(problem.design.dims)
+            sizes = posterior._target.size, problem.design.count
+            if sizes != (draws.x.shape[-1], draws.coefficients.shape[-1]):
+                return False
+        found = _responses(posterior)
     except (ValueError, TypeError, IndexError):  # its shapes do not suit the saved draws
         return False
-    if responses.shape != saved[0].shape or posterior._draws.x.shape[-1] != posterior._target.size:
+    tolerance = 1e-6 * np.abs(responses).max(axis=(0, 1)) + 1e-300
+    if found.shape != responses.shape or not (np.abs(found - responses) <= tolerance).all():
         return False
-    size = np.abs(saved[0]).max(axis=(0, 1)) if responses.size else 0.0
-    close = np.abs(responses - saved[0]) <= 1e-7 * size + 1e-300
-    return bool(close.all()) and np.allclose(potential, saved[1], rtol=1e-8, atol=1e-4)
+    return potential is None or np.allclose(_potential(posterior), potential, rtol=1e-8, atol=1e-4)
