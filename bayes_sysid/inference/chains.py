@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from .mixture import MAX_COMPONENTS, Mixture
-from .nuts import State, Trace, run_chain
-from .runtime import float64, in_threads
+from .nuts import Plan, State, Trace, run_chain
+from .runtime import in_threads
 from .search import objective
 from .target import Target
 
-WARMUP = (30, 60, 50)  # iterations to leave the start, to learn the shape, and to settle the step sizes
+WARMUP = (20, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
 
 
 class Chains:
@@ -21,7 +21,7 @@ class Chains:
 
     def __init__(self, target: Target, mixture: Mixture, count: int, rng: np.random.Generator) -> None:
         self.target, self.mixture, self.rng = target, mixture, rng
-        self.acceptance = 0.85
+        self.acceptance, self.jump_rate = 0.85, 0.0
         self.report: Callable[[int], Any] = lambda _: None
         self.states = [self._start(index % len(mixture.means)) for index in range(count)]
 
@@ -37,16 +37,17 @@ class Chains:
         return State(mean + shrink * away, np.asarray(value), gradient, steps)
 
     def warm_up(self, stretch: int = 1) -> None:
-        self._run(_gains(stretch * WARMUP[0]))
-        visited = self._run(_gains(stretch * WARMUP[1])).x.reshape(-1, self.target.size)
+        first, second, third = (stretch * count for count in WARMUP)
+        self._run(first, adapt=True)
+        visited = self._run(second, adapt=True).x.reshape(-1, self.target.size)
         self.mixture = self.mixture.refit(visited, trust=10 + self.target.size**2 / 2)
-        self._run(_gains(stretch * WARMUP[2]))
+        self.jump_rate = self._run(third, adapt=True).jumped.mean()
         steps = np.mean([state.log_steps for state in self.states], axis=0)
         self.states = [state._replace(log_steps=steps) for state in self.states]
 
     def sample(self, draws: int, thin: int = 1) -> Trace:
         """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
-        trace = self._run(np.zeros(draws * thin))
+        trace = self._run(draws * thin, adapt=False)
         kept = Trace(*[values[:, thin - 1 :: thin] for values in trace])
         steps, diverging = (v.reshape(-1, draws, thin).sum(axis=-1) for v in (trace.steps, trace.diverging))
         return kept._replace(steps=steps, diverging=diverging)
@@ -59,24 +60,16 @@ class Chains:
         steps = np.where(np.arange(MAX_COMPONENTS) < known, steps, steps[:known].min())
         self.states = [state._replace(log_steps=steps) for state in self.states]
 
-    def _run(self, gains: np.ndarray) -> Trace:
+    def _run(self, count: int, adapt: bool) -> Trace:
+        # A jump costs one gradient. Where most are accepted, NUTS is needed only now and then, for the tails.
+        period = 1 if adapt else 1 + int(self.jump_rate > 0.5) + 2 * int(self.jump_rate > 0.6)
+        plan = Plan(
+            np.arange(count) % period == 0, adapt * 3 / (3 + np.arange(count)) ** 0.75, self.acceptance
+        )
+
         def run(chain: tuple[State, np.random.Generator]) -> tuple[State, Trace]:
-            return run_chain(self.target, self.mixture, *chain, gains, self.acceptance, self.report)
+            return run_chain(self.target, self.mixture, *chain, plan, self.report)
 
         results = in_threads(run, zip(self.states, self.rng.spawn(len(self.states)), strict=True))
         self.states = [state for state, _ in results]
         return Trace(*map(np.stack, zip(*[trace for _, trace in results], strict=True)))
-
-
-@float64
-def compile_sampler(target: Target) -> None:
-    """Compile without sampling, which can go on while the search runs."""
-    zero = np.zeros(target.size)
-    if target.size:
-        state = State(zero, np.zeros(()), zero, np.zeros(MAX_COMPONENTS))
-        mixture = Mixture.of([1.0], [zero], [np.eye(target.size)])
-        run_chain(target, mixture, state, np.random.default_rng(0), np.zeros(0), 0.8, lambda _: None)
-
-
-def _gains(count: int) -> np.ndarray:
-    return 3 / (3 + np.arange(count)) ** 0.75

@@ -10,7 +10,8 @@ import numpy as np
 from ..losses import noise_variance
 from ..lti.system import spectral_radius
 from ..structures.base import Filter, Regression
-from ..structures.realization import impulse_responses, model_of, tap_matrices
+from ..structures.realization import impulse_responses, model_of
+from ..structures.stability import plant_dynamics
 from .problem import Problem
 from .runtime import map_rows
 from .target import Point, Target
@@ -97,14 +98,12 @@ def quantities(problem: Problem, draws: Draws) -> dict[str, np.ndarray]:
 
 def unstable(problem: Problem, draws: Draws) -> np.ndarray:
     """Whether each draw's plant has a pole on or outside the unit circle."""
-    design, ny = problem.design, problem.design.dims.ny
-    template, own = problem.unpack(draws.x).template, design.split(draws.coefficients).own
-    if isinstance(design.structure, Filter):
-        A, B, C, _ = design.structure.predictor(template, own, design.dims)
-        return spectral_radius(A + B[..., :ny] @ C) >= 1
+    design = problem.design
     if not design.structure.linear:
         return np.array([not model.stable for model in models(problem, draws)])
-    feedback = tap_matrices(design, template, own)[:, 1:, :, :ny]
-    n = ny * int(np.max(np.nonzero(feedback.any(axis=(0, 2, 3)))[0] + 1, initial=0))
-    columns = feedback.reshape(len(own), -1, ny)[:, :n]
-    return np.array([spectral_radius(np.eye(n, k=ny) + column @ np.eye(ny, n)) >= 1 for column in columns])
+    own, shares = design.split(draws.coefficients).own, []
+    for rows in np.array_split(np.arange(len(own)), 1 + len(own) // 500):
+        shares.append(
+            spectral_radius(plant_dynamics(design, problem.unpack(draws.x[rows]).template, own[rows])) >= 1
+        )
+    return np.concatenate(shares)

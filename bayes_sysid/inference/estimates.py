@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .draws import Draws, complete, points
+from .draws import Draws, complete, points, unstable
 from .problem import Problem
 from .runtime import in_threads
 from .search import Mode, minimize_near, objective
@@ -51,4 +51,7 @@ def mean_estimate(problem: Problem, target: Target, draws: Draws, conditional_me
         coefficients = (conditional_means if target.conjugate else draws.coefficients).mean(
             axis=0, keepdims=True
         )
-    return complete(problem, target, x, coefficients)
+    mean = complete(problem, target, x, coefficients)
+    if problem.stable and unstable(problem, mean)[0]:  # the stable models are not a convex set
+        return draws.take([np.argmin((((draws.x - x) / draws.x.std(axis=0)) ** 2).sum(axis=1))])
+    return mean

@@ -15,6 +15,7 @@ from .draws import Draws, points
 from .mixture import Mixture
 from .parameters import log_normal
 from .posterior import Posterior, require_posterior
+from .problem import Problem
 from .target import Target
 
 METHODS = ("auto", "exact", "importance", "annealed", "bridge")
@@ -77,10 +78,9 @@ def evidence(posterior: Posterior, method: str = "auto", *, samples: int = 4000,
         spread = ratios.std() / math.sqrt(
             max(mixing(ratios.reshape(1, *posterior._draws.x.shape[:2]))[1][0], 1)
         )
-    kl_error = math.hypot(spread, z.error)
-    return Evidence(
-        z.value - problem.log_units, z.error, float(ratios.mean()), kl_error, z.method, method != "bridge", z.pareto_k
-    )
+    mass, kl_error = log_prior_mass(problem), math.hypot(spread, z.error)
+    log_evidence, kl = z.value - problem.log_units - mass, float(ratios.mean()) + mass
+    return Evidence(log_evidence, z.error, kl, kl_error, z.method, method != "bridge", z.pareto_k)
 
 
 def log_density(target: Target, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
@@ -135,12 +135,30 @@ def adaptive_normalizer(target: Target, mixture: Mixture, rng: np.random.Generat
     return _mean_weight(_log_weights(target, mixture, mixture.sample(rng, 1000)), "importance")
 
 
+def log_prior_mass(problem: Problem) -> float:
+    """ln of the integral of the prior, which a tilt leaves below 1. No certificate depends on it."""
+    rng, size = np.random.default_rng(0), problem.parameters.size
+    if not size or not problem.log_priors(rng.standard_normal((1, size)))[1].any():
+        return 0.0
+    middle, spread = np.zeros(size), np.ones(size)
+    for count in (500, 500, 500, 3000):  # importance sampling, with a Gaussian that follows the weights
+        z = rng.standard_normal((count, size))
+        x = middle + spread * z
+        weights = sum(problem.log_priors(x)) - log_normal(z) + np.log(spread).sum()
+        shares = softmax(np.minimum(weights, np.sort(weights)[-50]))
+        middle, spread = shares @ x, np.minimum(1.1 * np.sqrt(shares @ (x - shares @ x) ** 2), 1.0)
+    return float(logsumexp(weights) - math.log(count))
+
+
 def _exact(target: Target) -> Normalizer:
     return Normalizer(-float(points(target, np.zeros((1, 0))).potential[0]), 0.0, "exact")
 
 
 def _mean_weight(log_weights: np.ndarray, method: str) -> Normalizer:
-    value, error = logsumexp(log_weights) - math.log(len(log_weights)), _relative_variance(log_weights) / len(log_weights)
+    value, error = (
+        logsumexp(log_weights) - math.log(len(log_weights)),
+        _relative_variance(log_weights) / len(log_weights),
+    )
     return Normalizer(float(value), math.sqrt(error), method, pareto_k(log_weights))
 
 

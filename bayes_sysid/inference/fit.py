@@ -15,12 +15,12 @@ from ..data.record import Data
 from ..errors import ConvergenceWarning, require_choice, require_count
 from ..risk.choice import RECURSION, first_choice
 from ..structures.base import Filter, Structure
-from .chains import WARMUP, Chains, compile_sampler
+from .chains import WARMUP, Chains
 from .diagnostics import Diagnostics, worst_mixing
 from .draws import Draws, complete, points, quantities, unstable
 from .estimates import map_estimate, mean_estimate
 from .exploration import Landscape, explore
-from .nuts import Trace
+from .nuts import Trace, compile_chain
 from .posterior import Posterior
 from .problem import Problem, pose
 from .runtime import float64
@@ -42,6 +42,7 @@ def fit(
     huber_threshold: float | None = None,
     offset: bool | None = None,
     initial_state: str | None = None,
+    stable: bool = False,
     chains: int = 4,
     draws: int | None = None,
     seed: int = 0,
@@ -55,6 +56,7 @@ def fit(
 
     An operating point and each record's initial state are estimated; `offset=False` and
     `initial_state="zero"` turn that off. A grey box has no offset by default, and a bounded prior has neither.
+    `stable=True` keeps only models whose plant is stable.
 
     `draws` is the number for each chain. If it is left out, 500 are drawn, and chains that have not converged
     are retuned and run again for longer, up to three times. `progress=None` shows a bar on a terminal only.
@@ -67,6 +69,7 @@ def fit(
         huber_threshold=huber_threshold,
         offset=offset,
         initial_state=initial_state,
+        stable=stable,
     )
     posterior = sample(problem, chains=chains, draws=draws, seed=seed, progress=progress)
     warn_of(posterior)
@@ -98,12 +101,18 @@ def sample(
         evaluator = first_choice(problem.design)
         target = problem.target(evaluator)
         with ThreadPoolExecutor(1) as pool:
-            compiled = pool.submit(compile_sampler, target)
+            compiled = pool.submit(_compile, target)
             landscape = explore(problem, evaluator, target, rng)
             compiled.result()
-        compile_sampler(landscape.target)
+        _compile(landscape.target)
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
         return _rounds(problem, landscape, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
+
+
+@float64
+def _compile(target: Target) -> None:
+    if target.size:
+        compile_chain(target)
 
 
 def _rounds(

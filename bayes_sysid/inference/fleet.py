@@ -15,7 +15,9 @@ from .posterior import Posterior
 T = TypeVar("T")
 
 
-def map_jobs(job: Callable[[Any], T], items: Iterable[Any], executor: Executor | None = None) -> list[T | Exception]:
+def map_jobs(
+    job: Callable[[Any], T], items: Iterable[Any], executor: Executor | None = None
+) -> list[T | Exception]:
     """`job(item)` for each item, in order. A job that fails leaves its exception in its place and stops no other."""
     if executor is not None and not hasattr(executor, "submit"):
         raise ValueError(f"`executor` must be a concurrent.futures executor, not {type(executor).__name__}.")
@@ -23,7 +25,9 @@ def map_jobs(job: Callable[[Any], T], items: Iterable[Any], executor: Executor |
         return [_attempt(job, item) for item in items]
     futures = [executor.submit(_attempt, job, item) for item in items]
     try:
-        return [_attempt(lambda future: future.result(), future) for future in futures]  # a worker may be lost
+        return [
+            _attempt(lambda future: future.result(), future) for future in futures
+        ]  # a worker may be lost
     finally:
         for future in futures:
             future.cancel()

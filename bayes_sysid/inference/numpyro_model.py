@@ -16,13 +16,14 @@ from ..losses import log_volume, loss_of, noise_variance
 from ..risk.choice import error_evaluator
 from ..risk.columns import full_vector
 from ..structures.base import Filter, Regression, Structure
+from ..structures.stability import barrier, plant_dynamics
 from .draws import impulse_lags
 from .parameters import all_priors, noise_whitener
 from .problem import Problem, pose
 
 
 def numpyro_model(structure: Structure, data: Data | Sequence[Data], **options: Any) -> Callable[..., None]:
-    """A model for NumPyro's `MCMC`, `SVI` or `Predictive`. The options are `fit`'s, from `loss` to `initial_state`.
+    """A model for NumPyro's `MCMC`, `SVI` or `Predictive`. The options are `fit`'s, from `loss` to `stable`.
 
     Its sites are those of `Posterior.idata`, the scaled "coefficients", and the one-step "prediction". Ordinary
     Bayes with the quadratic loss observes the site "y"; `model(observe=False)` samples it instead, each row given
@@ -38,13 +39,17 @@ def numpyro_model(structure: Structure, data: Data | Sequence[Data], **options: 
             name: numpyro.sample(name, prior.to_event(len(prior.batch_shape)))
             for name, prior in all_priors(design, problem.infer_noise).items()
         }
+        numpyro.factor("pole_prior_tilt", design.structure.log_tilt(params))
         coefficients = _coefficients(problem, params)
         template = design.structure.template(params, design.dims)
+        own = design.split(coefficients).own
+        if problem.stable:
+            numpyro.factor("stability", -barrier(plant_dynamics(design, template, own), problem.rows))
         scaled = evaluator.errors(template, full_vector(design, template, coefficients))
         errors = scaled * scale[None]
         numpyro.deterministic("prediction", y - errors)
         if len(impulse_lags(problem)):
-            numpyro.deterministic("impulse_response", _impulse(problem, template, design.split(coefficients).own))
+            numpyro.deterministic("impulse_response", _impulse(problem, template, own))
 
         if problem.inverse_temperature is not None:
             numpyro.deterministic("noise_std", jnp.sqrt((errors**2).mean(axis=0)))
@@ -53,7 +58,9 @@ def numpyro_model(structure: Structure, data: Data | Sequence[Data], **options: 
             return
         whitener = noise_whitener(params)
         root = scale[:, None] * jax.scipy.linalg.solve_triangular(whitener, jnp.eye(ny), lower=True)
-        numpyro.deterministic("noise_std", jnp.linalg.norm(root, axis=1) * noise_variance(problem.loss, ny) ** 0.5)
+        numpyro.deterministic(
+            "noise_std", jnp.linalg.norm(root, axis=1) * noise_variance(problem.loss, ny) ** 0.5
+        )
         if problem.loss == "quadratic":
             noise = dist.MultivariateNormal(y - errors, scale_tril=root)
             numpyro.sample("y", noise.to_event(1), obs=y if observe else None)

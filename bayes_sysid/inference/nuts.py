@@ -1,7 +1,7 @@
 """One chain of NUTS that follows a mixture: it jumps between the components, and moves in each one's metric.
 
-An iteration makes a Metropolis jump to an independent draw from the mixture. It then picks a component k with
-probability r_k(x), its share of the mixture at x, and takes a NUTS step on posterior(x) r_k(x), whitened by
+An iteration makes a Metropolis jump to an independent draw from the mixture. It may then pick a component k with
+probability r_k(x), its share of the mixture at x, and take a NUTS step on posterior(x) r_k(x), whitened by
 that component. Both moves leave the posterior invariant whatever the mixture is.
 """
 
@@ -14,15 +14,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logsumexp
-from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kinetic_energy, velocity_verlet
+from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from .mixture import Mixture
-from .runtime import checkpoint
-from .target import Target
+from .runtime import BATCH, checkpoint, map_rows, padded
+from .target import Target, potential_and_gradient
 
-BUFFER = 128  # iterations for each compiled call
-MAX_DEPTH = 8
+MAX_DEPTH = 7
 
 
 class State(NamedTuple):
@@ -32,7 +30,15 @@ class State(NamedTuple):
     log_steps: Any  # one step size for each component
 
 
-class Randomness(NamedTuple):
+class Plan(NamedTuple):
+    """For each iteration: whether it takes a NUTS step, and how hard it steers the step size to `acceptance`."""
+
+    moves: np.ndarray
+    gains: np.ndarray
+    acceptance: float
+
+
+class Inputs(NamedTuple):
     """Drawn beforehand for every iteration, so that the chain does not depend on how it is cut into calls."""
 
     jump: Any
@@ -40,6 +46,7 @@ class Randomness(NamedTuple):
     gumbel: Any
     momentum: Any
     key: Any
+    depth: Any
     gain: Any
 
 
@@ -60,94 +67,125 @@ def run_chain(
     mixture: Mixture,
     state: State,
     rng: np.random.Generator,
-    gains: np.ndarray,
-    acceptance: float,
+    plan: Plan,
     report: Callable[[int], Any],
 ) -> tuple[State, Trace]:
-    """One iteration for each gain. A positive gain steers the step size towards the `acceptance` rate."""
-    count, padded = len(gains), mixture.padded()
-    randomness = Randomness(
-        mixture.sample(rng, count + BUFFER),
-        rng.exponential(size=count + BUFFER),
-        rng.gumbel(size=(count + BUFFER, len(padded.means))),
-        rng.standard_normal((count + BUFFER, len(state.x))),
-        rng.integers(2**32, size=(count + BUFFER, 2), dtype=np.uint32),
-        np.pad(gains, (0, BUFFER)),
+    count, full = len(plan.moves), jax.device_put(mixture.padded())
+    inputs = Inputs(
+        mixture.sample(rng, count),
+        rng.exponential(size=count),
+        rng.gumbel(size=(count, len(full.means))),
+        rng.standard_normal((count, len(state.x))),
+        rng.integers(2**32, size=(count, 2), dtype=np.uint32),
+        MAX_DEPTH * plan.moves.astype(int),
+        plan.gains * plan.moves,
     )
-    pieces, done, size = [], 0, min(8, count)
-    while not pieces or done < count:
+    pieces, done, size = [], 0, 8
+    while done < count:
         checkpoint()
         size, began = min(size, count - done), time.perf_counter()
-        part = Randomness(*[values[done : done + BUFFER] for values in randomness])
-        state, trace = _advance(target, padded, state, part, np.asarray(size), np.asarray(acceptance))
-        pieces.append([np.asarray(values)[:size] for values in trace])
+        part = Inputs(*[values[done : done + size] for values in inputs])
+        # The jumps do not depend on the chain, so their potentials are found outside the compiled sampler.
+        landings = map_rows(potential_and_gradient, target, part.jump, np.ones(size))
+        state, table = _advance(
+            target, full, state, *jax.tree.map(padded, (part, landings)), size, plan.acceptance
+        )
+        pieces.append(np.asarray(table)[:size])
         report(size)
         done += size  # calls of about half a second keep Ctrl-C and the progress bar alive
-        size = int(np.clip(0.5 * size / (time.perf_counter() - began), 1, BUFFER))
-    return jax.tree.map(np.asarray, state), Trace(*map(np.concatenate, zip(*pieces, strict=True)))
+        size = int(np.clip(0.5 * size / (time.perf_counter() - began), 1, BATCH))
+    table = np.concatenate(pieces)
+    return jax.tree.map(np.asarray, state), Trace(table[:, : len(state.x)], *table[:, len(state.x) :].T)
+
+
+def compile_chain(target: Target) -> None:
+    """Compile without sampling, which can go on while the search runs."""
+    rows, size = np.zeros(BATCH), target.size
+    mixture = jax.device_put(Mixture.of([1.0], [np.zeros(size)], [np.eye(size)]).padded())
+    table, slots = np.zeros((BATCH, size)), len(mixture.means)
+    inputs = Inputs(
+        table, rows, np.zeros((BATCH, slots)), table, np.zeros((BATCH, 2), np.uint32), rows.astype(int), rows
+    )
+    _advance(
+        target,
+        mixture,
+        State(table[0], np.zeros(()), table[0], np.zeros(slots)),
+        inputs,
+        (rows, table),
+        0,
+        0.8,
+    )
 
 
 @jax.jit
 def _advance(
-    target: Target, mixture: Mixture, state: State, randomness: Randomness, count: Any, acceptance: Any
-) -> tuple[State, Trace]:
-    potential = jax.jit(target.potential)
+    target: Target, mixture: Mixture, state: State, inputs: Inputs, landings: Any, count: Any, acceptance: Any
+) -> tuple[State, jax.Array]:
+    densities = jax.vmap(lambda x: _shares(mixture, x)[0])(inputs.jump)
 
-    def iterate(index: Any, carry: tuple[State, Trace]) -> tuple[State, Trace]:
-        now = Randomness(*[values[index] for values in randomness])
-        state, jumped = _jump(potential, mixture, carry[0], now)
-        state, row = _step(potential, mixture, state, now, acceptance)
-        row = row._replace(jumped=jumped)
-        return state, Trace(
-            *[table.at[index].set(1.0 * value) for table, value in zip(carry[1], row, strict=True)]
-        )
+    def iterate(index: Any, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
+        state, now = carry[0], Inputs(*[values[index] for values in inputs])
+        landed = State(now.jump, landings[0][index], landings[1][index], state.log_steps)
+        cost = landed.potential + densities[index] - state.potential - _shares(mixture, state.x)[0]
+        jumped = cost < now.jump_slack
+        state = jax.tree.map(lambda new, old: jnp.where(jumped, new, old), landed, state)
+        state, row = _step(target, mixture, state, now, acceptance)
+        return state, carry[1].at[index].set(jnp.hstack([*row[:-1], jumped]))
 
-    empty = Trace(jnp.zeros((BUFFER, len(state.x))), *[jnp.zeros(BUFFER)] * (len(Trace._fields) - 1))
-    return jax.lax.fori_loop(0, count, iterate, (state, empty))
+    return jax.lax.fori_loop(
+        0, count, iterate, (state, jnp.zeros((BATCH, len(state.x) + len(Trace._fields) - 1)))
+    )
 
 
-def _jump(potential: Any, mixture: Mixture, state: State, now: Randomness) -> tuple[State, Any]:
-    value, gradient = jax.value_and_grad(potential)(now.jump)
-    here, there = (logsumexp(mixture.component_scores(x)) for x in (state.x, now.jump))
-    accepted = (value + there - state.potential - here < now.jump_slack) & jnp.isfinite(gradient).all()
-    landed = State(now.jump, value, gradient, state.log_steps)
-    return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), landed, state), accepted
+def _shares(mixture: Mixture, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """ln of the mixture's density at x up to a constant, and for each component -ln r_k(x) and its gradient."""
+    standard = (mixture.inverses * (x[None] - mixture.means)[:, None, :]).sum(axis=2)
+    power, squared = mixture.df + len(x), (standard**2).sum(axis=1)
+    scores = mixture.log_weights - mixture.log_dets - power / 2 * jnp.log1p(squared / mixture.df)
+    slopes = -(mixture.inverses * (power / (mixture.df + squared)[:, None] * standard)[:, :, None]).sum(
+        axis=1
+    )
+    total = scores.max() + jnp.log(jnp.exp(scores - scores.max()).sum())
+    return total, total - scores, (jnp.exp(scores - total)[:, None] * slopes).sum(axis=0)[None] - slopes
 
 
 def _step(
-    potential: Any, mixture: Mixture, state: State, now: Randomness, acceptance: Any
+    target: Target, mixture: Mixture, state: State, now: Inputs, acceptance: Any
 ) -> tuple[State, Trace]:
-    k = jnp.argmax(mixture.component_scores(state.x) + now.gumbel)
-    factor, unit, step_size = mixture.factors[k], jnp.ones(len(state.x)), jnp.exp(state.log_steps[k])
+    _, costs, slopes = _shares(mixture, state.x)
+    k = jnp.argmax(now.gumbel - costs)
+    factor, step_size = mixture.factors[k], jnp.exp(state.log_steps[k])
 
-    @jax.jit
-    def confinement(x: jax.Array) -> jax.Array:
-        scores = mixture.component_scores(x)
-        return logsumexp(scores) - scores[k]
+    def leapfrog(step: jax.Array, _: Any, point: Any) -> IntegratorState:
+        """The position is x itself. Momentum and gradient are in the component's whitened coordinates."""
+        x, momentum, _, gradient = point
+        momentum -= step / 2 * gradient
+        x += step * factor @ momentum
+        (value, gradient), (_, costs, slopes) = (
+            potential_and_gradient(target, x, np.ones(())),
+            _shares(mixture, x),
+        )
+        gradient = (gradient + slopes[k]) @ factor
+        return IntegratorState(x, momentum - step / 2 * gradient, value + costs[k], gradient)
 
-    def local(z: jax.Array) -> jax.Array:
-        x = state.x + factor @ z
-        return potential(x) + confinement(x)
-
-    extra, extra_gradient = jax.value_and_grad(confinement)(state.x)
-    start = IntegratorState(
-        0 * unit, now.momentum, state.potential + extra, (state.gradient + extra_gradient) @ factor
-    )
-    leapfrog = velocity_verlet(local, euclidean_kinetic_energy)[1]
-    key = jax.random.wrap_key_data(now.key, impl="threefry2x32")
     tree = build_tree(
-        leapfrog, euclidean_kinetic_energy, start, unit, step_size, key, max_tree_depth=MAX_DEPTH
+        leapfrog,
+        lambda _, momentum: (momentum**2).sum() / 2,
+        IntegratorState(
+            state.x, now.momentum, state.potential + costs[k], (state.gradient + slopes[k]) @ factor
+        ),
+        jnp.ones(len(state.x)),
+        step_size,
+        jax.random.wrap_key_data(now.key, impl="threefry2x32"),
+        max_tree_depth=(now.depth, MAX_DEPTH),
     )
-
-    x, rate = state.x + factor @ tree.z_proposal, tree.sum_accept_probs / tree.num_proposals
-    extra, extra_gradient = jax.value_and_grad(confinement)(x)
+    x, rate = tree.z_proposal, jnp.where(now.depth > 0, tree.sum_accept_probs / tree.num_proposals, 1.0)
+    _, costs, slopes = _shares(mixture, x)
+    log_steps = state.log_steps + (jnp.arange(len(costs)) == k) * now.gain * (rate - acceptance)
     state = State(
-        x,
-        tree.z_proposal_pe - extra,
-        tree.z_proposal_grad @ mixture.inverses[k] - extra_gradient,
-        state.log_steps.at[k].add(now.gain * (rate - acceptance)),
+        x, tree.z_proposal_pe - costs[k], tree.z_proposal_grad @ mixture.inverses[k] - slopes[k], log_steps
     )
-    energy = tree.z_proposal_energy - extra
+    energy = tree.z_proposal_energy - costs[k]
     return state, Trace(
         x, state.potential, energy, rate, tree.diverging, tree.num_proposals, tree.depth, step_size, 0
     )

@@ -18,6 +18,7 @@ from ..risk.recursion import padded_length
 from ..structures.base import Dims, Filter, Params, Structure
 from ..structures.design import Design
 from ..structures.kernel_regression import KernelRegression
+from ..structures.stability import feedback_mask
 from .parameters import Parameters, noise_whitener, parameters_of
 from .runtime import float64, map_rows
 from .target import Target
@@ -43,6 +44,7 @@ class Problem:
     loss: str
     inverse_temperature: float | None
     huber_threshold: float
+    stable: bool = False
     whole_rows: int | None = None  # of the problem that this is a part of, whose compiled code it shares
 
     @property
@@ -97,10 +99,24 @@ class Problem:
         quadratic = quadratic_evaluator(evaluator, self.design, signals, length)
         numbers = (self.rows, self.scaling.scale, np.diag(precision), weight, self.huber_threshold)
         arrays = jax.device_put((quadratic, rowwise, *[np.asarray(number, float) for number in numbers]))
-        return Target(self.design, self.loss, self.infer_noise, *arrays)
+        return Target(
+            self._shapes.design, self.loss, self.infer_noise, self.stable, *arrays, jax.device_put(True)
+        )
+
+    @property
+    def _shapes(self) -> _Static:
+        """The key of compiled code. A delay only shifts the data, so all delays share one."""
+        structure = self.design.structure
+        if structure.linear and structure.delay:
+            return _Static(replace(self.design, structure=replace(structure, delay=0)), self.infer_noise)  # type: ignore[type-var]
+        return _Static(self.design, self.infer_noise)
+
+    def log_priors(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density of each x before the prior's tilt, and the tilt."""
+        return map_rows(_log_priors, self._shapes, x)
 
     def unpack(self, x: np.ndarray) -> Unpacked:
-        return map_rows(_unpack, _Static(self.design, self.infer_noise), x[:, : self.parameters.size])
+        return map_rows(_unpack, self._shapes, x[:, : self.parameters.size])
 
 
 @jax.tree_util.register_static
@@ -108,6 +124,11 @@ class Problem:
 class _Static:
     design: Design
     infer_noise: bool
+
+
+def _log_priors(static: _Static, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    params, log_prior, log_jacobian = parameters_of(static.design, static.infer_noise).unpack(x)
+    return log_prior + log_jacobian, static.design.structure.log_tilt(params)
 
 
 def _unpack(static: _Static, x: jax.Array) -> Unpacked:
@@ -126,6 +147,7 @@ def pose(
     huber_threshold: float | None = None,
     offset: bool | None = None,
     initial_state: str | None = None,
+    stable: bool = False,
 ) -> Problem:
     if not isinstance(structure, Structure):
         raise ValueError(
@@ -160,7 +182,11 @@ def pose(
     _require_informative(design, records, scaling)
     if structure.physical:
         scaling = Scaling.identity(dims.nz)
-    problem = Problem(design, records, scaling, loss, inverse_temperature, threshold)
+    require_choice("stable", stable, (False, True))
+    if stable and (structure.prior or not structure.linear):
+        raise ValueError("`stable=True` is for linear models with the default prior. Leave it out.")
+    stable = stable and (structure.physical or bool(feedback_mask(design).any()))  # otherwise it always is
+    problem = Problem(design, records, scaling, loss, inverse_temperature, threshold, stable)
     return _placed(problem) if isinstance(structure, KernelRegression) else problem
 
 

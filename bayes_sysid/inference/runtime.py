@@ -57,13 +57,20 @@ def map_rows(function: Callable[..., T], context: Any, *arrays: np.ndarray) -> T
     def run(start: int) -> Any:
         checkpoint()
         parts = [array[start : start + BATCH] for array in arrays]
-        count = len(parts[0])
-        padded = [np.concatenate([part, np.zeros((BATCH - count, *part.shape[1:]))]) for part in parts]
-        return jax.tree.map(lambda out: np.asarray(out)[:count], _batch(function, context, count, padded))
+        tables = _batch(function, context, len(parts[0]), [*map(padded, parts)])
+        return jax.tree.map(lambda table: np.asarray(table)[: len(parts[0])], tables)
 
+    if len(arrays[0]) <= BATCH:
+        return run(0)
     starts = range(0, len(arrays[0]), BATCH)
     pieces = [run(0), *in_threads(run, starts[1:])]  # the first call compiles, and must do so only once
     return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+
+
+def padded(rows: np.ndarray) -> np.ndarray:
+    table = np.zeros((BATCH, *rows.shape[1:]), rows.dtype)
+    table[: len(rows)] = rows
+    return table
 
 
 @partial(jax.jit, static_argnums=0)

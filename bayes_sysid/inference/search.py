@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy import optimize
 from scipy.special import softmax
 
 from ..errors import DataError
 from ..structures.base import Filter
+from ..structures.stability import feedback_mask
+from .draws import points
 from .mixture import MAX_COMPONENTS, Mixture
 from .problem import Problem
-from .runtime import checkpoint, float64, in_threads
-from .target import Target
+from .runtime import in_threads, map_rows
+from .target import Target, potential_and_gradient
 
 NEGLIGIBLE_NATS = 12.0  # a mode this far below the best holds no mass worth visiting
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
-
-_value_and_gradient = jax.jit(jax.value_and_grad(Target.potential, argnums=1))
 
 
 class Mode(NamedTuple):
@@ -37,15 +37,10 @@ class Mode(NamedTuple):
 
 def objective(target: Target, volume: float = 1.0) -> Objective:
     """The potential and its gradient in NumPy. Where either fails, the potential is infinite."""
-    weight = np.asarray(volume)
 
-    @float64
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
-        checkpoint()
-        value, gradient = map(np.array, _value_and_gradient(target, x, weight))
-        if np.isfinite(value) and np.isfinite(gradient).all():
-            return float(value), gradient
-        return np.inf, np.zeros_like(x)
+        value, gradient = map_rows(potential_and_gradient, target, x[None], np.full(1, volume))
+        return float(value[0]), gradient[0].copy()
 
     return evaluate
 
@@ -55,6 +50,7 @@ def find_modes(
 ) -> list[Mode]:
     """Descend from informed and random starts, and from more of them for as long as they disagree."""
     structure, f = problem.design.structure, objective(target)
+    unrestrained = objective(replace(target, restrained=~target.restrained)) if problem.stable else f
     if not target.size:
         return [Mode(np.zeros(0), f(np.zeros(0))[0], np.zeros((0, 0)))]
     guesses = [{}, *structure.starts(problem.samples(), problem.design.dims)]
@@ -67,7 +63,8 @@ def find_modes(
         return around + spread * moved
 
     def descend(x: np.ndarray) -> tuple[float, np.ndarray]:
-        return _descend(f, _with_matching_noise(problem, f, x), problem.rows)
+        end = _descend(unrestrained, _with_matching_noise(problem, unrestrained, x), problem.rows)
+        return _descend(f, _made_stable(problem, target, end[1]), problem.rows) if problem.stable else end
 
     has_poles = isinstance(structure, Filter)
     ends = in_threads(
@@ -98,7 +95,8 @@ def require_modes(modes: list[Mode]) -> list[Mode]:
     if not modes or not np.isfinite(modes[0].potential):
         raise DataError(
             "The loss is not finite at any starting point. Check the record for extreme values, the "
-            "`inverse_temperature`, and that a grey box's priors give predictors that do not diverge."
+            "`inverse_temperature`, and that a grey box's priors give predictors that do not diverge, "
+            "and stable plants if that is required."
         )
     return modes
 
@@ -177,6 +175,15 @@ def _with_matching_noise(problem: Problem, f: Objective, x: np.ndarray) -> np.nd
             ratio = 1 - f(x)[1][site.place] / site.scale / problem.rows
             x[site.place] += np.log(np.maximum(ratio, 1e-3)) / 2 / site.scale
     return x
+
+
+def _made_stable(problem: Problem, target: Target, x: np.ndarray) -> np.ndarray:
+    """x with the coefficients of past outputs shrunk until the plant is stable."""
+    shrink = np.r_[0.0, np.geomspace(1e-4, 1, 25)][:, None] * feedback_mask(problem.design)
+    trials = np.tile(x, (len(shrink), 1))
+    coefficients = points(target, x[None]).drawn * (1 - shrink)
+    trials[:, problem.parameters.size :] = points(target, trials, coefficients=coefficients).standardized
+    return trials[np.argmin(np.nan_to_num(points(target, trials).potential, nan=np.inf))]
 
 
 def _covered(modes: list[Mode], x: np.ndarray) -> bool:

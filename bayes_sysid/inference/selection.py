@@ -17,7 +17,7 @@ from ..data.record import Data, as_records
 from ..errors import DataError, require_count
 from ..risk.choice import first_choice
 from ..structures.base import Structure
-from .evidence import adaptive_normalizer
+from .evidence import adaptive_normalizer, log_prior_mass
 from .exploration import explore
 from .fit import sample, warn_of
 from .fleet import map_jobs
@@ -88,13 +88,19 @@ def select(
     results = iter(map_jobs(partial(_log_evidence, seed=seed), jobs, executor))
     outcomes = [(problem, next(results) if isinstance(problem, Problem) else problem) for problem in posed]
 
-    failed = {str(s): str(result) for s, (_, result) in zip(structures, outcomes, strict=True) if isinstance(result, Exception)}
+    failed = {
+        str(s): str(result)
+        for s, (_, result) in zip(structures, outcomes, strict=True)
+        if isinstance(result, Exception)
+    }
     scored = [(p, *result) for p, result in outcomes if isinstance(p, Problem) and isinstance(result, tuple)]
     if not scored:
         raise DataError(f"No structure could be fitted. The first failed with: {next(iter(failed.values()))}")
     scored.sort(key=lambda row: -row[1])
     shares = softmax([row[1] for row in scored])
-    ranking = tuple(Candidate(p.design.structure, z, e, float(s)) for (p, z, e), s in zip(scored, shares, strict=True))
+    ranking = tuple(
+        Candidate(p.design.structure, z, e, float(s)) for (p, z, e), s in zip(scored, shares, strict=True)
+    )
 
     best = sample(scored[0][0], chains=chains, draws=draws, seed=seed, progress=progress)
     warn_of(best)
@@ -109,4 +115,4 @@ def _log_evidence(problem: Problem, seed: int) -> tuple[float, float]:
     z = adaptive_normalizer(target, mixture_of(modes), rng)
     if not math.isfinite(z.value):
         raise DataError("Its evidence could not be computed.")
-    return z.value - problem.log_units, z.error
+    return z.value - problem.log_units - log_prior_mass(problem), z.error

@@ -1,8 +1,8 @@
 """The Gibbs posterior, prior x exp(-energy), as pure JAX functions of the sampled coordinates x.
 
 The energy is lambda times the mean loss, or the negative log-likelihood of the scaled outputs. For the
-quadratic loss the coefficients are integrated out. For any other, x ends in a standard vector from which the
-coefficients follow through the mean and root that a quadratic loss would give them.
+quadratic loss the coefficients are integrated out. For any other, or if the plant must be stable, x ends in a
+standard vector from which the coefficients follow through the mean and root that a quadratic loss would give them.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from ..losses import log_volume, loss_of
 from ..risk.columns import fixed_vector, full_vector, positions
 from ..structures.base import GaussianPrior, Params
 from ..structures.design import Design
+from ..structures.stability import barrier, plant_dynamics
 from .gaussian import Solved, from_gram, from_rows
 from .parameters import Parameters, log_normal, noise_whitener, parameters_of
 
@@ -46,6 +47,7 @@ class Target:
     design: Design = field(metadata={"static": True})
     loss: str = field(metadata={"static": True})
     infer_noise: bool = field(metadata={"static": True})
+    stable: bool = field(metadata={"static": True})
     quadratic: Any
     rowwise: Any
     rows: Any
@@ -53,6 +55,7 @@ class Target:
     whitener: Any
     weight: Any
     threshold: Any
+    restrained: Any  # whether the barrier of `stable` is up. The search lowers it at first
 
     @property
     def parameters(self) -> Parameters:
@@ -60,7 +63,7 @@ class Target:
 
     @property
     def conjugate(self) -> bool:
-        return self.loss == "quadratic"
+        return self.loss == "quadratic" and not self.stable
 
     @property
     def size(self) -> int:
@@ -73,11 +76,11 @@ class Target:
         joint density of parameters and coefficients, whose minimiser is the MAP.
         """
         zero = jnp.zeros(self.design.count)
-        value = self.point(x, zero, zero, jnp.asarray(volume, float)).potential
-        return jnp.where(jnp.isfinite(value), value, jnp.inf)
+        return self.point(x, zero, zero, jnp.asarray(volume, float)).potential
 
     def point(self, x: jax.Array, noise: jax.Array, coefficients: jax.Array, volume: Any = 1.0) -> Point:
         params, log_prior, log_jacobian = self.parameters.unpack(x)
+        log_prior += self.design.structure.log_tilt(params)
         template = self.design.structure.template(params, self.design.dims)
         whitener = noise_whitener(params) if self.infer_noise else self.whitener
         prior = self.design.coefficient_prior(params, self.scale)
@@ -87,11 +90,15 @@ class Target:
 
         noise = noise if self.conjugate else x[self.parameters.size :]
         drawn = prior.scale * (mean + (solve_triangular(root, noise) if len(root) else 0.0))
-        if self.conjugate:
+        if self.loss == "quadratic":
             value += (1 - volume) * log_scale - prior.log_det_precision / 2
             value += self._normalizer(whitener, self.design.dims.ny * math.log(2 * math.pi) / 2)
+            value -= 0.0 if self.conjugate else log_normal(noise)
         else:
             value = self.energy(params, drawn) - coefficient_log_prior(prior, drawn) + volume * log_det
+        if self.stable:
+            A = plant_dynamics(self.design, template, self.design.split(drawn).own)
+            value += barrier(jnp.where(self.restrained, A, 0.0), self.rows)
         return Point(
             potential=value - log_prior - volume * log_jacobian,
             mean=prior.scale * mean,
@@ -168,6 +175,14 @@ class Target:
     def _differentiable(self, solver: Any) -> Any:
         """The solvers' own adjoints cover only their value, and another loss needs the mean and root too."""
         return solver if self.conjugate else solver.fun
+
+
+@jax.jit  # so that it is traced once for the search and the sampler
+def potential_and_gradient(target: Target, x: jax.Array, volume: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Where either cannot be computed, the potential is infinite."""
+    value, gradient = jax.value_and_grad(target.potential)(x, volume)
+    good = jnp.isfinite(value + gradient.sum())
+    return jnp.where(good, value, jnp.inf), jnp.where(good, gradient, 0.0)
 
 
 def coefficient_log_prior(prior: GaussianPrior, coefficients: jax.Array) -> jax.Array:

@@ -21,8 +21,8 @@ from scipy import fft
 
 from ..data.record import CHUNK_ROWS
 from ..data.scaling import Signals
+from ..lti.series import BLOCK, NEGLIGIBLE, lyapunov, powers, series
 from ..lti.system import System
-from .series import BLOCK, NEGLIGIBLE, lyapunov, powers, series
 
 SMALLEST_TABLE = 640 * BLOCK  # lags. Enough for poles up to 0.999, so most records share compiled code
 

@@ -81,6 +81,10 @@ class Structure(ABC):
         """The length of the initial state that is estimated for each record."""
         return 0
 
+    def log_tilt(self, params: Params) -> Any:
+        """ln of a factor, at most 1, that multiplies the parameters' priors. It need not be normalised."""
+        return 0.0
+
     def check(self, dims: Dims) -> None:  # noqa: B027
         """Raise if the structure makes no sense for these channels."""
 

@@ -14,8 +14,11 @@ import numpyro.distributions as dist
 from ..errors import DataError, require_choice, require_count, require_number
 from ..lti.system import System
 from .base import MAX_DELAY, Dims, Filter, GaussianPrior, Params
+from .pole_prior import NOISE_POLES, PLANT_POLES
 from .state_space import MAX_ORDER
 from .subspace import subspace_guesses, within
+
+POLE_PRIORS = {"f_coordinates": PLANT_POLES, "c_coordinates": NOISE_POLES, "d_coordinates": PLANT_POLES}
 
 
 def stable_polynomial(coordinates: jax.Array, radius: Any, length: int) -> jax.Array:
@@ -63,13 +66,23 @@ class _Polynomial(Filter):
         if not self.states(dims):
             raise DataError(f"{self} has nothing to estimate with {dims.nu} inputs. Raise an order.")
 
-    def _with_scale(self, dims: Dims, shapes: dict[str, tuple[tuple[int, ...], float]]) -> dict[str, Any]:
+    def _priors(self, dims: Dims, **shapes: tuple[int, ...]) -> dict[str, dist.Distribution]:
         priors = {
-            name: dist.Normal(np.zeros(shape), std) for name, (shape, std) in shapes.items() if all(shape)
+            name: dist.Normal(np.zeros(shape), POLE_PRIORS[name].deviations(shape[-1]))
+            for name, shape in shapes.items()
+            if all(shape)
         }
-        groups = len(self._groups(dims)[0])
-        return (
-            {**priors, "coefficient_scale": dist.LogNormal(np.zeros(groups) - 1.0, 1.5)} if groups else priors
+        if groups := len(self._groups(dims)[0]):
+            priors["coefficient_scale"] = dist.LogNormal(np.zeros(groups) - 1.0, 1.5)
+        return priors
+
+    def log_tilt(self, params: Params) -> Any:
+        """A polynomial's coordinates, reversed and negated, are those of an orthonormal pair with its roots."""
+        return sum(
+            POLE_PRIORS[name].log_tilt(-row[::-1, None], self.max_pole)
+            for name in POLE_PRIORS
+            if name in params
+            for row in params[name].reshape(-1, params[name].shape[-1])
         )
 
     def _groups(self, dims: Dims) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +126,7 @@ class ARMAX(_Polynomial):
         self._check_orders("na", "nb", "nc")
 
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
-        return self._with_scale(dims, {"c_coordinates": ((dims.ny, self.nc), 1.0)})
+        return self._priors(dims, c_coordinates=(dims.ny, self.nc))
 
     def free(self, dims: Dims) -> np.ndarray:
         counts = np.repeat([self.na, self.nb + self.feedthrough], [dims.ny, dims.nu])
@@ -148,12 +161,12 @@ class BoxJenkins(_Polynomial):
             raise ValueError("With nb=0 the input has no effect, so F means nothing. Raise `nb` or set nf=0.")
 
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
-        shapes = {
-            "f_coordinates": ((dims.ny, dims.nu, self.nf), 2.0),
-            "c_coordinates": ((dims.ny, self.nc), 1.0),
-            "d_coordinates": ((dims.ny, self.nd), 2.0),
-        }
-        return self._with_scale(dims, dict(shapes))
+        return self._priors(
+            dims,
+            f_coordinates=(dims.ny, dims.nu, self.nf),
+            c_coordinates=(dims.ny, self.nc),
+            d_coordinates=(dims.ny, self.nd),
+        )
 
     def free(self, dims: Dims) -> np.ndarray:
         taps = self.nb + self.feedthrough

@@ -15,6 +15,7 @@ from ..lti.system import System
 from .base import MAX_DELAY, Dims, Filter, GaussianPrior, Params
 from .bounded import BoundedPrior, require_bounded
 from .orthonormal import coordinates, pair
+from .pole_prior import NOISE_POLES, PLANT_POLES, PolePrior
 from .subspace import subspace_guesses, within
 
 MAX_ORDER = 30
@@ -64,9 +65,16 @@ class StateSpace(Filter):
                 "bounded_coefficients": self.prior.over(int(self._entries(dims).sum())),
             }
         return {
-            "pole_coordinates": dist.Normal(zeros, 1.0 if self.noise == "innovation" else 2.5),
+            "pole_coordinates": dist.Normal(zeros, self._poles.deviations(self.order)[::-1, None]),
             "coefficient_scale": dist.LogNormal(np.zeros(len(self._groups(dims)[0])) - 1.0, 1.5),
         }
+
+    @property
+    def _poles(self) -> PolePrior:
+        return NOISE_POLES if self.noise == "innovation" else PLANT_POLES
+
+    def log_tilt(self, params: Params) -> Any:
+        return 0.0 if self.prior else self._poles.log_tilt(params["pole_coordinates"], self.max_pole)
 
     def _entries(self, dims: Dims) -> np.ndarray:
         mask = np.zeros((self.order + dims.ny, dims.nz), dtype=bool)

@@ -75,12 +75,13 @@ def _doubling(A: jax.Array, S: jax.Array) -> jax.Array:
         turn, power, total = state
         return turn + 1, power @ power, total + power.T @ total @ power
 
-    return lax.while_loop(unfinished, double, (0, A, S))[2]
+    turns, _, total = lax.while_loop(unfinished, double, (0, A, S))
+    return jnp.where(turns < 40, total, jnp.nan)
 
 
 @jax.custom_vjp
 def lyapunov(A: jax.Array, S: jax.Array) -> jax.Array:
-    """P = A'PA + S."""
+    """P = A'PA + S. It is not finite unless A is stable."""
     return _doubling(A, S)
 
 

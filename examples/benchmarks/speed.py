@@ -1,0 +1,59 @@
+"""Smallest bulk ESS per second on system S4, against NumPyro and Stan: python speed.py [--rows 1000 ...]
+
+Warm-up is included and compiling is reported apart. Stan and dynamax are skipped where they are not installed.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import peers
+from systems import s4_model, s4_record
+
+import bayes_sysid as bs
+from bayes_sysid.inference.runtime import map_rows
+from bayes_sysid.inference.target import potential_and_gradient
+
+
+def run_ours(data: bs.Data) -> tuple[peers.Result, float]:
+    """The median of three whole fits, search and diagnostics included; and the seconds for one gradient."""
+    runs = []
+    for seed in range(4):
+        began = time.perf_counter()
+        post = bs.fit(bs.StateSpace(4), data, draws=1000, seed=seed, progress=False)
+        runs.append((post.diagnostics.ess, time.perf_counter() - began))
+    ess, seconds = sorted(runs[1:], key=lambda run: run[0] / run[1])[1]
+    x, began = post._draws.flat().x[:128], time.perf_counter()
+    map_rows(potential_and_gradient, post._target, x, np.ones(len(x)))
+    return peers.Result(ess, seconds, max(runs[0][1] - seconds, 0.0)), (time.perf_counter() - began) / len(x)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[10**3, 10**4, 10**5])
+    parser.add_argument("--cap", type=float, default=600, help="seconds allowed to Stan")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        stan, compiling = peers.build_stan(Path(folder))
+        for rows in args.rows:
+            data = s4_record(rows, seed=0)
+            iterations = 1000 if rows <= 10**4 else 200  # caps the peers' time, at the same share of warm-up
+            ours, gradient = run_ours(data)
+            results = {"bayes_sysid": ours, "NumPyro": peers.run_numpyro(data, iterations)}
+            if stan:
+                results["Stan"] = peers.run_stan(stan, compiling, data, iterations, args.cap)
+            for name, result in results.items():
+                rate = result.ess / result.seconds
+                print(
+                    f"{rows:>7} rows  {name:12} ESS {result.ess:5.0f} in {result.seconds:6.1f} s = {rate:7.1f}/s  "
+                    f"ours is {ours.ess / ours.seconds / rate:6.1f}x  (compiling {result.compiling:.0f} s)",
+                    flush=True,
+                )
+            kalman = peers.dynamax_gradient(data, s4_model())
+            print(f"{rows:>7} rows  one gradient: ours {gradient * 1e3:.2f} ms, dynamax", f"{kalman * 1e3:.1f} ms" if kalman else "absent")
+
+
+if __name__ == "__main__":
+    main()

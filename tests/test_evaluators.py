@@ -1,0 +1,153 @@
+"""Every fast route against the plain recursion, in value and in gradient."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import signal
+
+import bayes_sysid as bs
+from bayes_sysid.data import scaling as scaling_module
+from bayes_sysid.data.scaling import Scaling, Signals
+from bayes_sysid.inference.gaussian import from_gram, from_rows
+from bayes_sysid.lti.system import System, respond
+from bayes_sysid.risk import lag_sums as lag_sums_module
+from bayes_sysid.risk.lag_sums import correlations, lag_sums
+from bayes_sysid.risk.recursion import recursion
+from bayes_sysid.risk.regression import factored_rows, normal_equations
+from bayes_sysid.structures.base import Dims
+
+N_STATES, NY, NU = 3, 2, 1
+
+
+@pytest.fixture(autouse=True)
+def strict_float64():
+    with jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
+        yield
+
+
+def records(lengths, seed=0):
+    rng = np.random.default_rng(seed)
+    data = [bs.Data(rng.normal(size=(n, NY)), rng.normal(size=(n, NU)) + 0.3) for n in lengths]
+    return [Signals(record, Scaling.identity(NY + NU)) for record in data]
+
+
+@jax.jit
+@jax.value_and_grad
+def plain(theta, signals):
+    A, C, whitener, vector = theta
+    gains, direct = jnp.split(vector, [(NY + NU + len(signals)) * N_STATES])
+    gains, direct, total = gains.reshape(-1, N_STATES), direct.reshape(-1, NY), 0.0
+
+    def step(x, z):
+        return A @ x + z @ gains[: NY + NU], whitener @ (C @ x + z @ direct[:-1] + direct[-1])
+
+    for index, z in enumerate(signals):
+        total += (jax.lax.scan(step, gains[NY + NU + index], z)[1] ** 2).sum()
+    return total
+
+
+@jax.jit
+@jax.value_and_grad
+def fast(theta, evaluator):
+    A, C, whitener, vector = theta
+    template = System(A, jnp.zeros((N_STATES, NY + NU)), C, None)
+    if hasattr(evaluator, "gram"):
+        return vector @ evaluator.gram(template, whitener) @ vector
+    by_columns = ((evaluator.root(template, whitener) @ vector) ** 2).sum()
+    return (by_columns + ((evaluator.errors(template, vector) @ whitener.T) ** 2).sum()) / 2
+
+
+def parameters(pole, count):
+    rng = np.random.default_rng(1)
+    basis = rng.normal(size=(N_STATES, N_STATES))
+    turn = pole * np.array([[1, 0, 0], [0, np.cos(0.4), np.sin(0.4)], [0, -np.sin(0.4), np.cos(0.4)]])
+    vector = rng.normal(size=(NY + NU + count) * N_STATES + (NY + NU + 1) * NY)
+    return (
+        basis @ turn @ np.linalg.inv(basis),
+        rng.normal(size=(NY, N_STATES)),
+        np.tril(rng.normal(size=(NY, NY))),
+        vector,
+    )
+
+
+@pytest.mark.parametrize("route", ["lag sums", "recursion"])
+@pytest.mark.parametrize("pole", [0.0, 0.5, 0.979, 0.9999])
+def test_evaluators_match_the_plain_recursion(route, pole):
+    signals, theta = records([5000, 3, 128]), parameters(pole, 3)
+    evaluator = lag_sums(signals, 0.9999) if route == "lag sums" else recursion(signals, 5200)
+    expected = plain(theta, [record.rows(0, len(record)) for record in signals])
+    for got, wanted in zip(jax.tree.leaves(fast(theta, evaluator)), jax.tree.leaves(expected), strict=True):
+        assert_allclose(got, wanted, rtol=1e-8, atol=1e-9 * np.abs(wanted).max())
+
+
+def test_too_few_lags_are_never_a_silent_truncation():
+    evaluator = lag_sums(records([5000, 3, 128]), max_pole=0.5)
+    assert np.isfinite(fast(parameters(0.5, 3), evaluator)[0])
+    assert np.isnan(fast(parameters(0.99, 3), evaluator)[0])
+
+
+@pytest.mark.parametrize("history", [False, True])
+def test_lag_sums_accumulate_over_chunks(monkeypatch, history):
+    monkeypatch.setattr(lag_sums_module, "CHUNK_ROWS", 50)
+    whole = records([230])[0]
+    z = np.column_stack([whole.rows(0, 230), np.ones(230)])
+    past = z if history else np.vstack([np.zeros((12, 4)), z[12:]])
+    sums = correlations(Signals(whole.record, whole.scaling, skip=12), 9, history)
+    for lag in range(10):
+        assert_allclose(sums[:, :3, lag], z[12:].T @ past[12 - lag : 230 - lag, :3], atol=1e-10)
+
+
+@pytest.mark.parametrize("skip", [0, 6])
+def test_regression_sums_match_the_regressor_matrix(skip):
+    structure, dims = bs.ARX(2, 3, feedthrough=True, delay=3), Dims(NY, NU)
+    signals = [Signals(s.record, s.scaling, skip) for s in records([90, 8])]
+    rows = []
+    for record in signals:
+        y, u = (np.pad(part, ((6, 0), (0, 0))) for part in (record.record.y, record.record.u))
+        for t in range(6 + skip, len(y)):
+            rows.append([*y[[t - 1, t - 2], 0], *y[[t - 1, t - 2], 1], *u[t - np.arange(3, 7), 0], 1, *y[t]])
+    expected = np.array(rows).T @ np.array(rows)
+    root = factored_rows(structure, dims, signals).rows
+    assert_allclose(normal_equations(structure, dims, signals).products, expected, atol=1e-10)
+    assert_allclose(root.T @ root, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("volume", [0.0, 1.0])
+def test_integrating_out_matches_dense_algebra(volume):
+    rng = np.random.default_rng(2)
+    X, t = rng.normal(size=(12, 4)), rng.normal(size=12)
+
+    def dense(X, t):
+        beta = jnp.linalg.solve(X.T @ X, X.T @ t)
+        return (((t - X @ beta) ** 2).sum() + volume * jnp.linalg.slogdet(X.T @ X)[1]) / 2
+
+    expected = jax.jit(jax.value_and_grad(dense, (0, 1)))(X, t)
+    for route in (
+        lambda X, t: from_gram(X.T @ X, X.T @ t, t @ t, volume),
+        lambda X, t: from_rows(X, t, volume),
+    ):
+        got = jax.jit(jax.value_and_grad(lambda X, t, route=route: route(X, t).value, (0, 1)))(X, t)
+        jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-11), got, expected)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 17, 1003])
+def test_block_response_matches_scipy(rows):
+    rng = np.random.default_rng(3)
+    system = System(parameters(0.95, 1)[0], *[rng.normal(size=shape) for shape in [(3, 2), (2, 3), (2, 2)]])
+    w, start = rng.normal(size=(rows + 1, 2)), rng.normal(size=3)
+    _, y, x = signal.dlsim((*system, 1), w, x0=start)
+    got, last = respond(system, w[:rows], start)
+    assert_allclose(got, y[:rows], atol=1e-10)
+    assert_allclose(last, x[rows], atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [1e-150, 1.0, 1e150])
+def test_scaling_matches_numpy_at_any_size(monkeypatch, size):
+    monkeypatch.setattr(scaling_module, "CHUNK_ROWS", 7)
+    z = np.random.default_rng(4).normal(5, 2, size=(40, 2))
+    found = Scaling.of(
+        [bs.Data(size * z[:25, 0], size * z[:25, 1]), bs.Data(size * z[25:, 0], size * z[25:, 1])]
+    )
+    assert_allclose([found.center / size, found.scale / size], [z.mean(axis=0), z.std(axis=0)], rtol=1e-12)
