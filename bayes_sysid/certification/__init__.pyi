@@ -1,13 +1,13 @@
 from .certificate import Certificate as Certificate
-from .paper.constants import DataBounds as DataBounds
-from .paper.constants import PredictorBounds as PredictorBounds
-from .paper.planning import mixing_gap as mixing_gap
-from .paper.planning import samples_needed as samples_needed
 from .mixing import generalization_gap as generalization_gap
 from .oracle import excess_risk_bound as excess_risk_bound
 from .oracle import h2_error_bound as h2_error_bound
 from .oracle import hankel_error_bound as hankel_error_bound
 from .oracle import parameter_error_bound as parameter_error_bound
+from .paper.constants import DataBounds as DataBounds
+from .paper.constants import PredictorBounds as PredictorBounds
+from .paper.planning import mixing_gap as mixing_gap
+from .paper.planning import samples_needed as samples_needed
 from .premises import theory_temperature as theory_temperature
 from .ridge import ridge_certificate as ridge_certificate
 from .ridge import ridge_variance_certificate as ridge_variance_certificate

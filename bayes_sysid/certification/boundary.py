@@ -30,7 +30,9 @@ class Boundary:
         self.lead_in = self.problem.head(region.first).target(posterior.diagnostics.evaluator)
         self.origin = posterior._estimates.x[0]
         parameters, self.count = self.problem.parameters, self.problem.design.count
-        held = parameters.mask((*self.problem.design.structure.hyperparameters, "noise_scale", "noise_coupling"))
+        held = parameters.mask(
+            (*self.problem.design.structure.hyperparameters, "noise_scale", "noise_coupling")
+        )
         self.moving, mixture = np.flatnonzero(~held), posterior._mixture
         self.factor = np.zeros((0, 0))
         if len(self.moving):
@@ -46,8 +48,12 @@ class Boundary:
         if not self.target.conjugate:
             x[:, self.problem.parameters.size :] += noise
         coefficients = points(self.target, x, noise=noise).drawn
-        whole, lead = (map_rows(Target.error_covariance, t, x, coefficients) for t in (self.target, self.lead_in))
-        return Draws(x, coefficients, (self.problem.rows * whole - self.region.first * lead) / self.region.rows)
+        whole, lead = (
+            map_rows(Target.error_covariance, t, x, coefficients) for t in (self.target, self.lead_in)
+        )
+        return Draws(
+            x, coefficients, (self.problem.rows * whole - self.region.first * lead) / self.region.rows
+        )
 
     def extremes(self, function: Callable[[Draws], np.ndarray]) -> tuple[Draws, bool]:
         """Points of the set at which the entries of `function` (draws, ...) are extreme, and whether it is bounded."""
@@ -84,7 +90,9 @@ class Boundary:
             outside[active] = np.where(excess <= 0, outside[active], t)
             guess = t * np.sqrt(0.998 / np.clip(1 + excess / self.room, 1e-2, 1e2))
             low, high = inside[active], outside[active]
-            reach[active] = np.minimum(np.where((low < guess) & (guess < high), guess, (low + high) / 2), limit[active])
+            reach[active] = np.minimum(
+                np.where((low < guess) & (guess < high), guess, (low + high) / 2), limit[active]
+            )
             active[active] = ~((excess <= 0) & ((excess > -0.005 * self.room) | (t == limit[active])))
         return self.draws(self.centre + inside[:, None] * rays), bool((inside < limit).all())
 
@@ -95,7 +103,9 @@ class Boundary:
             near = self.draws(centre + np.vstack([np.zeros(self.size), STEP / 10 * np.eye(self.size)]))
             root = np.linalg.cholesky(self.region.weight(near.noise_cov[0]))
             products, template = np.zeros((self.size + 1,) * 2), self.problem.unpack(near.x).template
-            for block in residuals(design, self.problem.signals, template, near.coefficients, self.region.first):
+            for block in residuals(
+                design, self.problem.signals, template, near.coefficients, self.region.first
+            ):
                 columns = (block @ root).reshape(self.size + 1, -1)
                 columns[1:] = (columns[1:] - columns[0]) / (STEP / 10)
                 products += columns @ columns.T

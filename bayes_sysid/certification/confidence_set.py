@@ -14,13 +14,13 @@ import numpy as np
 
 from ..errors import SysIdWarning, require_choice, require_count, require_number
 from ..inference.draws import Draws, models
+from ..inference.fit import poor_excitation
 from ..inference.posterior import Posterior, require_posterior
 from ..inference.runtime import float64
 from ..lti.model import Model, as_array
 from ..lti.norms import difference, h2_norm
 from ..structures.base import Regression
 from ..structures.realization import impulse_responses
-from ..validation.excitation import excitation_warning
 from ..validation.whiteness import check_residuals
 from .boundary import Boundary
 from .certificate import plain
@@ -92,7 +92,11 @@ class ConfidenceSet:
             least = float(np.diag(self._boundary.covariance) @ self._region.problem.output_scale**2)
         budget = _budget(self._ledger, EXCESS_RISK_SHARE * (1 - self.confidence))
         value = excess_risk_bound(
-            mean_loss=self._mean_loss, least_loss=least, budget=budget, noise_std=self.noise_std, rows=self._region.rows
+            mean_loss=self._mean_loss,
+            least_loss=least,
+            budget=budget,
+            noise_std=self.noise_std,
+            rows=self._region.rows,
         )
         return Figure(value if value >= 0 else math.inf, self._ellipsoid is not None)
 
@@ -105,7 +109,9 @@ class ConfidenceSet:
         own = self._parameters(self._point(estimate))[0]
         if self._ellipsoid:
             return self._exactly(self._ellipsoid.farthest_from(own.reshape(self._ellipsoid.centre.shape)))
-        return self._largest(self._parameters, lambda found: np.linalg.norm(self._parameters(found) - own, axis=1))
+        return self._largest(
+            self._parameters, lambda found: np.linalg.norm(self._parameters(found) - own, axis=1)
+        )
 
     def h2_error(self, estimate: str = "map", of: str = "plant") -> Figure:
         """The largest H2 distance from the estimate's "plant" or "predictor" to one in the set, in the data's units."""
@@ -116,10 +122,14 @@ class ConfidenceSet:
         own = getattr(models(problem, point)[0], of)
 
         def distances(found: Draws) -> np.ndarray:
-            return np.array([h2_norm(difference(getattr(model, of), own)) for model in models(problem, found)])
+            return np.array(
+                [h2_norm(difference(getattr(model, of), own)) for model in models(problem, found)]
+            )
 
         use_impulse = of == "plant" and problem.design.dims.nu
-        return self._largest((lambda d: self._impulse(d, 100)) if use_impulse else self._parameters, distances)
+        return self._largest(
+            (lambda d: self._impulse(d, 100)) if use_impulse else self._parameters, distances
+        )
 
     def impulse_band(self, lags: int = 50) -> Band:
         lags = require_count("lags", lags, 1, MAX_BAND_LAGS)
@@ -127,7 +137,9 @@ class ConfidenceSet:
 
     def step_band(self, lags: int = 50) -> Band:
         lags = require_count("lags", lags, 1, MAX_BAND_LAGS)
-        return self._band(lambda at: np.arange(lags)[:, None] >= at, lambda d: self._impulse(d, lags).cumsum(axis=1))
+        return self._band(
+            lambda at: np.arange(lags)[:, None] >= at, lambda d: self._impulse(d, lags).cumsum(axis=1)
+        )
 
     def gain_band(self, frequencies: Any) -> Band:
         """Limits on the magnitude of the frequency response, at `frequencies` in radians per unit of time."""
@@ -142,7 +154,9 @@ class ConfidenceSet:
 
     @cached_property
     def _ellipsoid(self) -> Ellipsoid | None:
-        return ellipsoid(self._region) if isinstance(self._region.problem.design.structure, Regression) else None
+        return (
+            ellipsoid(self._region) if isinstance(self._region.problem.design.structure, Regression) else None
+        )
 
     @cached_property
     def _boundary(self) -> Boundary:
@@ -172,27 +186,51 @@ class ConfidenceSet:
         if isinstance(design.structure, Regression):
             gain = problem.output_scale[:, None] / problem.scaling.scale[self._taps[:, 0]]
             return (design.structure.weights(template, own, design.dims) * gain).reshape(len(own), -1)
-        names = [name for name in design.structure.priors(design.dims) if name not in design.structure.hyperparameters]
+        names = [
+            name
+            for name in design.structure.priors(design.dims)
+            if name not in design.structure.hyperparameters
+        ]
         return np.hstack([*(params[name].reshape(len(own), -1) for name in names), own])
 
     def _impulse(self, draws: Draws, lags: int) -> np.ndarray:
         problem = self._region.problem
-        own, (sy, su) = problem.design.split(draws.coefficients).own, np.split(problem.scaling.scale, [problem.design.dims.ny])
+        own, (sy, su) = (
+            problem.design.split(draws.coefficients).own,
+            np.split(problem.scaling.scale, [problem.design.dims.ny]),
+        )
         with np.errstate(over="ignore", invalid="ignore"):
-            return impulse_responses(problem.design, problem.unpack(draws.x).template, own, lags) * sy[:, None] / su
+            return (
+                impulse_responses(problem.design, problem.unpack(draws.x).template, own, lags)
+                * sy[:, None]
+                / su
+            )
 
     def _search(self, function: Callable[[Draws], np.ndarray]) -> Draws | None:
         """Extreme points, or None if the set is empty or seems to be unbounded."""
-        if self.empty or self._region.threshold == math.inf or (self._ellipsoid and self._ellipsoid.left is None):
+        if (
+            self.empty
+            or self._region.threshold == math.inf
+            or (self._ellipsoid and self._ellipsoid.left is None)
+        ):
             return None
         found, bounded = self._boundary.extremes(function)
         return found if bounded else None
 
-    def _largest(self, guide: Callable[[Draws], np.ndarray], measure: Callable[[Draws], np.ndarray]) -> Figure:
+    def _largest(
+        self, guide: Callable[[Draws], np.ndarray], measure: Callable[[Draws], np.ndarray]
+    ) -> Figure:
         found = self._search(guide)
-        return Figure(math.inf if found is None else float(np.nan_to_num(measure(found), nan=np.inf, posinf=np.inf).max()), False)
+        return Figure(
+            math.inf
+            if found is None
+            else float(np.nan_to_num(measure(found), nan=np.inf, posinf=np.inf).max()),
+            False,
+        )
 
-    def _band(self, functional: Callable[[np.ndarray], np.ndarray], function: Callable[[Draws], np.ndarray]) -> Band:
+    def _band(
+        self, functional: Callable[[np.ndarray], np.ndarray], function: Callable[[Draws], np.ndarray]
+    ) -> Band:
         """`functional` gives the response's weights on taps at given lags, and `function` the response of draws."""
         dims = self._region.problem.design.dims
         shape = (len(functional(np.zeros(1))), dims.ny, dims.nu)
@@ -200,7 +238,9 @@ class ConfidenceSet:
         if self._ellipsoid and self._finite_response and not self.empty:
             channels, lags = self._taps.T
             for i, j in np.ndindex(shape[1:]):
-                middle, reach = self._ellipsoid.range_of(i, 1.0 * functional(lags) * (channels == dims.ny + j))
+                middle, reach = self._ellipsoid.range_of(
+                    i, 1.0 * functional(lags) * (channels == dims.ny + j)
+                )
                 middle = np.abs(middle) if np.iscomplexobj(middle) else middle
                 lower[:, i, j], upper[:, i, j] = middle - reach, middle + reach
         elif dims.nu and (found := self._search(function)) is not None:
@@ -227,9 +267,18 @@ class ConfidenceSet:
         ]
         if self.excess_risk:
             lines.append(f"The draws' excess squared error is at most {self.excess_risk}.")
-        lines.append("A numerical figure comes from a search that may fall short; an infinite one says nothing.")
-        lines += [f"Assumed: {text}" for text in self.assumed] + [f"WARNING: {text}" for text in self.warnings]
-        return "\n".join(["Confidence set", *(textwrap.fill(t, 100, initial_indent="  ", subsequent_indent="    ") for t in lines)])
+        lines.append(
+            "A numerical figure comes from a search that may fall short; an infinite one says nothing."
+        )
+        lines += [f"Assumed: {text}" for text in self.assumed] + [
+            f"WARNING: {text}" for text in self.warnings
+        ]
+        return "\n".join(
+            [
+                "Confidence set",
+                *(textwrap.fill(t, 100, initial_indent="  ", subsequent_indent="    ") for t in lines),
+            ]
+        )
 
     def __repr__(self) -> str:
         return f"ConfidenceSet(confidence={self.confidence}, kl={self.kl:.4g}, warnings={len(self.warnings)})"
@@ -253,7 +302,9 @@ def confidence_set(
     confidence = require_number("confidence", confidence, 0, 1)
     noise_std = None if noise_std is None else require_number("noise_std", noise_std)
     require_set_applies(posterior._problem, noise_std)
-    result = set_from_ledger(open_ledger(posterior, lead_in=lead_in, seed=require_count("seed", seed)), confidence, noise_std, seed)
+    result = set_from_ledger(
+        open_ledger(posterior, lead_in=lead_in, seed=require_count("seed", seed)), confidence, noise_std, seed
+    )
     for message in result.warnings:
         warnings.warn(message, SysIdWarning, stacklevel=3)
     return result
@@ -262,8 +313,15 @@ def confidence_set(
 def set_from_ledger(ledger: Ledger, confidence: float, noise_std: float | None, seed: int) -> ConfidenceSet:
     share = 1.0 if noise_std is None else 1 - EXCESS_RISK_SHARE
     region, mean_loss = level_set(ledger, noise_std, _budget(ledger, share * (1 - confidence)))
-    noise = "Gaussian, with one unknown covariance" if noise_std is None else f"sub-Gaussian at level {noise_std:g}"
-    assumed = (f"The structure holds the true system, and given the past its innovations are {noise}.", *ledger.assumed)
+    noise = (
+        "Gaussian, with one unknown covariance"
+        if noise_std is None
+        else f"sub-Gaussian at level {noise_std:g}"
+    )
+    assumed = (
+        f"The structure holds the true system, and given the past its innovations are {noise}.",
+        *ledger.assumed,
+    )
     doubts = _doubts(ledger.posterior, noise_std)
     return ConfidenceSet(confidence, noise_std, ledger.kl, assumed, doubts, ledger, region, mean_loss, seed)
 
@@ -273,13 +331,8 @@ def _budget(ledger: Ledger, failure: float) -> float:
 
 
 def _doubts(posterior: Posterior, noise_std: float | None) -> tuple[str, ...]:
-    design, found = posterior._problem.design, []
-    structure, dims = design.structure, design.dims
-    if isinstance(structure, Regression):
-        needed = int(np.sum(structure.taps(dims)[:, 0] == dims.ny))
-    else:
-        needed = 2 * math.ceil(structure.states(dims) / dims.ny)
-    if dims.nu and needed and (message := excitation_warning(posterior.records, needed)):
+    found = []
+    if message := poor_excitation(posterior._problem):
         found.append(f"{message} The set is wide or unbounded in the directions that were not excited.")
     checks = check_residuals(posterior)
     if not (checks.white and checks.uncorrelated):
@@ -290,5 +343,7 @@ def _doubts(posterior: Posterior, noise_std: float | None) -> tuple[str, ...]:
         )
     measured = math.sqrt(np.linalg.eigvalsh(posterior.map().noise_cov)[-1])  # type: ignore[arg-type]
     if noise_std is not None and measured > noise_std * (1 + 3 / math.sqrt(posterior._problem.rows)):
-        found.append(f"The residuals' deviation is {measured:.4g}, so the declared noise_std={noise_std:g} looks too small.")
+        found.append(
+            f"The residuals' deviation is {measured:.4g}, so the declared noise_std={noise_std:g} looks too small."
+        )
     return tuple(found)

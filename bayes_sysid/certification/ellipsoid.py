@@ -41,7 +41,10 @@ class Ellipsoid:
         """The largest Frobenius distance from `weights`, by the Lagrangian dual, which has no gap here."""
         if self.left is None or self.right is None:
             return math.inf
-        (U, rows, _), (V, columns, _) = np.linalg.svd(self.left), np.linalg.svd(self.right, full_matrices=False)
+        (U, rows, _), (V, columns, _) = (
+            np.linalg.svd(self.left),
+            np.linalg.svd(self.right, full_matrices=False),
+        )
         axes = np.outer(rows, columns).ravel()
         size = max(axes.max(), np.abs(self.centre - weights).max(), 1e-300)
         offset, axes = (U.T @ (self.centre - weights) @ V).ravel() / size, axes / size

@@ -19,7 +19,9 @@ def set_threshold(*, mean_loss: float, budget: float, noise_std: float, rows: in
     return mean_loss + 2 * noise_std**2 * budget / rows
 
 
-def excess_risk_bound(*, mean_loss: float, least_loss: float, budget: float, noise_std: float, rows: int) -> float:
+def excess_risk_bound(
+    *, mean_loss: float, least_loss: float, budget: float, noise_std: float, rows: int
+) -> float:
     """Under the same condition, the draws' mean squared distance from the true predictions is at most this."""
     return 2 * (mean_loss - least_loss) + 8 * noise_std**2 * budget / rows
 
@@ -98,7 +100,9 @@ def level_set(ledger: Ledger, noise_std: float | None, budget: float) -> tuple[L
         per_row = len(scale) * math.log(2 * math.pi) / 2 - np.linalg.slogdet(whitener)[1]
         squares = np.einsum("sij,sjk,sik->s", whitener, scatter, whitener)
         threshold = float(np.mean(squares / 2 + ledger.rows * per_row)) + budget
-    return LevelSet(problem, ledger.first, noise_std, threshold if math.isfinite(threshold) else math.inf), mean_loss
+    return LevelSet(
+        problem, ledger.first, noise_std, threshold if math.isfinite(threshold) else math.inf
+    ), mean_loss
 
 
 def require_set_applies(problem: Problem, noise_std: float | None) -> None:
@@ -115,7 +119,9 @@ def _transients(predictor: System, start: int, count: int) -> np.ndarray:
     """Free responses (rows, ny, directions) from row `start` on, until and unless they have died out."""
     A, _, C, _ = predictor
     early = observability(A, C, len(A) + 1).reshape(-1, len(A))
-    _, sizes, axes = np.linalg.svd(early / np.maximum(np.linalg.norm(early, axis=0), 1e-300), full_matrices=False)
+    _, sizes, axes = np.linalg.svd(
+        early / np.maximum(np.linalg.norm(early, axis=0), 1e-300), full_matrices=False
+    )
     keep = sizes > 1e-12 * sizes[0]
     states = axes[keep].T / sizes[keep] / np.maximum(np.linalg.norm(early, axis=0), 1e-300)[:, None]
     state, rows = np.linalg.matrix_power(A, start) @ states, []  # each has a response of size 1 at the start
@@ -132,6 +138,8 @@ def _without_transient(errors: np.ndarray, transients: np.ndarray, root: np.ndar
     span = left[:, sizes > 1e-13].reshape(*transients.shape[:2], -1)
     count, out = len(span), errors.copy()
     if span.size:
-        weights = np.linalg.lstsq((root @ span).reshape(-1, span.shape[-1]), (errors[:count] @ root.T).ravel())[0]
+        weights = np.linalg.lstsq(
+            (root @ span).reshape(-1, span.shape[-1]), (errors[:count] @ root.T).ravel()
+        )[0]
         out[:count] -= span @ weights
     return out

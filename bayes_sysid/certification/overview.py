@@ -35,7 +35,8 @@ class Overview:
                 "bound": c.bound,
                 "measured": c.empirical,
                 "KL": c.kl,
-                "verdict": ("vacuous" if c.vacuous else "informative") + ("" if c.guarantee else ", an estimate"),
+                "verdict": ("vacuous" if c.vacuous else "informative")
+                + ("" if c.guarantee else ", an estimate"),
             }
             for method, c in self.certificates.items()
         }
@@ -92,10 +93,14 @@ def certify_all(
             if method != "sequential" and generator is None:
                 generator = Generator.from_data(posterior.records)
             if method == "mixing":
-                certificates[method] = certify(posterior, method, estimate, confidence, generator=generator, seed=seed)
+                certificates[method] = certify(
+                    posterior, method, estimate, confidence, generator=generator, seed=seed
+                )
             else:
                 source = Source(generator)
-                certificates[method] = from_ledger(posterior, ledger_for, method, estimate, confidence, source, seed)
+                certificates[method] = from_ledger(
+                    posterior, ledger_for, method, estimate, confidence, source, seed
+                )
         except (NotApplicableError, DataError) as error:
             refused[method] = str(error)
     try:

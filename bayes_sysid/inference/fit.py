@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ..data.excitation import excitation_warning
 from ..data.record import Data
-from ..errors import ConvergenceWarning, require_choice, require_count
+from ..errors import ConvergenceWarning, SysIdWarning, require_choice, require_count
 from ..risk.choice import RECURSION, first_choice
-from ..structures.base import Filter, Structure
+from ..structures.base import Filter, Regression, Structure
 from .chains import WARMUP, Chains
 from .diagnostics import Diagnostics, worst_mixing
 from .draws import Draws, complete, points, quantities, unstable
@@ -80,6 +81,18 @@ def warn_of(posterior: Posterior) -> None:
     if not posterior.diagnostics.converged:
         advice = " ".join(posterior.diagnostics.problems)
         warnings.warn(f"The chains have not converged. {advice}", ConvergenceWarning, stacklevel=3)
+    if message := poor_excitation(posterior._problem):
+        warnings.warn(message, SysIdWarning, stacklevel=3)
+
+
+def poor_excitation(problem: Problem) -> str | None:
+    """A warning if the inputs are too poor in frequencies to pin down this many coefficients."""
+    structure, dims = problem.design.structure, problem.design.dims
+    if isinstance(structure, Regression):
+        needed = int(np.sum(structure.taps(dims)[:, 0] == dims.ny))
+    else:
+        needed = 2 * math.ceil(structure.states(dims) / dims.ny)
+    return excitation_warning(problem.records, needed) if dims.nu and needed and structure.linear else None
 
 
 @float64

@@ -12,13 +12,13 @@ from typing import Any
 from .. import __version__
 from ..certification.certificate import Certificate, plain
 from ..certification.certify import certify
+from ..data.excitation import excitation_warning
 from ..data.record import Data
 from ..errors import DataError, NotApplicableError
 from ..inference.posterior import Posterior
 from ..inference.selection import Selection
 from ..lti.model import Model, require_matching
 from ..structures.base import Regression
-from ..validation.excitation import excitation_warning
 from ..validation.scores import Comparison, compare
 from ..validation.whiteness import ResidualChecks, check_residuals
 from .held_out import HeldOut, held_out

@@ -96,7 +96,9 @@ def build_stan(folder: Path) -> tuple[Any, float]:
         return None, 0.0
     (folder / "armax.stan").write_text(STAN)
     began = time.perf_counter()
-    return cmdstanpy.CmdStanModel(stan_file=folder / "armax.stan", stanc_options={"O1": True}), time.perf_counter() - began
+    return cmdstanpy.CmdStanModel(
+        stan_file=folder / "armax.stan", stanc_options={"O1": True}
+    ), time.perf_counter() - began
 
 
 def run_stan(model: Any, compiling: float, data: bs.Data, iterations: int, cap: float) -> Result:
@@ -112,7 +114,9 @@ def run_stan(model: Any, compiling: float, data: bs.Data, iterations: int, cap: 
         timeout=cap,
         show_progress=False,
     )
-    seconds = max(chain["total"] for chain in fit.time)  # Stan's own clock, so reading and writing files is free
+    seconds = max(
+        chain["total"] for chain in fit.time
+    )  # Stan's own clock, so reading and writing files is free
     return Result(smallest_ess(fit.draws().swapaxes(0, 1)[..., -13:]), seconds, compiling)
 
 

@@ -52,7 +52,10 @@ def main() -> None:
                     flush=True,
                 )
             kalman = peers.dynamax_gradient(data, s4_model())
-            print(f"{rows:>7} rows  one gradient: ours {gradient * 1e3:.2f} ms, dynamax", f"{kalman * 1e3:.1f} ms" if kalman else "absent")
+            print(
+                f"{rows:>7} rows  one gradient: ours {gradient * 1e3:.2f} ms, dynamax",
+                f"{kalman * 1e3:.1f} ms" if kalman else "absent",
+            )
 
 
 if __name__ == "__main__":

@@ -31,4 +31,15 @@ def s4_record(rows: int, seed: int) -> bs.Data:
 def public_records(folder: str) -> list[tuple[dict[str, Any], bs.Data]]:
     """The entries of `records.json` in `folder`, each with its record."""
     entries = json.loads((Path(folder) / "records.json").read_text())["records"]
-    return [(e, bs.read(Path(folder) / e["file"], inputs=e["inputs"], outputs=e["outputs"], dt=e["sampling_time_s"] or 1.0)) for e in entries]
+    return [
+        (
+            e,
+            bs.read(
+                Path(folder) / e["file"],
+                inputs=e["inputs"],
+                outputs=e["outputs"],
+                dt=e["sampling_time_s"] or 1.0,
+            ),
+        )
+        for e in entries
+    ]
