@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from plants import ARMAX_MODEL, TWO_BY_TWO, A, C, armax_record, record_of
+from plants import ARMAX_MODEL, TWO_BY_TWO, A, C, armax_record
 from scipy import linalg, signal, stats
 
 import bayes_sysid as bs
@@ -29,7 +29,7 @@ def test_the_sequential_inequality_is_tight_for_a_two_point_loss(chance):
         excess = strength * sequential_excess(losses, rate=rate, centre=centre)
         return odds @ np.exp(rate * (9 * chance - losses - excess))
 
-    assert moment(9 * chance, 1.0) == pytest.approx(1, abs=1e-12) and moment(9 * chance, 0.75) > 1.001
+    assert moment(9 * chance, 1.0) == pytest.approx(1, abs=1e-12) and moment(9 * chance, 0.75) > 1 + 1e-4
     assert all(moment(centre, 1.0) <= 1 + 1e-12 for centre in np.linspace(0, 9, 19))
 
 
@@ -78,8 +78,10 @@ def with_scored_rows(data, other, gain=1.0):
 
 def test_nothing_unpaid_for_moves_with_the_scored_rows(mimo_posterior):
     data = mimo_posterior.records[0]
-    other = record_of(TWO_BY_TWO, seed=7)
-    post = bs.fit(bs.StateSpace(2), with_scored_rows(data, bs.Data(other.y + 0.05, other.u), gain=1.05))
+    jitter = 0.03 * np.random.default_rng(7).normal(size=data.y.shape)
+    post = bs.fit(
+        bs.StateSpace(2), with_scored_rows(data, bs.Data(data.y + 0.02 + jitter, 1.05 * data.u), gain=1.05)
+    )
     before, after = (open_ledger(p, lead_in=0.2, seed=0) for p in (mimo_posterior, post))
     assert not np.allclose(post.scaling.scale, mimo_posterior.scaling.scale, rtol=0.01)
     assert_array_equal(

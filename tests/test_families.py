@@ -89,7 +89,8 @@ def test_evidence_finds_the_delay_and_the_certificate_pays_for_it():
     chosen = bs.select([bs.StateSpace(2, delay=d) for d in range(4)] + [bs.StateSpace(2, delay=900)], late)
     assert chosen.best.structure == chosen.ranking[0].structure == bs.StateSpace(2, delay=2)
     assert chosen.ranking[0].probability > 0.99 and "too short" in str(chosen)
-    assert chosen.ranking[0].log_evidence == pytest.approx(bs.evidence(chosen.best).log_evidence, abs=0.3)
+    same_rows = bs.fit(chosen.best.structure, late[1:])  # the longest delay needs one more row of history
+    assert chosen.ranking[0].log_evidence == pytest.approx(bs.evidence(same_rows).log_evidence, abs=0.3)
     assert bs.certify(chosen.best).prices["the choice of structure"] == pytest.approx(np.log(5))
     assert_allclose(chosen.best.map().impulse(9)[2:], ARMAX_MODEL.impulse(7), atol=0.1)
 

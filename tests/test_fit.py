@@ -26,7 +26,7 @@ def test_gaussian_fir_matches_its_closed_form():
     options = {"inverse_temperature": lam, "offset": False, "initial_state": "zero"}
     post = bs.fit(bs.FIR(taps, scale=5.0, decay=0.7), data, draws=2500, **options)
 
-    X, y = linalg.toeplitz(data.u, np.zeros(taps)), data.y[:, 0]
+    X, y = linalg.toeplitz(data.u[:, 0], np.zeros(taps)), data.y[:, 0]
     prior, variance = 25 * 0.7 ** np.maximum(*np.indices((taps, taps))), 60 / (2 * lam)
     covariance = linalg.inv(linalg.inv(prior) + X.T @ X / variance)
     mean = covariance @ X.T @ y / variance

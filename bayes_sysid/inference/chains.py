@@ -16,6 +16,11 @@ from .target import Target
 WARMUP = (20, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
 
 
+def is_dear(target: Target) -> bool:
+    """Whether a gradient costs milliseconds, because of the number of coefficients to integrate out."""
+    return target.conjugate and target.design.count > 200
+
+
 class Chains:
     """The chains' positions and their shared mixture, from one stretch of sampling to the next."""
 
@@ -38,10 +43,10 @@ class Chains:
 
     def warm_up(self, stretch: int = 1) -> None:
         first, second, third = (stretch * count for count in WARMUP)
-        self._run(first, adapt=True)
+        self._run(first // (4 if is_dear(self.target) else 1), adapt=True)
         visited = self._run(second, adapt=True).x.reshape(-1, self.target.size)
         self.mixture = self.mixture.refit(visited, trust=10 + self.target.size**2 / 2)
-        self.jump_rate = self._run(third, adapt=True).jumped.mean()
+        self._run(third, adapt=True)
         steps = np.mean([state.log_steps for state in self.states], axis=0)
         self.states = [state._replace(log_steps=steps) for state in self.states]
 
@@ -61,8 +66,8 @@ class Chains:
         self.states = [state._replace(log_steps=steps) for state in self.states]
 
     def _run(self, count: int, adapt: bool) -> Trace:
-        # A jump costs one gradient. Where most are accepted, NUTS is needed only now and then, for the tails.
-        period = 1 if adapt else 1 + int(self.jump_rate > 0.5) + 2 * int(self.jump_rate > 0.6)
+        # A jump costs one gradient. Where those are dear and most jumps land, NUTS is needed only for the tails.
+        period = 16 if is_dear(self.target) and self.jump_rate > 0.5 else 1
         plan = Plan(
             np.arange(count) % period == 0, adapt * 3 / (3 + np.arange(count)) ** 0.75, self.acceptance
         )
@@ -72,4 +77,6 @@ class Chains:
 
         results = in_threads(run, zip(self.states, self.rng.spawn(len(self.states)), strict=True))
         self.states = [state for state, _ in results]
-        return Trace(*map(np.stack, zip(*[trace for _, trace in results], strict=True)))
+        trace = Trace(*map(np.stack, zip(*[trace for _, trace in results], strict=True)))
+        self.jump_rate = trace.jumped.mean()
+        return trace

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, special, stats
+from scipy import fft, special
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
@@ -97,8 +97,18 @@ def mixing(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _normal_scores(series: np.ndarray) -> np.ndarray:
-    ranks = stats.rankdata(series.reshape(len(series), -1), axis=1)
-    return special.ndtri((ranks - 3 / 8) / (ranks.shape[1] + 1 / 4)).reshape(series.shape)
+    flat = series.reshape(len(series), -1)
+    order, count = np.argsort(flat, axis=1), flat.shape[1]
+    ordered, place = np.take_along_axis(flat, order, axis=1), np.arange(count)
+    edges = np.pad(ordered[:, 1:] != ordered[:, :-1], ((0, 0), (1, 1)), constant_values=True)
+    first = np.maximum.accumulate(np.where(edges[:, :-1], place, 0), axis=1)  # ties share their mean rank
+    last = np.minimum.accumulate(np.where(edges[:, 1:], place, count)[:, ::-1], axis=1)[:, ::-1]
+    scores, table = (
+        np.empty_like(flat),
+        special.ndtri((np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4)),
+    )
+    np.put_along_axis(scores, order, table[first + last], axis=1)
+    return scores.reshape(series.shape)
 
 
 def _variances(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ from ..data.record import Data
 from ..errors import ConvergenceWarning, SysIdWarning, require_choice, require_count
 from ..risk.choice import RECURSION, first_choice
 from ..structures.base import Filter, Regression, Structure
-from .chains import WARMUP, Chains
+from .chains import WARMUP, Chains, is_dear
 from .diagnostics import Diagnostics, worst_mixing
 from .draws import Draws, complete, points, quantities, unstable
 from .estimates import map_estimate, mean_estimate
@@ -27,7 +27,7 @@ from .problem import Problem, pose
 from .runtime import float64
 from .search import mixture_of
 
-DEFAULT_DRAWS = 500
+DEFAULT_DRAWS, DEAR_DRAWS = 500, 300
 # Each round of sampling: its thinning, and the share of a certificate's failure probability that it may use.
 ROUNDS = ((1, 0.8), (2, 0.1), (4, 0.05), (8, 0.05))
 WORK_LIMIT = 1.5e6  # for a further round, in gradients of a small model. Counted, not timed, so seeds repeat
@@ -59,7 +59,7 @@ def fit(
     `initial_state="zero"` turn that off. A grey box has no offset by default, and a bounded prior has neither.
     `stable=True` keeps only models whose plant is stable.
 
-    `draws` is the number for each chain. If it is left out, 500 are drawn, and chains that have not converged
+    `draws` is the number for each chain. If it is left out, 500 are drawn (300 past 200 coefficients), and chains that have not converged
     are retuned and run again for longer, up to three times. `progress=None` shows a bar on a terminal only.
     """
     problem = pose(
@@ -106,7 +106,7 @@ def sample(
 ) -> Posterior:
     chains, rng = require_count("chains", chains, 1, 256), np.random.default_rng(require_count("seed", seed))
     most = MAX_STORED // (chains * (problem.design.count + problem.parameters.size + 100))
-    count = DEFAULT_DRAWS if draws is None else require_count("draws", draws, 8, most)
+    draws = None if draws is None else require_count("draws", draws, 8, most)
     require_choice("progress", progress, (None, False, True))
 
     hidden = None if progress is None else not progress
@@ -119,6 +119,7 @@ def sample(
             compiled.result()
         _compile(landscape.target)
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
+        count = draws or (DEAR_DRAWS if is_dear(target) else DEFAULT_DRAWS)
         return _rounds(problem, landscape, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
 
 

@@ -35,8 +35,8 @@ def _gram_forward(precision: jax.Array, target: jax.Array, squares: jax.Array, v
 
 def _gram_adjoint(saved: Any, cotangent: Solved) -> Any:
     (_, mean, root), volume = saved
-    inverse, weight = triangular_inverse(root), cotangent.value
-    second_moment = jnp.outer(mean, mean) + volume * inverse @ inverse.T
+    weight = cotangent.value
+    second_moment = jnp.outer(mean, mean) + volume * _covariance(root)
     return weight * second_moment / 2, -weight * mean, weight / 2, None
 
 
@@ -74,3 +74,14 @@ from_rows.defvjp(_rows_forward, _rows_adjoint)
 
 def triangular_inverse(root: jax.Array) -> jax.Array:
     return solve_triangular(root, jnp.eye(len(root)))
+
+
+def _covariance(root: jax.Array) -> jax.Array:
+    """The inverse of root' root. Halving a large root skips most of the work on its zeros."""
+    if len(root) <= 128:
+        inverse = triangular_inverse(root)
+        return inverse @ inverse.T
+    half = len(root) // 2
+    slope, late = solve_triangular(root[:half, :half], root[:half, half:]), _covariance(root[half:, half:])
+    cross = -slope @ late
+    return jnp.block([[_covariance(root[:half, :half]) - cross @ slope.T, cross], [cross.T, late]])

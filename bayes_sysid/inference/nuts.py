@@ -16,8 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc_util import IntegratorState, build_tree
 
+from .draws import points
 from .mixture import Mixture
-from .runtime import BATCH, checkpoint, map_rows, padded
+from .runtime import BATCH, checkpoint, compiled, map_rows, padded
 from .target import Target, potential_and_gradient
 
 MAX_DEPTH = 7
@@ -84,16 +85,34 @@ def run_chain(
     while done < count:
         checkpoint()
         size, began = min(size, count - done), time.perf_counter()
+        if not plan.moves.all():  # NUTS steps go one at a time, and the jumps between them need no gradient
+            size = 1 if plan.moves[done] else int(np.argmax([*plan.moves[done : done + size], True]))
         part = Inputs(*[values[done : done + size] for values in inputs])
         # The jumps do not depend on the chain, so their potentials are found outside the compiled sampler.
-        landings = map_rows(potential_and_gradient, target, part.jump, np.ones(size))
+        if plan.moves[done]:
+            landings = map_rows(potential_and_gradient, target, part.jump, np.ones(size))
+        else:
+            potentials = points(target, part.jump).potential
+            landings = np.where(np.isfinite(potentials), potentials, np.inf), np.full_like(part.jump, np.nan)
         state, table = _advance(
-            target, full, state, *jax.tree.map(padded, (part, landings)), size, plan.acceptance
+            target,
+            full,
+            jax.tree.map(np.asarray, state),
+            *jax.tree.map(padded, (part, landings)),
+            size,
+            plan.acceptance,
         )
+        if (
+            not plan.moves.all()
+            and plan.moves[(done + size) % count]
+            and np.isnan(np.asarray(state.gradient)).any()
+        ):
+            gradient = map_rows(potential_and_gradient, target, np.asarray(state.x)[None], np.ones(1))[1][0]
+            state = state._replace(gradient=gradient)
         pieces.append(np.asarray(table)[:size])
         report(size)
         done += size  # calls of about half a second keep Ctrl-C and the progress bar alive
-        size = int(np.clip(0.5 * size / (time.perf_counter() - began), 1, BATCH))
+        size = int(np.clip(0.5 * size / (time.perf_counter() - began), 1 if plan.moves.all() else 16, BATCH))
     table = np.concatenate(pieces)
     return jax.tree.map(np.asarray, state), Trace(table[:, : len(state.x)], *table[:, len(state.x) :].T)
 
@@ -117,7 +136,7 @@ def compile_chain(target: Target) -> None:
     )
 
 
-@jax.jit
+@compiled
 def _advance(
     target: Target, mixture: Mixture, state: State, inputs: Inputs, landings: Any, count: Any, acceptance: Any
 ) -> tuple[State, jax.Array]:

@@ -93,9 +93,7 @@ class Problem:
             rowwise, precision = None, np.sqrt(2 * weight) * self.output_scale
         else:  # a Lipschitz loss curves, on average, like a quadratic one divided by the errors' size
             rowwise = error_evaluator(self.design, signals, length)
-            precision = np.sqrt(
-                weight * self.output_scale / _rough_noise(self.samples(), self.design.dims.ny)
-            )
+            precision = np.sqrt(weight * self.output_scale / rough_noise(self.samples(), self.design.dims.ny))
         quadratic = quadratic_evaluator(evaluator, self.design, signals, length)
         numbers = (self.rows, self.scaling.scale, np.diag(precision), weight, self.huber_threshold)
         arrays = jax.device_put((quadratic, rowwise, *[np.asarray(number, float) for number in numbers]))
@@ -265,7 +263,7 @@ def _require_informative(design: Design, records: tuple[Data, ...], scaling: Sca
             )
 
 
-def _rough_noise(samples: list[np.ndarray], ny: int) -> np.ndarray:
+def rough_noise(samples: list[np.ndarray], ny: int) -> np.ndarray:
     """Each output's residual size under a small ARX model."""
     z = max(samples, key=len)
     lags = max(min(6, len(z) // (4 * z.shape[1])), 1)

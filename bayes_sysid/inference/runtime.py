@@ -1,4 +1,4 @@
-"""Running JAX in float64 and on all cores without touching any global setting."""
+"""Running JAX in float64 and on all cores, leaving every global setting as it was."""
 
 import os
 import threading
@@ -9,6 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+import scipy.linalg  # noqa: F401  (loads the LAPACK that JAX uses, so that `ThreadpoolController` finds it)
+from threadpoolctl import ThreadpoolController
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -16,12 +18,34 @@ BATCH = 128
 _worker = threading.local()
 
 
+class _SerialAlgebra:
+    """Holds BLAS to one thread while any call is under way. Its threads would only fight the chains for the cores."""
+
+    def __init__(self) -> None:
+        self.lock, self.users, self.libraries = threading.Lock(), 0, ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limit = self.libraries.limit(limits=1, user_api="blas")
+            self.users += 1
+
+    def __exit__(self, *_: Any) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limit.restore_original_limits()
+
+
+_serial_algebra = _SerialAlgebra()
+
+
 def float64(function: Callable[P, T]) -> Callable[P, T]:
     """JAX's precision is set for each thread, so every way into JAX goes through this."""
 
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), _serial_algebra:
             return function(*args, **kwargs)
 
     return wrapped
@@ -73,7 +97,14 @@ def padded(rows: np.ndarray) -> np.ndarray:
     return table
 
 
-@partial(jax.jit, static_argnums=0)
+def compiled(function: Callable[..., T], static_argnums: tuple[int, ...] = ()) -> Callable[..., T]:
+    """`jax.jit`. Where JAX still has its older code generator, that compiles these small kernels twice as fast."""
+    older = jax.__version_info__ < (0, 10, 3)
+    options = {"xla_cpu_use_fusion_emitters": False} if older else None
+    return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
+
+
+@partial(compiled, static_argnums=(0,))
 def _batch(function: Callable[..., Any], context: Any, count: Any, arrays: list[jax.Array]) -> Any:
     one = jax.jit(function)  # traced once for both the shapes and the loop
     shapes = one.eval_shape(context, *[array[0] for array in arrays])

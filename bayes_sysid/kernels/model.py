@@ -16,6 +16,7 @@ from .features import Kernel
 
 LINEAR_ONLY = frozenset(
     ("A", "B", "C", "D", "K", "order", "plant", "predictor", "poles", "impulse", "step", "frequency_response")
+    + ("zeros", "dc_gain", "to_control", "to_scipy", "to_mat")
 )
 
 

@@ -56,20 +56,23 @@ def prior_predictive(
     problem = pose(structure, data, offset=offset, initial_state=initial_state)
     count = require_count("draws", draws, 1, max(10 * MAX_STORED // data.y.size, 1))
     rng = np.random.default_rng(require_count("seed", seed))
-    drawn = tuple(models(problem, _draw(problem, count, rng)))
+    drawn = tuple(models(problem, prior_draws(problem, rng, count)))
     with np.errstate(over="ignore", invalid="ignore"):
         y = np.array([(_linear_run if structure.linear else _nonlinear_run)(m, data, rng) for m in drawn])
     unstable = float(np.mean([not model.stable for model in drawn]))
     return PriorPredictive(np.where(np.isnan(y), np.inf, y), drawn, unstable)
 
 
-def _draw(problem: Problem, count: int, rng: np.random.Generator) -> Draws:
-    parameters = problem.parameters
-    x = rng.standard_normal((count, parameters.size))
+@float64
+def prior_draws(problem: Problem, rng: np.random.Generator, count: int) -> Draws:
+    """The tilt is applied by resampling from a far larger set of draws from the prior without it."""
+    parameters, pool = problem.parameters, 20 * count + 500
+    x = rng.standard_normal((pool, parameters.size))
     for name, site in parameters.sites.items():
         if not site.gaussian:
-            values = site.prior.sample(jax.random.key(rng.integers(2**31)), (count,))
-            x[:, site.place] = parameters.pack({name: values}, (count,))[:, site.place]
+            values = site.prior.sample(jax.random.key(rng.integers(2**31)), (pool,))
+            x[:, site.place] = parameters.pack({name: values}, (pool,))[:, site.place]
+    x = x[rng.permutation(np.argsort(problem.log_priors(x)[1] + rng.gumbel(size=pool))[-count:])]
     params, _, whitener = problem.unpack(x)
     standard = rng.standard_normal((count, problem.design.count))
     coefficients = np.asarray(_coefficients(problem.design, params, problem.scaling.scale, standard))

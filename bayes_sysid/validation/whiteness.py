@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import linalg, signal, special
+from scipy import linalg, special
 
 from ..data.record import Data, as_records
 from ..errors import DataError, NotApplicableError, require_count
@@ -217,7 +217,7 @@ def _input_tests(
         return p
     rows, lags = sum(map(len, errors)), len(auto) - 1
     whitener = _whitener(auto, rows)
-    white = [signal.convolve(e, whitener, method="direct")[None, : len(e)] for e in errors]
+    white = [np.convolve(e, whitener)[None, : len(e)] for e in errors]
     for part in white:
         part[:, : len(whitener) - 1] = 0  # the filter's start-up
     energy = sum(float(np.sum(w**2)) for w in white)

@@ -4,7 +4,9 @@ Each gets the true structure, float64, one chain on every core, and a start at t
 """
 
 import os
+import re
 import shutil
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -103,21 +105,25 @@ def build_stan(folder: Path) -> tuple[Any, float]:
 
 def run_stan(model: Any, compiling: float, data: bs.Data, iterations: int, cap: float) -> Result:
     past, y = lagged(data)
-    fit = model.sample(
-        {"N": len(y), "past": past, "y": y},
-        chains=CORES,
-        iter_warmup=iterations,
-        iter_sampling=iterations,
-        metric="dense_e",
-        inits=START,
-        seed=0,
-        timeout=cap,
-        show_progress=False,
-    )
-    seconds = max(
-        chain["total"] for chain in fit.time
-    )  # Stan's own clock, so reading and writing files is free
-    return Result(smallest_ess(fit.draws().swapaxes(0, 1)[..., -13:]), seconds, compiling)
+    with tempfile.TemporaryDirectory() as folder:
+        fit = model.sample(
+            {"N": len(y), "past": past, "y": y},
+            chains=CORES,
+            iter_warmup=iterations,
+            iter_sampling=iterations,
+            metric="dense_e",
+            inits=START,
+            seed=0,
+            timeout=cap,
+            output_dir=folder,
+            show_progress=False,
+        )
+        ess = smallest_ess(fit.draws().swapaxes(0, 1)[..., -13:])
+        logs = [
+            path.read_text() for path in Path(folder).glob("*.csv")
+        ]  # Stan's own clock leaves out its files
+    seconds = max(float(re.findall(r"([\d.]+) seconds \(Total\)", log)[0]) for log in logs)
+    return Result(ess, seconds, compiling)
 
 
 def dynamax_gradient(data: bs.Data, model: bs.Model) -> float | None:

@@ -1,6 +1,10 @@
 """The systems and records that the benchmarks share."""
 
 import json
+import multiprocessing
+import os
+import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -43,3 +47,17 @@ def public_records(folder: str) -> list[tuple[dict[str, Any], bs.Data]]:
         )
         for e in entries
     ]
+
+
+def process_pool() -> ProcessPoolExecutor:
+    """One process on each core, which suits many small fits better than threads within each fit."""
+    context = multiprocessing.get_context("spawn")
+    free, cores = context.Queue(), sorted(os.sched_getaffinity(0))
+    for core in cores:
+        free.put(core)
+    return ProcessPoolExecutor(len(cores), context, _pin, (free,))
+
+
+def _pin(free: Any) -> None:
+    os.sched_setaffinity(0, {free.get()})
+    warnings.simplefilter("ignore", bs.SysIdWarning)

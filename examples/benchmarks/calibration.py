@@ -1,0 +1,96 @@
+"""Simulation-based calibration: python calibration.py [--replications 500]
+
+Draw a model from the prior, simulate a record, and rank the truth among thinned posterior draws. If the sampler
+is right, every rank is uniform. The prior is only fixed if the scaling is, so the fits here are unscaled. A record
+that explodes or has almost no noise is redrawn; a rule that looks at the record alone leaves the ranks uniform.
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+from scipy import stats
+from systems import process_pool
+
+import bayes_sysid as bs
+from bayes_sysid.data.scaling import Scaling
+from bayes_sysid.inference.draws import Draws
+from bayes_sysid.inference.fit import sample
+from bayes_sysid.inference.problem import Problem, pose, rough_noise
+from bayes_sysid.risk.residuals import residuals
+from bayes_sysid.structures.realization import predictor_of
+from bayes_sysid.validation.prior import prior_draws
+
+ROWS, KEPT = 100, 49
+CASES = {
+    "FIR": (bs.FIR(6), 1),
+    "ARX": (bs.ARX(2, 2), 1),
+    "state-space, one output": (bs.StateSpace(2), 1),
+    "state-space, two outputs": (bs.StateSpace(2), 2),
+}
+
+
+def simulated(structure: object, ny: int, rng: np.random.Generator) -> tuple[Problem, Draws]:
+    z = rng.standard_normal((ROWS, ny + 1))
+    problem = replace(pose(structure, bs.Data(z[:, :ny], z[:, ny:])), scaling=Scaling.identity(ny + 1))
+    design = problem.design
+    while True:
+        truth, z = prior_draws(problem, rng, 1), rng.standard_normal((ROWS, ny + 1))
+        own, offset, initial = design.split(truth.coefficients[0])
+        A, B, C, D = predictor_of(
+            design, jax.tree.map(lambda part: part[0], problem.unpack(truth.x).template), own
+        )
+        x, root = initial[0] if initial.size else np.zeros(len(A)), np.linalg.cholesky(truth.noise_cov[0])
+        with np.errstate(all="ignore"):
+            for t in range(ROWS):
+                if t >= design.skip:
+                    z[t, :ny] = C @ x + D @ z[t] + offset + root @ z[t, :ny]
+                x = A @ x + B @ z[t]
+        if np.abs(z).max() < 200 and rough_noise([np.column_stack([z, np.ones(ROWS)])], ny).min() > 0.01:
+            return replace(problem, records=(bs.Data(z[:, :ny], z[:, ny:]),)), truth
+
+
+def ranks(case: str, seed: int, copies: int = 1) -> np.ndarray:
+    """The truth's rank in each parameter, each coefficient and, last, the loss.
+
+    Fitting several `copies` of the record multiplies the inverse temperature, which is wrong on purpose.
+    """
+    problem, truth = simulated(*CASES[case], np.random.default_rng([list(CASES).index(case), seed]))
+    fitted = replace(
+        problem, design=replace(problem.design, records=copies), records=problem.records * copies
+    )
+    draws = sample(fitted, chains=1, draws=4 * KEPT, seed=seed)._draws.flat().spread_out(KEPT)
+    x, coefficients, _ = map(np.concatenate, zip(truth, draws, strict=True))
+    errors = np.concatenate(
+        list(residuals(problem.design, problem.signals, problem.unpack(x).template, coefficients)), axis=1
+    )
+    table = np.column_stack([x, coefficients, (errors**2).mean(axis=(1, 2))])
+    return (table[1:] < table[0]).sum(axis=0)
+
+
+def p_values(table: np.ndarray, bins: int = 10) -> np.ndarray:
+    """A chi-squared test of uniformity for each column of ranks."""
+    return np.array(
+        [
+            stats.chisquare(np.bincount(column * bins // (KEPT + 1), minlength=bins)).pvalue
+            for column in table.T
+        ]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replications", type=int, default=500)
+    seeds = range(parser.parse_args().replications)
+    print("| case | quantities ranked | smallest p x their number | p of the loss |")
+    with process_pool() as pool:
+        for case, copies in [*((case, 1) for case in CASES), ("FIR", 2)]:
+            p = p_values(np.array(list(pool.map(partial(ranks, case, copies=copies), seeds))))
+            label = case if copies == 1 else f"{case} at twice the inverse temperature"
+            print(f"| {label} | {len(p)} | {min(p.min() * len(p), 1):.2g} | {p[-1]:.2g} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Accuracy, convergence and certificates on the public records: python records.py FOLDER [--noise output]
+
+FOLDER holds the records and a `records.json` with their columns, orders and the best peers' scores. Each model is
+trained on the first 60% of the rows at default settings, run over the whole record, and scored on the rest.
+"""
+
+import argparse
+import time
+import warnings
+
+from systems import public_records
+
+import bayes_sysid as bs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("--noise", choices=["innovation", "output"], default="innovation")
+    parser.add_argument("--only", nargs="+", help="names of records")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", bs.SysIdWarning)
+    task = "one_step" if args.noise == "innovation" else "simulation"
+    print(
+        f"| record | {task} fit of the MAP | best peer | R-hat | ESS | converged | seconds | bound / loss |"
+    )
+    for entry, data in public_records(args.folder):
+        if args.only and entry["name"] not in args.only:
+            continue
+        train, began = data.split(0.6)[0], time.perf_counter()
+        post = bs.fit(bs.StateSpace(entry["order"], args.noise, entry["feedthrough"]), train)
+        seconds, checks, verdict = time.perf_counter() - began, post.diagnostics, ""
+        fit = getattr(bs.compare(post, data, start=len(train)), task)["map"].mean()
+        if args.noise == "innovation":
+            certificate = bs.certify(post)
+            verdict = f"{certificate.bound / certificate.empirical:.2f}" + ", vacuous" * certificate.vacuous
+        print(
+            f"| {entry['name']} | {fit:.2f} | {entry[f'best_peer_{task}']['fit']} | {checks.r_hat:.3f} | "
+            f"{checks.ess:.0f} | {'yes' if checks.converged else 'no'} | {seconds:.0f} | {verdict} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

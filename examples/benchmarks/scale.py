@@ -1,0 +1,121 @@
+"""Time and memory as the job grows: python scale.py [CASE ...]
+
+Each case runs in a process of its own, with no compilation cache. Times are in seconds, memory in GB.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import signal
+from systems import s4_record
+
+import bayes_sysid as bs
+
+
+def timed(job: Callable[..., Any], *args: Any, **options: Any) -> tuple[Any, float]:
+    began = time.perf_counter()
+    return job(*args, **options), time.perf_counter() - began
+
+
+def peak_memory() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def rows() -> None:
+    """Warm fits and certificates on S4."""
+    bs.certify(bs.fit(bs.StateSpace(4), s4_record(1000, 1)))
+    for count in 10 ** np.arange(3, 8):
+        post, fitting = timed(bs.fit, bs.StateSpace(4), s4_record(count, 0))
+        certificate, certifying = timed(bs.certify, post)
+        ratio = certificate.bound / certificate.empirical
+        print(
+            f"{count:>8} rows: fit {fitting:.1f}, certify {certifying:.1f}, memory {peak_memory():.2f}, bound/loss {ratio:.3f}"
+        )
+
+
+def channels() -> None:
+    """Order 8 with three inputs and three outputs, 10,000 rows, compiling included."""
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        A, B, C, K = (rng.normal(size=shape) for shape in [(8, 8), (8, 3), (3, 8), (8, 3)])
+        A *= 0.9 / np.abs(np.linalg.eigvals(A)).max()
+        while np.abs(np.linalg.eigvals(A - K @ C)).max() > 0.92:
+            K *= 0.8
+        w = rng.normal(size=(10**4, 6)) * [1, 1, 1, 0.5, 0.5, 0.5]
+        y = signal.dlsim((A, np.hstack([B, K]), C, np.eye(3, 6, k=3), 1), w)[1]
+        post, seconds = timed(bs.fit, bs.StateSpace(8), bs.Data(y, w[:, :3]))
+        print(f"order 8, 3 x 3, system {seed}: {seconds:.0f}, {str(post.diagnostics).splitlines()[0]}")
+
+
+def taps() -> None:
+    """FIR with 500 taps on 100,000 rows: the first fit, a second, and its certificate."""
+    for seed in range(2):
+        u, e = np.random.default_rng(seed).normal(size=(2, 10**5))
+        data = bs.Data(signal.lfilter([0, 0.1, 0.05], [1, -1.96, 0.9704], u) + e, u)
+        post, seconds = timed(bs.fit, bs.FIR(500), data)
+        print(f"500 taps: {seconds:.1f}, {str(post.diagnostics).splitlines()[0]}")
+    print(f"500 taps: certify {timed(bs.certify, post)[1]:.1f}")
+
+
+def repeated() -> None:
+    """A hundred fits of records of different lengths."""
+    for index in range(100):
+        seconds = timed(bs.fit, bs.StateSpace(4), s4_record(1000 + 37 * index, index))[1]
+        if index in (0, 1, 9, 99):
+            maps = len(Path("/proc/self/maps").read_text().splitlines())
+            print(f"fit {index + 1}: {seconds:.1f}, memory {peak_memory():.3f}, memory maps {maps}")
+
+
+def warm_fit() -> None:
+    seconds = [timed(bs.fit, bs.StateSpace(4), s4_record(10**4, 0), draws=1000)[1] for _ in range(6)]
+    print(f"{len(os.sched_getaffinity(0))} cores: {np.median(seconds[1:]):.2f}")
+
+
+def cores() -> None:
+    for allowed in ("0", "0,1"):
+        subprocess.run(["taskset", "-c", allowed, sys.executable, __file__, "--here", "warm_fit"], check=True)
+
+
+def command() -> None:
+    """The whole command, on the record that DRYER names or else the heater example."""
+    record = os.environ.get("DRYER")
+    arguments = [record, "--inputs", "0", "--outputs", "1", "--order", "4"]
+    if not record:
+        arguments = [
+            str(Path(__file__).parents[1] / "heater.csv"),
+            "--inputs",
+            "1",
+            "--outputs",
+            "2",
+            "--order",
+            "2",
+        ]
+    with tempfile.TemporaryDirectory() as folder:
+        fit = ["fit", *arguments, "--model", "ss", "--out", f"{folder}/run", "--force"]
+        for name, line in [("--help", ["--help"]), ("cold", fit), ("cached", fit), ("cached", fit)]:
+            options = {"env": {**os.environ, "XDG_CACHE_HOME": folder}, "capture_output": True, "check": True}
+            seconds = timed(subprocess.run, [sys.executable, "-m", "bayes_sysid", *line], **options)[1]
+            print(
+                f"{name}: {seconds:.1f}, memory {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6:.2f}"
+            )
+
+
+CASES = {case.__name__: case for case in (rows, channels, taps, repeated, cores, command)}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", bs.SysIdWarning)
+    if sys.argv[1:2] == ["--here"]:
+        {**CASES, "warm_fit": warm_fit}[sys.argv[2]]()
+    else:
+        os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+        for name in sys.argv[1:] or CASES:
+            subprocess.run([sys.executable, "-u", __file__, "--here", name], check=True)

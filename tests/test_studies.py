@@ -1,0 +1,22 @@
+"""Small versions of the long statistical studies in examples/benchmarks."""
+
+import calibration
+import coverage_study
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayes_sysid.SysIdWarning")
+
+
+def test_ranks_are_uniform_and_a_wrong_temperature_shows():
+    right, wrong = (
+        np.array([calibration.ranks("FIR", seed, copies) for seed in range(50)]) for copies in (1, 3)
+    )
+    assert calibration.p_values(right, bins=5).min() * right.shape[1] > 0.01
+    assert calibration.p_values(wrong, bins=5).min() * wrong.shape[1] < 0.01
+
+
+@pytest.mark.parametrize("setting", ["closed loop", "PRBS input", "heavy tails", "nonlinear plant"])
+def test_statements_hold_on_simulated_records(setting):
+    ratios = np.array([list(coverage_study.trial(setting, seed).values()) for seed in range(4)])
+    assert ratios.min() >= 1 and np.median(ratios) < 4
