@@ -13,7 +13,7 @@ import bayes_sysid.certification
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    {"data", "lti", "kernels", "losses", "errors"},
+    {"data", "lti", "kernels", "losses", "errors", "atomic"},
     {"structures"},
     {"risk"},
     {"inference"},

@@ -32,6 +32,7 @@ from .transfer import Transferred, transfer
 
 LEAD_IN = 0.2
 FALLBACK_WEIGHT = 0.1
+LEAST_KL = -20.0  # the lemma with f = 0 gives a lower value a chance of 2e-9, so that is a numerical failure
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +118,7 @@ def open_ledger(posterior: Posterior, *, lead_in: float, seed: int, single: bool
         "the channels' scaling": scaling_price,
         "the kind of draws": -math.log(1 - FALLBACK_WEIGHT if converged else FALLBACK_WEIGHT),
     }
-    kl, prices = kl if math.isfinite(kl) else math.inf, {name: p for name, p in prices.items() if p}
+    kl, prices = kl if LEAST_KL < kl < math.inf else math.inf, {name: p for name, p in prices.items() if p}
     return Ledger(posterior, reference, draws, moved, kl, prices, converged, tuple(checked), tuple(assumed))
 
 

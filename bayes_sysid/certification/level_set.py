@@ -124,7 +124,8 @@ def _transients(predictor: System, start: int, count: int) -> np.ndarray:
     )
     keep = sizes > 1e-12 * sizes[0]
     states = axes[keep].T / sizes[keep] / np.maximum(np.linalg.norm(early, axis=0), 1e-300)[:, None]
-    state, rows = np.linalg.matrix_power(A, start) @ states, []  # each has a response of size 1 at the start
+    state = np.linalg.matrix_power(A, start) @ states  # each has a response of size 1 at the record's start
+    rows: list[np.ndarray] = []
     while len(rows) < count and (len(rows) % 64 or not np.abs(early @ state).max(initial=0) < 1e-14):
         rows.append(C @ state)
         state = A @ state

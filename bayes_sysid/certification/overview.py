@@ -86,7 +86,9 @@ def certify_all(
     require_choice("estimate", estimate, ESTIMATES)
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
     noise_std = None if noise_std is None else require_number("noise_std", noise_std)
-    ledger_for, certificates, refused, region = ledgers(posterior, lead_in, seed), {}, {}, None
+    ledger_for, region = ledgers(posterior, lead_in, seed), None
+    certificates: dict[str, Certificate] = {}
+    refused: dict[str, str] = {}
 
     for method in ("sequential", "spectral", "mixing"):
         try:

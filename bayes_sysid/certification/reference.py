@@ -49,8 +49,8 @@ class Reference(NamedTuple):
                 np.pad(x, ((0, 0), (0, self.target.size - x.shape[1]))),
                 coefficients=coefficients,
             )
-            near = [_student(point.standardized, df) + point.log_det for df in (30.0, 2.0)]
-            total += _mix([0.6, 0.35, 0.05], [*near, point.log_coefficient_prior])
+            bent = [_student(point.standardized, df) + point.log_det for df in (30.0, 2.0)]
+            total += _mix([0.6, 0.35, 0.05], [*bent, point.log_coefficient_prior])
         return total
 
 

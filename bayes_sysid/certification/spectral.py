@@ -136,7 +136,7 @@ def spectral_certificate(
         quantity = f"the steady-state variance of the {weighted}one-step error of {ledger.subject(estimate)},"
         condition = "The outputs and inputs come from the given generator, with Gaussian innovations."
         if source.generator is None:
-            condition = "The data come from a stable linear Gaussian generator, for which the declared peak and memory hold."
+            condition = "The data are stationary, linear and Gaussian, and the declared peak and memory hold."
     estimated = source.generator is not None and source.generator.estimated
     notes = [f"The loss measured on the scored rows is {empirical:.4g}. It covers one-step prediction only."]
     if not designed:

@@ -10,11 +10,11 @@ from typing import Any
 
 import bayes_sysid as bs
 
+from ..atomic import write_files
 from ..data.record import Data
 from ..errors import DataError
 from ..reporting.findings import assess
 from ..reporting.page import render
-from ..storage.atomic import write_files
 from ..storage.netcdf import to_bytes
 from ..structures.base import Structure
 from .console import Result, to_json, with_flags

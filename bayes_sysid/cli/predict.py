@@ -12,9 +12,9 @@ import pandas as pd
 
 import bayes_sysid as bs
 
+from ..atomic import write_files
 from ..data.record import Data
 from ..reporting.findings import labelled
-from ..storage.atomic import write_files
 from ..validation.bands import Band
 from .console import Result
 from .files import check_writable, posterior_path, read_records_like

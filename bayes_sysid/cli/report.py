@@ -5,9 +5,9 @@ from pathlib import Path
 
 import bayes_sysid as bs
 
+from ..atomic import write_files
 from ..reporting.findings import assess
 from ..reporting.page import render
-from ..storage.atomic import write_files
 from .console import Result
 from .files import check_writable, posterior_path, read_records_like
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..lti.system import triangular_factor
 from .draws import Draws, complete, points, unstable
 from .problem import Problem
 from .runtime import in_threads
@@ -22,7 +23,7 @@ def map_estimate(problem: Problem, target: Target, modes: list[Mode]) -> Draws:
     def descend(mode: Mode) -> tuple[float, np.ndarray]:
         directions = np.zeros((target.size, np.sum(~held)))
         if directions.size:  # the shape of the mode, given the hyperparameters
-            directions[~held] = np.linalg.inv(np.linalg.qr(np.linalg.inv(mode.factor)[:, ~held], mode="r"))
+            directions[~held] = np.linalg.inv(triangular_factor(np.linalg.inv(mode.factor)[:, ~held]))
         return minimize_near(f, np.where(held, modes[0].x, mode.x), directions)
 
     x = min(in_threads(descend, modes), key=lambda end: end[0])[1][None]

@@ -26,11 +26,12 @@ from .posterior import Posterior
 from .problem import Problem, pose
 from .runtime import float64
 from .search import mixture_of
+from .target import Target
 
 DEFAULT_DRAWS, DEAR_DRAWS = 500, 300
 # Each round of sampling: its thinning, and the share of a certificate's failure probability that it may use.
 ROUNDS = ((1, 0.8), (2, 0.1), (4, 0.05), (8, 0.05))
-WORK_LIMIT = 1.5e6  # for a further round, in gradients of a small model. Counted, not timed, so seeds repeat
+WORK_LIMIT = 8e5  # for a further round, in gradients of a small model. Counted, not timed, so seeds repeat
 MAX_STORED = 5 * 10**7
 
 
@@ -59,7 +60,8 @@ def fit(
     `initial_state="zero"` turn that off. A grey box has no offset by default, and a bounded prior has neither.
     `stable=True` keeps only models whose plant is stable.
 
-    `draws` is the number for each chain. If it is left out, 500 are drawn (300 past 200 coefficients), and chains that have not converged
+    `draws` is the number for each chain. If it is left out, 500 are drawn (300 past 200 coefficients),
+    and chains that have not converged
     are retuned and run again for longer, up to three times. `progress=None` shows a bar on a terminal only.
     """
     problem = pose(

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from ..lti.system import triangular_factor
+
 MAX_COMPONENTS = 8
 
 
@@ -50,14 +52,14 @@ class Mixture(NamedTuple):
 
     def marginal(self, chosen: np.ndarray, df: float) -> Mixture:
         """The mixture on the coordinates `chosen` alone, with other tails."""
-        factors = np.linalg.qr(self.factors[:, chosen].mT, mode="r").mT
+        factors = triangular_factor(self.factors[:, chosen].mT).mT
         return Mixture.of(np.exp(self.log_weights), self.means[:, chosen], factors, df)
 
     def padded(self) -> Mixture:
         """The same density with `MAX_COMPONENTS` components, so that all mixtures share compiled code."""
         index = np.minimum(np.arange(MAX_COMPONENTS), len(self.means) - 1)
         log_weights = np.where(np.arange(MAX_COMPONENTS) < len(self.means), self.log_weights[index], -np.inf)
-        return Mixture(log_weights, *[part[index] for part in self[1:5]], self.df)
+        return Mixture._make([log_weights, *[part[index] for part in self[1:5]], self.df])
 
     def refit(self, points: np.ndarray, trust: float, turns: int = 1) -> Mixture:
         """EM towards `points`. Each component's present shape counts as `trust` points, so none collapses."""

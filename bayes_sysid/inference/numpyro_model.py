@@ -89,7 +89,7 @@ def _impulse(problem: Problem, template: Any, own: jax.Array) -> jax.Array:
         A, B, C, D = structure.predictor(template, own, dims)
         start, lags = jnp.zeros((len(A), dims.nu)), lags - structure.shift
 
-        def step(x: jax.Array, u: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def step(x: jax.Array, u: Any) -> tuple[jax.Array, jax.Array]:
             y = C @ x + D[:, dims.ny :] @ u
             return A @ x + B @ jnp.vstack([y, u]), y
 
@@ -98,7 +98,7 @@ def _impulse(problem: Problem, template: Any, own: jax.Array) -> jax.Array:
         weights, (channels, delays) = structure.weights(template, own, dims), structure.taps(dims).T
         start = jnp.zeros((structure.memory + 1, dims.nz, dims.nu))
 
-        def step(x: jax.Array, u: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def step(x: jax.Array, u: Any) -> tuple[jax.Array, jax.Array]:
             window = jnp.roll(x, 1, axis=0).at[0, dims.ny :].set(u)
             y = weights @ window[delays, channels]
             return window.at[0, : dims.ny].set(y), y

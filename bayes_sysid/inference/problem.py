@@ -96,10 +96,10 @@ class Problem:
             precision = np.sqrt(weight * self.output_scale / rough_noise(self.samples(), self.design.dims.ny))
         quadratic = quadratic_evaluator(evaluator, self.design, signals, length)
         numbers = (self.rows, self.scaling.scale, np.diag(precision), weight, self.huber_threshold)
-        arrays = jax.device_put((quadratic, rowwise, *[np.asarray(number, float) for number in numbers]))
-        return Target(
-            self._shapes.design, self.loss, self.infer_noise, self.stable, *arrays, jax.device_put(True)
+        arrays = jax.device_put(
+            (quadratic, rowwise, *[np.asarray(number, float) for number in numbers], True)
         )
+        return Target(self._shapes.design, self.loss, self.infer_noise, self.stable, *arrays)
 
     @property
     def _shapes(self) -> _Static:

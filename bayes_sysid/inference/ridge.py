@@ -14,6 +14,7 @@ from ..data.scaling import Scaling
 from ..errors import DataError, NotApplicableError, SysIdWarning, require_number
 from ..kernels.model import KernelModel
 from ..kernels.spectrum import Spectrum
+from ..lti.system import triangular_factor
 from ..risk.regression import row_blocks
 from ..structures.base import Dims, Regression
 from ..structures.design import Design
@@ -176,9 +177,9 @@ def tables(design: Design, records: tuple[Data, ...], scaling: Scaling) -> Itera
 
 def factor_of(blocks: Iterator[np.ndarray]) -> np.ndarray:
     """A matrix with few rows and the same Gram matrix as the stacked blocks."""
-    factor = np.linalg.qr(next(blocks), mode="r")
+    factor = triangular_factor(next(blocks))
     for block in blocks:
-        factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
+        factor = triangular_factor(np.vstack([factor, block]))
     return factor
 
 

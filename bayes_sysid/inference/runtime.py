@@ -75,7 +75,7 @@ def checkpoint() -> None:
 
 
 @float64
-def map_rows(function: Callable[..., T], context: Any, *arrays: np.ndarray) -> T:
+def map_rows(function: Callable[..., Any], context: Any, *arrays: np.ndarray) -> Any:
     """Stack `function(context, *row)` over the rows, as NumPy. Any number of rows shares one compilation."""
 
     def run(start: int) -> Any:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..lti.system import triangular_factor
 from .features import Kernel, choose_centers
 from .spectrum import Spectrum
 
@@ -31,7 +32,7 @@ def choose_lengths(
     def score(lengths: np.ndarray) -> float:
         if (key := np.log(lengths).round(6).tobytes()) not in scores:
             features = choose_centers(kernel, x / lengths, rank)[1]
-            factor = np.linalg.qr(np.hstack([features, y]), mode="r")
+            factor = triangular_factor(np.hstack([features, y]))
             scores[key] = log_evidence(Spectrum.of(factor, features.shape[1], len(x)), known)
         return scores[key]
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import os
-import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..atomic import write_files
 from ..errors import NotApplicableError, require_extra
 
 if TYPE_CHECKING:
@@ -33,15 +34,9 @@ def to_mat(model: Model, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"Cannot write {str(target)!r}. Give the name of a file in a folder that exists.")
     names = ("A", "B", "C", "D", "K", "u_offset", "y_offset", "noise_cov")
     values = {name: getattr(model, name) for name in names if getattr(model, name) is not None}
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with open(partial, "xb") as file:
-            savemat(file, values | {"Ts": model.dt}, oned_as="column")
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
+    content = io.BytesIO()
+    savemat(content, values | {"Ts": model.dt}, oned_as="column")
+    write_files({target: content.getvalue()})
 
 
 def _matrices(model: Model) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, linalg
 
-from .system import System
+from .system import System, triangular_factor
 
 EPS = float(np.finfo(float).eps)
 NEGLIGIBLE = 1e-17  # a power of A this small ends the squaring
@@ -160,7 +160,7 @@ def _gramian_root(powers: list[np.ndarray], B: np.ndarray) -> np.ndarray:
     for P in powers[:-1]:
         B = np.hstack([B, P @ B])
         if B.shape[1] > max(2 * len(B), 256):
-            B = np.linalg.qr(B.T, mode="r").T
+            B = triangular_factor(B.T).T
     return B
 
 

@@ -1,16 +1,18 @@
 """Responses of x+ = Ax + Bw, z = Cx + Dw in NumPy. The matrices may carry the same leading batch axes."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 
 class System(NamedTuple):
-    A: np.ndarray
-    B: np.ndarray
-    C: np.ndarray
-    D: np.ndarray
+    """Structures fill it with JAX arrays too."""
+
+    A: Any
+    B: Any
+    C: Any
+    D: Any
 
 
 def orbit(A: np.ndarray, B: np.ndarray, count: int) -> np.ndarray:
@@ -43,6 +45,11 @@ def frequency_response(system: System, angles: np.ndarray) -> np.ndarray:
         return np.tensordot(points[:, None] ** -np.arange(len(taps)), taps, axes=1)
     pieces = np.array_split(points, 1 + points.size * A.size // 2**22)
     return np.concatenate([C @ np.linalg.solve(z[:, None, None] * np.eye(len(A)) - A, B) + D for z in pieces])
+
+
+def triangular_factor(matrix: np.ndarray) -> np.ndarray:
+    """The upper triangular R with R'R = matrix' matrix."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
 def spectral_radius(A: np.ndarray) -> np.ndarray:

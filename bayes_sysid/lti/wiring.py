@@ -11,7 +11,7 @@ from ..data.record import Data
 from ..errors import DataError, SysIdWarning
 from .model import Model, as_array
 from .norms import series
-from .system import System, spectral_radius
+from .system import System, spectral_radius, triangular_factor
 
 MAX_RADIUS = 1 - 1e-9  # a pole nearer the unit circle cannot be told from one on it
 
@@ -114,7 +114,7 @@ def autoregression(records: Sequence[Data], max_order: int) -> Innovations:
         for start in range(lags, len(w), step):
             stop = min(start + step, len(w))
             block = np.hstack([w[start - k : stop - k] for k in (*range(1, lags + 1), 0)])
-            R = np.linalg.qr(np.vstack([R, block / np.tile(scale + (scale == 0), lags + 1)]), mode="r")
+            R = triangular_factor(np.vstack([R, block / np.tile(scale + (scale == 0), lags + 1)]))
     scores = {}
     for p in range(1, lags + 1):
         least = np.linalg.svd(R[m * p :, -m:], compute_uv=False)

@@ -49,7 +49,7 @@ def _deflated(system: System) -> System:
         C, D = rows.T @ C, (rows.T @ D)[:rank]
         _, values, basis = np.linalg.svd(C[rank:])
         # A zero output pins these states at zero, and so their updates become outputs.
-        pinned, free = np.split(basis, [np.sum(values > TOLERANCE)])
+        pinned, free = np.split(basis, [int(np.sum(values > TOLERANCE))])
         if not len(pinned):
             return System(A, B, C[:rank], D)
         C, D = np.vstack([pinned @ A, C[:rank]]) @ free.T, np.vstack([pinned @ B, D])

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
+from ..atomic import FilePath, as_path, write_files
 from ..certification.certificate import Certificate
 from ..data.record import Data, as_records
 from ..errors import require_count, require_number
 from ..inference.posterior import Posterior, require_posterior
 from ..lti.model import Model
-from ..storage.atomic import FilePath, as_path, write_files
 from . import verdicts
 from .figures import Picture, pictures
 from .findings import Findings, assess, describe, labelled

@@ -1,7 +1,7 @@
 """A `Filter` run row by row. It serves every loss, and loses no digits when there is very little noise."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class Recursion(NamedTuple):
     def _run(self, A: jax.Array, pushes: jax.Array) -> jax.Array:
         """x[t] = x[t-1] A + pushes[t], restarted with each record. Nothing else belongs in the loop."""
 
-        def step(x: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        def step(x: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
             x = row[0] * (x[..., None] * A[(None,) * (x.ndim - 1)]).sum(axis=-2) + row[1]
             return x, x
 

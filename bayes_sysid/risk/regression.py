@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..data.scaling import Signals
+from ..lti.system import triangular_factor
 from ..structures.base import Dims, Regression
 from .lag_sums import correlations, with_constant
 
@@ -47,7 +48,7 @@ def factored_rows(structure: Regression, dims: Dims, records: Sequence[Signals])
     size = structure.width(dims) + 1 + dims.ny
     root = np.zeros((size, size))
     for block in row_blocks(structure, dims, records):
-        root = np.linalg.qr(np.vstack([root, block]), mode="r")
+        root = triangular_factor(np.vstack([root, block]))
     return Rows(root)
 
 

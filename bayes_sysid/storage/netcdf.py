@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from .. import __version__
+from ..atomic import FilePath, as_path, write_files
 from ..errors import DataError
 from ..inference.draws import models, points
 from ..inference.idata import to_datasets
@@ -20,7 +21,6 @@ from ..inference.posterior import Posterior, require_posterior
 from ..inference.runtime import float64
 from ..lti.system import markov
 from ..structures.base import Structure
-from .atomic import FilePath, as_path, write_files
 from .state import Decoder, Encoder, UnknownPart
 
 FORMAT = 1

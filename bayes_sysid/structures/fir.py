@@ -72,7 +72,7 @@ class _Taps(Regression):
         channels, blocks = np.array(list(self.lags(dims))), []
         for index, lags in enumerate(self.lags(dims).values()):
             rate = params["decay_rate"][index] if "decay_rate" in params else -np.log(self.decay or 1.0)
-            correlation = self.correlation
+            correlation: Any = self.correlation
             if "correlation_coordinate" in params:
                 correlation = jnp.tanh(params["correlation_coordinate"][index])
             blocks.append(tap_prior(self.kernel, len(lags), rate, correlation))

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..lti.system import triangular_factor
+
 
 def pair(a: Any) -> tuple[Any, Any]:
     """(A, C) from coordinates (..., n, ny), in NumPy or JAX."""
@@ -31,7 +33,7 @@ def coordinates(A: np.ndarray, C: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ny, n = C.shape[-2:]
     root, power = C, A
     for _ in range(60):  # a square root of the observability Gramian, by doubling
-        root = np.linalg.qr(np.concatenate([root, root @ power], axis=-2), mode="r")
+        root = triangular_factor(np.concatenate([root, root @ power], axis=-2))
         power = power @ power
         if root.shape[-2] == n and np.abs(power).max() < 1e-18:
             break

@@ -41,7 +41,7 @@ def polynomial_coordinates(A: np.ndarray, radius: float) -> np.ndarray:
 
 def _observer(c: jax.Array) -> jax.Array:
     """The state matrix whose first state is its input filtered by 1 / C(q)."""
-    return np.eye(len(c), k=1) - c[:, None] * np.eye(1, len(c))
+    return jnp.eye(len(c), k=1) - c[:, None] * np.eye(1, len(c))
 
 
 class _Polynomial(Filter):
@@ -188,7 +188,7 @@ class BoxJenkins(_Polynomial):
             plants = [_observer(polynomial("f_coordinates", (i, j), plant)) for j in range(dims.nu)]
             gain = jnp.pad(c - d, (len(from_plant), 0))
             A = jax.scipy.linalg.block_diag(*plants, _observer(c)) - jnp.outer(
-                gain, np.pad(from_plant, (0, noise))
+                gain, jnp.pad(from_plant, (0, noise))
             )
             blocks.append((A, gain, np.concatenate([from_plant, np.arange(noise) == 0])))
         return self._stack(blocks, dims)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ..lti.system import triangular_factor
+
 
 class Guess(NamedTuple):
     plant: np.ndarray
@@ -41,7 +43,7 @@ def _fit(z: np.ndarray, ny: int, order: int, horizon: int) -> Guess:
 
     # A slight ridge keeps noise-free and poorly excited records solvable.
     stacked = np.hstack([known, past, future])
-    root = np.linalg.qr(np.vstack([stacked, 1e-8 * np.sqrt(rows) * np.eye(stacked.shape[1])]), mode="r")
+    root = triangular_factor(np.vstack([stacked, 1e-8 * np.sqrt(rows) * np.eye(stacked.shape[1])]))
     root, size = root[known.shape[1] :, known.shape[1] :], past.shape[1]
     directions = np.linalg.svd(np.linalg.qr(root[:, size:])[0][:size], full_matrices=False)[0][:, :order]
     x = past @ np.linalg.solve(root[:size, :size], directions)

@@ -102,8 +102,12 @@ def compare(posterior: Posterior, data: Data, *, start: int | None = None, seed:
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, in the notes
         for name, models in groups.items():
-            one_step[name] = fit_percent(y, sum(m.predict(data)[first:] for m in models) / len(models))
-            simulation[name] = fit_percent(y, sum(m.simulate(data)[first:] for m in models) / len(models))
+            one_step[name] = fit_percent(
+                y, sum((m.predict(data)[first:] for m in models), 0 * y) / len(models)
+            )
+            simulation[name] = fit_percent(
+                y, sum((m.simulate(data)[first:] for m in models), 0 * y) / len(models)
+            )
 
     notes = []
     if share := posterior.diagnostics.unstable_share:

@@ -35,11 +35,8 @@ def rows() -> None:
     bs.certify(bs.fit(bs.StateSpace(4), s4_record(1000, 1)))
     for count in 10 ** np.arange(3, 8):
         post, fitting = timed(bs.fit, bs.StateSpace(4), s4_record(count, 0))
-        certificate, certifying = timed(bs.certify, post)
-        ratio = certificate.bound / certificate.empirical
-        print(
-            f"{count:>8} rows: fit {fitting:.1f}, certify {certifying:.1f}, memory {peak_memory():.2f}, bound/loss {ratio:.3f}"
-        )
+        certifying = timed(bs.certify, post)[1]
+        print(f"{count:>8} rows: fit {fitting:.1f}, certify {certifying:.1f}, memory {peak_memory():.2f}")
 
 
 def channels() -> None:
