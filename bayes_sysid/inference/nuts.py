@@ -113,8 +113,8 @@ def run_chain(
         report(size)
         done += size  # calls of about half a second keep Ctrl-C and the progress bar alive
         size = int(np.clip(0.5 * size / (time.perf_counter() - began), 1 if plan.moves.all() else 16, BATCH))
-    table = np.concatenate(pieces)
-    return jax.tree.map(np.asarray, state), Trace(table[:, : len(state.x)], *table[:, len(state.x) :].T)
+    rows = np.concatenate(pieces)
+    return jax.tree.map(np.asarray, state), Trace(rows[:, : len(state.x)], *rows[:, len(state.x) :].T)
 
 
 def compile_chain(target: Target) -> None:
