@@ -26,12 +26,11 @@ from ..inference.posterior import Posterior
 from ..inference.problem import Problem
 from ..risk.residuals import residuals
 from ..structures.kernel_regression import KernelRegression
-from .choices import paid_rescaling
+from .choices import draw_count, draw_prices, paid_rescaling
 from .reference import Reference, learn_reference
 from .transfer import Transferred, transfer
 
 LEAD_IN = 0.2
-FALLBACK_WEIGHT = 0.1
 LEAST_KL = -20.0  # the lemma with f = 0 gives a lower value a chance of 2e-9, so that is a numerical failure
 
 
@@ -72,6 +71,11 @@ class Ledger:
             self.reference.error_size, np.sqrt(np.abs(np.diag(covariance))) * problem.output_scale, base
         )
 
+    def loss_of_the_mean(self, weights: np.ndarray) -> float:
+        """What predicting a constant achieves. It is something to compare a bound with, and enters none."""
+        y = np.concatenate([record.y[:: 1 + len(record) // 10**6] for record in self.posterior.records])
+        return float((y * weights).var(axis=0).sum())
+
     def subject(self, estimate: str) -> str:
         if estimate != "posterior":
             return {"map": "the MAP model", "mep": "the MEP model", "draw": "the single draw"}[estimate]
@@ -85,7 +89,7 @@ def open_ledger(posterior: Posterior, *, lead_in: float, seed: int, single: bool
     lead, scaling_price = lead_in_of(problem, lead_in)
     reference = learn_reference(lead, for_prior)
 
-    count = int(np.clip(4e6 // (problem.rows * problem.design.dims.ny), 20, 200))
+    count = draw_count(problem.rows, problem.design.dims.ny)
     converged = posterior.diagnostics.converged
     assumed = ["The model structure and the fit's options were chosen without looking at the scored rows."]
     checked = [
@@ -116,7 +120,7 @@ def open_ledger(posterior: Posterior, *, lead_in: float, seed: int, single: bool
     prices = {
         **posterior._prices,
         "the channels' scaling": scaling_price,
-        "the kind of draws": -math.log(1 - FALLBACK_WEIGHT if converged else FALLBACK_WEIGHT),
+        **draw_prices(converged),
     }
     kl, prices = kl if LEAST_KL < kl < math.inf else math.inf, {name: p for name, p in prices.items() if p}
     return Ledger(posterior, reference, draws, moved, kl, prices, converged, tuple(checked), tuple(assumed))

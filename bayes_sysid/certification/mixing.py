@@ -20,12 +20,12 @@ from ..inference.runtime import float64
 from ..lti.generator import Generator
 from ..lti.model import as_array
 from .certificate import Certificate
+from .choices import draw_count, draw_prices
 from .paper.constants import DataBounds, product
 from .paper.planning import samples_needed
 from .paper.theorem import Theorem
 from .premises import LOSS_NAMES, Setting, setting_of
 
-FALLBACK_WEIGHT = 0.1  # the share of the failure probability kept for chains that have not converged
 SUBJECTS = {
     "map": "the MAP model",
     "mep": "the MEP model",
@@ -116,7 +116,7 @@ def subject_of(posterior: Posterior, estimate: str, seed: int) -> Subject:
     problem, converged = posterior._problem, posterior.diagnostics.converged
     prices = {
         **posterior._prices,
-        "the kind of draws": -math.log(1 - FALLBACK_WEIGHT if converged else FALLBACK_WEIGHT),
+        **draw_prices(converged),
     }
     if estimate in ("map", "mep") or (estimate == "draw" and not converged):
         return Subject(
@@ -128,7 +128,7 @@ def subject_of(posterior: Posterior, estimate: str, seed: int) -> Subject:
         )
 
     rng = np.random.default_rng([seed, 1])  # not the stream of a fit with the same seed
-    count = int(np.clip(4e6 // (problem.rows * problem.design.dims.ny), 20, 200))
+    count = draw_count(problem.rows, problem.design.dims.ny)
     if converged:
         draws = (
             posterior._point("draw", seed)

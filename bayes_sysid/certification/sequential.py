@@ -77,13 +77,15 @@ def sequential_certificate(
         terms["this model's distance from the draws"] = distance + 2 * math.sqrt(risk * distance)
 
     error = "squared one-step error" if ny == 1 else "sum of squared, weighted one-step errors"
+    bound, baseline = sum(terms.values()) * unit, ledger.loss_of_the_mean(weights)
+    weak = f"The bound does not show that the model beats predicting the mean, whose loss is {baseline:.4g}."
     return Certificate(
         method="sequential",
         estimate=estimate,
         quantity=f"the {error} (clipped at {clip * unit:.4g}) to be expected of {ledger.subject(estimate)}, "
         "from the same pasts with fresh noise,",
         confidence=confidence,
-        bound=sum(terms.values()) * unit,
+        bound=bound,
         empirical=float(empirical * unit),
         kl=ledger.kl,
         trivial=clip * unit,
@@ -97,6 +99,7 @@ def sequential_certificate(
             "clipped, and the part of an error beyond the clip is not covered.",
             "It covers one-step prediction only: not free-run simulation, nor operating conditions that the "
             "record did not visit. Nothing is assumed about the plant, the input or the noise.",
+            *[weak] * bool(bound >= baseline),
         ),
         weights=tuple(map(float, weights)),
         prices=prices,

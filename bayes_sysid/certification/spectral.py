@@ -143,7 +143,6 @@ def spectral_certificate(
         notes.append("A constant offset in the errors is not part of their variance.")
     if estimated:
         notes.append("The generator was fitted to data, so its constants are estimates.")
-    spread = np.std(np.concatenate([r.y[:: 1 + len(r) // 10**6] for r in problem.records]) * weights, axis=0)
     return Certificate(
         method="spectral",
         estimate=estimate,
@@ -152,7 +151,7 @@ def spectral_certificate(
         bound=sum(terms.values()),
         empirical=empirical,
         kl=ledger.kl,
-        trivial=float((spread**2).sum()),
+        trivial=ledger.loss_of_the_mean(weights),
         trivial_reason="the loss of predicting the mean",
         rows=rows,
         terms={name: float(value) for name, value in terms.items()},

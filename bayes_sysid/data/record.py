@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -188,7 +188,11 @@ def require_finite(name: str, signal: np.ndarray, channels: Sequence[str]) -> No
 def _labels(name: str, given: Sequence[str] | None, count: int) -> tuple[str, ...]:
     if given is None:
         return ("",) * count
-    labels = (given,) if isinstance(given, str) else tuple(map(str, given))
+    labels = (
+        tuple(map(str, given))
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else (str(given),)
+    )
     if len(labels) != count:
         raise DataError(f"`{name}` has {len(labels)} entries for {count} channels. Give one for each.")
     return labels

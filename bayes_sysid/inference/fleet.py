@@ -21,6 +21,8 @@ def map_jobs(
     """`job(item)` for each item, in order. A job that fails leaves its exception in its place and stops no other."""
     if executor is not None and not hasattr(executor, "submit"):
         raise ValueError(f"`executor` must be a concurrent.futures executor, not {type(executor).__name__}.")
+    if not isinstance(items, Iterable):
+        raise ValueError(f"Expected a list of records or jobs, but got {type(items).__name__}.")
     if executor is None:
         return [_attempt(job, item) for item in items]
     futures = [executor.submit(_attempt, job, item) for item in items]

@@ -18,6 +18,7 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("--noise", choices=["innovation", "output"], default="innovation")
     parser.add_argument("--only", nargs="+", help="names of records")
+    parser.add_argument("--draws", type=int, help="for a quick run: the MAP does not depend on it")
     args = parser.parse_args()
     warnings.simplefilter("ignore", bs.SysIdWarning)
     task = "one_step" if args.noise == "innovation" else "simulation"
@@ -28,7 +29,9 @@ def main() -> None:
         if args.only and entry["name"] not in args.only:
             continue
         train, began = data.split(0.6)[0], time.perf_counter()
-        post = bs.fit(bs.StateSpace(entry["order"], args.noise, entry["feedthrough"]), train)
+        post = bs.fit(
+            bs.StateSpace(entry["order"], args.noise, entry["feedthrough"]), train, draws=args.draws
+        )
         seconds, checks, verdict = time.perf_counter() - began, post.diagnostics, ""
         fit = getattr(bs.compare(post, data, start=len(train)), task)["map"].mean()
         if args.noise == "innovation":

@@ -3,6 +3,7 @@
 Each case runs in a process of its own, with no compilation cache. Times are in seconds, memory in GB.
 """
 
+import itertools
 import os
 import resource
 import subprocess
@@ -19,6 +20,9 @@ from scipy import signal
 from systems import s4_record
 
 import bayes_sysid as bs
+from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.runtime import map_rows
+from bayes_sysid.inference.target import potential_and_gradient
 
 
 def timed(job: Callable[..., Any], *args: Any, **options: Any) -> tuple[Any, float]:
@@ -72,6 +76,16 @@ def repeated() -> None:
             print(f"fit {index + 1}: {seconds:.1f}, memory {peak_memory():.3f}, memory maps {maps}")
 
 
+def gradients() -> None:
+    """Microseconds for a gradient at 1,000 rows. A new JAX must bring no cliff on either evaluator."""
+    for order, evaluator in itertools.product((2, 4, 8), ("lag sums", "recursion")):
+        target = pose(bs.StateSpace(order), s4_record(1000, 0)).target(evaluator)
+        arguments = potential_and_gradient, target, np.full((128, target.size), 0.2), np.ones(128)
+        print(
+            f"order {order}, {evaluator}: {min(timed(map_rows, *arguments)[1] for _ in range(4)) / 128e-6:.0f}"
+        )
+
+
 def warm_fit() -> None:
     seconds = [timed(bs.fit, bs.StateSpace(4), s4_record(10**4, 0), draws=1000)[1] for _ in range(6)]
     print(f"{len(os.sched_getaffinity(0))} cores: {np.median(seconds[1:]):.2f}")
@@ -106,7 +120,7 @@ def command() -> None:
             )
 
 
-CASES = {case.__name__: case for case in (rows, channels, taps, repeated, cores, command)}
+CASES = {case.__name__: case for case in (rows, channels, taps, repeated, gradients, cores, command)}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bs.SysIdWarning)
