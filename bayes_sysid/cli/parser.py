@@ -72,6 +72,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     several("--delay", default=[0], help="extra dead time in samples (0); several values, or 'auto'")
     add("--noise", choices=("innovation", "output"), help="for ss: with a noise model (default) or without")
     add("--feedthrough", action="store_true", default=None, help="let u[t] act on y[t]")
+    add("--stable", action="store_true", help="keep only models whose plant is stable")
     for name in POLYNOMIALS:
         add(f"--{name}", type=int, metavar="N", help=f"the order of {name[1].upper()}(q), if not --order")
     add("--kernel", choices=("tc", "dc", "ss", "ridge"), help="for fir and arx: the taps' prior (tc)")
