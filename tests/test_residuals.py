@@ -8,8 +8,8 @@ from scipy import signal
 from statsmodels.stats.diagnostic import acorr_ljungbox
 
 import bayes_sysid as bs
+from bayes_sysid.data import excitation
 from bayes_sysid.data.excitation import excitation_warning
-from bayes_sysid.validation import excitation
 
 NOTHING = bs.Model(0, 0, 0, 0)  # its errors are the outputs themselves
 

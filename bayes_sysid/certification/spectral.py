@@ -35,7 +35,7 @@ def spectral_factor(*, inverse_temperature: float, peak: float, rows: int, desig
 
     For a designed input the factor is 1 + x, there is no D, and the bound is on the loss of a repeated run.
     """
-    x = 2 * inverse_temperature * peak / rows
+    x = 2 * float(inverse_temperature) * peak / rows
     if designed or not 1e-12 < x < math.inf:
         return 1 + x
     return x / math.log1p(x)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,13 +11,12 @@ from typing import Any
 from .. import __version__
 from ..certification.certificate import Certificate, plain
 from ..certification.certify import certify
-from ..data.excitation import excitation_warning
 from ..data.record import Data
 from ..errors import DataError, NotApplicableError
+from ..inference.fit import poor_excitation
 from ..inference.posterior import Posterior
 from ..inference.selection import Selection
 from ..lti.model import Model, require_matching
-from ..structures.base import Regression
 from ..validation.scores import Comparison, compare
 from ..validation.whiteness import ResidualChecks, check_residuals
 from .held_out import HeldOut, held_out
@@ -101,18 +99,10 @@ def assess(
     residuals = attempt("residuals", lambda: check_residuals(posterior))
     if certificate is None:
         certificate = attempt("certificate", lambda: certify(posterior, confidence=confidence, seed=seed))
-    excitation, several = excitation_warning(posterior.records, _input_lags(posterior)), len(records) > 1
+    excitation, several = poor_excitation(posterior._problem), len(records) > 1
     return Findings(
         posterior, unseen, comparison, residuals, certificate, excitation, missing, selection, seed, several
     )
-
-
-def _input_lags(posterior: Posterior) -> int:
-    """The order of excitation that tells the structure's coefficients apart."""
-    structure, dims = posterior.structure, posterior._problem.design.dims
-    if isinstance(structure, Regression):
-        return int((structure.taps(dims)[:, 0] == dims.ny).sum())
-    return 2 * math.ceil(structure.states(dims) / dims.ny)
 
 
 def labelled(names: Sequence[str], units: Sequence[str]) -> list[str]:

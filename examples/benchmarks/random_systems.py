@@ -5,6 +5,9 @@ The input is white, the noise has a tenth of the output's variance, and 50 taps 
 """
 
 import argparse
+import importlib
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 from scipy import linalg, signal
@@ -13,6 +16,20 @@ from systems import process_pool
 import bayes_sysid as bs
 
 ROWS, TAPS = 500, 50
+
+
+@cache
+def impulseest() -> Callable | None:
+    """Version 1.0 stores one-element arrays as scalars, which NumPy now refuses, so they are flattened for it."""
+    try:
+        module = importlib.import_module("impulseest.impulseest")
+    except ImportError:
+        return None
+    for name in ("create_Phi", "create_Y"):
+        setattr(
+            module, name, partial(lambda build, x, *sizes: build(x.ravel(), *sizes), getattr(module, name))
+        )
+    return module.impulseest
 
 
 def trial(seed: int) -> dict[str, float]:
@@ -33,12 +50,8 @@ def trial(seed: int) -> dict[str, float]:
         "TC posterior mean": post.mep().impulse(TAPS),
         "least squares": np.linalg.lstsq(regressors, y[TAPS - 1 :])[0],
     }
-    try:
-        from impulseest import impulseest
-
-        estimates["impulseest, TC"] = impulseest(u, y, n=TAPS, RegularizationKernel="TC")
-    except ImportError:
-        pass
+    if peer := impulseest():
+        estimates["impulseest, TC"] = peer(u, y, n=TAPS, RegularizationKernel="TC")
     low, high = np.quantile(
         post.idata["posterior"]["impulse_response"].values.reshape(-1, TAPS), [0.05, 0.95], axis=0
     )
