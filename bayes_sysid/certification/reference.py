@@ -19,8 +19,6 @@ from ..inference.mixture import Mixture, student_constant
 from ..inference.problem import Problem
 from ..inference.search import mixture_of
 from ..inference.target import Target
-from ..risk.choice import first_choice
-from ..risk.residuals import residuals
 
 
 class Reference(NamedTuple):
@@ -55,20 +53,17 @@ class Reference(NamedTuple):
 
 
 def learn_reference(lead_in: Problem, rng: np.random.Generator) -> Reference:
-    evaluator = first_choice(lead_in.design)
     try:
-        _, target, modes = explore(lead_in, evaluator, lead_in.target(evaluator), rng)
+        landscape = explore(lead_in, rng)
     except DataError as error:
         raise NotApplicableError(f"No model could be fitted to the lead-in. {error}") from None
-    mixture = mixture_of(modes)
+    target, mixture = landscape.target, mixture_of(landscape.modes)
     if target.size:  # a short lead-in's posterior is not the Gaussian at its mode, so look around a little
         chains = Chains(target, mixture, 2, rng)
         chains.warm_up()
         mixture = chains.mixture
 
-    x = modes[0].x[None]
-    errors = residuals(lead_in.design, lead_in.signals, lead_in.unpack(x).template, points(target, x).drawn)
-    squares = sum((block[0] ** 2).sum(axis=0) for block in errors)
+    squares = sum((block**2).sum(axis=0) for block in landscape.errors())
     fitted = (lead_in.design.count + lead_in.parameters.size) / lead_in.design.dims.ny
     size = np.sqrt(squares / max(lead_in.rows - fitted, lead_in.rows / 2))
     return Reference(lead_in, target, mixture, np.where(size > 1e-10, size, 1e-10) * lead_in.output_scale)

@@ -113,17 +113,16 @@ def sample(
 
     hidden = None if progress is None else not progress
     with tqdm(desc="searching and compiling", disable=hidden, leave=False, bar_format="{desc}") as bar:
-        evaluator = first_choice(problem.design)
-        target = problem.target(evaluator)
+        target = problem.target(first_choice(problem.design))
         potential_and_gradient.trace(target, np.zeros(target.size), np.ones(()))  # once, for both threads
         with ThreadPoolExecutor(1) as pool:
             compiled = pool.submit(_compile, target)
-            landscape = explore(problem, evaluator, target, rng)
+            landscape = explore(problem, rng, target)
             compiled.result()
         _compile(landscape.target)
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
         count = draws or (DEAR_DRAWS if is_dear(target) else DEFAULT_DRAWS)
-        return _rounds(problem, landscape, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
+        return _rounds(landscape, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
 
 
 @float64
@@ -133,7 +132,6 @@ def _compile(target: Target) -> None:
 
 
 def _rounds(
-    problem: Problem,
     landscape: Landscape,
     chains: int,
     count: int,
@@ -141,7 +139,7 @@ def _rounds(
     rng: np.random.Generator,
     bar: Any,
 ) -> Posterior:
-    evaluator, target, modes = landscape
+    problem, evaluator, target, modes = landscape
     mixture = mixture_of(modes)
     sampler = Chains(target, mixture, chains, rng) if target.size else None
     for index, (thin, share) in enumerate(rounds):  # noqa: B007

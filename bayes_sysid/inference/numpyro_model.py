@@ -18,6 +18,7 @@ from ..risk.columns import full_vector
 from ..structures.base import Filter, Regression, Structure
 from ..structures.stability import barrier, plant_dynamics
 from .draws import impulse_lags
+from .exploration import explore, tilt_awaits_search
 from .parameters import all_priors, noise_whitener
 from .problem import Problem, pose
 
@@ -30,6 +31,8 @@ def numpyro_model(structure: Structure, data: Data | Sequence[Data], **options: 
     the measured past. Any other posterior enters as the factor "loss". It runs in the caller's precision.
     """
     problem = pose(structure, data, **options)
+    if tilt_awaits_search(problem):
+        problem = explore(problem, np.random.default_rng(0)).problem
     design, ny, scale = problem.design, problem.design.dims.ny, problem.output_scale
     evaluator = error_evaluator(design, problem.signals, problem.rows)
     y = np.concatenate([record.y[design.skip :] for record in problem.records])
@@ -39,7 +42,7 @@ def numpyro_model(structure: Structure, data: Data | Sequence[Data], **options: 
             name: numpyro.sample(name, prior.to_event(len(prior.batch_shape)))
             for name, prior in all_priors(design, problem.infer_noise).items()
         }
-        numpyro.factor("pole_prior_tilt", design.structure.log_tilt(params))
+        numpyro.factor("pole_prior_tilt", problem.tilt_weight * design.structure.log_tilt(params))
         coefficients = _coefficients(problem, params)
         template = design.structure.template(params, design.dims)
         own = design.split(coefficients).own

@@ -22,6 +22,7 @@ from ..structures.stability import feedback_mask
 from .parameters import Parameters, noise_whitener, parameters_of
 from .runtime import float64, map_rows
 from .target import Target
+from .tilt import weight_for_inputs
 
 MAX_COEFFICIENTS = 3000
 MAX_RECORDS = 200
@@ -46,6 +47,7 @@ class Problem:
     huber_threshold: float
     stable: bool = False
     whole_rows: int | None = None  # of the problem that this is a part of, whose compiled code it shares
+    tilt_weight: float = 1.0  # on the prior's tilt against slow poles
 
     @property
     def infer_noise(self) -> bool:
@@ -74,12 +76,15 @@ class Problem:
         return self.infer_noise * self.rows * float(np.log(self.output_scale).sum())
 
     def head(self, rows: int) -> Problem:
-        """The same problem on the first `rows` rows only, at the same temperature for each row."""
+        """The same problem on the first `rows` rows only, at the same temperature for each row.
+
+        The tilt's weight was learned from all rows, so it is not passed on.
+        """
         records, whole = [], self.rows
         for record, signals in zip(self.records, self.signals, strict=True):
             records.append(record[: self.design.skip + rows if rows > 0 else 0])
             rows -= len(signals)
-        return replace(self, records=tuple(records), whole_rows=whole)
+        return replace(self, records=tuple(records), whole_rows=whole, tilt_weight=1.0)
 
     def samples(self) -> list[np.ndarray]:
         """The scaled signals, cut to a length that is enough for a first guess."""
@@ -95,11 +100,17 @@ class Problem:
             rowwise = error_evaluator(self.design, signals, length)
             precision = np.sqrt(weight * self.output_scale / rough_noise(self.samples(), self.design.dims.ny))
         quadratic = quadratic_evaluator(evaluator, self.design, signals, length)
-        numbers = (self.rows, self.scaling.scale, np.diag(precision), weight, self.huber_threshold)
-        arrays = jax.device_put(
-            (quadratic, rowwise, *[np.asarray(number, float) for number in numbers], True)
-        )
-        return Target(self._shapes.design, self.loss, self.infer_noise, self.stable, *arrays)
+        numbers = {
+            "rows": self.rows,
+            "scale": self.scaling.scale,
+            "whitener": np.diag(precision),
+            "weight": weight,
+            "threshold": self.huber_threshold,
+            "tilt_weight": self.tilt_weight,
+        }
+        arrays = {name: np.asarray(number, float) for name, number in numbers.items()}
+        placed = jax.device_put({"quadratic": quadratic, "rowwise": rowwise, "restrained": True, **arrays})
+        return Target(self._shapes.design, self.loss, self.infer_noise, self.stable, **placed)
 
     @property
     def _shapes(self) -> _Static:
@@ -111,7 +122,8 @@ class Problem:
 
     def log_priors(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density of each x before the prior's tilt, and the tilt."""
-        return map_rows(_log_priors, self._shapes, x)
+        untilted, tilt = map_rows(_log_priors, self._shapes, x)
+        return untilted, self.tilt_weight * tilt
 
     def unpack(self, x: np.ndarray) -> Unpacked:
         return map_rows(_unpack, self._shapes, x[:, : self.parameters.size])
@@ -184,7 +196,10 @@ def pose(
     if stable and (structure.prior or not structure.linear):
         raise ValueError("`stable=True` is for linear models with the default prior. Leave it out.")
     stable = stable and (structure.physical or bool(feedback_mask(design).any()))  # otherwise it always is
-    problem = Problem(design, records, scaling, loss, inverse_temperature, threshold, stable)
+    tilt = weight_for_inputs(records) if structure.tilted_poles == "predictor" else 1.0
+    problem = Problem(
+        design, records, scaling, loss, inverse_temperature, threshold, stable, tilt_weight=tilt
+    )
     return _placed(problem) if isinstance(structure, KernelRegression) else problem
 
 

@@ -15,7 +15,6 @@ from tqdm import tqdm
 
 from ..data.record import Data, as_records
 from ..errors import DataError, require_count
-from ..risk.choice import first_choice
 from ..structures.base import Structure
 from .evidence import adaptive_normalizer, log_prior_mass
 from .exploration import explore
@@ -110,8 +109,8 @@ def select(
 
 @float64
 def _log_evidence(problem: Problem, seed: int) -> tuple[float, float]:
-    rng, evaluator = np.random.default_rng(seed), first_choice(problem.design)
-    _, target, modes = explore(problem, evaluator, problem.target(evaluator), rng)
+    rng = np.random.default_rng(seed)
+    problem, _, target, modes = explore(problem, rng)
     z = adaptive_normalizer(target, mixture_of(modes), rng)
     if not math.isfinite(z.value):
         raise DataError("Its evidence could not be computed.")

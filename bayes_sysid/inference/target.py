@@ -55,6 +55,7 @@ class Target:
     whitener: Any
     weight: Any
     threshold: Any
+    tilt_weight: Any
     restrained: Any  # whether the barrier of `stable` is up. The search lowers it at first
 
     @property
@@ -80,7 +81,7 @@ class Target:
 
     def point(self, x: jax.Array, noise: jax.Array, coefficients: jax.Array, volume: Any = 1.0) -> Point:
         params, log_prior, log_jacobian = self.parameters.unpack(x)
-        log_prior += self.design.structure.log_tilt(params)
+        log_prior += self.tilt_weight * self.design.structure.log_tilt(params)
         template = self.design.structure.template(params, self.design.dims)
         whitener = noise_whitener(params) if self.infer_noise else self.whitener
         prior = self.design.coefficient_prior(params, self.scale)

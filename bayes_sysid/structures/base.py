@@ -52,6 +52,11 @@ class Structure(ABC):
     initial_std = 30.0  # the prior deviation of each entry of an initial state
 
     @property
+    def tilted_poles(self) -> str | None:
+        """Whose poles `log_tilt` holds back, "predictor" or "plant", if a record may raise its weight."""
+        return None
+
+    @property
     def physical(self) -> bool:
         """Whether the priors refer to the user's units, so that the record is neither centred nor scaled."""
         return self.prior is not None

@@ -125,6 +125,10 @@ class ARMAX(_Polynomial):
     def __post_init__(self) -> None:
         self._check_orders("na", "nb", "nc")
 
+    @property
+    def tilted_poles(self) -> str | None:
+        return "predictor"
+
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
         return self._priors(dims, c_coordinates=(dims.ny, self.nc))
 

@@ -73,6 +73,10 @@ class StateSpace(Filter):
     def _poles(self) -> PolePrior:
         return NOISE_POLES if self.noise == "innovation" else PLANT_POLES
 
+    @property
+    def tilted_poles(self) -> str | None:
+        return None if self.prior else "predictor" if self.noise == "innovation" else "plant"
+
     def log_tilt(self, params: Params) -> Any:
         return 0.0 if self.prior else self._poles.log_tilt(params["pole_coordinates"], self.max_pole)
 

@@ -1,0 +1,64 @@
+"""How hard the prior leans against slow poles: the weight on a structure's `log_tilt` (docs/models.md).
+
+A slow pole multiplies any error in the model by its memory. The likelihood prices that error well only if the
+record has tested the model, so the weight rises where it has not.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from scipy import fft
+
+from ..data.record import Data
+
+ENOUGH_MOVES = 25
+MAX_WEIGHT_FOR_MOVES = 8.0
+MAX_WEIGHT_FOR_COLOUR = 128.0
+MISFIT = 0.2  # of an output's deviation: what a simulation of a real plant typically misses on new rows
+_POINTS = 2**15
+_LAGS = 1024
+
+
+def weight_for_inputs(records: Sequence[Data]) -> float:
+    """For a predictor's poles. A few steps leave untried most of the input levels at which it will be used."""
+    if not records[0].nu:
+        return 1.0
+    return float(np.clip((ENOUGH_MOVES / input_moves(records).min()) ** 2, 1.0, MAX_WEIGHT_FOR_MOVES))
+
+
+def input_moves(records: Sequence[Data]) -> np.ndarray:
+    """For each input, the number of rows over the lag at which its autocorrelation first falls below a half.
+
+    A long record is thinned first, so the count stops at `_POINTS`.
+    """
+    stride = 1 + sum(map(len, records)) // _POINTS
+    parts = [record.u[::stride] for record in records]
+    joined = np.concatenate(parts)
+    size = np.maximum(np.abs(joined).max(axis=0), np.finfo(float).tiny)
+    sums = sum(_lag_products(part / size - (joined / size).mean(axis=0), len(joined)) for part in parts)
+    return len(joined) / np.maximum(np.argmax(sums < np.max(sums, axis=0) / 2, axis=0), 1)
+
+
+def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) -> float:
+    """For a plant's poles, from its scaled output errors (rows, ny). It is 1 unless those are coloured.
+
+    Coloured errors show a drift or a misfit, which a likelihood for white noise lets a slow pole absorb. The
+    weight is the number of the inputs' moves that one correlation time of the errors spans. It is also enough
+    that errors below `MISFIT` count for no more than that: a model known to be wrong will not carry over so well.
+    A power of 2 keeps it the same for every seed.
+    """
+    sums, rows = np.zeros(()), 0
+    for block in blocks:
+        sums, rows = sums + _lag_products(block, _LAGS), rows + len(block)
+    variance = np.maximum(sums[0] / rows, 1e-300)
+    correlation = sums / rows / variance
+    coloured = correlation[1] > max(3 / np.sqrt(rows), 0.2)
+    time = 2 * (correlation * np.logical_and.accumulate(correlation > 0)).sum(axis=0) - 1
+    weights = np.maximum(time * input_moves(records).max() / rows, MISFIT**2 / variance)
+    return float(2 ** np.round(np.log2(min(weights[coloured].max(initial=1.0), MAX_WEIGHT_FOR_COLOUR))))
+
+
+def _lag_products(values: np.ndarray, lags: int) -> np.ndarray:
+    """Each column's sum of v(t) v(t - k), for k = 0 ... lags - 1."""
+    size = fft.next_fast_len(len(values) + lags, real=True)
+    return fft.irfft(np.abs(fft.rfft(values, size, axis=0)) ** 2, size, axis=0)[:lags]
