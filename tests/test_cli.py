@@ -9,7 +9,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -19,7 +18,6 @@ import bayes_sysid as bs
 from bayes_sysid.cli import fit, main
 from bayes_sysid.cli.console import say, to_json, with_flags
 from bayes_sysid.cli.parser import build_parser
-from bayes_sysid.cli.process import compilation_cache
 from bayes_sysid.reporting import findings, page
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -303,24 +301,6 @@ def test_output_is_strict_json_and_safe_for_any_terminal():
     stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
     say("\x1b[2J \u00b0C", stream)
     assert stream.buffer.getvalue() == rb"\x1b[2J \xb0C" + b"\n"
-
-
-def test_the_cache_follows_the_environment_and_is_put_back(tmp_path, monkeypatch):
-    def cache_folder(enabled=True):
-        before = dict(jax.config.values)
-        with compilation_cache(enabled):
-            found = jax.config.jax_compilation_cache_dir
-            jax.jit(lambda x: x + 1)(1.0)
-        assert jax.config.values == before
-        return found
-
-    given = jax.config.jax_compilation_cache_dir
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert (cache_folder(), cache_folder(enabled=False)) == (given, None)
-    with compilation_cache(False):  # as if JAX_COMPILATION_CACHE_DIR were not set
-        assert cache_folder() == str(tmp_path / "bayes-sysid") and list((tmp_path / "bayes-sysid").iterdir())
-        monkeypatch.setenv("XDG_CACHE_HOME", str(HEATER))  # no folder can be made here
-        assert cache_folder() is None
 
 
 def test_help_imports_nothing_heavy_and_survives_a_closed_pipe():

@@ -5,12 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from plants import TWO_BY_TWO, record_of
 from scipy import signal
 
 import bayes_sysid as bs
 from bayes_sysid.data import scaling as scaling_module
 from bayes_sysid.data.scaling import Scaling, Signals
+from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.gaussian import from_gram, from_rows
+from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.search import objective
 from bayes_sysid.lti.system import System, respond
 from bayes_sysid.risk import lag_sums as lag_sums_module
 from bayes_sysid.risk.lag_sums import correlations, lag_sums
@@ -86,6 +90,51 @@ def test_too_few_lags_are_never_a_silent_truncation():
     evaluator = lag_sums(records([5000, 3, 128]), max_pole=0.5)
     assert np.isfinite(fast(parameters(0.5, 3), evaluator)[0])
     assert np.isnan(fast(parameters(0.99, 3), evaluator)[0])
+
+
+def plain_potential(problem, x):
+    """-ln of the marginal density of x, from regressors that SciPy simulates one coefficient at a time."""
+    design, (params, template, whitener) = (
+        problem.design,
+        jax.tree.map(lambda a: a[0], problem.unpack(x[None])),
+    )
+
+    def errors(coefficients):
+        own, offset, initial = design.split(coefficients)
+        system = (*design.structure.predictor(template, own, design.dims), 1)
+        parts = [record.rows(0, len(record)) for record in problem.signals]
+        runs = [z[:, :NY] - signal.dlsim(system, z, x0=x0)[1] for z, x0 in zip(parts, initial, strict=True)]
+        return ((np.vstack(runs) - offset) @ whitener.T).ravel()
+
+    scale = np.asarray(design.coefficient_prior(params, problem.scaling.scale).scale)
+    target = errors(0 * scale)
+    columns = np.vstack([np.column_stack([target - errors(c) for c in np.diag(scale)]), np.eye(len(scale))])
+    root = np.abs(
+        np.diag(np.linalg.qr(np.column_stack([columns, np.pad(target, (0, len(scale)))]), mode="r"))
+    )
+    per_row = NY * np.log(2 * np.pi) / 2 - np.linalg.slogdet(whitener)[1]
+    return (
+        root[-1] ** 2 / 2
+        + np.log(root[:-1]).sum()
+        + problem.rows * per_row
+        - sum(problem.log_priors(x[None]))[0]
+    )
+
+
+@pytest.mark.parametrize(("noise", "evaluator"), [(1e-2, "lag sums"), (1e-4, None), (1e-6, "recursion")])
+def test_the_chosen_evaluator_is_exact_however_little_the_noise(noise, evaluator):
+    """Errors are in nats, and for the gradient in nats for each posterior deviation."""
+    plant = {name: getattr(TWO_BY_TWO, name) for name in "ABCDK"}
+    model = bs.Model(**plant, noise_cov=noise**2 * np.eye(NY))
+    problem = pose(bs.StateSpace(2), [record_of(model, 70, 0), record_of(model, 40, 1)])
+    found = explore(problem, np.random.default_rng(0))
+    assert found.evaluator == evaluator or not evaluator
+    x, _, widths = found.modes[0]
+    x, steps = x + widths.sum(axis=1) / 3, 0.01 * widths @ np.random.default_rng(1).normal(size=(len(x), 3))
+    value, gradient = objective(found.target)(x)
+    slopes = [(plain_potential(problem, x + s) - plain_potential(problem, x - s)) / 0.02 for s in steps.T]
+    assert value == pytest.approx(plain_potential(problem, x), abs=1e-3)
+    assert_allclose(gradient @ steps / 0.01, slopes, atol=5e-3)
 
 
 @pytest.mark.parametrize("history", [False, True])

@@ -79,7 +79,7 @@ def test_stability_can_be_required():
     data = bs.Data(signal.lfilter([0, 0.5], [1, -1.0], u + e), u)
     free, held = (bs.fit(bs.ARX(1, 1), data, stable=stable) for stable in (False, True))
     assert free.diagnostics.unstable_share > 0.02 and held.diagnostics.unstable_share == 0
-    assert held.map().stable and held.mep().stable and held.diagnostics.r_hat < 1.02
+    assert held.map().stable and held.mep().stable and held.diagnostics.converged
     assert abs(held.map().poles()[0] - 1) < 0.05 and not bs.certify(held).vacuous
 
 

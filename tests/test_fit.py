@@ -142,7 +142,7 @@ def test_the_map_is_regularised_prediction_error_minimisation(ss_posterior):
     params = {
         key: value[0] for key, value in ss_posterior._problem.unpack(ss_posterior._estimates.x).params.items()
     }
-    scales = np.r_[np.tile(params["coefficient_scale"], 2), 10, 30, 30]
+    scales = np.r_[np.tile(params["coefficient_scale"] + [0.1, 0], 2), 10, 30, 30]
 
     def residuals(theta):
         (A, C), beta = pair(theta[:2, None]), theta[2:]

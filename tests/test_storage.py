@@ -16,7 +16,7 @@ from plants import lag_record
 import bayes_sysid as bs
 from bayes_sysid.inference.diagnostics import Diagnostics
 from bayes_sysid.inference.draws import Draws, points
-from bayes_sysid.inference.idata import to_datasets
+from bayes_sysid.inference.idata import to_groups
 from bayes_sysid.inference.problem import pose
 from bayes_sysid.risk.choice import RECURSION
 from bayes_sysid.storage import netcdf, state
@@ -91,7 +91,8 @@ def test_fields_survive(value):
 def test_arviz_and_xarray_open_the_file(ss_posterior, saved):
     import arviz
 
-    groups = to_datasets(ss_posterior._problem, ss_posterior._draws, ss_posterior._stats)
+    plain = to_groups(ss_posterior._problem, ss_posterior._draws, ss_posterior._stats)
+    groups = {name: xr.Dataset(group) for name, group in plain.items()}
     tree, opened = xr.load_datatree(saved, engine="h5netcdf"), arviz.from_netcdf(saved)
     for name, dataset in groups.items():
         xr.testing.assert_identical(tree[name].to_dataset(), dataset)

@@ -41,7 +41,9 @@ def test_prediction_and_simulation_fits_are_told_apart():
 
 def test_a_record_that_does_not_start_at_rest():
     data = lag_record(100, state=20.0)
-    assert_is_the_base_plant(bs.fit(FIRST_ORDER, data).map(), 0.04)
+    post = bs.fit(FIRST_ORDER, data)
+    assert post.diagnostics.converged
+    assert_is_the_base_plant(post.map(), 0.04)
     fitted, fresh = (bs.Data(d.y + 300, d.u + 50) for d in (lag_record(), lag_record(seed=1, state=-8.0)))
     model = bs.fit(FIRST_ORDER, fitted).map()
     assert_is_the_base_plant(model)

@@ -28,7 +28,7 @@ class Exit(IntEnum):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit code. A call with `argv` changes no lasting setting."""
+    """Run a command and return its exit code. A call with `argv` changes no setting and keeps no cache."""
     try:
         try:
             args = build_parser().parse_args(argv)
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
             return int(stop.code or 0)
         with own_process() if argv is None else contextlib.nullcontext():
-            _run(args).show(args.json)
+            _run(args, argv is None).show(args.json)
         return Exit.DONE
     except KeyboardInterrupt:
         return _fail(Exit.INTERRUPTED, "Interrupted.")
@@ -56,8 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(Exit.FAILED, "Out of memory. Use a shorter record, a smaller model or fewer draws.")
 
 
-def _run(args: argparse.Namespace) -> Result:
-    cache = contextlib.nullcontext() if args.command == "inspect" else compilation_cache(not args.no_cache)
+def _run(args: argparse.Namespace, alone: bool) -> Result:
+    cached = alone and args.command != "inspect"
+    cache = compilation_cache(not args.no_cache) if cached else contextlib.nullcontext()
     with plain_warnings() as warned, cache:
         result = importlib.import_module(f".{args.command}", __name__).run(args, warned)
     return result._replace(values={**result.values, "warnings": warned})

@@ -34,7 +34,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
     train = training_part(records, args.train, max(structure.memory for structure in structures))
 
     if paths:
-        import_meanwhile("bayes_sysid.plots", "matplotlib.backends.backend_svg", "xarray")
+        import_meanwhile("bayes_sysid.plots", "matplotlib.backends.backend_svg", "pandas")
     options = {name: getattr(args, name) for name in ("loss", "stable", "chains", "draws", "seed")}
     options["inverse_temperature"] = args.temperature
     selection = bs.select(structures, train, **options) if len(structures) > 1 else None

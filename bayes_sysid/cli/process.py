@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 GRACE = 1.0  # seconds
 
@@ -59,33 +58,23 @@ def import_meanwhile(*modules: str) -> None:
     threading.Thread(target=work).start()
 
 
-@contextlib.contextmanager
-def compilation_cache(enabled: bool) -> Iterator[None]:
-    """Keep compiled code on the disk between runs, and put JAX's settings back afterwards."""
+def compilation_cache(enabled: bool) -> contextlib.AbstractContextManager[None]:
+    """Keep compiled programs on the disk between runs. Only for a process that ends with the command."""
     import jax
-    from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-    def apply(settings: dict[str, Any]) -> None:
-        for name, value in settings.items():
-            jax.config.update(name, value)
-        reset_cache()
+    from ..inference.programs import stored_in
 
-    given = jax.config.values["jax_compilation_cache_dir"]  # from JAX_COMPILATION_CACHE_DIR
-    folder = (given or _own_folder()) if enabled else None
-    wanted = {"jax_compilation_cache_dir": folder, "jax_persistent_cache_min_compile_time_secs": 0.0}
-    before = {name: jax.config.values[name] for name in wanted}
-    apply(wanted)
+    # The store takes the place of JAX's cache, whose programs cannot be written out a second time.
+    jax.config.update("jax_enable_compilation_cache", False)
+    folder = cache_folder() if enabled else None
+    return stored_in(folder) if folder else contextlib.nullcontext()
+
+
+def cache_folder() -> Path | None:
+    if given := os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        return None if "://" in given else Path(given, "bayes-sysid")
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
     try:
-        yield
-    finally:
-        apply(before)
-
-
-def _own_folder() -> str | None:
-    try:
-        base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-        folder = (base if base.is_absolute() else Path.home() / ".cache") / "bayes-sysid"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # private, since its content is run
-    except (OSError, RuntimeError):
+        return (base if base.is_absolute() else Path.home() / ".cache") / "bayes-sysid"
+    except RuntimeError:
         return None
-    return str(folder)

@@ -26,7 +26,7 @@ from .posterior import Posterior
 from .problem import Problem, pose
 from .runtime import float64
 from .search import mixture_of
-from .target import Target, potential_and_gradient
+from .target import Target
 
 DEFAULT_DRAWS, DEAR_DRAWS = 500, 300
 # Each round of sampling: its thinning, and the share of a certificate's failure probability that it may use.
@@ -114,7 +114,6 @@ def sample(
     hidden = None if progress is None else not progress
     with tqdm(desc="searching and compiling", disable=hidden, leave=False, bar_format="{desc}") as bar:
         target = problem.target(first_choice(problem.design))
-        potential_and_gradient.trace(target, np.zeros(target.size), np.ones(()))  # once, for both threads
         with ThreadPoolExecutor(1) as pool:
             compiled = pool.submit(_compile, target)
             landscape = explore(problem, rng, target)

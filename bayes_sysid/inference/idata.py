@@ -9,6 +9,7 @@ import numpy as np
 from .draws import Draws, impulse_lags, quantities
 from .problem import Problem
 
+Group = dict[str, tuple[list[str], np.ndarray]]  # each variable's and coordinate's dimensions and values
 DIMENSIONS = {
     "impulse_response": ["lag", "output", "input"],
     "noise_std": ["output"],
@@ -27,22 +28,19 @@ DIMENSIONS = {
 }
 
 
-def to_datasets(problem: Problem, draws: Draws, stats: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """ArviZ's groups, as xarray datasets. There is no pointwise log-likelihood: LOO would ignore time order."""
-    import xarray as xr
-
+def to_groups(problem: Problem, draws: Draws, stats: Mapping[str, np.ndarray]) -> dict[str, Group]:
+    """ArviZ's groups. There is no pointwise log-likelihood: LOO would ignore time order."""
     first, shape = problem.records[0], draws.x.shape[:2]
-    known = {
+    known: dict[str, Any] = {
         "output": list(first.output_names),
         "input": list(first.input_names),
         "lag": impulse_lags(problem),
     }
     own_names = set(getattr(problem.design.structure, "parameters", ()))
 
-    def dataset(variables: Mapping[str, tuple[list[str], np.ndarray]], indexed: bool = True) -> Any:
-        built = xr.Dataset(variables)
-        dims = [dim for dim in built.dims if dim in known or indexed]
-        return built.assign_coords({dim: known.get(str(dim), np.arange(built.sizes[dim])) for dim in dims})
+    def dataset(variables: Group, indexed: bool = True) -> Group:
+        labels = {dim: known.get(dim, range(size)) for dim, size in sizes(variables).items()}
+        return variables | {dim: ([dim], np.array(labels[dim])) for dim in labels if dim in known or indexed}
 
     def per_draw(name: str, values: np.ndarray) -> tuple[list[str], np.ndarray]:
         numbered = [f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
@@ -67,6 +65,12 @@ def to_datasets(problem: Problem, draws: Draws, stats: Mapping[str, np.ndarray])
     }
 
 
+def sizes(group: Group) -> dict[str, int]:
+    return {
+        dim: size for dims, values in group.values() for dim, size in zip(dims, values.shape, strict=True)
+    }
+
+
 def to_arviz(problem: Problem, draws: Draws, stats: Mapping[str, np.ndarray]) -> Any:
     import xarray as xr
 
@@ -74,7 +78,7 @@ def to_arviz(problem: Problem, draws: Draws, stats: Mapping[str, np.ndarray]) ->
         warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import
         import arviz
 
-    groups = to_datasets(problem, draws, stats)
+    groups: Any = {name: xr.Dataset(group) for name, group in to_groups(problem, draws, stats).items()}
     return (
         arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xr.DataTree.from_dict(groups)
     )

@@ -18,7 +18,8 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from .draws import points
 from .mixture import Mixture
-from .runtime import BATCH, checkpoint, compiled, map_rows, padded
+from .programs import compiled
+from .runtime import BATCH, checkpoint, map_rows, padded
 from .target import Target, potential_and_gradient
 
 MAX_DEPTH = 7
@@ -184,7 +185,7 @@ def _step(
             potential_and_gradient(target, x, np.ones(())),
             _shares(mixture, x),
         )
-        gradient = (gradient + slopes[k]) @ factor
+        gradient = jnp.where(jnp.isfinite(value), (gradient + slopes[k]) @ factor, 0.0)
         return IntegratorState(x, momentum - step / 2 * gradient, value + costs[k], gradient)
 
     tree = build_tree(
@@ -204,7 +205,11 @@ def _step(
     state = State(
         x, tree.z_proposal_pe - costs[k], tree.z_proposal_grad @ mixture.inverses[k] - slopes[k], log_steps
     )
-    energy = tree.z_proposal_energy - costs[k]
+    energy, diverging = tree.z_proposal_energy - costs[k], tree.diverging
+    if (
+        target.stable
+    ):  # a path that ends among the unstable plants has met the posterior's edge, and missed nothing
+        diverging &= tree.z_left_grad.any() & tree.z_right_grad.any()
     return state, Trace(
-        x, state.potential, energy, rate, tree.diverging, tree.num_proposals, tree.depth, step_size, 0
+        x, state.potential, energy, rate, diverging, tree.num_proposals, tree.depth, step_size, 0
     )

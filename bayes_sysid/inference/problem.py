@@ -16,7 +16,7 @@ from ..losses import LOSSES
 from ..risk.choice import error_evaluator, quadratic_evaluator
 from ..risk.recursion import padded_length
 from ..structures.base import Dims, Filter, Params, Structure
-from ..structures.design import Design
+from ..structures.design import FEEDBACK_FLOOR, Design
 from ..structures.kernel_regression import KernelRegression
 from ..structures.stability import feedback_mask
 from .parameters import Parameters, noise_whitener, parameters_of
@@ -184,9 +184,8 @@ def pose(
         raise ValueError(
             f'{structure} cannot start from rest. Leave out initial_state="zero", or use StateSpace.'
         )
-    design = Design(
-        structure, dims, len(records), not structure.physical if offset is None else offset, at_rest
-    )
+    offset = not structure.physical if offset is None else offset
+    design = Design(structure, dims, len(records), offset, at_rest, FEEDBACK_FLOOR)
     _require_size(design, records)
     scaling = Scaling.of(records, design.centered)
     _require_informative(design, records, scaling)

@@ -12,6 +12,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (loads the LAPACK that JAX uses, so that `ThreadpoolController` finds it)
 from threadpoolctl import ThreadpoolController
 
+from .programs import compiled
+
 P = ParamSpec("P")
 T = TypeVar("T")
 BATCH = 128
@@ -97,14 +99,7 @@ def padded(rows: np.ndarray) -> np.ndarray:
     return table
 
 
-def compiled(function: Callable[..., T], static_argnums: tuple[int, ...] = ()) -> Callable[..., T]:
-    """`jax.jit`. Where JAX still has its older code generator, that compiles these small kernels twice as fast."""
-    older = jax.__version_info__ < (0, 10, 3)
-    options = {"xla_cpu_use_fusion_emitters": False} if older else None
-    return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
-
-
-@partial(compiled, static_argnums=(0,))
+@partial(compiled, static=1)
 def _batch(function: Callable[..., Any], context: Any, count: Any, arrays: list[jax.Array]) -> Any:
     one = jax.jit(function)  # traced once for both the shapes and the loop
     shapes = one.eval_shape(context, *[array[0] for array in arrays])

@@ -27,16 +27,23 @@ def weight_for_inputs(records: Sequence[Data]) -> float:
 
 
 def input_moves(records: Sequence[Data]) -> np.ndarray:
-    """For each input, the number of rows over the lag at which its autocorrelation first falls below a half.
+    """How many separate moves each input makes: the smaller of two counts, which agree on a square wave.
 
-    A long record is thinned first, so the count stops at `_POINTS`.
+    One is the number of rows over the lag at which the autocorrelation first falls below a half. The other, for
+    a brief pulse, is four times the effective number of steps. A long record is thinned to `_POINTS` rows first.
     """
     stride = 1 + sum(map(len, records)) // _POINTS
     parts = [record.u[::stride] for record in records]
+    size = np.maximum(np.abs(np.concatenate(parts)).max(axis=0), np.finfo(float).tiny)
+    parts = [part / size for part in parts]
     joined = np.concatenate(parts)
-    size = np.maximum(np.abs(joined).max(axis=0), np.finfo(float).tiny)
-    sums = sum(_lag_products(part / size - (joined / size).mean(axis=0), len(joined)) for part in parts)
-    return len(joined) / np.maximum(np.argmax(sums < np.max(sums, axis=0) / 2, axis=0), 1)
+    sums = np.sum(
+        [_lag_products(part - joined.mean(axis=0), max(map(len, parts)) + 1) for part in parts], axis=0
+    )
+    by_lag = len(joined) / np.maximum(np.argmax(sums < sums[0] / 2, axis=0), 1)
+    steps = np.concatenate([np.diff(part, axis=0) for part in parts]) ** 2
+    by_steps = 4 * steps.sum(axis=0) ** 2 / np.maximum((steps**2).sum(axis=0), np.finfo(float).tiny)
+    return np.maximum(np.minimum(by_lag, by_steps), 1.0)
 
 
 def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) -> float:

@@ -16,14 +16,14 @@ from .. import __version__
 from ..atomic import FilePath, as_path, write_files
 from ..errors import DataError
 from ..inference.draws import models, points
-from ..inference.idata import to_datasets
+from ..inference.idata import Group, sizes, to_groups
 from ..inference.posterior import Posterior, require_posterior
 from ..inference.runtime import float64
 from ..lti.system import markov
 from ..structures.base import Structure
 from .state import Decoder, Encoder, UnknownPart
 
-FORMAT = 1
+FORMAT = 2
 GROUP = "bayes_sysid"
 VERSION_ATTRIBUTE = "bayes_sysid_format"
 
@@ -39,8 +39,6 @@ def save(posterior: Posterior, path: FilePath) -> None:
 
 def to_bytes(posterior: Posterior) -> bytes:
     """The file is built in memory, because HDF5 does not recover from a failed write."""
-    import xarray as xr
-
     encoder = Encoder()
     state = {"posterior": encoder.encode(posterior)}
     state["needs"] = None if encoder.complete else repr(posterior.structure)
@@ -50,11 +48,11 @@ def to_bytes(posterior: Posterior) -> bytes:
     text = np.frombuffer(json.dumps(state, allow_nan=False).encode(), np.uint8)
     numbers = np.concatenate(encoder.numbers)
 
-    groups = to_datasets(posterior._problem, posterior._draws, posterior._stats)
-    inputs = groups["constant_data"].get("u", ())
-    digest = _digest(text, numbers, groups["observed_data"]["y"], inputs)
+    groups = to_groups(posterior._problem, posterior._draws, posterior._stats)
+    inputs = groups["constant_data"].get("u", ((), ()))[1]
+    digest = _digest(text, numbers, groups["observed_data"]["y"][1], inputs)
     private = {"state": text, "numbers": numbers, "sha256": digest}
-    groups[GROUP] = xr.Dataset({name: (f"{name}_index", values) for name, values in private.items()})
+    groups[GROUP] = {name: ([f"{name}_index"], values) for name, values in private.items()}
     buffer = io.BytesIO()
     with h5netcdf.File(buffer, "w") as file:
         file.attrs.update({VERSION_ATTRIBUTE: FORMAT, "bayes_sysid_version": __version__})
@@ -63,15 +61,14 @@ def to_bytes(posterior: Posterior) -> bytes:
     return buffer.getvalue()
 
 
-def _write_group(group: Any, dataset: Any) -> None:
-    """As `Dataset.to_netcdf` does, which however spends a second on importing Dask if it is installed."""
-    group.dimensions = dict(dataset.sizes)
-    for name, variable in dataset.variables.items():
-        values = variable.values
+def _write_group(group: Any, dataset: Group) -> None:
+    """As xarray would write it, without the second that importing xarray and Dask takes."""
+    group.dimensions = sizes(dataset)
+    for name, (dims, values) in dataset.items():
         if values.dtype.kind in "OU":
             values = values.astype(h5py.string_dtype())
         stored = np.dtype(np.int8) if values.dtype == bool else values.dtype
-        written = group.create_variable(name, variable.dims, stored, data=values.astype(stored, copy=False))
+        written = group.create_variable(name, dims, stored, data=values.astype(stored, copy=False))
         if values.dtype == bool:
             written.attrs["dtype"] = "bool"
 

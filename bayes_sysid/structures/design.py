@@ -14,6 +14,9 @@ from ..data.scaling import Scaling, Signals
 from .base import Dims, Filter, GaussianPrior, Params, Structure
 
 OFFSET_STD = 10.0
+# Added to the prior deviation of a filter's coefficients on past outputs. With measurement noise alone those are
+# zero, and a deviation that could follow them down would pin the poles ever tighter: a funnel, in which NUTS diverges.
+FEEDBACK_FLOOR = 0.1
 
 
 class Coefficients(NamedTuple):
@@ -33,6 +36,7 @@ class Design:
     records: int
     offset: bool
     at_rest: bool
+    feedback_floor: float = 0.0  # as in saved files of format 1. New fits use FEEDBACK_FLOOR
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -74,6 +78,9 @@ class Design:
     def coefficient_prior(self, params: Params, scale: Any) -> GaussianPrior:
         own, offset, initial = self.sizes
         prior = self.structure.coefficient_prior(params, self.dims, scale) if own else GaussianPrior([])
+        if own and isinstance(self.structure, Filter):
+            fed_back = np.nonzero(self.structure.free(self.dims))[1] < self.dims.ny
+            prior = prior._replace(scale=prior.scale + self.feedback_floor * fed_back)
         levels = np.repeat([OFFSET_STD, self.structure.initial_std], [offset, initial])
         if prior.precision is not None:
             prior = prior._replace(

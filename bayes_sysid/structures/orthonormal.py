@@ -67,5 +67,6 @@ def _reflections(slopes: Any) -> Any:
     first = 1 / xp.sqrt(1 + xp.sum(slopes**2, axis=-1, keepdims=True))
     rest = slopes * first
     top = xp.concat([-rest, first], axis=-1)[..., None, :]
-    block = np.eye(slopes.shape[-1]) - rest[..., :, None] * rest[..., None, :] / (1 + first[..., None])
+    outer = rest[..., :, None] * rest[..., None, :] / (1 + first[..., None])
+    block = np.broadcast_to(np.eye(slopes.shape[-1]), outer.shape) - outer
     return xp.concat([top, xp.concat([block, rest[..., :, None]], axis=-1)], axis=-2)
