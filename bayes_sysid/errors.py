@@ -51,6 +51,13 @@ def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, but is {value!r}.")
 
 
+def require_flag(name: str, value: Any) -> bool:
+    """Return a truth value, or 0 or 1, as a bool."""
+    if getattr(value, "ndim", 0) or value not in (None, False, True):
+        raise ValueError(f"`{name}` must be True or False, but is {value!r}.")
+    return bool(value)
+
+
 def require_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -192,6 +192,23 @@ def test_block_response_matches_scipy(rows):
     assert_allclose(last, x[rows], atol=1e-10)
 
 
+@pytest.mark.parametrize("na", [0, 2, 60])
+def test_long_models_match_their_polynomials(na):
+    """These are large enough for the sparse routes."""
+    rng = np.random.default_rng(5)
+    a, b = np.r_[1, rng.normal(size=na) / (na + 3)], np.r_[0, rng.normal(size=90)]
+    K = -np.pad(a[1:], (0, 90 - na))
+    model = bs.Model(np.eye(90, k=1) + np.outer(K, np.eye(90)[0]), b[1:] / 7, 7 * np.eye(90)[0], 0, K / 7)
+    u, e = rng.normal(size=(2, 700))
+    data = bs.Data((signal.lfilter(b, a, u) + signal.lfilter([1], a, e))[200:], u[200:])
+    assert_allclose(model.predict(data)[90:, 0], (data.y[:, 0] - e[200:])[90:], atol=1e-10)
+    assert_allclose(model.predict(data)[:90], data.y[:90], atol=1e-10)  # these rows give the initial state
+    assert_allclose(model.simulate(data, initial_state=0)[:, 0], signal.lfilter(b, a, u[200:]), atol=1e-10)
+    assert_allclose(model.impulse(200).ravel(), signal.lfilter(b, a, np.eye(200)[0]), atol=1e-10)
+    angles, expected = signal.freqz(b, a, 50)
+    assert_allclose(model.frequency_response(angles).ravel(), expected, atol=1e-9)
+
+
 @pytest.mark.parametrize("size", [1e-150, 1.0, 1e150])
 def test_scaling_matches_numpy_at_any_size(monkeypatch, size):
     monkeypatch.setattr(scaling_module, "CHUNK_ROWS", 7)

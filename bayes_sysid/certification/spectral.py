@@ -46,7 +46,7 @@ def check_source(problem: Problem, source: Source) -> None:
     dims = problem.design.dims
     if not problem.design.structure.linear:
         raise NotApplicableError('The spectral certificate is for linear models. Use method="sequential".')
-    if sum([generator is not None, disturbance is not None, (peak, memory) != (None, None)]) != 1:
+    if sum([generator is not None, disturbance is not None, peak is not None or memory is not None]) != 1:
         raise NotApplicableError(
             "The spectral certificate needs one source for its constants: `generator=`, or `disturbance=` for a "
             "designed input, or `error_peak=` with `error_memory=`. generator=bs.Generator.from_data(data) gives "

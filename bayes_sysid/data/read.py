@@ -109,6 +109,8 @@ def open_table(
     require_choice("decimal", decimal, (None, ".", ","))
     require_choice("separator", separator, (None, ",", ";", "\t", "|", " "))
     skip_rows = require_count("skip_rows", skip_rows)
+    if not isinstance(encoding, str | None):
+        raise ValueError(f'`encoding` must be a name such as "cp1252", but is {encoding!r}.')
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"Expected a file's path, but got {type(path).__name__}. See bs.Data.from_frame.")
     source = os.fspath(path)

@@ -61,12 +61,13 @@ def complete(problem: Problem, target: Target, x: np.ndarray, coefficients: np.n
 def models(problem: Problem, draws: Draws) -> list[Any]:
     design, templates, dt = problem.design, problem.unpack(draws.x).template, problem.records[0].dt
     build = model_of if design.structure.linear else design.structure.model  # type: ignore[attr-defined]
-    return [
-        build(
-            design, problem.scaling, jax.tree.map(lambda t, i=i: t[i], templates), coefficients, noise_cov, dt
-        )
-        for i, (_, coefficients, noise_cov) in enumerate(zip(*draws, strict=True))
-    ]
+    found: list[Any] = []
+    for i, (_, coefficients, noise_cov) in enumerate(zip(*draws, strict=True)):
+        template = jax.tree.map(lambda table, i=i: table[i], templates)
+        found.append(model := build(design, problem.scaling, template, coefficients, noise_cov, dt))
+        if design.structure.linear and np.array_equal(model.A, found[0].A):
+            vars(model)["A"] = found[0].A  # an FIR model's is large, read-only and the same for every draw
+    return found
 
 
 def impulse_lags(problem: Problem) -> np.ndarray:

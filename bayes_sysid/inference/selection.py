@@ -14,7 +14,7 @@ from scipy.special import softmax
 from tqdm import tqdm
 
 from ..data.record import Data, as_records
-from ..errors import DataError, require_count
+from ..errors import DataError, require_choice, require_count
 from ..structures.base import Structure
 from .evidence import adaptive_normalizer, log_prior_mass
 from .exploration import explore
@@ -74,6 +74,7 @@ def select(
     if not isinstance(structures, list | tuple) or not structures:
         raise ValueError("`structures` must be a list, such as [bs.StateSpace(n) for n in range(1, 7)].")
     records, seed = as_records(data), require_count("seed", seed)
+    require_choice("progress", progress, (None, False, True))
     posed = map_jobs(lambda structure: pose(structure, records, **options), structures)
     usable = [problem for problem in posed if isinstance(problem, Problem)]
     for problem in posed:

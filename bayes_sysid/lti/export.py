@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import io
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..atomic import write_files
+from ..atomic import as_path, write_files
 from ..errors import NotApplicableError, require_extra
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def to_scipy(model: Model) -> Any:
 def to_mat(model: Model, path: str | os.PathLike[str]) -> None:
     from scipy.io import savemat
 
-    target = Path(path)
+    target = as_path(path)
     if target.is_dir() or not target.parent.is_dir():
         raise ValueError(f"Cannot write {str(target)!r}. Give the name of a file in a folder that exists.")
     names = ("A", "B", "C", "D", "K", "u_offset", "y_offset", "noise_cov")

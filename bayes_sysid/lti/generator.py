@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from ..data.record import CHUNK_ROWS, Data, as_records
-from ..errors import require_choice, require_count, require_number
+from ..errors import require_choice, require_count, require_flag, require_number
 from .model import Model, as_array
 from .norms import h2_norm, least_gain, peak_gain, series
 from .system import System, respond, spectral_radius
@@ -62,7 +62,7 @@ class Generator:
             ny=1 if outputs is None else require_count("outputs", outputs, 1),
             noise=noise,
             dt=require_number("dt", dt),
-            estimated=bool(estimated),
+            estimated=require_flag("estimated", estimated),
         )
         if self.ny > m:
             raise ValueError(f"`outputs` is {self.ny}, but `noise_cov` has only {m} channels of (y, u).")

@@ -15,6 +15,7 @@ from . import export
 from .system import System, frequency_response, markov, observability, respond, spectral_radius
 
 MAX_LAGS = 10**6
+MAX_ENTRIES = 2 * 10**8  # of the table from which a response is computed
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -84,7 +85,11 @@ class Model:
     def predictor(self) -> System:
         """The system from (y, u) to the one-step prediction of y, about the operating point."""
         B = np.hstack([self.K, self.B - self.K @ self.D])
-        return System(self.A - self.K @ self.C, B, self.C, np.hstack([np.zeros((self.ny, self.ny)), self.D]))
+        A = self.A
+        if self.K.any():  # what cancels to rounding is zero, which keeps an ARX predictor a delay line
+            A = A - self.K @ self.C
+            A[np.abs(A) < 5e-16 * np.abs(self.A)] = 0.0
+        return System(A, B, self.C, np.hstack([np.zeros((self.ny, self.ny)), self.D]))
 
     @property
     def stable(self) -> bool:
@@ -118,7 +123,8 @@ class Model:
 
     def impulse(self, lags: int) -> np.ndarray:
         """The response to a unit sample (not divided by `dt`), (lags, ny, nu), lag 0 first."""
-        return markov(self.plant, require_count("lags", lags, 1, MAX_LAGS))
+        most = min(MAX_LAGS, MAX_ENTRIES // (self.ny * max(self.order, self.nu, 1)))
+        return markov(self.plant, require_count("lags", lags, 1, most))
 
     def step(self, lags: int) -> np.ndarray:
         """The response to a unit step, (lags, ny, nu), lag 0 first."""
@@ -136,7 +142,11 @@ class Model:
         scale = np.ones(self.ny) if self.noise_cov is None else np.sqrt(np.diag(self.noise_cov))
         scale = np.where(scale > 0, scale, 1.0)
         regressors = observability(predictor.A, self.C, len(w)) / scale[:, None]
-        return np.linalg.lstsq(regressors.reshape(errors.size, -1), (errors / scale).ravel(), rcond=1e-9)[0]
+        regressors, targets = regressors.reshape(errors.size, -1), (errors / scale).ravel()
+        diagonal = np.diagonal(regressors)
+        if np.count_nonzero(regressors) == np.count_nonzero(diagonal) == self.order:  # as in FIR and ARX
+            return targets[: self.order] / diagonal
+        return np.linalg.lstsq(regressors, targets, rcond=1e-9)[0]
 
     def simulate(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The free run driven by `data.u`. `data.y` is read only to estimate a missing `initial_state`."""

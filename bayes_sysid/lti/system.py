@@ -4,6 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import matrix_power
+
+LARGE = 48  # states. So many come from taps or a delay, whose matrix is nearly all zeros
 
 
 class System(NamedTuple):
@@ -15,18 +19,29 @@ class System(NamedTuple):
     D: Any
 
 
-def orbit(A: np.ndarray, B: np.ndarray, count: int) -> np.ndarray:
+def compact(A: Any) -> Any:
+    """One large matrix that is mostly zeros, in a sparse form. Any other is returned as it is."""
+    if sparse.issparse(A) or A.ndim > 2 or len(A) < LARGE:
+        return A
+    entries = np.flatnonzero(A != 0)
+    if len(entries) > A.size / 8:
+        return A
+    place = np.divmod(entries, len(A))
+    return sparse.csr_array((A[place], place), shape=A.shape)
+
+
+def orbit(A: Any, B: np.ndarray, count: int) -> np.ndarray:
     """B, AB, ..., A^(count-1) B, with shape (..., count, n, columns)."""
-    out = np.empty((*B.shape[:-2], count, *B.shape[-2:]))
+    A, out = compact(A) if B.ndim == 2 else A, np.empty((*B.shape[:-2], count, *B.shape[-2:]))
     for k in range(count):
         out[..., k, :, :] = B
         B = A @ B
     return out
 
 
-def observability(A: np.ndarray, C: np.ndarray, count: int) -> np.ndarray:
+def observability(A: Any, C: np.ndarray, count: int) -> np.ndarray:
     """C, CA, ..., C A^(count-1), with shape (..., count, outputs, n)."""
-    return orbit(A.mT, C.mT, count).mT
+    return orbit(A.T if A.ndim == 2 else A.mT, C.mT, count).mT
 
 
 def markov(system: System, lags: int) -> np.ndarray:
@@ -40,11 +55,26 @@ def frequency_response(system: System, angles: np.ndarray) -> np.ndarray:
     """The transfer matrix of one system at `angles` in radians per sample, (angles, outputs, inputs)."""
     A, B, C, D = system
     points = np.exp(1j * np.asarray(angles))
-    if not np.any(np.triu(A)) or not np.any(np.tril(A)):  # a delay line: the response is a finite sum
-        taps = markov(system, len(A) + 1)
-        return np.tensordot(points[:, None] ** -np.arange(len(taps)), taps, axes=1)
-    pieces = np.array_split(points, 1 + points.size * A.size // 2**22)
-    return np.concatenate([C @ np.linalg.solve(z[:, None, None] * np.eye(len(A)) - A, B) + D for z in pieces])
+    pieces = np.array_split(points, 1 + points.size * max(B.size, A.size * (len(A) < LARGE)) // 2**22)
+    if len(A) < LARGE:
+        return np.concatenate(
+            [C @ np.linalg.solve(z[:, None, None] * np.eye(len(A)) - A, B) + D for z in pieces]
+        )
+    T, Z = linalg.rsf2csf(*linalg.schur(A)) if np.tril(A, -1).any() else (A, np.eye(len(A)))
+    B, C = Z.conj().T @ B, C @ Z
+    return np.concatenate(
+        [np.einsum("on,npi->poi", C, _resolvent(T, B, z), optimize=True) + D for z in pieces]
+    )
+
+
+def _resolvent(T: np.ndarray, B: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(zI - T)^-1 B for an upper triangular T, as (n, points, inputs). It skips T's zeros."""
+    x = np.empty((len(T), len(points), B.shape[1]), complex)
+    for i in reversed(range(len(T))):
+        later = i + 1 + np.flatnonzero(T[i, i + 1 :])
+        known = (T[i, later] @ x[later].reshape(len(later), x[i].size)).reshape(x[i].shape)
+        x[i] = (B[i] + known) / (points - T[i, i])[:, None]
+    return x
 
 
 def triangular_factor(matrix: np.ndarray) -> np.ndarray:
@@ -61,7 +91,7 @@ def respond(system: System, w: np.ndarray, state: np.ndarray) -> tuple[np.ndarra
 
     Rows are taken a block at a time, so that nearly all the work is in matrix products.
     """
-    A, B, C, D = system
+    A, B, C, D = system = system._replace(A=compact(system.A))
     (rows, inputs), outputs, batch, n = w.shape, C.shape[-2], A.shape[:-2], A.shape[-1]
     if rows == 0:
         return np.empty((*batch, 0, outputs)), state
@@ -70,7 +100,8 @@ def respond(system: System, w: np.ndarray, state: np.ndarray) -> tuple[np.ndarra
     blocks = w[: count * size].reshape(count, size * inputs)
 
     reach = np.moveaxis(orbit(A, B, size)[..., ::-1, :, :], -3, -2).reshape(*batch, n, size * inputs)
-    pushes, leap = blocks @ reach.mT, np.linalg.matrix_power(A, size)
+    pushes = blocks @ reach.mT
+    leap = matrix_power(A, size) if sparse.issparse(A) else np.linalg.matrix_power(A, size)
     starts = np.empty((*batch, count, n))
     for k in range(count):
         starts[..., k, :] = state

@@ -21,10 +21,13 @@ from scipy import fft
 
 from ..data.record import CHUNK_ROWS
 from ..data.scaling import Signals
+from ..errors import DataError
 from ..lti.series import BLOCK, NEGLIGIBLE, lyapunov, powers, series
 from ..lti.system import System
 
 SMALLEST_TABLE = 640 * BLOCK  # lags. Enough for poles up to 0.999, so most records share compiled code
+SPARE_ENTRIES = 2**23  # a larger table is cut to what the record needs
+MAX_ENTRIES = 2 * 10**8
 
 
 class LagSums(NamedTuple):
@@ -35,7 +38,7 @@ class LagSums(NamedTuple):
     products: np.ndarray
 
     def gram(self, template: System, whitener: jax.Array) -> jax.Array:
-        """The Gram matrix of the columns that `columns.filter_vector` multiplies."""
+        """The Gram matrix of the columns that `columns.full_vector` multiplies."""
         A, C = template.A, whitener @ template.C
         n, nz = template.B.shape
         records = self.weights.shape[1] // (nz + 1) - nz
@@ -62,13 +65,20 @@ class LagSums(NamedTuple):
 def lag_sums(records: Sequence[Signals], max_pole: float) -> LagSums:
     longest = max(map(len, records))
     lags = min(longest + 1, math.ceil(1.1 * math.log(NEGLIGIBLE) / math.log(max_pole)) + 4 * BLOCK)
-    table = SMALLEST_TABLE
+    used, table = -(-lags // BLOCK) * BLOCK, SMALLEST_TABLE
     while table < lags:
         table *= 10
-    used = -(-lags // BLOCK) * BLOCK
+    nz = len(records[0].scaling.scale)
+    count = (nz + 1) * (nz + 2 * len(records))
+    if count * table > SPARE_ENTRIES:
+        table = min(table, 1 << (used - 1).bit_length())
+    if count * used > MAX_ENTRIES:
+        raise DataError(
+            f"{nz} channels and {len(records)} records need {count * used:,} lag sums for poles up to {max_pole}, "
+            f"and the limit is {MAX_ENTRIES:,}. Lower `max_pole`, or use fewer channels or records."
+        )
 
     sums = sum((correlations(record, used) for record in records[1:]), correlations(records[0], used))
-    nz = len(sums) - 1
     heads, ends = np.zeros((nz + 1, len(records), used)), np.zeros((len(records), nz + 1, used))
     for index, record in enumerate(records):
         count = min(len(record), used)

@@ -18,7 +18,7 @@ class UniformPrior:
     bound: float | tuple[float, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "bound", _positive("bound", self.bound))
+        object.__setattr__(self, "bound", positive_numbers("bound", self.bound))
 
     def over(self, count: int) -> dist.Distribution:
         bound = each("bound", self.bound, count)
@@ -33,8 +33,8 @@ class TruncatedGaussianPrior:
     bound: float | tuple[float, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "std", _positive("std", self.std))
-        object.__setattr__(self, "bound", _positive("bound", self.bound))
+        object.__setattr__(self, "std", positive_numbers("std", self.std))
+        object.__setattr__(self, "bound", positive_numbers("bound", self.bound))
 
     def over(self, count: int) -> dist.Distribution:
         bound = each("bound", self.bound, count)
@@ -58,7 +58,9 @@ def each(name: str, values: float | tuple[float, ...], count: int) -> np.ndarray
     return np.broadcast_to(np.asarray(values, dtype=float), (count,))
 
 
-def _positive(name: str, values: Any) -> float | tuple[float, ...]:
-    if np.ndim(values) == 0:
-        return require_number(name, values)
-    return tuple(require_number(name, value) for value in np.ravel(values))
+def positive_numbers(name: str, values: Any) -> float | tuple[float, ...]:
+    """One number, or a flat tuple of them."""
+    table = np.asarray(values, dtype=object)
+    return (
+        tuple(require_number(name, v) for v in table.ravel()) if table.ndim else require_number(name, values)
+    )

@@ -18,6 +18,7 @@ from ..kernels.lengths import AMPLITUDE_SPREAD, Known, choose_lengths
 from ..kernels.model import KernelModel
 from ..lti.model import as_array
 from .base import MAX_DELAY, Dims, GaussianPrior, Params, Regression
+from .bounded import positive_numbers
 from .design import Design
 
 MAX_LAGS = 200
@@ -83,10 +84,8 @@ class KernelRegression(Regression):
             require_choice("smoothness", self.smoothness, SMOOTHNESS)
         if self.rank is not None:
             own["rank"] = require_count("rank", self.rank, 1, MAX_RANK)
-        if np.ndim(own["length_scale"]):
-            own["length_scale"] = tuple(require_number("length_scale", v) for v in own["length_scale"])
-        elif self.length_scale is not None:
-            own["length_scale"] = require_number("length_scale", self.length_scale)
+        if self.length_scale is not None:
+            own["length_scale"] = positive_numbers("length_scale", self.length_scale)
         if self.centers is not None:
             table = as_array("centers", self.centers)
             if table.ndim not in (1, 2) or not table.size:

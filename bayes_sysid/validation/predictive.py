@@ -176,7 +176,7 @@ def _future_inputs(history: Data, future_u: Any, steps: int | None) -> np.ndarra
         if steps is not None and future_u is not None:
             raise DataError("The model has no inputs. Leave out `future_u`, and give only `steps`.")
         return np.zeros((require_count("steps", future_u if steps is None else steps, 1, MAX_STEPS), 0))
-    if np.ndim(future_u) == 0:
+    if future_u is None or np.isscalar(future_u) or getattr(future_u, "ndim", 1) == 0:
         raise DataError(
             f"The model has inputs {list(history.input_names)}, and the forecast depends on them. Give "
             f"`future_u` with shape (steps, {nu})."

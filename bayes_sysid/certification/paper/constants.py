@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from ...errors import require_choice, require_count, require_number
+from ...errors import require_choice, require_count, require_flag, require_number
 from ...losses import LOSSES
 from ...lti.generator import Generator
 from ...lti.model import as_array
@@ -62,6 +62,7 @@ class DataBounds:
             l1=require_bound("l1", self.l1, 1.0),
             mixing=require_bound("mixing", self.mixing),
             channels=require_count("channels", self.channels, 1),
+            estimated=require_flag("estimated", self.estimated),
         )
         if self.outputs is not None and require_count("outputs", self.outputs, 1) > self.channels:
             raise ValueError(

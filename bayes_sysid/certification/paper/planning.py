@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import require_choice, require_number
+from ...errors import require_choice, require_flag, require_number
 from .constants import DataBounds, PredictorBounds, require_bound
-from .theorem import Theorem
+from .theorem import FORMS, Theorem
 
 FALLING_FROM = 21  # (ln N)^1.5 / sqrt(N) rises until N = e^3
 MAX_ROWS = 10**300
@@ -44,6 +44,7 @@ def mixing_gap(
     docs/theory/mixing.md has the formulas, and where they depart from the printed ones.
     """
     require_choice("sign", sign, (1, -1, "both"))
+    require_choice("form", form, FORMS)
     theorem = Theorem.at_confidence(
         confidence,
         uses=2 if sign == "both" else 1,
@@ -53,14 +54,15 @@ def mixing_gap(
         predictors=predictors,
         sign=-1 if sign == -1 else 1,  # the bound for +1 is never the smaller
         form=form,
-        sharp_psi=sharp_psi,
-        rescale=rescale,
+        sharp_psi=require_flag("sharp_psi", sharp_psi),
+        rescale=require_flag("rescale", rescale),
     )
     if inverse_temperature is None:
         return theorem.gap(kl).value
     if form == "corollary":
         raise ValueError('The corollary fixes lambda itself. Use form="theorem" with `inverse_temperature`.')
-    grid = [require_number("inverse_temperature", lam) for lam in np.ravel(inverse_temperature)]
+    given = np.asarray(inverse_temperature, dtype=object).ravel()
+    grid = [require_number("inverse_temperature", lam) for lam in given]
     if not grid:
         raise ValueError("`inverse_temperature` is empty. Give at least one value, or None for the best one.")
     return theorem.gap_on_grid(require_bound("kl", kl), grid).value
