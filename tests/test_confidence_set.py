@@ -153,3 +153,9 @@ def test_a_given_temperature_needs_a_declared_noise():
     )
     with pytest.raises(bs.NotApplicableError, match="noise_std"):
         bs.confidence_set(post)
+
+
+def test_a_record_too_short_for_the_residual_tests_gets_a_set_and_a_warning():
+    with pytest.warns(bs.SysIdWarning, match="could not be checked"):
+        region = bs.confidence_set(bs.fit(bs.StateSpace(2), armax_record(30), draws=50))
+    assert region.contains(ARMAX_MODEL)

@@ -13,7 +13,7 @@ from bayes_sysid.data import scaling as scaling_module
 from bayes_sysid.data.scaling import Scaling, Signals
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.gaussian import from_gram, from_rows
-from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.posing import pose
 from bayes_sysid.inference.search import objective
 from bayes_sysid.lti.system import System, respond
 from bayes_sysid.risk import lag_sums as lag_sums_module

@@ -14,7 +14,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 import bayes_sysid as bs
 from bayes_sysid.certification import ridge_certificate
-from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.posing import pose
 
 NOISE = 0.05
 NARX = bs.KernelRegression(na=1, nb=1, rank=32, lead_in=0.2)

@@ -20,7 +20,7 @@ from bayes_sysid.certification import (
 )
 from bayes_sysid.certification.oracle import _convex_floor
 from bayes_sysid.certification.premises import setting_of
-from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.posing import pose
 
 # y[t] = 0.8 u[t] + 0.3 u[t-1] + v[t], with u and v uniform and of deviations 1 and 0.1.
 TAPS, RADII = np.array([0.8, 0.3]), np.array([1.0, 0.5])

@@ -14,7 +14,7 @@ import bayes_sysid as bs
 from bayes_sysid.certification import DataBounds, theory_temperature
 from bayes_sysid.certification.envelope import Family
 from bayes_sysid.certification.premises import setting_of
-from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.posing import pose
 from bayes_sysid.lti.system import markov
 from bayes_sysid.structures.base import Dims
 from bayes_sysid.structures.design import Design

@@ -17,7 +17,7 @@ import bayes_sysid as bs
 from bayes_sysid.inference.diagnostics import Diagnostics
 from bayes_sysid.inference.draws import Draws, points
 from bayes_sysid.inference.idata import to_groups
-from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.posing import pose
 from bayes_sysid.risk.choice import RECURSION
 from bayes_sysid.storage import netcdf, state
 

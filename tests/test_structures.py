@@ -18,7 +18,7 @@ import bayes_sysid as bs
 from bayes_sysid.certification.transfer import transfer
 from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.draws import Draws, impulse_lags, models, quantities, unstable
-from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.posing import pose
 from bayes_sysid.risk.choice import error_evaluator
 from bayes_sysid.risk.columns import full_vector
 from bayes_sysid.risk.residuals import residuals

@@ -9,7 +9,7 @@ from scipy import signal
 from step_tests import scores
 
 import bayes_sysid as bs
-from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.posing import pose
 from bayes_sysid.inference.tilt import input_moves, weight_for_inputs, weight_for_residuals
 
 NOISE = np.random.default_rng(0).normal(size=(20_000, 1))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
 
 from ..errors import require_choice, require_count, require_number
 from ..inference.posterior import Posterior, require_posterior
@@ -11,7 +10,7 @@ from ..inference.runtime import float64
 from ..lti.generator import Generator
 from ..lti.model import Model
 from .certificate import Certificate
-from .ledger import LEAD_IN, Ledger, open_ledger
+from .ledger import LEAD_IN, Ledger, ledgers
 from .paper.constants import DataBounds
 from .sequential import sequential_certificate
 from .spectral import Source, check_source, spectral_certificate
@@ -77,11 +76,6 @@ def certify(
     return from_ledger(
         posterior, ledgers(posterior, lead_in, seed), method, estimate, confidence, source, seed
     )
-
-
-def ledgers(posterior: Posterior, lead_in: float, seed: int) -> Callable[..., Ledger]:
-    """`open_ledger`, remembering its results so that several certificates can share them."""
-    return cache(partial(open_ledger, posterior, lead_in=lead_in, seed=seed))
 
 
 def from_ledger(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import SysIdWarning, require_choice, require_count, require_number
+from ..errors import DataError, SysIdWarning, require_choice, require_count, require_number
 from ..inference.draws import Draws, models
 from ..inference.fit import poor_excitation
 from ..inference.posterior import Posterior, require_posterior
@@ -334,13 +334,17 @@ def _doubts(posterior: Posterior, noise_std: float | None) -> tuple[str, ...]:
     found = []
     if message := poor_excitation(posterior._problem):
         found.append(f"{message} The set is wide or unbounded in the directions that were not excited.")
-    checks = check_residuals(posterior)
-    if not (checks.white and checks.uncorrelated):
-        fault = "coloured" if not checks.white else "correlated with the input"
-        found.append(
-            f"The residuals are {fault}, so the assumption that the structure holds the true system looks false. "
-            "Try a higher order or a noise model, or rely on the sequential certificate."
-        )
+    try:
+        checks = check_residuals(posterior)
+    except DataError as error:
+        found.append(f"Whether the structure holds the true system could not be checked. {error}")
+    else:
+        if not (checks.white and checks.uncorrelated):
+            fault = "coloured" if not checks.white else "correlated with the input"
+            found.append(
+                f"The residuals are {fault}, so the assumption that the structure holds the true system looks "
+                "false. Try a higher order or a noise model, or rely on the sequential certificate."
+            )
     measured = math.sqrt(np.linalg.eigvalsh(posterior.map().noise_cov)[-1])  # type: ignore[arg-type]
     if noise_std is not None and measured > noise_std * (1 + 3 / math.sqrt(posterior._problem.rows)):
         found.append(

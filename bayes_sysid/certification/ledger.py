@@ -11,22 +11,21 @@ This is the only place where the scored rows meet the prior, and it passes on no
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
 
 import numpy as np
 
 from ..data.scaling import Scaling
 from ..errors import NotApplicableError, require_number
-from ..inference.draws import Draws, complete, points
-from ..inference.evidence import log_density, normalizer
-from ..inference.parameters import log_normal
+from ..inference.draws import Draws
 from ..inference.posterior import Posterior
 from ..inference.problem import Problem
 from ..risk.residuals import residuals
 from ..structures.kernel_regression import KernelRegression
-from .choices import draw_count, draw_prices, paid_rescaling
+from .choices import paid_rescaling
+from .covered import Covered, covered_draws
 from .reference import Reference, learn_reference
 from .transfer import Transferred, transfer
 
@@ -85,45 +84,49 @@ class Ledger:
 
 def open_ledger(posterior: Posterior, *, lead_in: float, seed: int, single: bool = False) -> Ledger:
     """`single` takes for the draws the one that `posterior.draw(seed)` gives."""
-    problem, (for_prior, for_draws) = posterior._problem, np.random.default_rng(seed).spawn(2)
-    lead, scaling_price = lead_in_of(problem, lead_in)
-    reference = learn_reference(lead, for_prior)
+    return ledgers(posterior, lead_in, seed)(single=single)
 
-    count = draw_count(problem.rows, problem.design.dims.ny)
-    converged = posterior.diagnostics.converged
-    assumed = ["The model structure and the fit's options were chosen without looking at the scored rows."]
-    checked = [
-        f"The reference prior and every constant come from the first {lead.rows} rows, which are not scored. "
-        "Each later choice is paid for."
-    ]
-    if converged:
-        draws = posterior._point("draw", seed) if single else posterior._draws.flat().spread_out(count)
-        z = normalizer(posterior, for_draws)
-        log_rho = log_density(posterior._target, draws)[0] - z.value
-        kind = (
-            "exact"
-            if z.method == "exact"
-            else f"an unbiased estimate ({z.method} sampling), which is covered"
-        )
-        checked += ["The chains pass their diagnostics.", f"The posterior's normaliser is {kind}."]
-        assumed.append("The chains have converged, so that the draws follow the posterior.")
-    else:
-        draws, log_rho = _fresh_draws(posterior, for_draws, count)
-        checked.append(
-            "The chains have not converged, so fresh draws from a density fitted to them stand in. The "
-            "certificate needs no convergence."
-        )
 
+def ledgers(posterior: Posterior, lead_in: float, seed: int) -> Callable[..., Ledger]:
+    """`open_ledger` as a function of `single`. Certificates that share it share all of its work."""
+
+    @cache
+    def from_lead_in() -> tuple[Reference, float]:
+        lead, price = lead_in_of(posterior._problem, lead_in)
+        return learn_reference(lead, np.random.default_rng(seed).spawn(2)[0]), price
+
+    @cache
+    def ledger(*, single: bool) -> Ledger:
+        reference, scaling_price = from_lead_in()
+        covered = covered_draws(posterior, np.random.default_rng(seed).spawn(2)[1], seed if single else None)
+        return _account(posterior, reference, covered, scaling_price)
+
+    return ledger
+
+
+def _account(posterior: Posterior, reference: Reference, covered: Covered, scaling_price: float) -> Ledger:
     with np.errstate(all="ignore"):
-        moved = transfer(problem, lead, draws)
-        kl = float(np.mean(log_rho - moved.log_jacobian - reference.log_density(moved.x, moved.coefficients)))
-    prices = {
-        **posterior._prices,
-        "the channels' scaling": scaling_price,
-        **draw_prices(converged),
-    }
-    kl, prices = kl if LEAST_KL < kl < math.inf else math.inf, {name: p for name, p in prices.items() if p}
-    return Ledger(posterior, reference, draws, moved, kl, prices, converged, tuple(checked), tuple(assumed))
+        moved = transfer(posterior._problem, reference.lead_in, covered.draws)
+        ratios = covered.log_rho - moved.log_jacobian - reference.log_density(moved.x, moved.coefficients)
+    kl, prices = float(np.mean(ratios)), {**covered.prices, "the channels' scaling": scaling_price}
+    return Ledger(
+        posterior,
+        reference,
+        covered.draws,
+        moved,
+        kl if LEAST_KL < kl < math.inf else math.inf,
+        {name: price for name, price in prices.items() if price},
+        covered.own,
+        checked=(
+            f"The reference prior and every constant come from the first {reference.lead_in.rows} rows, which "
+            "are not scored. Each later choice is paid for.",
+            *covered.checked,
+        ),
+        assumed=(
+            "The model structure and the fit's options were chosen without looking at the scored rows.",
+            *covered.assumed,
+        ),
+    )
 
 
 def lead_in_of(problem: Problem, fraction: float) -> tuple[Problem, float]:
@@ -149,13 +152,3 @@ def lead_in_of(problem: Problem, fraction: float) -> tuple[Problem, float]:
     )  # a constant has no scale of its own
     scale, price = paid_rescaling(guess, problem.scaling.scale, 4.0)
     return replace(lead, scaling=Scaling(own.center, scale)), price
-
-
-def _fresh_draws(posterior: Posterior, rng: np.random.Generator, count: int) -> tuple[Draws, Any]:
-    """Parameters from the sampler's mixture, with light tails, and coefficients from their exact conditional."""
-    problem, target = posterior._problem, posterior._target
-    density = posterior._mixture._replace(df=np.asarray(200.0))
-    x, noise = density.sample(rng, count), rng.standard_normal((count, problem.design.count))
-    point = points(target, x, noise=noise)
-    log_rho = density.log_density(x) + point.log_det + (log_normal(noise) if target.conjugate else 0.0)
-    return complete(problem, target, x, point.drawn), log_rho

@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import require_choice, require_count, require_number
-from ..inference.draws import Draws
-from ..inference.evidence import log_density, normalizer
+from ..inference.evidence import log_density
 from ..inference.posterior import Posterior, require_posterior
 from ..inference.runtime import float64
 from ..lti.generator import Generator
 from ..lti.model import as_array
 from .certificate import Certificate
-from .choices import draw_count, draw_prices
+from .covered import covered_draws, owed
 from .paper.constants import DataBounds, product
 from .paper.planning import samples_needed
 from .paper.theorem import Theorem
@@ -113,55 +112,22 @@ def generalization_gap(
 
 def subject_of(posterior: Posterior, estimate: str, seed: int) -> Subject:
     require_choice("estimate", estimate, ("posterior", "map", "mep", "draw"))
-    problem, converged = posterior._problem, posterior.diagnostics.converged
-    prices = {
-        **posterior._prices,
-        **draw_prices(converged),
-    }
-    if estimate in ("map", "mep") or (estimate == "draw" and not converged):
+    if estimate in ("map", "mep") or (estimate == "draw" and not posterior.diagnostics.converged):
         return Subject(
             estimate,
             SUBJECTS[estimate],
             posterior._point(estimate, seed).x,
-            prices=prices if estimate == "draw" else {},
+            prices=owed(posterior) if estimate == "draw" else {},
             checked=("The bound holds for all parameters at once, so it needs no convergence.",),
         )
-
     rng = np.random.default_rng([seed, 1])  # not the stream of a fit with the same seed
-    count = draw_count(problem.rows, problem.design.dims.ny)
-    if converged:
-        draws = (
-            posterior._point("draw", seed)
-            if estimate == "draw"
-            else posterior._draws.flat().spread_out(count)
-        )
-        z, (log_joint, log_prior) = normalizer(posterior, rng), log_density(posterior._target, draws)
-        return Subject(
-            estimate,
-            SUBJECTS.get(estimate, f"{len(draws.x)} posterior draws, on average,"),
-            draws.x,
-            _mean(log_joint - z.value - log_prior),
-            prices,
-            (
-                "The chains pass their diagnostics.",
-                f"The normaliser is an unbiased estimate ({z.method} sampling), which is covered.",
-            ),
-            ("The chains have converged, so that the draws follow the posterior.",),
-        )
-    density = posterior._mixture._replace(df=np.asarray(200.0))
-    x = density.sample(rng, count)
-    log_prior = log_density(posterior._target, Draws(x, np.zeros((count, 0)), np.zeros(count)))[1]
-    return Subject(
-        estimate,
-        f"{count} draws from a density fitted to the posterior, on average,",
-        x,
-        _mean(density.log_density(x) - log_prior),
-        prices,
-        (
-            "The chains have not converged, so fresh draws from a density fitted to them stand in. The "
-            "certificate needs no convergence.",
-        ),
+    draws, log_rho, own, prices, checked, assumed = covered_draws(
+        posterior, rng, seed if estimate == "draw" else None
     )
+    origin = "posterior draws" if own else "draws from a density fitted to the posterior"
+    name = SUBJECTS.get(estimate, f"{len(draws.x)} {origin}, on average,")
+    kl = float(np.mean(log_rho - log_density(posterior._target, draws)[1]))
+    return Subject(estimate, name, draws.x, kl if math.isfinite(kl) else math.inf, prices, checked, assumed)
 
 
 def gap_certificate(setting: Setting, subject: Subject, failure: float, sign: int = 1) -> Certificate:
@@ -267,8 +233,3 @@ def _given(setting: Setting, values: Mapping[str, Any]) -> Subject:
         raise ValueError("`estimate` lies outside the prior's support, where the bound says nothing.")
     x = np.clip(parameters.pack(params, (1,)), -1e6, 1e6)  # the box's edge is at infinity in x
     return Subject("given", SUBJECTS["given"], x, checked=("The bound holds for all parameters at once.",))
-
-
-def _mean(log_ratios: np.ndarray) -> float:
-    value = float(np.mean(log_ratios))
-    return value if math.isfinite(value) else math.inf

@@ -12,9 +12,9 @@ from ..inference.posterior import Posterior, require_posterior
 from ..inference.runtime import float64
 from ..lti.generator import Generator
 from .certificate import Certificate
-from .certify import ESTIMATES, certify, from_ledger, ledgers
+from .certify import ESTIMATES, certify, from_ledger
 from .confidence_set import ConfidenceSet, set_from_ledger
-from .ledger import LEAD_IN
+from .ledger import LEAD_IN, ledgers
 from .level_set import require_set_applies
 from .spectral import Source
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..data.record import Data
 from ..errors import NotApplicableError, require_choice
-from ..inference.problem import Problem, pose
+from ..inference.posing import pose
+from ..inference.problem import Problem
 from ..losses import loss_of
 from ..lti.generator import Generator
 from ..risk.residuals import residuals

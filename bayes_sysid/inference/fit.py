@@ -22,8 +22,9 @@ from .draws import Draws, complete, points, quantities, unstable
 from .estimates import map_estimate, mean_estimate
 from .exploration import Landscape, explore
 from .nuts import Trace, compile_chain
+from .posing import pose
 from .posterior import Posterior
-from .problem import Problem, pose
+from .problem import Problem
 from .runtime import float64
 from .search import mixture_of
 from .target import Target

@@ -20,7 +20,8 @@ from ..structures.stability import barrier, plant_dynamics
 from .draws import impulse_lags
 from .exploration import explore, tilt_awaits_search
 from .parameters import all_priors, noise_whitener
-from .problem import Problem, pose
+from .posing import pose
+from .problem import Problem
 
 
 def numpyro_model(structure: Structure, data: Data | Sequence[Data], **options: Any) -> Callable[..., None]:

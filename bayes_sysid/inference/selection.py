@@ -20,8 +20,9 @@ from .evidence import adaptive_normalizer, log_prior_mass
 from .exploration import explore
 from .fit import sample, warn_of
 from .fleet import map_jobs
+from .posing import pose
 from .posterior import Posterior
-from .problem import Problem, pose
+from .problem import Problem
 from .runtime import float64
 from .search import mixture_of
 

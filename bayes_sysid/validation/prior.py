@@ -14,7 +14,8 @@ from jax.scipy.linalg import solve_triangular
 from ..data.record import Data
 from ..errors import DataError, require_count
 from ..inference.draws import Draws, models
-from ..inference.problem import Problem, pose
+from ..inference.posing import pose
+from ..inference.problem import Problem
 from ..inference.runtime import float64
 from ..lti.system import System, respond
 from ..structures.base import Params, Structure

@@ -18,7 +18,8 @@ import bayes_sysid as bs
 from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.draws import Draws
 from bayes_sysid.inference.fit import sample
-from bayes_sysid.inference.problem import Problem, pose, rough_noise
+from bayes_sysid.inference.posing import pose
+from bayes_sysid.inference.problem import Problem, rough_noise
 from bayes_sysid.risk.residuals import residuals
 from bayes_sysid.structures.realization import predictor_of
 from bayes_sysid.validation.prior import prior_draws

@@ -3,6 +3,7 @@
 Each gets the true structure, float64, one chain on every core, and a start at the true parameters.
 """
 
+import multiprocessing
 import os
 import re
 import shutil
@@ -39,9 +40,12 @@ model {
 
 
 class Result(NamedTuple):
+    """A run that was `stopped` at the cap is credited with all the draws it was asked for, as independent ones."""
+
     ess: float
     seconds: float
     compiling: float
+    stopped: bool = False
 
 
 def lagged(data: bs.Data) -> tuple[np.ndarray, np.ndarray]:
@@ -65,7 +69,25 @@ def armax(past: jax.Array, y: jax.Array) -> None:
     numpyro.sample("e", dist.Normal(0, sigma), obs=jax.lax.scan(step, jnp.zeros(4), y - past @ ab)[1])
 
 
-def run_numpyro(data: bs.Data, iterations: int) -> Result:
+def run_numpyro(data: bs.Data, iterations: int, cap: float) -> Result:
+    """In a process of its own, since nothing else can stop compiled code."""
+    context = multiprocessing.get_context("spawn")
+    reader, writer = context.Pipe(duplex=False)
+    worker = context.Process(target=_numpyro_worker, args=(data, iterations, writer))
+    worker.start()
+    writer.close()
+    try:
+        compiling = reader.recv()
+        if not reader.poll(cap):
+            return Result(CORES * iterations, cap, compiling, stopped=True)
+        draws, seconds = reader.recv()
+        return Result(smallest_ess(draws), seconds, compiling)
+    finally:
+        worker.kill()
+        worker.join()
+
+
+def _numpyro_worker(data: bs.Data, iterations: int, results: Any) -> None:
     def chain(key: jax.Array, past: jax.Array, y: jax.Array) -> jax.Array:
         kernel = NUTS(armax, init_strategy=init_to_value(values=START))
         mcmc = MCMC(kernel, num_warmup=iterations, num_samples=iterations, progress_bar=False)
@@ -80,10 +102,10 @@ def run_numpyro(data: bs.Data, iterations: int) -> Result:
     with jax.enable_x64(True):
         compiled = jax.jit(chain).lower(jax.random.key(0), *lagged(data)).compile()
     ready = time.perf_counter()
+    results.send(ready - began)
     with ThreadPoolExecutor(CORES) as pool:
         draws = np.array(list(pool.map(run, range(CORES))))
-    seconds = time.perf_counter() - ready
-    return Result(smallest_ess(draws), seconds, ready - began)
+    results.send((draws, time.perf_counter() - ready))
 
 
 def build_stan(folder: Path) -> tuple[Any, float]:
@@ -106,22 +128,24 @@ def build_stan(folder: Path) -> tuple[Any, float]:
 def run_stan(model: Any, compiling: float, data: bs.Data, iterations: int, cap: float) -> Result:
     past, y = lagged(data)
     with tempfile.TemporaryDirectory() as folder:
-        fit = model.sample(
-            {"N": len(y), "past": past, "y": y},
-            chains=CORES,
-            iter_warmup=iterations,
-            iter_sampling=iterations,
-            metric="dense_e",
-            inits=START,
-            seed=0,
-            timeout=cap,
-            output_dir=folder,
-            show_progress=False,
-        )
+        try:
+            fit = model.sample(
+                {"N": len(y), "past": past, "y": y},
+                chains=CORES,
+                iter_warmup=iterations,
+                iter_sampling=iterations,
+                metric="dense_e",
+                inits=START,
+                seed=0,
+                timeout=cap,
+                output_dir=folder,
+                show_progress=False,
+            )
+        except TimeoutError:
+            return Result(CORES * iterations, cap, compiling, stopped=True)
         ess = smallest_ess(fit.draws().swapaxes(0, 1)[..., -13:])
-        logs = [
-            path.read_text() for path in Path(folder).glob("*.csv")
-        ]  # Stan's own clock leaves out its files
+        logs = [path.read_text() for path in Path(folder).glob("*.csv")]
+    # Stan's own clock leaves out the reading and writing of its files.
     seconds = max(float(re.findall(r"([\d.]+) seconds \(Total\)", log)[0]) for log in logs)
     return Result(ess, seconds, compiling)
 

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import signal
+from scipy import linalg, signal
 from systems import s4_record
 
 import bayes_sysid as bs
-from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.posing import pose
 from bayes_sysid.inference.runtime import map_rows
 from bayes_sysid.inference.target import potential_and_gradient
 
@@ -76,6 +76,51 @@ def repeated() -> None:
             print(f"fit {index + 1}: {seconds:.1f}, memory {peak_memory():.3f}, memory maps {maps}")
 
 
+def growth() -> None:
+    """A usual size and ten times that, each in a fresh process: reading a file, or a fit with its scores and bound."""
+    for name, (_, usual) in GROWING.items():
+        for size in (usual, 10 * usual):
+            subprocess.run([sys.executable, "-u", __file__, "--here", "grown", name, str(size)], check=True)
+
+
+def bank(rows: int, inputs: int = 1, outputs: int = 1, pairs: int = 1, seed: int = 0) -> bs.Data:
+    """`pairs` of resonant poles, spread over the frequencies, with random gains and white innovations."""
+    rng, noise = np.random.default_rng(0), np.random.default_rng([1, seed])
+    turns = np.pi * (np.arange(pairs) + 0.5) / pairs / 1.1
+    A = linalg.block_diag(*[0.9 * np.array([[np.cos(t), np.sin(t)], [-np.sin(t), np.cos(t)]]) for t in turns])
+    C = rng.normal(size=(outputs, 2 * pairs))
+    B = np.hstack([rng.normal(size=(2 * pairs, inputs)), 0.5 * A @ np.linalg.pinv(C)])
+    w = noise.normal(size=(rows, inputs + outputs))
+    return bs.Data(signal.dlsim((A, B, C, np.eye(outputs, inputs + outputs, inputs), 1), w)[1], w[:, :inputs])
+
+
+GROWING: dict[str, tuple[Any, int]] = {
+    "rows of a file": (None, 10**5),
+    "order": (lambda n: (bs.StateSpace(n), [bank(5000, pairs=n // 2)]), 2),
+    "inputs": (lambda n: (bs.StateSpace(2), [bank(5000, inputs=n)]), 2),
+    "outputs": (lambda n: (bs.StateSpace(2), [bank(5000, outputs=n)]), 1),
+    "records": (lambda n: (bs.StateSpace(2), [bank(500, seed=k) for k in range(n)]), 3),
+    "taps": (lambda n: (bs.FIR(n), [bank(5000)]), 50),
+    "rows of a kernel regression": (
+        lambda n: (bs.KernelRegression(na=2, nb=2, lead_in=0.2), [bank(n)]),
+        2000,
+    ),
+}
+
+
+def grown(name: str, size: str) -> None:
+    if make := GROWING[name][0]:
+        structure, records = make(int(size))
+        post, fitting = timed(bs.fit, structure, records)
+        using = timed(bs.compare, post, records[0])[1] + timed(bs.certify, post)[1]
+        found = f"fit {fitting:.0f}, compare and certify {using:.0f}, converged {post.diagnostics.converged}"
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            np.savetxt(f"{folder}/log.csv", np.random.default_rng(0).normal(size=(int(size), 3)), "%.6f", ",")
+            found = f"read {timed(bs.read, f'{folder}/log.csv', inputs=[0, 1], outputs=2)[1]:.1f}"
+    print(f"{name} {size}: {found}, memory {peak_memory():.2f}")
+
+
 def gradients() -> None:
     """Microseconds for a gradient at 1,000 rows. A new JAX must bring no cliff on either evaluator."""
     for order, evaluator in itertools.product((2, 4, 8), ("lag sums", "recursion")):
@@ -120,12 +165,12 @@ def command() -> None:
             )
 
 
-CASES = {case.__name__: case for case in (rows, channels, taps, repeated, gradients, cores, command)}
+CASES = {case.__name__: case for case in (rows, channels, taps, repeated, growth, gradients, cores, command)}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bs.SysIdWarning)
     if sys.argv[1:2] == ["--here"]:
-        {**CASES, "warm_fit": warm_fit}[sys.argv[2]]()
+        {**CASES, "warm_fit": warm_fit, "grown": grown}[sys.argv[2]](*sys.argv[3:])
     else:
         os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
         for name in sys.argv[1:] or CASES:

@@ -33,22 +33,24 @@ def run_ours(data: bs.Data) -> tuple[peers.Result, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[10**3, 10**4, 10**5])
-    parser.add_argument("--cap", type=float, default=600, help="seconds allowed to Stan")
+    parser.add_argument("--cap", type=float, default=240, help="seconds allowed to each peer at each size")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         stan, compiling = peers.build_stan(Path(folder))
         for rows in args.rows:
             data = s4_record(rows, seed=0)
-            iterations = 1000 if rows <= 10**4 else 200  # caps the peers' time, at the same share of warm-up
+            iterations = 1000 if rows <= 10**3 else 500 if rows <= 10**4 else 200  # and as many to warm up
             ours, gradient = run_ours(data)
-            results = {"bayes_sysid": ours, "NumPyro": peers.run_numpyro(data, iterations)}
+            results = {"bayes_sysid": ours, "NumPyro": peers.run_numpyro(data, iterations, args.cap)}
             if stan:
                 results["Stan"] = peers.run_stan(stan, compiling, data, iterations, args.cap)
             for name, result in results.items():
                 rate = result.ess / result.seconds
                 print(
                     f"{rows:>7} rows  {name:12} ESS {result.ess:5.0f} in {result.seconds:6.1f} s = {rate:7.1f}/s  "
-                    f"ours is {ours.ess / ours.seconds / rate:6.1f}x  (compiling {result.compiling:.0f} s)",
+                    f"ours is {ours.ess / ours.seconds / rate:6.1f}x  (compiling {result.compiling:.0f} s)"
+                    + "  STOPPED: its rate is lower still"
+                    * result.stopped,
                     flush=True,
                 )
             kalman = peers.dynamax_gradient(data, s4_model())

@@ -14,7 +14,7 @@ from systems import process_pool
 import bayes_sysid as bs
 from bayes_sysid.inference.draws import complete, models, points
 from bayes_sysid.inference.exploration import explore
-from bayes_sysid.inference.problem import pose
+from bayes_sysid.inference.posing import pose
 from bayes_sysid.inference.runtime import float64
 from bayes_sysid.inference.search import find_modes
 from bayes_sysid.risk.choice import LAG_SUMS
