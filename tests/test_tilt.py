@@ -60,8 +60,8 @@ def test_the_fit_the_numpyro_model_and_a_saved_file_share_the_weight(tmp_path):
     data = bs.Data(data.y + signal.lfilter([0.02], [1, -0.9], NOISE[:500], axis=0), data.u)
     post = bs.fit(structure, data)
     bs.save(post, tmp_path / "fit.nc")
-    weight = bs.load(tmp_path / "fit.nc")._problem.tilt_weight
-    assert weight == post._problem.tilt_weight >= 8 and not bs.certify(post).vacuous
+    weight = bs.load(tmp_path / "fit.nc").tilt_weight
+    assert weight == post.tilt_weight >= 8 and not bs.certify(post).vacuous
 
     model = handlers.substitute(bs.numpyro_model(structure, data), {"pole_coordinates": np.ones((1, 1))})
     with jax.enable_x64(True):

@@ -48,6 +48,11 @@ class Posterior:
         return self._problem.scaling
 
     @property
+    def tilt_weight(self) -> float:
+        """By how much the record raised the prior's cost of slow poles. It is 1 for a record that tests the model well."""
+        return self._problem.tilt_weight
+
+    @property
     def loss(self) -> str:
         return self._problem.loss
 
