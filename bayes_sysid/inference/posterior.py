@@ -49,7 +49,7 @@ class Posterior:
 
     @property
     def tilt_weight(self) -> float:
-        """By how much the record raised the prior's cost of slow poles. It is 1 for a record that tests the model well."""
+        """The factor by which the record raised the prior's cost of slow poles: usually 1."""
         return self._problem.tilt_weight
 
     @property
