@@ -156,6 +156,7 @@ def test_a_given_temperature_needs_a_declared_noise():
 
 
 def test_a_record_too_short_for_the_residual_tests_gets_a_set_and_a_warning():
+    post = bs.fit(bs.StateSpace(2), armax_record(30))
     with pytest.warns(bs.SysIdWarning, match="could not be checked"):
-        region = bs.confidence_set(bs.fit(bs.StateSpace(2), armax_record(30), draws=50))
+        region = bs.confidence_set(post)
     assert region.contains(ARMAX_MODEL)

@@ -1,8 +1,8 @@
 """What the tilt's weight does on records of a few steps: python step_tests.py
 
 Each record is fitted on its first 60% with the weight that `fit` chooses and with a weight of 1, and the best
-mode is scored on the rest. The heater rig is nonlinear, as real ones are. The lag is exactly linear, so there the
-weight can only do harm.
+mode is scored on the rest. The heater rig is nonlinear, as real ones are. The lag is exactly linear, which shows
+what the weight costs where it is not needed.
 """
 
 from dataclasses import replace
