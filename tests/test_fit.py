@@ -123,6 +123,8 @@ def test_plain_numpyro_samples_the_same_posterior(request, name):
         samples = {key: np.asarray(values) for key, values in mcmc.get_samples().items()}
     for key in post.idata["posterior"].data_vars:
         theirs, ours = samples[key].reshape(1000, -1), flat(post, key).reshape(2000, -1)
+        if key.endswith("_scale"):  # the error below is that of a Gaussian, and a scale's tail is far heavier
+            theirs, ours = np.log(theirs), np.log(ours)
         error = np.sqrt(1 / mixing(theirs.T[:, None])[1] + 1 / post.diagnostics.ess)
         assert (np.abs(theirs.mean(axis=0) - ours.mean(axis=0)) < 4.5 * error * ours.std(axis=0)).all(), key
         assert (np.abs(np.log(theirs.std(axis=0) / ours.std(axis=0))) < 4.5 * error).all(), key
