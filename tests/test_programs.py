@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from bayes_sysid.cli.process import cache_folder
+from bayes_sysid.inference import programs
 
 PROGRAM = """
 import sys
@@ -46,3 +47,9 @@ def test_the_folder_follows_the_environment(monkeypatch, given, expected):
     monkeypatch.setenv("HOME", "/home/user")
     monkeypatch.setenv("XDG_CACHE_HOME", given)
     assert cache_folder() == Path(expected, "bayes-sysid")
+
+
+def test_compiler_options_are_used_only_if_jax_knows_them(monkeypatch):
+    assert programs.known_options() == programs.COMPILER_OPTIONS
+    monkeypatch.setattr(programs, "COMPILER_OPTIONS", {"xla_cpu_no_such_option": True})
+    assert programs.known_options.__wrapped__() == {}

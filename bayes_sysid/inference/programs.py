@@ -13,7 +13,7 @@ import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from importlib import metadata
 from os import environ
 from pathlib import Path
@@ -47,13 +47,25 @@ def compiled(function: Callable[..., T], static: int = 0) -> Callable[..., T]:
         with _tracing:
             return function(*args)
 
-    jitted = jax.jit(in_turn, static_argnums=range(static), compiler_options=COMPILER_OPTIONS)
+    @cache
+    def jitted() -> Any:
+        return jax.jit(in_turn, static_argnums=range(static), compiler_options=known_options())
 
     @wraps(function)
     def run(*args: Any) -> T:
-        return _stores[-1].program(jitted, args, static)(*args[static:]) if _stores else jitted(*args)
+        return _stores[-1].program(jitted(), args, static)(*args[static:]) if _stores else jitted()(*args)
 
     return run
+
+
+@cache
+def known_options() -> dict[str, bool]:
+    """None of them, if this JAX has dropped one. That costs only speed."""
+    try:
+        jax.jit(lambda x: x, compiler_options=COMPILER_OPTIONS).lower(0).compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return COMPILER_OPTIONS
 
 
 @contextlib.contextmanager
