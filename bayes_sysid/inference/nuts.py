@@ -206,9 +206,9 @@ def _step(
         x, tree.z_proposal_pe - costs[k], tree.z_proposal_grad @ mixture.inverses[k] - slopes[k], log_steps
     )
     energy, diverging = tree.z_proposal_energy - costs[k], tree.diverging
-    if (
-        target.stable
-    ):  # a path that ends among the unstable plants has met the posterior's edge, and missed nothing
+    if target.stable:
+        # A path that ends among the unstable plants has met the posterior's edge, and missed nothing.
+        # `leapfrog` marks such an end by a gradient of zero.
         diverging &= tree.z_left_grad.any() & tree.z_right_grad.any()
     return state, Trace(
         x, state.potential, energy, rate, diverging, tree.num_proposals, tree.depth, step_size, 0

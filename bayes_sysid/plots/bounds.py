@@ -75,9 +75,8 @@ def bound_against_rows(
     level = _largest_loss(options) if trivial is None else require_number("trivial", trivial)
     axes = grid(ax, 1, 1, size=(6.5, 3.6))
     one = axes.item()
-    name = (
-        "" if name is None else str(name)
-    ) or f"{options.get('form', 'theorem')}, {options.get('loss', 'quadratic')} loss"
+    name = "" if name is None else str(name)
+    name = name or f"{options.get('form', 'theorem')}, {options.get('loss', 'quadratic')} loss"
     one.loglog(counts, np.where(np.isfinite(gaps), gaps, np.nan), label=name)
     marked = f"trivial level, {level:.3g}"
     if math.isfinite(level) and marked not in [drawn.get_label() for drawn in one.lines]:

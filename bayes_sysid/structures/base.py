@@ -125,6 +125,10 @@ class Filter(Structure):
     def basis_change(self, template: System, dims: Dims, ratio: np.ndarray) -> np.ndarray:
         """T such that the predictors that `rescaled` describes have the state Tx. NumPy, batched."""
 
+    def channels(self, dims: Dims) -> np.ndarray:
+        """The channel of z that each coefficient multiplies."""
+        return np.nonzero(self.free(dims))[1]
+
     def size(self, dims: Dims) -> int:
         return int(self.free(dims).sum())
 

@@ -79,7 +79,7 @@ class Design:
         own, offset, initial = self.sizes
         prior = self.structure.coefficient_prior(params, self.dims, scale) if own else GaussianPrior([])
         if own and isinstance(self.structure, Filter):
-            fed_back = np.nonzero(self.structure.free(self.dims))[1] < self.dims.ny
+            fed_back = self.structure.channels(self.dims) < self.dims.ny
             prior = prior._replace(scale=prior.scale + self.feedback_floor * fed_back)
         levels = np.repeat([OFFSET_STD, self.structure.initial_std], [offset, initial])
         if prior.precision is not None:

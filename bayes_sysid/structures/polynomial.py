@@ -86,7 +86,7 @@ class _Polynomial(Filter):
         )
 
     def _groups(self, dims: Dims) -> tuple[np.ndarray, np.ndarray]:
-        return np.unique(np.nonzero(self.free(dims))[1] >= dims.ny, return_inverse=True)
+        return np.unique(self.channels(dims) >= dims.ny, return_inverse=True)
 
     def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
         return GaussianPrior(params["coefficient_scale"][self._groups(dims)[1]])

@@ -14,7 +14,7 @@ def feedback_mask(design: Design) -> np.ndarray:
     """Which coefficients multiply past outputs. With all of them zero, the plant has the predictor's poles."""
     structure, dims = design.structure, design.dims
     if isinstance(structure, Filter):
-        channels = np.nonzero(structure.free(dims))[1]
+        channels = structure.channels(dims)
     else:
         assert isinstance(structure, Regression)
         channels = np.tile(structure.taps(dims)[:, 0], dims.ny)[: structure.size(dims)]
