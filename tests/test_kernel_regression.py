@@ -190,7 +190,9 @@ def test_given_centres_are_in_the_data_units():
     x = np.random.default_rng(0).uniform(90, 110, 50)
     problem = pose(bs.KernelRegression(length_scale=4.0, centers=grid), bs.Data(np.sin(x / 3), x))
     design = problem.design
-    model = design.structure.model(design, problem.scaling, None, np.zeros(design.count), np.eye(1), 1.0)
+    model = design.structure.model(
+        design, problem.scaling, None, np.zeros(design.count), np.eye(1), problem.records[0]._channels
+    )
     assert_allclose(np.sort(model.centers[:, 0]), grid)
 
 

@@ -104,7 +104,7 @@ def test_bad_arguments(ss_posterior):
 class Squaring:
     """y[t] = y[t-1]^2 / 2 + u[t], with only what a nonlinear model offers."""
 
-    ny = nu = initial_rows = 1
+    ny = nu = dt = initial_rows = 1
     noise_cov = np.array([[0.01]])
 
     def predict(self, data):

@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from ..errors import DataError, require_extra
+from .index import check_index
 from .layout import TEXT, build_table
 from .table import Column, Table, labelled, warn
 
@@ -184,8 +185,13 @@ def frame_table(source: str, format: str, frame: Any) -> Table:
     if timed or index.name is not None and index.name not in frame.columns:
         name = "index" if index.name is None or index.name in frame.columns else str(index.name)
         columns.append(labelled(name, cells(index.to_series())))
-    holes: tuple[int, ...] = ()
-    if index.dtype.kind in "iu" and len(index) > 2:  # as dropna() leaves them
-        steps = np.diff(index.to_numpy(dtype=np.int64))
-        holes = tuple((np.flatnonzero(steps != np.sort(steps)[(len(steps) - 1) // 2]) + 1).tolist())
-    return Table(source, format, tuple(columns), after_empty=holes, time=len(columns) - 1 if timed else None)
+    found = check_index(index)
+    return Table(
+        source,
+        format,
+        tuple(columns),
+        after_empty=found.breaks,
+        index_break=found.cause if found.certain else "",
+        index_step=found.step,
+        time=len(columns) - 1 if timed else None,
+    )

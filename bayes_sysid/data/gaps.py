@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, SysIdWarning, require_count
-from .record import Data, _names, as_signal
+from .channels import Clock, channel_names
+from .index import check_index, shared_index
+from .record import Data, as_signal
 
 MIN_ROWS = 10
 
@@ -17,7 +19,7 @@ MIN_ROWS = 10
 def split_at_gaps(
     y: Any,
     u: Any = None,
-    dt: float = 1.0,
+    dt: float | None = None,
     *,
     min_rows: int = MIN_ROWS,
     output_names: Sequence[str] | None = None,
@@ -28,6 +30,7 @@ def split_at_gaps(
 ) -> list[Data]:
     """One `Data` for each stretch of rows in which no value is NaN, infinite or masked.
 
+    It also cuts where the index of a pandas object jumps.
     Stretches of fewer than `min_rows` rows are left out, with a warning. The other arguments are `Data`'s.
     """
     outputs = as_signal("y", y)
@@ -36,8 +39,8 @@ def split_at_gaps(
         np.nan_to_num(outputs),
         None if inputs is None else np.nan_to_num(inputs),
         dt,
-        output_names=_names("output_names", output_names, y, "y", outputs.shape[1]),
-        input_names=_names("input_names", input_names, u, "u", 0 if inputs is None else inputs.shape[1]),
+        output_names=channel_names("output", output_names, outputs.shape[1], y),
+        input_names=channel_names("input", input_names, 0 if inputs is None else inputs.shape[1], u),
         output_units=output_units,
         input_units=input_units,
         time_unit=time_unit,
@@ -45,7 +48,9 @@ def split_at_gaps(
     good = np.isfinite(outputs).all(axis=1)
     if inputs is not None:
         good &= np.isfinite(inputs).all(axis=1)
-    return cut(whole, good, [], min_rows)
+    index = check_index(shared_index(y, u))
+    vars(whole)["_clock"] = Clock(dt is not None, index.step)
+    return cut(whole, good, index.breaks, min_rows)
 
 
 def cut(whole: Data, good: np.ndarray, breaks: Sequence[int], min_rows: int) -> list[Data]:

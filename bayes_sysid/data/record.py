@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, require_number
+from .channels import Channels, Clock, Order, channel_names, default_names, labels, order_of
+from .index import require_even, shared_index
 
 MAX_CHANNELS = 64
 CHUNK_ROWS = 1 << 18  # long records are always walked in pieces, so they may be memory-mapped
@@ -20,7 +22,8 @@ class Data:
     """Outputs `y` (N, ny) and inputs `u` (N, nu), sampled every `dt`. Time is axis 0.
 
     Without inputs, `u` has shape (N, 0). The arrays are read-only copies; a float64 `numpy.memmap` is
-    viewed instead, so that it stays on disk. A unit that is not known is the empty string.
+    viewed instead, so that it stays on disk. A unit that is not known is the empty string, and
+    `dt` is 1 unless it is given. pandas objects lend their names, and their indexes must agree and have no gap.
     """
 
     y: np.ndarray
@@ -36,7 +39,7 @@ class Data:
         self,
         y: Any,
         u: Any = None,
-        dt: float = 1.0,
+        dt: float | None = None,
         *,
         output_names: Sequence[str] | None = None,
         input_names: Sequence[str] | None = None,
@@ -54,17 +57,18 @@ class Data:
                 f"sample: `u` should have shape ({len(outputs)}, number of inputs)."
             )
         ny, nu = outputs.shape[1], inputs.shape[1]
+        step = require_even(shared_index(y, u), "the record", "Use bs.split_at_gaps to cut it there.")
         fields = {
             "y": outputs,
             "u": inputs,
-            "dt": require_number("dt", dt),
-            "output_names": _names("output_names", output_names, y, "y", ny),
-            "input_names": _names("input_names", input_names, u, "u", nu),
-            "output_units": _labels("output_units", output_units, ny),
-            "input_units": _labels("input_units", input_units, nu),
+            "dt": 1.0 if dt is None else require_number("dt", dt),
+            "output_names": channel_names("output", output_names, ny, y),
+            "input_names": channel_names("input", input_names, nu, u),
+            "output_units": labels("output_units", output_units, ny),
+            "input_units": labels("input_units", input_units, nu),
             "time_unit": str(time_unit),
         }
-        vars(self).update(fields)
+        vars(self).update(fields, _clock=Clock(dt is not None, step))
         require_finite("y", self.y, self.output_names)
         require_finite("u", self.u, self.input_names)
 
@@ -82,7 +86,7 @@ class Data:
         from .select import select
 
         table = frame_table("The frame", "frame", frame)
-        remedy = "Use bs.split_at_gaps on a frame that has a row of NaN for each lost sample."
+        remedy = "Use bs.split_at_gaps, which cuts at missing values and at jumps in the index."
         return select(table, inputs=inputs, outputs=outputs, time=time, dt=dt, remedy=remedy)[0]
 
     @property
@@ -92,6 +96,22 @@ class Data:
     @property
     def nu(self) -> int:
         return self.u.shape[1]
+
+    @property
+    def _channels(self) -> Channels:
+        return Channels(self.output_names, self.input_names, self.dt, vars(self).get("_clock"))
+
+    def _in_order(self, order: Order) -> Data:
+        if order.unchanged:
+            return self
+        moved = copy.copy(self)
+        for signal, side, columns in (("y", "output", order.outputs), ("u", "input", order.inputs)):
+            values = np.ascontiguousarray(getattr(self, signal)[:, columns])
+            values.flags.writeable = False
+            vars(moved)[signal] = values
+            for name in (f"{side}_names", f"{side}_units"):
+                vars(moved)[name] = tuple(getattr(self, name)[column] for column in columns)
+        return moved
 
     def __len__(self) -> int:
         return len(self.y)
@@ -119,7 +139,7 @@ class Data:
 
 
 def as_records(data: Data | Sequence[Data]) -> tuple[Data, ...]:
-    """One record or several experiments on the same plant, as a tuple."""
+    """One record or several experiments on the same plant, as a tuple, with named channels in one order."""
     records = tuple(data) if isinstance(data, list | tuple) else (data,)
     if not records:
         raise DataError("The list of records is empty. Give at least one `Data`.")
@@ -139,7 +159,40 @@ def as_records(data: Data | Sequence[Data]) -> tuple[Data, ...]:
                 "Records that are fitted together need the same channels and sampling time."
             )
         checked.append(record)
-    return tuple(checked)
+    named = max(range(len(checked)), key=lambda index: _named_sides(checked[index]))
+    wanted = checked[named]._channels
+    return tuple(
+        record._in_order(order_of(record._channels, wanted, f"record {index}", f"record {named}"))
+        for index, record in enumerate(checked)
+    )
+
+
+def matched(data: Data, wanted: Channels) -> Data:
+    """`data` with its inputs in the order of the model that has the channels `wanted`."""
+    if not isinstance(data, Data):
+        raise DataError(f"Expected a `Data`, but got {type(data).__name__}. Use bs.Data(y=..., u=...).")
+    ny, nu = len(wanted.outputs), len(wanted.inputs)
+    if (data.ny, data.nu) != (ny, nu) or not len(data):
+        raise DataError(
+            f"The model has {nu} inputs and {ny} outputs, but the record is {data!r}. "
+            "Give a record with rows, and with the model's channels."
+        )
+    if data._channels == wanted:
+        return data
+    order = order_of(data._channels, wanted, "the record", "the model")
+    if order.outputs != sorted(order.outputs):  # a result's columns could then be read in either order
+        raise DataError(
+            f"The record's outputs are in the order {list(data.output_names)}, but the model gives them in the "
+            f"order {list(wanted.outputs)}. Select them in the model's order."
+        )
+    return data._in_order(order)
+
+
+def _named_sides(record: Data) -> int:
+    names = record.output_names, record.input_names
+    return sum(
+        own != default_names(side, len(own)) for side, own in zip(("output", "input"), names, strict=True)
+    )
 
 
 def as_signal(name: str, values: Any) -> np.ndarray:
@@ -183,28 +236,3 @@ def require_finite(name: str, signal: np.ndarray, channels: Sequence[str]) -> No
                 f"({channels[channel]!r}). Dropping rows would close up time. Use "
                 "bs.split_at_gaps(y=..., u=...), which gives a list of records that `fit` accepts."
             )
-
-
-def _labels(name: str, given: Sequence[str] | None, count: int) -> tuple[str, ...]:
-    if given is None:
-        return ("",) * count
-    labels = (
-        tuple(map(str, given))
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else (str(given),)
-    )
-    if len(labels) != count:
-        raise DataError(f"`{name}` has {len(labels)} entries for {count} channels. Give one for each.")
-    return labels
-
-
-def _names(name: str, given: Sequence[str] | None, source: Any, letter: str, count: int) -> tuple[str, ...]:
-    """The given names, else those of a pandas object, else y0, y1, ..."""
-    if given is None:
-        found = list(getattr(source, "columns", [getattr(source, "name", None)]))
-        usable = len(set(found)) == count and all(isinstance(label, str) for label in found)
-        return tuple(found) if usable else tuple(f"{letter}{index}" for index in range(count))
-    names = _labels(name, given, count)
-    if len(set(names)) < count:
-        raise DataError(f"`{name}` repeats a name: {list(names)}. Give each channel its own.")
-    return names

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import DataError, require_number
 from .cells import to_numbers
+from .channels import Clock
 from .gaps import MIN_ROWS, cut
 from .record import Data
 from .sampling import TIME_NAME, describe_break, measure
@@ -47,6 +48,8 @@ def select(
     else:
         breaks = list(table.after_empty)
         dt = dt or table.dt
+        if table.index_break:
+            problems.append((breaks[0], table.index_break))
         doubts = _untimed_doubts(table, ins + outs, dt, split, remedy)
 
     problems += [(index, "the row has too few or too many fields") for index in table.damaged[:1]]
@@ -67,13 +70,14 @@ def select(
     whole = Data(
         y,
         u if ins else None,
-        dt or 1.0,
+        dt,
         output_names=names[: len(outs)],
         input_names=names[len(outs) :],
         output_units=[table.columns[position].unit for position in outs],
         input_units=[table.columns[position].unit for position in ins],
         time_unit=unit,
     )
+    vars(whole)["_clock"] = Clock(dt is not None, table.index_step)
     for doubt in (*table.doubts, *doubts):
         warn(doubt)
     return cut(whole, good, breaks, min_rows) if split else [whole]

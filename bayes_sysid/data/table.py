@@ -39,6 +39,8 @@ class Table:
     time: int | None = None  # the column that is known to be time
     dt: float | None = None  # a sampling time stored in the file
     doubts: tuple[str, ...] = ()  # what deserves a warning once the table is used
+    index_break: str = ""  # what a frame's index shows at `after_empty[0]`, if a sample is surely lost
+    index_step: float | None = None  # of a frame's index of dates, in seconds
 
     def where(self, index: int) -> str:
         place = f"index {index}" if self.rows is None else f"row {self.rows[index]}"
@@ -63,7 +65,7 @@ class Table:
         return [int(key)]
 
     def _named(self, key: str) -> list[int]:
-        for spell in (str.strip, _fold):
+        for spell in (str.strip, fold):
             wanted = spell(key)
             if not wanted:
                 return []
@@ -109,5 +111,5 @@ def warn(message: str) -> None:
     warnings.warn(message, SysIdWarning, stacklevel=4)
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", text).casefold())

@@ -59,12 +59,16 @@ def complete(problem: Problem, target: Target, x: np.ndarray, coefficients: np.n
 
 
 def models(problem: Problem, draws: Draws) -> list[Any]:
-    design, templates, dt = problem.design, problem.unpack(draws.x).template, problem.records[0].dt
+    design, templates, channels = (
+        problem.design,
+        problem.unpack(draws.x).template,
+        problem.records[0]._channels,
+    )
     build = model_of if design.structure.linear else design.structure.model  # type: ignore[attr-defined]
     found: list[Any] = []
     for i, (_, coefficients, noise_cov) in enumerate(zip(*draws, strict=True)):
         template = jax.tree.map(lambda table, i=i: table[i], templates)
-        found.append(model := build(design, problem.scaling, template, coefficients, noise_cov, dt))
+        found.append(model := build(design, problem.scaling, template, coefficients, noise_cov, channels))
         if design.structure.linear and np.array_equal(model.A, found[0].A):
             vars(model)["A"] = found[0].A  # an FIR model's is large, read-only and the same for every draw
     return found

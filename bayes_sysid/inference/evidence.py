@@ -16,6 +16,7 @@ from .mixture import Mixture
 from .parameters import log_normal
 from .posterior import Posterior, require_posterior
 from .problem import Problem
+from .runtime import own_stream
 from .target import Target
 
 METHODS = ("auto", "exact", "importance", "annealed", "bridge")
@@ -59,7 +60,7 @@ def evidence(posterior: Posterior, method: str = "auto", *, samples: int = 4000,
     """
     require_posterior(posterior)
     require_choice("method", method, METHODS)
-    rng = np.random.default_rng(require_count("seed", seed))
+    rng = own_stream(require_count("seed", seed), "evidence")
     z = normalizer(posterior, rng, method, require_count("samples", samples, 100, 10**6))
     problem, target, size = posterior._problem, posterior._target, posterior._problem.design.count
 

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from ..data.excitation import excitation_warning
 from ..data.record import Data
-from ..errors import ConvergenceWarning, SysIdWarning, require_choice, require_count
+from ..errors import require_choice, require_count
 from ..risk.choice import RECURSION, first_choice
-from ..structures.base import Filter, Regression, Structure
+from ..structures.base import Filter, Structure
+from .cautions import warn_of
 from .chains import WARMUP, Chains, is_dear
 from .diagnostics import Diagnostics, worst_mixing
 from .draws import Draws, complete, points, quantities, unstable
@@ -25,7 +23,7 @@ from .nuts import Trace, compile_chain
 from .posing import pose
 from .posterior import Posterior
 from .problem import Problem
-from .runtime import float64
+from .runtime import float64, on_this_device, progress_bar
 from .search import mixture_of
 from .target import Target
 
@@ -80,24 +78,6 @@ def fit(
     return posterior
 
 
-def warn_of(posterior: Posterior) -> None:
-    if not posterior.diagnostics.converged:
-        advice = " ".join(posterior.diagnostics.problems)
-        warnings.warn(f"The chains have not converged. {advice}", ConvergenceWarning, stacklevel=3)
-    if message := poor_excitation(posterior._problem):
-        warnings.warn(message, SysIdWarning, stacklevel=3)
-
-
-def poor_excitation(problem: Problem) -> str | None:
-    """A warning if the inputs are too poor in frequencies to pin down this many coefficients."""
-    structure, dims = problem.design.structure, problem.design.dims
-    if isinstance(structure, Regression):
-        needed = int(np.sum(structure.taps(dims)[:, 0] == dims.ny))
-    else:
-        needed = 2 * math.ceil(structure.states(dims) / dims.ny)
-    return excitation_warning(problem.records, needed) if dims.nu and needed and structure.linear else None
-
-
 @float64
 def sample(
     problem: Problem,
@@ -112,11 +92,10 @@ def sample(
     draws = None if draws is None else require_count("draws", draws, 8, most)
     require_choice("progress", progress, (None, False, True))
 
-    hidden = None if progress is None else not progress
-    with tqdm(desc="searching and compiling", disable=hidden, leave=False, bar_format="{desc}") as bar:
+    with progress_bar(progress, desc="searching and compiling", bar_format="{desc}") as bar:
         target = problem.target(first_choice(problem.design))
         with ThreadPoolExecutor(1) as pool:
-            compiled = pool.submit(_compile, target)
+            compiled = pool.submit(on_this_device(_compile), target)
             landscape = explore(problem, rng, target)
             compiled.result()
         _compile(landscape.target)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import uuid
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,25 +14,39 @@ from ..data.record import Data
 from ..structures.base import Structure
 from .fit import fit
 from .posterior import Posterior
+from .runtime import on_this_device
+from .worker_warnings import Caught, collected_warnings
 
 T = TypeVar("T")
+_IMPORT = uuid.uuid4().hex  # with the process number, it tells this process from any worker
 
 
 def map_jobs(
     job: Callable[[Any], T], items: Iterable[Any], executor: Executor | None = None
 ) -> list[T | Exception]:
-    """`job(item)` for each item, in order. A job that fails leaves its exception in its place and stops no other."""
+    """`job(item)` for each item, in order. A job that fails leaves its exception in its place and stops no other.
+
+    Warnings from other processes are raised again here, after the job's number.
+    """
     if executor is not None and not hasattr(executor, "submit"):
         raise ValueError(f"`executor` must be a concurrent.futures executor, not {type(executor).__name__}.")
     if not isinstance(items, Iterable):
         raise ValueError(f"Expected a list of records or jobs, but got {type(items).__name__}.")
     if executor is None:
         return [_attempt(job, item) for item in items]
-    futures = [executor.submit(_attempt, job, item) for item in items]
+    if isinstance(executor, ThreadPoolExecutor):
+        job = on_this_device(job)
+    # Each job gets a ticket of its own, or Dask would run equal jobs only once.
+    futures = [executor.submit(_in_worker, job, item, _process(), uuid.uuid4().hex) for item in items]
     try:
-        return [
-            _attempt(lambda future: future.result(), future) for future in futures
-        ]  # a worker may be lost
+        results: list[T | Exception] = []
+        for index, future in enumerate(futures):
+            outcome = _attempt(lambda future: future.result(), future)  # a worker may be lost
+            result, caught = (outcome, []) if isinstance(outcome, Exception) else outcome
+            for message, category in caught:
+                warnings.warn(f"Job {index}: {message}", category, stacklevel=2)
+            results.append(result)
+        return results
     finally:
         for future in futures:
             future.cancel()
@@ -46,6 +63,17 @@ def fit_many(
     if isinstance(records, Data):
         raise ValueError("`records` must be a list of `Data`. For one record use bs.fit.")
     return map_jobs(partial(fit, structure, **{"progress": False, **options}), records, executor)
+
+
+def _process() -> tuple[str, int]:
+    return _IMPORT, os.getpid()
+
+
+def _in_worker(job: Callable[[Any], T], item: Any, caller: Any, ticket: str) -> tuple[T | Exception, Caught]:
+    if caller == _process():  # a thread's warnings reach the caller unaided
+        return _attempt(job, item), []
+    with collected_warnings() as caught:
+        return _attempt(job, item), caught
 
 
 def _attempt(job: Callable[[Any], T], item: Any) -> T | Exception:

@@ -56,6 +56,7 @@ def pose(
     first = records[0]
     dims = Dims(first.ny, first.nu, first.dt if structure.uses_dt else 1.0)
     structure.check(dims)
+    structure = structure.snapshot(dims)
     at_rest = initial_state == "zero" if initial_state else structure.prior is not None
     if at_rest and isinstance(structure, Filter) and structure.shift < 0:
         raise ValueError(

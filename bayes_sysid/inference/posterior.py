@@ -21,6 +21,8 @@ from .mixture import Mixture
 from .problem import Problem
 from .target import Target
 
+SELECTION = "the choice of structure"  # the name of the price that `select` adds
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
@@ -36,7 +38,7 @@ class Posterior:
 
     @property
     def structure(self) -> Structure:
-        return self._problem.design.structure
+        return self._problem.design.structure.source
 
     @property
     def records(self) -> tuple[Data, ...]:

@@ -104,11 +104,8 @@ class Problem:
 
     @property
     def _shapes(self) -> _Static:
-        """The key of compiled code. A delay only shifts the data, so all delays share one."""
-        structure = self.design.structure
-        if structure.linear and structure.delay:
-            return _Static(replace(self.design, structure=replace(structure, delay=0)), self.infer_noise)  # type: ignore[type-var]
-        return _Static(self.design, self.infer_noise)
+        """The key of compiled code."""
+        return _Static(self.design.undelayed(), self.infer_noise)
 
     def log_priors(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density of each x before the prior's tilt, and the tilt."""

@@ -136,7 +136,7 @@ def kernel_ridge(
     weights, sy = spectrum.weights(rows * ridge), scaling.scale[: dims.ny]
     residuals = ((t[:, width:] - t[:, :width] @ weights) / sy for t in tables(design, records, scaling))
     noise_cov = np.sum([e.T @ e for e in residuals], axis=0) / rows
-    model = structure.model(design, scaling, None, (weights / sy).T.ravel(), noise_cov, records[0].dt)
+    model = structure.model(design, scaling, None, (weights / sy).T.ravel(), noise_cov, records[0]._channels)
     if not ridge and (miss := math.sqrt(rows * np.trace(model.noise_cov) / (spectrum.total or 1))) > 1e-4:
         warnings.warn(
             f"The fit misses the outputs by {miss:.2g} of their size: it is the least-squares fit of least "

@@ -1,6 +1,7 @@
 """Running JAX in float64 and on all cores, leaving every global setting as it was."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -11,6 +12,7 @@ import jax
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads the LAPACK that JAX uses, so that `ThreadpoolController` finds it)
 from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
 
 from .programs import compiled
 
@@ -53,6 +55,28 @@ def float64(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
+def on_this_device(function: Callable[P, T]) -> Callable[P, T]:
+    """`function` for another thread, which would not see this one's `jax.default_device`."""
+    device = jax.default_device.value
+
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_device(device):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def progress_bar(progress: bool | None, items: Iterable[Any] | None = None, **options: Any) -> tqdm:
+    """`progress=None` shows it on a terminal only. A program without a console has no `sys.stderr` at all."""
+    hidden = True if sys.stderr is None else None if progress is None else not progress
+    return tqdm(items, disable=hidden, leave=False, **options)
+
+
+def own_stream(seed: int, purpose: str) -> np.random.Generator:
+    """Random numbers that a fit with the same seed has not used, in its own stream or in any chain's."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(purpose.encode())))
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -66,7 +90,7 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         min(cores(), len(items)), initializer=setattr, initargs=(_worker, "stop", stop)
     ) as pool:
         try:
-            return list(pool.map(float64(function), items))
+            return list(pool.map(on_this_device(float64(function)), items))
         finally:
             stop.set()
 

@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
-from tqdm import tqdm
 
 from ..data.record import Data, as_records
 from ..errors import DataError, require_choice, require_count
 from ..structures.base import Structure
+from .cautions import warn_of
 from .evidence import adaptive_normalizer, log_prior_mass
 from .exploration import explore
-from .fit import sample, warn_of
+from .fit import sample
 from .fleet import map_jobs
 from .posing import pose
-from .posterior import Posterior
+from .posterior import SELECTION, Posterior
 from .problem import Problem
-from .runtime import float64
+from .runtime import float64, progress_bar
 from .search import mixture_of
 
 
@@ -84,8 +84,7 @@ def select(
 
     skip = max(problem.design.skip for problem in usable)  # evidences compare only on the same rows
     aligned = [replace(p, records=tuple(r[skip - p.design.skip :] for r in records)) for p in usable]
-    hidden = None if progress is None else not progress
-    jobs = tqdm(aligned, desc="comparing structures", disable=hidden, leave=False)
+    jobs = progress_bar(progress, aligned, desc="comparing structures")
     results = iter(map_jobs(partial(_log_evidence, seed=seed), jobs, executor))
     outcomes = [(problem, next(results) if isinstance(problem, Problem) else problem) for problem in posed]
 
@@ -100,12 +99,13 @@ def select(
     scored.sort(key=lambda row: -row[1])
     shares = softmax([row[1] for row in scored])
     ranking = tuple(
-        Candidate(p.design.structure, z, e, float(s)) for (p, z, e), s in zip(scored, shares, strict=True)
+        Candidate(p.design.structure.source, z, e, float(s))
+        for (p, z, e), s in zip(scored, shares, strict=True)
     )
 
     best = sample(scored[0][0], chains=chains, draws=draws, seed=seed, progress=progress)
     warn_of(best)
-    prices = {**best._prices, "the choice of structure": math.log(len(structures))}
+    prices = {**best._prices, SELECTION: math.log(len(structures))}
     return Selection(replace(best, _prices=prices), ranking, failed)
 
 

@@ -38,7 +38,7 @@ def input_moves(records: Sequence[Data]) -> np.ndarray:
     parts = [part / size for part in parts]
     joined = np.concatenate(parts)
     sums = np.sum(
-        [_lag_products(part - joined.mean(axis=0), max(map(len, parts)) + 1) for part in parts], axis=0
+        [lag_products(part - joined.mean(axis=0), max(map(len, parts)) + 1) for part in parts], axis=0
     )
     by_lag = len(joined) / np.maximum(np.argmax(sums < sums[0] / 2, axis=0), 1)
     steps = np.concatenate([np.diff(part, axis=0) for part in parts]) ** 2
@@ -56,7 +56,7 @@ def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) 
     """
     sums, rows = np.zeros(()), 0
     for block in blocks:
-        sums, rows = sums + _lag_products(block, _LAGS), rows + len(block)
+        sums, rows = sums + lag_products(block, _LAGS), rows + len(block)
     variance = np.maximum(sums[0] / rows, 1e-300)
     correlation = sums / rows / variance
     coloured = correlation[1] > max(3 / np.sqrt(rows), 0.2)
@@ -65,7 +65,7 @@ def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) 
     return float(2 ** np.round(np.log2(min(weights[coloured].max(initial=1.0), MAX_WEIGHT_FOR_COLOUR))))
 
 
-def _lag_products(values: np.ndarray, lags: int) -> np.ndarray:
+def lag_products(values: np.ndarray, lags: int) -> np.ndarray:
     """Each column's sum of v(t) v(t - k), for k = 0 ... lags - 1."""
     size = fft.next_fast_len(len(values) + lags, real=True)
     return fft.irfft(np.abs(fft.rfft(values, size, axis=0)) ** 2, size, axis=0)[:lags]

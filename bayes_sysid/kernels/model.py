@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..data.record import Data
+from ..data.channels import Channels, channel_names, positions
+from ..data.record import Data, matched
 from ..errors import NotApplicableError, SysIdWarning, require_count
-from ..lti.model import as_array, require_matching
+from ..lti.model import as_array
 from ..lti.system import spectral_radius
 from .features import Kernel
 
@@ -42,6 +43,7 @@ class KernelModel:
     noise_cov: np.ndarray
     nu: int
     dt: float
+    _channels: Channels
 
     @property
     def ny(self) -> int:
@@ -77,6 +79,9 @@ class KernelModel:
             raise ValueError(
                 f"`x` has shape {np.shape(x)}, but the model has {width} regressors. Give (rows, {width})."
             )
+        if not self.taps[:, 1].any():  # the regressors are the inputs themselves, so a frame's names count
+            names = channel_names("input", None, width, x)
+            points = points[:, positions(names, self._channels.inputs, "input", "`x`", "the model")]
         return np.vstack([self._value(part) for part in np.array_split(points, 1 + len(points) // 2048)])
 
     def predict(self, data: Data, horizon: int = 1) -> np.ndarray:
@@ -123,7 +128,7 @@ class KernelModel:
         return self.y_offset + values @ self.coefficients
 
     def _signals(self, data: Data) -> np.ndarray:
-        require_matching(data, self.ny, self.nu)
+        data = matched(data, self._channels)
         return np.hstack([data.y, data.u])
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from ..data.channels import Channels, Clock, default_names, require_same_order
 from ..data.record import CHUNK_ROWS, Data, as_records
 from ..errors import require_choice, require_count, require_flag, require_number
 from .model import Model, as_array
@@ -94,7 +96,8 @@ class Generator:
         The excitation r is white noise of deviation `input_std`, passed through `input_filter`. Without a
         controller, u = r. With one, u = controller(r - y), or u = r - controller(y) if `excite="input"`.
         Filter and controller are each a `Model`, a tuple (A, B, C, D) or a constant gain. `noise_cov`
-        replaces the model's own. With uniform noise the result has that experiment's covariances.
+        replaces the model's own. With uniform noise the result has that experiment's covariances. If any
+        model was fitted to data, the generator is `estimated`.
         """
         require_choice("excite", excite, ("reference", "input"))
         if not isinstance(model, Model):
@@ -121,14 +124,25 @@ class Generator:
                 "Use an `input_filter` without zeros on the unit circle, excite the reference of a "
                 'controller that integrates, or use excite="input" if there are more inputs than outputs.'
             )
-        return cls(*form, outputs=model.ny, noise=noise, dt=model.dt)
+        fitted = any(isinstance(part, Model) and part.estimated for part in (model, input_filter, controller))
+        generator = cls(*form, outputs=model.ny, noise=noise, dt=model.dt, estimated=fitted)
+        vars(generator)["_channels"] = model._channels
+        return generator
 
     @classmethod
     def from_data(cls, data: Data | Sequence[Data], *, max_order: int = 30) -> Generator:
         """A Gaussian autoregression of each record's deviations from its mean; AIC picks the order."""
         records = as_records(data)
         form = autoregression(records, require_count("max_order", max_order, 1, 1000))
-        return cls(*form, outputs=records[0].ny, dt=records[0].dt, estimated=True)
+        generator = cls(*form, outputs=records[0].ny, dt=records[0].dt, estimated=True)
+        vars(generator)["_channels"] = records[0]._channels
+        return generator
+
+    @cached_property
+    def _channels(self) -> Channels:
+        """Those of the model or the record that it was made from, if any."""
+        clock = None if self.dt == 1 else Clock(stated=True)
+        return Channels(default_names("output", self.ny), default_names("input", self.nu), self.dt, clock)
 
     @property
     def order(self) -> int:
@@ -154,6 +168,10 @@ class Generator:
         return np.linalg.cholesky(self.noise_cov[::-1, ::-1])[::-1, ::-1]
 
     @property
+    def _whitener(self) -> System:
+        return _whitener(self.A, self.K, self.C, self._root)
+
+    @property
     def _unit_system(self) -> System:
         return System(self.A, self.K @ self._root, self.C, self._root)
 
@@ -170,7 +188,7 @@ class Generator:
             piece, state = respond(self._unit_system, unit, state)
             if start >= 0:
                 w[start:stop] = piece
-        return Data(w[:, : self.ny], w[:, self.ny :], self.dt)[:rows]
+        return Data(w[:, : self.ny], w[:, self.ny :], None if self.dt == 1 else self.dt)[:rows]
 
     def _start_up(self) -> int:
         rows, power = 1, linalg.schur(self.A)[0] if self.order else self.A
@@ -215,7 +233,8 @@ class Generator:
         D = np.linalg.solve(cov[u, u], cov[u, y]).T
         C, K = self.C[y] - D @ self.C[u], self.K[:, y]
         A, B = self.A - self.K @ self.C + K @ C, self.K[:, u] + K @ D
-        return Model(A, B, C, D, K, self.dt, noise_cov=cov[y, y] - D @ cov[u, y])
+        dt = None if self.dt == 1 else self.dt
+        return Model(A, B, C, D, K, dt, noise_cov=cov[y, y] - D @ cov[u, y], estimated=self.estimated)
 
     def excitation(self, signals: str = "joint") -> float:
         """The paper's m_w: a lower bound on the spectrum of (y, u), or of u if `signals="input"`.
@@ -223,7 +242,7 @@ class Generator:
         It holds at every frequency and in every direction. White noise of unit variance has spectrum 1.
         """
         require_choice("signals", signals, ("joint", "input"))
-        joint = 1 / peak_gain(_whitener(self.A, self.K, self.C, self._root))
+        joint = 1 / peak_gain(self._whitener)
         if signals == "joint":
             return joint * joint
         if not self.nu:
@@ -246,6 +265,8 @@ class Generator:
                 f"The model has {channels - ny} inputs and {ny} outputs, but the generator has {self.nu} and "
                 f"{self.ny}. Check the generator's `outputs=`; its channels are y first, then u."
             )
+        if isinstance(model, Model):
+            require_same_order(model._channels, self._channels, "the model", "the generator")
         if predictor.D[:, : self.ny].any():
             raise ValueError(
                 "The predictor reads the y that it predicts. Set those columns of its D to zero."

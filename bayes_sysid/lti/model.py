@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..data.record import Data
-from ..errors import DataError, SysIdWarning, require_count, require_number
+from ..data.channels import Channels, Clock, Order, channel_names
+from ..data.record import Data, matched
+from ..errors import SysIdWarning, require_count, require_flag, require_number
 from . import export
+from .start_up import rows_for_state, state_from
 from .system import System, frequency_response, markov, observability, respond, spectral_radius
 
 MAX_LAGS = 10**6
@@ -23,7 +27,8 @@ class Model:
     """x+ = Ax + B(u - u_offset) + Ke,  y - y_offset = Cx + D(u - u_offset) + e.
 
     `(u_offset, y_offset)` is the operating point. `K=None` is the output-error model, K = 0. `noise_cov` is
-    the covariance of e, where it is known.
+    the covariance of e, where it is known. Names and a `dt`, if given, are checked against each record's.
+    `estimated` marks a model that was fitted to data: a certificate that takes constants from it is an estimate.
     """
 
     A: np.ndarray
@@ -35,6 +40,9 @@ class Model:
     u_offset: np.ndarray
     y_offset: np.ndarray
     noise_cov: np.ndarray | None
+    output_names: tuple[str, ...]
+    input_names: tuple[str, ...]
+    estimated: bool
 
     def __init__(
         self,
@@ -43,11 +51,14 @@ class Model:
         C: Any,
         D: Any,
         K: Any = None,
-        dt: float = 1.0,
+        dt: float | None = None,
         *,
         u_offset: Any = None,
         y_offset: Any = None,
         noise_cov: Any = None,
+        output_names: Sequence[str] | None = None,
+        input_names: Sequence[str] | None = None,
+        estimated: bool = False,
     ) -> None:
         n = len(np.atleast_2d(as_array("A", A)))
         ny = len(np.atleast_2d(as_array("C", C)))
@@ -58,10 +69,14 @@ class Model:
             C=as_array("C", C, (ny, n)),
             D=as_array("D", D, (ny, nu)),
             K=as_array("K", 0 if K is None else K, (n, ny)),
-            dt=require_number("dt", dt),
+            dt=1.0 if dt is None else require_number("dt", dt),
             u_offset=as_array("u_offset", 0 if u_offset is None else u_offset, (nu,)),
             y_offset=as_array("y_offset", 0 if y_offset is None else y_offset, (ny,)),
             noise_cov=None if noise_cov is None else as_array("noise_cov", noise_cov, (ny, ny)),
+            output_names=channel_names("output", output_names, ny),
+            input_names=channel_names("input", input_names, nu),
+            estimated=require_flag("estimated", estimated),
+            _clock=None if dt is None else Clock(stated=True),
         )
 
     @property
@@ -95,10 +110,10 @@ class Model:
     def stable(self) -> bool:
         return bool(spectral_radius(self.A) < 1)
 
-    @property
+    @cached_property
     def initial_rows(self) -> int:
-        """How many of a record's first rows `initial_state` reads."""
-        return max(20, self.order + 10)
+        """How many of a record's first rows `initial_state` reads. A slow predictor needs more."""
+        return rows_for_state(self.predictor, self._noise_scale)
 
     def poles(self) -> np.ndarray:
         return np.linalg.eigvals(self.A).astype(complex)
@@ -136,34 +151,24 @@ class Model:
 
     def initial_state(self, data: Data) -> np.ndarray:
         """The state at row 0 that minimises the one-step errors on the first `initial_rows` rows."""
-        w = self._deviations(data, self.initial_rows)
-        predictor = self.predictor
-        errors = w[:, : self.ny] - respond(predictor, w, np.zeros(self.order))[0]
-        scale = np.ones(self.ny) if self.noise_cov is None else np.sqrt(np.diag(self.noise_cov))
-        scale = np.where(scale > 0, scale, 1.0)
-        regressors = observability(predictor.A, self.C, len(w)) / scale[:, None]
-        regressors, targets = regressors.reshape(errors.size, -1), (errors / scale).ravel()
-        diagonal = np.diagonal(regressors)
-        if np.count_nonzero(regressors) == np.count_nonzero(diagonal) == self.order:  # as in FIR and ARX
-            return targets[: self.order] / diagonal
-        return np.linalg.lstsq(regressors, targets, rcond=1e-9)[0]
+        return self._state(self._deviations(data, self.initial_rows))
 
     def simulate(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The free run driven by `data.u`. `data.y` is read only to estimate a missing `initial_state`."""
-        u = self._deviations(data)[:, self.ny :]
+        w = self._deviations(data)
         if not self.stable:
             radius = spectral_radius(self.A)
             message = f"The model is unstable (pole radius {radius:.6g}), so its free run diverges."
             warnings.warn(message + " Judge it by `predict` instead.", SysIdWarning, stacklevel=2)
         with np.errstate(over="ignore", invalid="ignore"):
-            y = respond(self.plant, u, self._start(data, initial_state))[0] + self.y_offset
+            y = respond(self.plant, w[:, self.ny :], self._start(w, initial_state))[0] + self.y_offset
         return np.where(np.isnan(y), np.inf, y)
 
     def predict(self, data: Data, horizon: int = 1, initial_state: Any = None) -> np.ndarray:
         """Row t predicts y[t] from the outputs up to row t - horizon and the inputs up to row t."""
         horizon = require_count("horizon", horizon, 1)
         w = self._deviations(data)
-        predicted = respond(self.predictor, w, self._start(data, initial_state))[0]
+        predicted = respond(self.predictor, w, self._start(w, initial_state))[0]
         errors = w[:, : self.ny] - predicted
         unseen = observability(self.A, self.C, min(horizon, len(w)) - 1) @ self.K
         for lag, effect in enumerate(unseen, start=1):
@@ -172,7 +177,8 @@ class Model:
 
     def final_state(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The predictor's state after the last row, from which a continuation of the record starts."""
-        return respond(self.predictor, self._deviations(data), self._start(data, initial_state))[1]
+        w = self._deviations(data)
+        return respond(self.predictor, w, self._start(w, initial_state))[1]
 
     def to_control(self) -> Any:
         """The plant, about its operating point, as a discrete-time `control.StateSpace`."""
@@ -186,25 +192,40 @@ class Model:
         """Write A, B, C, D, K, Ts, the operating point and `noise_cov` to a MATLAB file, atomically."""
         export.to_mat(self, path)
 
-    def _start(self, data: Data, given: Any) -> np.ndarray:
-        return self.initial_state(data) if given is None else as_array("initial_state", given, (self.order,))
+    @property
+    def _channels(self) -> Channels:
+        return Channels(self.output_names, self.input_names, self.dt, vars(self)["_clock"])
+
+    def _in_order(self, order: Order) -> Model:
+        """Without names, since those have been matched."""
+        y, u = order
+        cov = None if self.noise_cov is None else self.noise_cov[y][:, y]
+        levels: dict[str, Any] = {"u_offset": self.u_offset[u], "y_offset": self.y_offset[y]}
+        return Model(self.A, self.B[:, u], self.C[y], self.D[y][:, u], self.K[:, y], noise_cov=cov, **levels)
+
+    @property
+    def _noise_scale(self) -> np.ndarray:
+        scale = np.ones(self.ny) if self.noise_cov is None else np.sqrt(np.diag(self.noise_cov))
+        return np.where(scale > 0, scale, 1.0)
+
+    def _state(self, w: np.ndarray) -> np.ndarray:
+        return state_from(self.predictor, self._noise_scale, w)
+
+    def _start(self, w: np.ndarray, given: Any) -> np.ndarray:
+        if given is None:
+            return self._state(w[: self.initial_rows])
+        return as_array("initial_state", given, (self.order,))
 
     def _deviations(self, data: Data, rows: int | None = None) -> np.ndarray:
-        require_matching(data, self.ny, self.nu)
+        data = matched(data, self._channels)
         return np.hstack([data.y[:rows] - self.y_offset, data.u[:rows] - self.u_offset])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A model that an earlier release pickled has no labels."""
+        vars(self).update(vars(Model(*(state[name] for name in "ABCD"))), **state)
 
     def __repr__(self) -> str:
         return f"Model(order={self.order}, inputs={self.nu}, outputs={self.ny}, dt={self.dt:g})"
-
-
-def require_matching(data: Data, ny: int, nu: int) -> None:
-    if not isinstance(data, Data):
-        raise DataError(f"Expected a `Data`, but got {type(data).__name__}. Use bs.Data(y=..., u=...).")
-    if (data.ny, data.nu) != (ny, nu) or not len(data):
-        raise DataError(
-            f"The model has {nu} inputs and {ny} outputs, but the record is {data!r}. "
-            "Give a record with rows, and with the model's channels."
-        )
 
 
 def as_array(name: str, values: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:

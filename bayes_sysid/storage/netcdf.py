@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,12 @@ def load(path: FilePath, *, structure: Structure | None = None) -> Posterior:
         raise DataError(
             f"{path} uses `{error}`, which bayes_sysid {__version__} does not have. Upgrade the package."
         ) from None
-    same = _reproduces(posterior, *decoder.decode(state["checks"]))
+    try:
+        posterior = _with_snapshot(posterior)
+    except ValueError:  # its shapes do not suit the saved record
+        same = False
+    else:
+        same = _reproduces(posterior, *decoder.decode(state["checks"]))
     if not same and not state["needs"]:
         raise DataError(
             f"{path} was written by a version of bayes_sysid whose models this one does not reproduce. "
@@ -106,6 +112,12 @@ def load(path: FilePath, *, structure: Structure | None = None) -> Posterior:
             "Give the same model, with the same options and the same priors in the same order."
         )
     return posterior
+
+
+def _with_snapshot(posterior: Posterior) -> Posterior:
+    problem, design = posterior._problem, posterior._problem.design
+    design = replace(design, structure=design.structure.snapshot(design.dims))
+    return replace(posterior, _problem=replace(problem, design=design))
 
 
 def _read(path: Path) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:

@@ -110,6 +110,8 @@ class Decoder:
         if kind is Data:
             rows, self.row = slice(self.row, self.row + node["rows"]), self.row + node["rows"]
             fields.update(y=self.y[rows], u=self.u[rows])
+            if fields["dt"] == 1 and not fields["time_unit"]:  # the file does not say whether it was given
+                fields["dt"] = None
         return kind(**fields)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,6 +89,19 @@ class Structure(ABC):
     def log_tilt(self, params: Params) -> Any:
         """ln of a factor, at most 1, that multiplies the parameters' priors. It need not be normalised."""
         return 0.0
+
+    def snapshot(self, dims: Dims) -> Structure:
+        """The structure as it is now, for a fit to keep. Only one that calls the user's code can change."""
+        return self
+
+    @property
+    def source(self) -> Structure:
+        """The structure that the user gave, of which this may be a snapshot."""
+        return self
+
+    def unrestricted(self) -> Structure:
+        """The same predictors without a bounded prior, so that all linear coefficients are free."""
+        return replace(self, prior=None) if self.prior else self  # type: ignore[type-var]
 
     def check(self, dims: Dims) -> None:  # noqa: B027
         """Raise if the structure makes no sense for these channels."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -55,6 +55,12 @@ class Design:
     @property
     def centered(self) -> bool:
         return self.offset and not self.at_rest
+
+    def undelayed(self) -> Design:
+        """A delay only shifts the data, so compiled code is shared by all delays."""
+        if self.structure.linear and self.structure.delay:
+            return replace(self, structure=replace(self.structure, delay=0))  # type: ignore[type-var]
+        return self
 
     def signals(self, records: tuple[Data, ...], scaling: Scaling) -> list[Signals]:
         shift = self.structure.shift if isinstance(self.structure, Filter) else 0

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from ..errors import require_choice, require_number
 from ..lti.system import System
-from .base import Dims, Filter, GaussianPrior, Params
+from .base import Dims, Filter, GaussianPrior, Params, Structure
 
 RESERVED = ("noise_scale", "noise_coupling", "noise_std", "impulse_response", "coefficients", "offset",
             "initial_state", "prediction", "loss", "y", "u", "chain", "draw", "lag", "input", "output", "record",
@@ -27,6 +30,8 @@ class GreyBox(Filter):
     `parameters` maps each name to its NumPyro prior. `matrices(**parameters)` returns (A, B, C, D), built with
     `jax.numpy`, or (A, B, C, D, K) for the innovation form. With `continuous`, dx/dt = Ax + Bu + Ke is sampled
     at the record's `dt` with u and e held between samples. Each initial state has the prior N(0, initial_std^2).
+
+    A fit keeps `matrices` as it was at the call, along with any global variables that it reads.
     """
 
     parameters: Mapping[str, dist.Distribution]
@@ -63,7 +68,6 @@ class GreyBox(Filter):
             matrices=matrices,
             continuous=continuous,
             initial_std=require_number("initial_std", initial_std),
-            _orders={},
         )
 
     def __repr__(self) -> str:
@@ -76,23 +80,11 @@ class GreyBox(Filter):
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
         return dict(self.parameters)
 
-    def check(self, dims: Dims) -> None:
-        self.free(dims)
+    def snapshot(self, dims: Dims) -> Structure:
+        return _Snapshot(self, dims)
 
     def free(self, dims: Dims) -> np.ndarray:
-        orders = vars(self)["_orders"]
-        if dims not in orders:
-            shapes = {
-                name: jax.ShapeDtypeStruct(p.shape(), jnp.float32) for name, p in self.parameters.items()
-            }
-            try:
-                orders[dims] = jax.eval_shape(lambda params: self.template(params, dims), shapes).A.shape[0]
-            except (TypeError, IndexError) as error:
-                raise ValueError(
-                    f"`matrices` failed: {str(error).splitlines()[0]} It is called with the keywords "
-                    f"{list(self.parameters)}, and must use jax.numpy and no Python `if` on their values."
-                ) from None
-        return np.zeros((orders[dims] + dims.ny, dims.nz), dtype=bool)
+        return self.snapshot(dims).free(dims)  # type: ignore[attr-defined]
 
     def template(self, params: Params, dims: Dims) -> System:
         returned = self.matrices(**{name: params[name] for name in self.parameters})
@@ -111,6 +103,83 @@ class GreyBox(Filter):
 
     def basis_change(self, template: System, dims: Dims, ratio: np.ndarray) -> np.ndarray:
         return np.broadcast_to(np.eye(self.states(dims)), template.A.shape)
+
+
+class _Snapshot(GreyBox):
+    """A grey box whose function has been traced. Equal traces under the same priors share compiled code."""
+
+    _source: GreyBox
+    _dims: Dims
+    _digest: str
+
+    def __init__(self, box: GreyBox, dims: Dims) -> None:
+        super().__init__(box.parameters, box.matrices, continuous=box.continuous, initial_std=box.initial_std)
+        vars(self).update(_source=box, _dims=dims)
+        trace, digest = self._traced()
+        vars(self).update(_trace=trace, _digest=digest)
+
+    @property
+    def source(self) -> Structure:
+        return self._source
+
+    def __repr__(self) -> str:
+        return repr(self._source)
+
+    def snapshot(self, dims: Dims) -> Structure:
+        return self
+
+    def free(self, dims: Dims) -> np.ndarray:
+        return np.zeros((self._trace.out_avals[0].shape[0] + dims.ny, dims.nz), dtype=bool)
+
+    def template(self, params: Params, dims: Dims) -> System:
+        if not jax.enable_x64.value:  # the user's own NumPyro run, in single precision
+            return self._source.template(params, dims)
+        return System(
+            *jaxpr_as_fun(self._trace)(*(jnp.asarray(params[name], float) for name in self.parameters))
+        )
+
+    def _traced(self) -> tuple[ClosedJaxpr, str]:
+        def template(*values: jax.Array) -> System:  # a new function each time, so that JAX traces it anew
+            return self._source.template(dict(zip(self.parameters, values, strict=True)), self._dims)
+
+        shapes = [jax.ShapeDtypeStruct(prior.shape(), jnp.float64) for prior in self.parameters.values()]
+        with jax.enable_x64(True):
+            try:
+                trace = jax.make_jaxpr(template)(*shapes)
+            except (TypeError, IndexError) as error:
+                raise ValueError(
+                    f"`matrices` failed: {str(error).splitlines()[0]} It is called with the keywords "
+                    f"{list(self.parameters)}, and must use jax.numpy and no Python `if` on their values."
+                ) from None
+            trace = ClosedJaxpr(trace.jaxpr, [np.array(constant) for constant in trace.consts])  # copies
+            text = jax.jit(jaxpr_as_fun(trace)).lower(*shapes).as_text()
+        return trace, hashlib.sha256(
+            b"".join([text.encode(), *(c.tobytes() for c in trace.consts)])
+        ).hexdigest()
+
+    @cached_property
+    def _trace(self) -> ClosedJaxpr:
+        """A trace cannot be pickled, so another process makes its own."""
+        trace, digest = self._traced()
+        if digest != self._digest:
+            raise ValueError(
+                f"The `matrices` of {self!r} now compute something else than when it was fitted, perhaps because "
+                "a global variable differs between processes. Pass such values with functools.partial."
+            )
+        return trace
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_trace"}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Snapshot) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def _key(self) -> tuple[Any, ...]:
+        return self._digest, self.initial_std, *((name, id(prior)) for name, prior in self.parameters.items())
 
 
 def _exponential(rates: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from ..data.channels import Channels
 from ..data.scaling import Scaling, Signals
 from ..errors import DataError, require_choice, require_count, require_number
 from ..kernels.features import KERNELS, SMOOTHNESS, Features, Kernel, choose_centers
@@ -178,7 +179,7 @@ class KernelRegression(Regression):
         template: Any,
         coefficients: np.ndarray,
         noise_cov: np.ndarray,
-        dt: float,
+        channels: Channels,
     ) -> KernelModel:
         dims, features, (own, offset, _) = design.dims, self.features, design.split(coefficients)
         taps, sy = self.taps(dims), scaling.scale[: dims.ny]
@@ -193,7 +194,8 @@ class KernelRegression(Regression):
             scaling.center[: dims.ny] + sy * offset,
             sy[:, None] * noise_cov * sy,
             dims.nu,
-            dt,
+            channels.dt,
+            channels,
         )
 
     @property

@@ -62,7 +62,8 @@ class ClosedLoop:
 def closed_loop(posterior: Posterior, controller: Any, *, draws: int = 500) -> ClosedLoop:
     """Close the loop u = controller(r - y) around each of up to `draws` draws.
 
-    `controller` is a `Model`, a discrete-time system of python-control or SciPy, or a constant gain.
+    `controller` is a `Model`, a discrete-time system of python-control or SciPy, or a constant gain. If its
+    signals bear the names of the plant's, they are wired by name.
     """
     models = linear_models(posterior, draws, "`closed_loop`")
     system, nu = _as_system(controller, models[0]), models[0].nu
@@ -95,7 +96,19 @@ def _as_system(controller: Any, plant: Model) -> System:
             f"The controller's gain has shape {system.D.shape}, but it must take the plant's {plant.ny} "
             f"outputs to its {plant.nu} inputs: shape ({plant.nu}, {plant.ny})."
         )
-    return system
+    reads, drives = (
+        _ports(controller, "input", plant.output_names),
+        _ports(controller, "output", plant.input_names),
+    )
+    return System(system.A, system.B[:, reads], system.C[drives], system.D[drives][:, reads])
+
+
+def _ports(controller: Any, side: str, names: tuple[str, ...]) -> list[int]:
+    """The order of a controller's inputs or outputs: by name if they bear the plant's names, else as they stand."""
+    frame_axis = getattr(controller, "columns" if side == "input" else "index", ())
+    given = getattr(controller, f"{side}_names", getattr(controller, f"{side}_labels", frame_axis))
+    own = [] if callable(given) else list(given)
+    return [own.index(name) for name in names] if set(own) == set(names) else list(range(len(names)))
 
 
 def _state_space(controller: Any) -> System:

@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..data.record import Data, as_signal, require_finite
+from ..data.channels import Clock, channel_names, default_names, positions, require_same_step
+from ..data.index import index_of, require_even
+from ..data.record import Data, as_signal, matched, require_finite
 from ..errors import DataError, SysIdWarning, require_count, require_number
 from ..inference.posterior import Posterior, require_posterior
-from ..lti.model import Model, require_matching
+from ..lti.model import Model
 from ..lti.system import respond
 from .bands import Band, summarize
+from .runs import run, short_start_note, start_up_rows
 
 DRAWS, FEWEST_DRAWS = 200, 10
 MAX_STORED = 10**7  # predictions held at once. A long record gets fewer draws
@@ -45,22 +48,25 @@ def forecast(
     Row 0 of the result and of `future_u` is the first row after `history`. Only a nonlinear model, whose
     noise has to be simulated, uses `seed`.
     """
-    level, rng = _require(posterior, history, level), np.random.default_rng(require_count("seed", seed))
-    u = _future_inputs(history, future_u, steps)
+    history, level = _checked(posterior, history, level)
+    rng = np.random.default_rng(require_count("seed", seed))
+    u = _future_inputs(posterior.records[0], history, future_u, steps)
     if len(history) < (needed := max(posterior.structure.memory, 1)):
         raise DataError(f"The model reads {needed} past rows, but `history` has {len(history)}. Give more.")
     models = _models(posterior, len(u) * history.ny)
     means, deviations = np.empty((2, len(models), len(u), history.ny))
-    with np.errstate(over="ignore", invalid="ignore"):
+    with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
+        warnings.simplefilter("ignore", SysIdWarning)  # the record's labels were checked once, above
         for i, model in enumerate(models):
             if posterior.structure.linear:
-                means[i] = respond(model.plant, u - model.u_offset, model.final_state(history))[0]
+                state = model.final_state(history, model._state(model._deviations(history)))
+                means[i] = respond(model.plant, u - model.u_offset, state)[0]
                 means[i] += model.y_offset
                 deviations[i] = noise_deviation(model, len(u), len(u))
             else:
                 means[i] = noisy_path(model, history, u, rng)[0]
                 deviations[i] = np.sqrt(np.diag(model.noise_cov))
-    return _band(posterior, history, models, means, deviations, level, "forecast")
+    return _band(posterior, history, models, means, deviations, level, "forecast", 0)
 
 
 def noise_deviation(model: Model, rows: int, horizon: int) -> np.ndarray:
@@ -75,7 +81,8 @@ def noise_deviation(model: Model, rows: int, horizon: int) -> np.ndarray:
 
 
 def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: float) -> Band:
-    level = _require(posterior, data, level)
+    data, level = _checked(posterior, data, level)
+    start = start_up_rows(posterior.map(), data)
     models = _models(
         posterior, data.y.size, DRAWS if horizon or posterior.structure.linear else NONLINEAR_RUNS
     )
@@ -83,7 +90,7 @@ def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: f
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, for all draws
         for i, model in enumerate(models):
-            means[i] = _run(model, data, horizon)
+            means[i] = run(model, data, horizon, start)
         if horizon == 1:
             deviations[:] = np.sqrt([np.diag(model.noise_cov) for model in models]).reshape(
                 len(models), 1, -1
@@ -94,17 +101,15 @@ def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: f
         else:
             deviations[:] = _own_error(posterior, horizon)
     kind = "simulation" if horizon is None else f"{'one' if horizon == 1 else horizon}-step prediction"
-    return _band(posterior, data, models, means, deviations, level, kind)
-
-
-def _run(model: Any, data: Data, horizon: int | None) -> np.ndarray:
-    return model.simulate(data) if horizon is None else model.predict(data, horizon)
+    return _band(posterior, data, models, means, deviations, level, kind, start)
 
 
 def _own_error(posterior: Posterior, horizon: int | None) -> np.ndarray:
     """The MAP's root mean square error at this horizon, on the records that it was fitted to."""
     model = posterior.map()
-    errors = [(r.y - _run(model, r, horizon))[model.initial_rows :] for r in posterior.records]
+    errors = [
+        (r.y - run(model, r, horizon, model.initial_rows))[model.initial_rows :] for r in posterior.records
+    ]
     return np.sqrt(
         np.maximum(np.mean(np.concatenate(errors) ** 2, axis=0), np.diag(np.asarray(model.noise_cov)))
     )
@@ -123,7 +128,7 @@ def noisy_path(
     inputs = np.vstack([past.u, u, np.zeros((spare, model.nu))])
     for step in range(len(u)):
         window = slice(step, step + memory + spare)
-        means[step] = model.predict(Data(y[window], inputs[window], history.dt))[memory]
+        means[step] = model.predict(Data(y[window], inputs[window], model.dt))[memory]
         if not np.isfinite(means[step]).all():
             break
         y[memory + step] = means[step] + noise[step]
@@ -138,6 +143,7 @@ def _band(
     deviations: np.ndarray,
     level: float,
     kind: str,
+    start: int,
 ) -> Band:
     unstable = float(np.mean([not model.stable for model in models]))
     runs_freely, notes = kind in ("simulation", "forecast"), []
@@ -154,7 +160,9 @@ def _band(
         notes.append("The noise's share of the band is estimated from the MAP's errors on the fitted record.")
     if not math.isclose(data.dt, models[0].dt, rel_tol=1e-3):
         notes.append(f"The record has dt = {data.dt:g}, but the model was fitted at dt = {models[0].dt:g}.")
-    start, coverage = 0 if kind == "forecast" else models[0].initial_rows, None
+    if kind != "forecast":
+        notes += short_start_note(posterior.map(), start)
+    coverage = None
     if kind != "forecast" and len(data) > start:
         coverage = ((lower <= data.y) & (data.y <= upper))[start:].mean(axis=0)
     return Band(mean, lower, upper, level, kind, data.output_names, coverage, start, unstable, tuple(notes))
@@ -164,13 +172,12 @@ def _models(posterior: Posterior, size: int, most: int = DRAWS) -> list[Any]:
     return posterior.models(max(min(most, MAX_STORED // size), FEWEST_DRAWS))
 
 
-def _require(posterior: Posterior, data: Data, level: float) -> float:
+def _checked(posterior: Posterior, data: Data, level: float) -> tuple[Data, float]:
     require_posterior(posterior)
-    require_matching(data, posterior.records[0].ny, posterior.records[0].nu)
-    return require_number("level", level, 0, 1)
+    return matched(data, posterior.records[0]._channels), require_number("level", level, 0, 1)
 
 
-def _future_inputs(history: Data, future_u: Any, steps: int | None) -> np.ndarray:
+def _future_inputs(fitted: Data, history: Data, future_u: Any, steps: int | None) -> np.ndarray:
     nu = history.nu
     if not nu:
         if steps is not None and future_u is not None:
@@ -185,5 +192,13 @@ def _future_inputs(history: Data, future_u: Any, steps: int | None) -> np.ndarra
     rows = len(u) if steps is None else require_count("steps", steps, 1, MAX_STEPS)
     if u.shape != (rows, nu):
         raise DataError(f"`future_u` has shape {u.shape}. Give one row for each step: shape ({rows}, {nu}).")
-    require_finite("future_u", u, history.input_names)
-    return u
+    names = channel_names("input", None, nu, future_u)
+    require_finite("future_u", u, names)
+    # `history` is already in the model's order, and may have names where the fit had none.
+    owner = fitted if history.input_names == default_names("input", nu) else history
+    if step := require_even(index_of(future_u), "`future_u`", "Give a row for every step."):
+        clock = fitted._channels.clock
+        if clock and clock.index_step or fitted.time_unit == "s":
+            given = fitted._channels._replace(dt=step, clock=Clock(True, step))
+            require_same_step(given, fitted._channels, "`future_u`", "the model")
+    return u[:, positions(names, owner.input_names, "input", "`future_u`", "the model")]

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data.record import Data
+from ..data.record import Data, matched
 from ..errors import DataError, SysIdWarning, require_count
 from ..inference.posterior import Posterior, require_posterior
-from ..lti.model import require_matching
+from .runs import run, short_start_note, start_up_rows
 
 AVERAGED_DRAWS = 100
 
@@ -83,8 +83,10 @@ def compare(posterior: Posterior, data: Data, *, start: int | None = None, seed:
     """
     require_posterior(posterior)
     named = {"map": posterior.map(), "mep": posterior.mep(), "draw": posterior.draw(seed)}
-    require_matching(data, named["map"].ny, named["map"].nu)
-    first = named["map"].initial_rows if start is None else require_count("start", start)
+    data = matched(data, posterior.records[0]._channels)
+    start_up = start_up_rows(named["map"], data)
+    first = start_up if start is None else require_count("start", start)
+    start_up = max(start_up, min(first, named["map"].initial_rows))
     y = data.y[first:]
     if len(y) < 2:
         raise DataError(
@@ -98,22 +100,20 @@ def compare(posterior: Posterior, data: Data, *, start: int | None = None, seed:
     groups = {name: [model] for name, model in named.items()} | {
         "posterior": posterior.models(AVERAGED_DRAWS)
     }
-    one_step, simulation = {}, {}
+    one_step: dict[str, np.ndarray] = {}
+    simulation: dict[str, np.ndarray] = {}
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, in the notes
         for name, models in groups.items():
-            one_step[name] = fit_percent(
-                y, sum((m.predict(data)[first:] for m in models), 0 * y) / len(models)
-            )
-            simulation[name] = fit_percent(
-                y, sum((m.simulate(data)[first:] for m in models), 0 * y) / len(models)
-            )
+            for fits, horizon in ((one_step, 1), (simulation, None)):
+                total = sum((run(model, data, horizon, start_up)[first:] for model in models), 0 * y)
+                fits[name] = fit_percent(y, total / len(models))
 
-    notes = []
+    notes = short_start_note(named["map"], start_up)
     if share := posterior.diagnostics.unstable_share:
         which = "is too" if not named["map"].stable else "is not"
         notes.append(f"{share:.1%} of the draws are unstable, and diverge in simulation. The MAP {which}.")
-    if first < named["map"].initial_rows:
+    if first < start_up:
         notes.append("Some scored rows were also used to estimate the initial state, which flatters the fit.")
     previous = np.vstack([data.y[:1], data.y[:-1]])[first:]
     return Comparison(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,13 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from ..data.record import Data, as_records
-from ..errors import DataError, NotApplicableError, require_count
+from ..data.feedback import detect_feedback
+from ..data.record import Data, as_records, matched
+from ..errors import DataError, NotApplicableError, SysIdWarning, require_count
 from ..inference.posterior import Posterior
+from ..lti.model import Model
+from ..lti.start_up import fewest_rows
+from .runs import run
 
 FALSE_ALARM = 0.01  # of each verdict, over all channels together, and of each lag's band
 DEFAULT_LAGS = 25
@@ -28,7 +33,8 @@ class ResidualChecks:
 
     `autocorrelation[k, i]` is that of e_i at lag k, and `cross_correlation[k, i, j]` that of e_i[t] with
     u_j[t - k]. The bands are half-widths that hold 99% of a true model's correlations. The p-values are
-    (ny,) for whiteness and (ny, nu) for the inputs.
+    (ny,) for whiteness and (ny, nu) for the inputs. An input that seems to be `fed_back` within the sample
+    follows the errors at lag 0 even under a true model, so only its past is tested.
     """
 
     autocorrelation: np.ndarray
@@ -41,6 +47,7 @@ class ResidualChecks:
     outputs: tuple[str, ...]
     inputs: tuple[str, ...]
     rows: int
+    fed_back: tuple[str, ...] = ()
 
     @property
     def lags(self) -> int:
@@ -87,6 +94,11 @@ class ResidualChecks:
             )
         if self.inputs and self.uncorrelated:
             lines.append(f"The errors show no correlation with the inputs ({_p(self.input_p)}).")
+        if self.fed_back:
+            lines.append(
+                f"A controller seems to compute {', '.join(map(repr, self.fed_back))} from the same sample of the "
+                "output, so lag 0 was not tested, and feed-through cannot be told from feedback."
+            )
         return tuple(lines)
 
     def _pairs(self, failed: np.ndarray) -> str:
@@ -112,8 +124,8 @@ def check_residuals(
 ) -> ResidualChecks:
     """Test the one-step errors for whiteness and for correlation with the inputs, up to lag `lags`.
 
-    A posterior stands for its MAP, and `data` then defaults to the records it was fitted to. The rows from
-    which a record's initial state is estimated are left out, and no lag crosses from one record to the next.
+    A posterior stands for its MAP, and `data` then defaults to the records it was fitted to. Each record's
+    initial state is fitted to all of its rows, its first few are left out, and no lag crosses into the next.
     """
     model = model_or_posterior
     if isinstance(model, Posterior):
@@ -122,7 +134,7 @@ def check_residuals(
         raise ValueError(f"Expected a posterior or a model, not {type(model).__name__}.")
     if data is None:
         raise ValueError("A model does not keep its record. Give the `data` on which to check it.")
-    records = as_records(data)
+    records = tuple(matched(record, model._channels) for record in as_records(data))
     errors, inputs = _errors_and_inputs(model, records)
     rows, longest = sum(e.shape[1] for e in errors), max(e.shape[1] for e in errors)
     lags = min(DEFAULT_LAGS, longest // 5) if lags is None else require_count("lags", lags, 1, MAX_LAGS)
@@ -136,6 +148,9 @@ def check_residuals(
     tests = np.array(
         [_input_tests([e[i] for e in errors], auto[:, i], inputs, of_inputs) for i in range(model.ny)]
     )
+    fed_back = np.zeros(model.nu, dtype=bool)
+    if _rejected(2 * tests[:, 0]).any() or _rejected(2 * tests[:, 1]).any():
+        fed_back = detect_feedback(records).at_once
     # Bartlett's variance of a correlation between two independent coloured series.
     whiteness = _whiteness_p(own, pairs)
     colour = auto[1:] * _rejected(whiteness)
@@ -147,25 +162,37 @@ def check_residuals(
         _products(errors, inputs, lags) / rows,
         z * np.sqrt(variance),
         whiteness,
-        tests[:, 0],
-        tests[:, 1],
+        np.where(fed_back, tests[:, 2], tests[:, 0]),
+        np.where(fed_back, 1.0, tests[:, 1]),
         records[0].output_names,
         records[0].input_names,
         rows,
+        tuple(np.array(records[0].input_names)[fed_back].tolist()),
     )
+
+
+def one_step_errors(model: Any, records: Sequence[Data]) -> list[np.ndarray]:
+    """For each record that is long enough, the errors (rows, ny) after its first few rows."""
+    first = _untested_rows(model)
+    with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
+        warnings.simplefilter("ignore", SysIdWarning)  # the caller has checked the records' labels
+        return [(r.y - run(model, r, 1, len(r)))[first:] for r in records if len(r) > first + 1]
+
+
+def _untested_rows(model: Any) -> int:
+    return fewest_rows(model.order) if isinstance(model, Model) else model.initial_rows
 
 
 def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Standardised, with time as the last axis."""
-    first = model.initial_rows
+    first = _untested_rows(model)
     if (longest := max(map(len, records))) < first + MIN_ROWS:
         raise DataError(
             f"The residual tests need {first + MIN_ROWS} rows in one record, and there are {longest}. "
             "Give a longer record."
         )
     kept = [record for record in records if len(record) > first + 1]
-    with np.errstate(over="ignore", invalid="ignore"):
-        errors = [(record.y - model.predict(record))[first:] for record in kept]
+    errors = one_step_errors(model, kept)
     if not all(np.isfinite(e).all() for e in errors):
         raise NotApplicableError("The predictions diverge and cannot be tested. Check the model's K.")
     return (
@@ -208,11 +235,11 @@ def _whiteness_p(own: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 def _input_tests(
     errors: list[np.ndarray], auto: np.ndarray, inputs: list[np.ndarray], of_inputs: np.ndarray
 ) -> np.ndarray:
-    """For each input, the p-values of all its lags together, and of lag 0 given the others.
+    """For each input, the p-values of all its lags together, of lag 0 given the others, and of its past alone.
 
     The errors are whitened and then regressed on the lagged input, so neither's colour raises false alarms.
     """
-    p = np.ones((2, len(inputs[0])))
+    p = np.ones((3, len(inputs[0])))
     if not p.size or not auto[0]:
         return p
     rows, lags = sum(map(len, errors)), len(auto) - 1
@@ -225,9 +252,9 @@ def _input_tests(
     cross = _products(white, inputs, lags)[:, 0] / np.sqrt(energy * sum(map(len, errors)))
     for j in np.flatnonzero(of_inputs[0]):
         gram = linalg.toeplitz(of_inputs[:, j])
-        (whole, rank), (past, _) = _explained(gram, cross[:, j]), _explained(gram[1:, 1:], cross[1:, j])
-        shares = np.clip([whole, (whole - past) / max(1 - past, 1e-15)], 0, 1)
-        p[:, j] = special.betaincc([rank / 2, 0.5], max(rows - rank - 1, 1) / 2, shares)  # two F tests
+        (whole, rank), (past, older) = _explained(gram, cross[:, j]), _explained(gram[1:, 1:], cross[1:, j])
+        shares = np.clip([whole, (whole - past) / max(1 - past, 1e-15), past], 0, 1)
+        p[:, j] = special.betaincc([rank / 2, 0.5, older / 2], max(rows - rank - 1, 1) / 2, shares)  # F tests
     return p
 
 
