@@ -196,6 +196,8 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
     for module, name in [
         ("inference.fit", "explore"),
         ("certification.ledger", "learn_reference"),
+        ("certification.search.figures", "ranges"),
+        ("certification.search.figures", "largest"),
         ("reporting.page", "assess"),
     ]:
         monkeypatch.setattr(importlib.import_module(f"bayes_sysid.{module}"), name, stop)

@@ -1,23 +1,42 @@
 """Confidence sets: their inequalities, their membership test, and their extremes."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
+from coverage_cases import weak_pole_record
 from numpy.testing import assert_allclose
 from plants import ARMAX_MODEL, TWO_BY_TWO, armax_record, lag_record
 from scipy import linalg, optimize, signal, stats
 
 import bayes_sysid as bs
-from bayes_sysid.certification.boundary import Boundary
 from bayes_sysid.certification.level_set import excess_risk_bound, set_threshold
-from bayes_sysid.inference.draws import models
+from bayes_sysid.certification.search import figures
+from bayes_sysid.certification.search.ascent import ascend
+from bayes_sysid.lti.system import System
 
 TAPS = 0.5 * 0.8 ** np.arange(19)
 
 
 def fir_model(taps, level=0.0):
     return bs.Model(np.eye(19, k=1), taps[1:], np.eye(19)[0], taps[0], y_offset=level)
+
+
+def room_of(region, predictor):
+    """The nats that a predictor has to spare, at the best offset and the best state at the first scored row."""
+    level, data = region._region, region._ledger.posterior.records[0]
+    z, (ny, n) = np.hstack([data.y, data.u])[level.first :], predictor.C.shape
+    errors = z[:, :ny] - signal.dlsim((*predictor, 1), z)[1]
+    free = [signal.dlsim((*predictor, 1), 0 * z, x0=state)[1] for state in np.eye(n)]
+    columns, left = np.stack([*free, *(0 * errors + unit for unit in np.eye(ny))], axis=-1), errors
+    for _ in range(10):
+        W = np.linalg.inv(np.linalg.cholesky(left.T @ left))
+        left = (
+            errors - columns @ np.linalg.lstsq((W @ columns).reshape(-1, n + ny), (errors @ W.T).ravel())[0]
+        )
+    left /= level.problem.output_scale
+    return level.threshold - level.statistic(left.T @ left / len(z))
 
 
 @pytest.fixture(scope="module")
@@ -110,12 +129,69 @@ def test_the_threshold_recomputed_from_the_models(fir_case):
     assert declared.excess_risk == (pytest.approx(expected), True) and unknown.excess_risk is None
 
 
-def test_the_search_nearly_reaches_the_exact_extremes(fir_case):
+def test_the_search_reaches_the_exact_extremes(fir_case):
     region = bs.confidence_set(fir_case[0])
-    found, bounded = Boundary(fir_case[0], region._region).extremes(lambda draws: region._impulse(draws, 20))
-    values, band = region._impulse(found, 20), region.impulse_band(20)
-    reached = np.ptp(values, axis=0) / (band.upper - band.lower)
-    assert bounded and reached.min() > 0.99 and reached.max() <= 1
+    for summed, band in ((False, region.impulse_band(20)), (True, region.step_band(20))):
+        lower, upper = figures.response_range(region._terrain, 20, summed)
+        reached = (upper - lower) / (band.upper - band.lower)
+        assert reached.min() > 1 and reached.max() < 1.0051  # the search adds half a percent
+    found = figures.largest_error(region._terrain, fir_case[0]._point("map"), "plant")
+    assert region.h2_error().value * 0.999 < found <= region.h2_error().value * (1 + 1e-6)
+
+
+def test_an_ascent_finds_known_maxima_and_keeps_off_a_wall():
+    def objective(rows, points):  # Rosenbrock's valley, with a wall just behind its end
+        values, slopes = (-np.array([*map(f, points)]) for f in (optimize.rosen, optimize.rosen_der))
+        return np.where(points[:, 0] < 1.01, values, -np.inf), slopes
+
+    starts = np.random.default_rng(0).uniform(-1.5, 1, (20, 2))
+    assert_allclose(ascend(objective, starts, tolerance=1e-12).points, 1, atol=1e-4)
+
+
+def test_no_member_that_a_grid_finds_lies_outside_an_output_error_band():
+    """Given two real poles, the step response is linear in two residues, so each pair has a closed form."""
+    data, truth = weak_pole_record(0.99, 3)
+    region = bs.confidence_set(bs.fit(bs.StateSpace(2, "output"), data))
+    y, u, lags = data.y[100:, 0], data.u[100:, 0], np.array([1, 2, 5, 20, 49])
+    most = (
+        400
+        * np.exp(2 * region._region.threshold / 400)
+        / (2 * np.pi * np.e)
+        * region._region.problem.output_scale**2
+    )
+    limits = []
+    for poles in itertools.product(
+        np.linspace(0.3, 0.65, 36), 0.9999 * np.tanh(np.linspace(-5, 5, 101) + 0.003)
+    ):
+        driven = [signal.lfilter([0, 1], [1, -pole], u) for pole in poles]
+        Q, R = np.linalg.qr(np.column_stack([*driven, *np.power.outer(poles, np.arange(400)), np.ones(400)]))
+        if (room := most.item() - np.sum((y - Q @ (Q.T @ y)) ** 2)) > 0:
+            weights = (1 - np.power.outer(poles, lags).T) / (1 - np.array(poles)) @ np.linalg.inv(R)[:2]
+            limits.append(weights @ Q.T @ y + np.outer([-1, 1], np.linalg.norm(weights, axis=1) * room**0.5))
+    lowest, highest = np.min(limits, axis=(0, 1)), np.max(limits, axis=(0, 1))
+    lower, upper = (side[lags, 0, 0] for side in region.step_band(50)[:2])
+    assert (
+        (lower <= lowest).all()
+        and (highest <= upper).all()
+        and (upper - lower < 1.3 * (highest - lowest)).all()
+    )
+    assert region.h2_error().value > np.linalg.norm(
+        region._ledger.posterior.map().impulse(999) - truth.impulse(999)
+    )
+
+
+def test_a_weak_slow_pole_stays_in_the_bands_and_an_unstable_member_is_not_hidden():
+    data, truth = weak_pole_record(0.99, 0)
+    region, angles = bs.confidence_set(bs.fit(bs.StateSpace(2), data)), [0.0, 0.003, 0.02, 1.0]
+    gain, step = region.gain_band(angles), region.step_band(200)
+    for band, response in ((gain, np.abs(truth.frequency_response(angles))), (step, truth.step(200))):
+        assert (band.lower <= response).all() and (response <= band.upper).all()
+    # The true fast pole, and an unstable one that the noise model nearly cancels.
+    assert region.contains(bs.Model(np.diag([0.5, 1.0005]), [1, 0.003], [1, 1], 0, [0, 0.01]))
+    assert region.h2_error() == (np.inf, False) and np.isinf(gain.upper[:, 0, 0]).tolist() == [True] + 3 * [
+        False
+    ]
+    assert "at most" not in str(region) and "exact" not in str(region).replace("exactly as", "")
 
 
 @pytest.mark.parametrize(("name", "truth"), [("ss_posterior", ARMAX_MODEL), ("mimo_posterior", TWO_BY_TWO)])
@@ -132,8 +208,13 @@ def test_a_state_space_set_holds_the_truth_and_not_much_more(request, name, trut
     error = np.linalg.norm(post.map().impulse(200) - truth.impulse(200))
     assert error < region.h2_error().value < 15 * error
 
-    found, _ = region._boundary.extremes(lambda draws: region._impulse(draws, 2))
-    assert all(region.contains(model) for model in models(post._problem, found))
+    points, slices = region._terrain.survey
+    members = region._terrain.described(points, slices)
+    for index in range(0, len(points), len(points) // 5):  # the statistic again, from the rows themselves
+        room = room_of(region, System(*(matrix[index] for matrix in members.predictors)))
+        assert 0 < slices.room[index] <= room + 1e-6 and (
+            post.records[0].ny > 1 or room < slices.room[index] + 1e-6
+        )
 
 
 def test_a_false_assumption_is_flagged(fir_posterior):

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -293,3 +294,57 @@ def test_a_million_rows_beat_predicting_zero():
     result = bs.certify(posterior, "mixing", "draw", **KNOWN)
     assert GENERATOR.true_error(posterior.draw()) < result.bound < 0.74
     assert not result.vacuous and not result.notes
+
+
+@pytest.mark.parametrize("noise", ["uniform", "gaussian"])
+def test_after_a_selection_the_whole_failure_probability_is_divided(boxed, noise):
+    generator = bs.Generator(GENERATOR.A, GENERATOR.K, GENERATOR.C, GENERATOR.noise_cov, noise=noise)
+    chosen = bs.select([BOXED] * 4, DATA, inverse_temperature=FIT_TEMPERATURE).best
+    point = {"bounded_coefficients": TAPS}
+    for bound, estimate in [
+        *((partial(bs.certify, method="mixing"), name) for name in ("posterior", "map", "mep", "draw")),
+        *((function, "map") for function in (excess_risk_bound, parameter_error_bound, h2_error_bound)),
+        (generalization_gap, point),
+    ]:
+        paid, alone, stricter = (
+            bound(post, estimate=estimate, confidence=level, generator=generator)
+            for post, level in ((chosen, 0.8), (boxed, 0.8), (boxed, 0.95))
+        )
+        assert paid.bound == pytest.approx(stricter.bound, rel=1e-9) and paid.bound > alone.bound
+        assert paid.prices["the choice of structure"] == math.log(4) and paid.confidence == 0.8
+
+
+def test_the_baselines_are_those_of_the_fits_loss(boxed):
+    certificate = bs.certify(boxed, "mixing", "map", **KNOWN)
+    expected = {"mean": Y.var(), "persistence": np.mean(np.diff(Y) ** 2), "unclipped": certificate.empirical}
+    assert certificate.baselines == pytest.approx(expected) and certificate.guarantee
+    zero = np.sum(taps_of(boxed.map()) ** 2)
+    for bound in (parameter_error_bound, h2_error_bound):
+        distance = bound(boxed, **KNOWN)
+        assert distance.baselines == pytest.approx({"zero": zero})
+        assert [replace(distance, bound=share * zero).informative for share in (0.9, 1.1)] == [True, False]
+
+
+def test_the_record_can_refute_each_declared_constant(boxed):
+    small = bs.Generator(GENERATOR.A, GENERATOR.K, GENERATOR.C, GENERATOR.noise_cov / 2)
+    for bound, options, cause in (
+        (excess_risk_bound, {"generator": small}, "does not fit the given generator"),
+        (
+            generalization_gap,
+            {"data_bounds": DataBounds(l1=1, mixing=0, channels=2, psi2=1)},
+            "spectrum reaches",
+        ),
+        (h2_error_bound, {**KNOWN, "excitation": 2.0}, "excitation=2 looks too large"),
+        (parameter_error_bound, {**KNOWN, "convexity": 4.0}, "convexity=4 looks too large"),
+    ):
+        with pytest.warns(bs.SysIdWarning, match=cause):
+            assert not bound(boxed, **options).guarantee
+    assert h2_error_bound(boxed, **KNOWN, excitation=1.0).guarantee
+    assert parameter_error_bound(boxed, **KNOWN, convexity=2.0).guarantee
+    offset = bs.fit(BOXED, bs.Data(Y + 0.5, U), inverse_temperature=FIT_TEMPERATURE)
+    with pytest.warns(bs.SysIdWarning, match="mean zero"):
+        bs.certify(
+            offset,
+            "mixing",
+            generator=bs.Generator(GENERATOR.A, GENERATOR.K, GENERATOR.C, GENERATOR.noise_cov),
+        )

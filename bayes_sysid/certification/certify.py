@@ -9,7 +9,7 @@ from ..inference.posterior import Posterior, require_posterior
 from ..inference.runtime import float64
 from ..lti.generator import Generator
 from ..lti.model import Model
-from .certificate import Certificate
+from .certificate import Certificate, announced
 from .ledger import LEAD_IN, Ledger, ledgers
 from .paper.constants import DataBounds
 from .sequential import sequential_certificate
@@ -38,8 +38,8 @@ def certify(
     """Bound the one-step prediction error of `estimate`, with probability `confidence` in all.
 
     "sequential" needs nothing more. "spectral" needs a Gaussian `generator`; or, for a designed input, a model
-    of the `disturbance`; or the declared `error_peak` and `error_memory`. "mixing" is the paper's bound: it
-    needs a bounded prior and a `generator` or `data_bounds`, and takes the `form` of `mixing_gap`.
+    of the `disturbance`; or the declared `error_peak` and `error_memory`, in the data's units. "mixing" is the
+    paper's bound: it needs a bounded prior and a `generator` or `data_bounds`, and takes the `form` of `mixing_gap`.
 
     `lead_in` is the share of the rows from which the first two learn their reference prior. The single draw is
     `posterior.draw(seed)`. Fix all arguments beforehand: keeping the best of several calls voids the guarantee.
@@ -63,19 +63,22 @@ def certify(
     if method == "mixing":
         from .mixing import mixing_certificate
 
-        return mixing_certificate(
-            posterior,
-            estimate,
-            confidence,
-            generator=generator,
-            data_bounds=data_bounds,
-            form=form,
-            seed=seed,
+        return announced(
+            mixing_certificate(
+                posterior,
+                estimate,
+                confidence,
+                generator=generator,
+                data_bounds=data_bounds,
+                form=form,
+                seed=seed,
+            )
         )
-    source = Source(generator, disturbance, error_peak, error_memory)
-    return from_ledger(
-        posterior, ledgers(posterior, lead_in, seed), method, estimate, confidence, source, seed
+    source, ledger_for = (
+        Source(generator, disturbance, error_peak, error_memory),
+        ledgers(posterior, lead_in, seed),
     )
+    return announced(from_ledger(posterior, ledger_for, method, estimate, confidence, source, seed))
 
 
 def from_ledger(

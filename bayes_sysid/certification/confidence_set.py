@@ -12,21 +12,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, SysIdWarning, require_choice, require_count, require_number
-from ..inference.draws import Draws, models
-from ..inference.fit import poor_excitation
+from ..errors import SysIdWarning, require_choice, require_count, require_number
+from ..inference.draws import Draws
 from ..inference.posterior import Posterior, require_posterior
 from ..inference.runtime import float64
 from ..lti.model import Model, as_array
-from ..lti.norms import difference, h2_norm
+from ..lti.norms import h2_norm
 from ..structures.base import Regression
-from ..structures.realization import impulse_responses
-from ..validation.whiteness import check_residuals
-from .boundary import Boundary
 from .certificate import plain
+from .doubts import against_confidence_set
 from .ellipsoid import Ellipsoid, ellipsoid
 from .ledger import LEAD_IN, Ledger, open_ledger
 from .level_set import LevelSet, excess_risk_bound, level_set, require_set_applies
+from .search import figures
+from .search.terrain import Terrain
 
 POINT_ESTIMATES = ("map", "mep", "draw")
 EXCESS_RISK_SHARE = 0.1  # of the failure probability, when the noise is declared
@@ -74,12 +73,13 @@ class ConfidenceSet:
         """The set's size in standard errors of the scored rows' least-squares estimate."""
         if self._ellipsoid:
             return Figure(self._ellipsoid.radius, True)
-        return Figure(math.sqrt(2 * max(self._boundary.room, 0.0)), False)
+        room = self._terrain.room
+        return Figure(math.inf if math.isnan(room) else math.sqrt(2 * max(room, 0.0)), False)
 
     @property
     def empty(self) -> bool:
         """Whether no model of this structure was found in the set, which speaks against the assumptions."""
-        return self._ellipsoid.empty if self._ellipsoid else self._boundary.room < 0
+        return self._ellipsoid.empty if self._ellipsoid else self._terrain.room < 0
 
     @property
     def excess_risk(self) -> Figure | None:
@@ -89,7 +89,7 @@ class ConfidenceSet:
         if self._ellipsoid:
             least = self._ellipsoid.least_loss
         else:
-            least = float(np.diag(self._boundary.covariance) @ self._region.problem.output_scale**2)
+            least = 2 * self.noise_std**2 * (self._region.threshold - self._terrain.room) / self._region.rows
         budget = _budget(self._ledger, EXCESS_RISK_SHARE * (1 - self.confidence))
         value = excess_risk_bound(
             mean_loss=self._mean_loss,
@@ -100,56 +100,58 @@ class ConfidenceSet:
         )
         return Figure(value if value >= 0 else math.inf, self._ellipsoid is not None)
 
+    @property
+    def baselines(self) -> dict[str, float]:
+        """The H2 distance of the "zero" model from the MAP, beside which to read `h2_error`."""
+        return {"zero": h2_norm(getattr(self._ledger.posterior.map(), self._part))}
+
+    @property
+    def informative(self) -> bool:
+        """Whether the MAP's H2 error is less than its own size. For a time series, that of its predictor."""
+        return self.h2_error(of=self._part).value < self.baselines["zero"]
+
     def parameter_error(self, estimate: str = "map") -> Figure:
         """The largest Euclidean distance from the estimate's parameters to the set.
 
         The parameters are the taps of an FIR or ARX model in the data's units, a grey box's own, and otherwise
         the pole coordinates and scaled coefficients. Offsets and initial states are left out.
         """
-        own = self._parameters(self._point(estimate))[0]
+        point = self._point(estimate)
         if self._ellipsoid:
-            return self._exactly(self._ellipsoid.farthest_from(own.reshape(self._ellipsoid.centre.shape)))
-        return self._largest(
-            self._parameters, lambda found: np.linalg.norm(self._parameters(found) - own, axis=1)
-        )
+            return Figure(
+                math.inf if self.empty else self._ellipsoid.farthest_from(self._weights(point)), True
+            )
+        return self._largest(estimate, "parameters")
 
     def h2_error(self, estimate: str = "map", of: str = "plant") -> Figure:
         """The largest H2 distance from the estimate's "plant" or "predictor" to one in the set, in the data's units."""
         require_choice("of", of, ("plant", "predictor"))
-        problem, point = self._region.problem, self._point(estimate)
+        require_choice("estimate", estimate, POINT_ESTIMATES)
         if self._ellipsoid and (of == "predictor" or self._finite_response):
             return self.parameter_error(estimate)
-        own = getattr(models(problem, point)[0], of)
-
-        def distances(found: Draws) -> np.ndarray:
-            return np.array(
-                [h2_norm(difference(getattr(model, of), own)) for model in models(problem, found)]
-            )
-
-        use_impulse = of == "plant" and problem.design.dims.nu
-        return self._largest(
-            (lambda d: self._impulse(d, 100)) if use_impulse else self._parameters, distances
-        )
+        return self._largest(estimate, of)
 
     def impulse_band(self, lags: int = 50) -> Band:
         lags = require_count("lags", lags, 1, MAX_BAND_LAGS)
-        return self._band(lambda at: np.arange(lags)[:, None] == at, lambda d: self._impulse(d, lags))
+        return self._band(
+            lambda at: np.arange(lags)[:, None] == at,
+            lambda terrain: figures.response_range(terrain, lags, False),
+        )
 
     def step_band(self, lags: int = 50) -> Band:
         lags = require_count("lags", lags, 1, MAX_BAND_LAGS)
         return self._band(
-            lambda at: np.arange(lags)[:, None] >= at, lambda d: self._impulse(d, lags).cumsum(axis=1)
+            lambda at: np.arange(lags)[:, None] >= at,
+            lambda terrain: figures.response_range(terrain, lags, True),
         )
 
     def gain_band(self, frequencies: Any) -> Band:
         """Limits on the magnitude of the frequency response, at `frequencies` in radians per unit of time."""
-        problem, frequencies = self._region.problem, as_array("frequencies", frequencies).ravel()
-        require_count("len(frequencies)", len(frequencies), 1, MAX_BAND_LAGS)
-
-        def gains(draws: Draws) -> np.ndarray:
-            return np.abs([model.frequency_response(frequencies) for model in models(problem, draws)])
-
-        band = self._band(lambda at: np.exp(-1j * np.outer(frequencies * problem.records[0].dt, at)), gains)
+        angles = as_array("frequencies", frequencies).ravel() * self._region.problem.records[0].dt
+        require_count("len(frequencies)", len(angles), 1, MAX_BAND_LAGS)
+        band = self._band(
+            lambda at: np.exp(-1j * np.outer(angles, at)), lambda terrain: figures.gain_range(terrain, angles)
+        )
         return band._replace(lower=np.maximum(band.lower, 0.0))
 
     @cached_property
@@ -159,8 +161,13 @@ class ConfidenceSet:
         )
 
     @cached_property
-    def _boundary(self) -> Boundary:
-        return Boundary(self._ledger.posterior, self._region)
+    def _terrain(self) -> Terrain:
+        return Terrain(self._ledger.posterior, self._region)
+
+    @property
+    def _searchable(self) -> bool:
+        """If not, the set is empty or unbounded, or the numerics failed. A search then claims nothing."""
+        return math.isfinite(self._region.threshold) and self._terrain.bounded and self._terrain.room > 0
 
     @property
     def _taps(self) -> np.ndarray:
@@ -172,70 +179,48 @@ class ConfidenceSet:
     def _finite_response(self) -> bool:
         return self._ellipsoid is not None and self._taps[:, 0].min() >= self._region.problem.design.dims.ny
 
+    @property
+    def _part(self) -> str:
+        return "plant" if self._region.problem.design.dims.nu else "predictor"
+
+    @cached_property
+    def _searched(self) -> dict[tuple[str, str], Figure]:
+        return {}
+
+    def _largest(self, estimate: str, of: str) -> Figure:
+        """The searched error of the estimate's "parameters", "plant" or "predictor". Each is found once."""
+        if (estimate, of) not in self._searched:
+            value = (
+                figures.largest_error(self._terrain, self._point(estimate), of)
+                if self._searchable
+                else math.inf
+            )
+            self._searched[estimate, of] = Figure(value, False)
+        return self._searched[estimate, of]
+
     def _point(self, estimate: str) -> Draws:
         require_choice("estimate", estimate, POINT_ESTIMATES)
         return self._ledger.posterior._point(estimate, self._seed)
 
-    def _exactly(self, value: float) -> Figure:
-        return Figure(math.inf if self.empty else value, True)
-
-    def _parameters(self, draws: Draws) -> np.ndarray:
+    def _weights(self, point: Draws) -> np.ndarray:
+        """An FIR or ARX model's weights (ny, width), in the data's units."""
         problem = self._region.problem
-        design, (params, template, _) = problem.design, problem.unpack(draws.x)
-        own = design.split(draws.coefficients).own
-        if isinstance(design.structure, Regression):
-            gain = problem.output_scale[:, None] / problem.scaling.scale[self._taps[:, 0]]
-            return (design.structure.weights(template, own, design.dims) * gain).reshape(len(own), -1)
-        names = [
-            name
-            for name in design.structure.priors(design.dims)
-            if name not in design.structure.hyperparameters
-        ]
-        return np.hstack([*(params[name].reshape(len(own), -1) for name in names), own])
-
-    def _impulse(self, draws: Draws, lags: int) -> np.ndarray:
-        problem = self._region.problem
-        own, (sy, su) = (
-            problem.design.split(draws.coefficients).own,
-            np.split(problem.scaling.scale, [problem.design.dims.ny]),
-        )
-        with np.errstate(over="ignore", invalid="ignore"):
-            return (
-                impulse_responses(problem.design, problem.unpack(draws.x).template, own, lags)
-                * sy[:, None]
-                / su
-            )
-
-    def _search(self, function: Callable[[Draws], np.ndarray]) -> Draws | None:
-        """Extreme points, or None if the set is empty or seems to be unbounded."""
-        if (
-            self.empty
-            or self._region.threshold == math.inf
-            or (self._ellipsoid and self._ellipsoid.left is None)
-        ):
-            return None
-        found, bounded = self._boundary.extremes(function)
-        return found if bounded else None
-
-    def _largest(
-        self, guide: Callable[[Draws], np.ndarray], measure: Callable[[Draws], np.ndarray]
-    ) -> Figure:
-        found = self._search(guide)
-        return Figure(
-            math.inf
-            if found is None
-            else float(np.nan_to_num(measure(found), nan=np.inf, posinf=np.inf).max()),
-            False,
-        )
+        design, template = problem.design, problem.unpack(point.x).template
+        assert isinstance(design.structure, Regression)
+        scaled = design.structure.weights(template, design.split(point.coefficients).own, design.dims)[0]
+        return scaled * problem.output_scale[:, None] / problem.scaling.scale[self._taps[:, 0]]
 
     def _band(
-        self, functional: Callable[[np.ndarray], np.ndarray], function: Callable[[Draws], np.ndarray]
+        self, functional: Callable[[np.ndarray], np.ndarray], searched: Callable[[Terrain], np.ndarray]
     ) -> Band:
-        """`functional` gives the response's weights on taps at given lags, and `function` the response of draws."""
+        """`functional` gives the response's weights on taps at given lags, for a model that has only taps."""
         dims = self._region.problem.design.dims
         shape = (len(functional(np.zeros(1))), dims.ny, dims.nu)
         lower, upper = np.full(shape, -np.inf), np.full(shape, np.inf)
-        if self._ellipsoid and self._finite_response and not self.empty:
+        if not self._finite_response:
+            if dims.nu and self._searchable:
+                lower, upper = searched(self._terrain)
+        elif self._ellipsoid and not self.empty:
             channels, lags = self._taps.T
             for i, j in np.ndindex(shape[1:]):
                 middle, reach = self._ellipsoid.range_of(
@@ -243,33 +228,42 @@ class ConfidenceSet:
                 )
                 middle = np.abs(middle) if np.iscomplexobj(middle) else middle
                 lower[:, i, j], upper[:, i, j] = middle - reach, middle + reach
-        elif dims.nu and (found := self._search(function)) is not None:
-            values = function(found)
-            lower, upper = np.fmax(values.min(axis=0), lower), np.fmin(values.max(axis=0), upper)
         return Band(lower, upper, self._finite_response)
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {"radius": self.radius, "excess_risk": self.excess_risk}
+        found = {"radius": self.radius, "excess_risk": self.excess_risk}
         for estimate in POINT_ESTIMATES:
-            figures[f"parameter_error_{estimate}"] = self.parameter_error(estimate)
-            figures[f"h2_error_{estimate}"] = self.h2_error(estimate)
+            found[f"parameter_error_{estimate}"] = self.parameter_error(estimate)
+            found[f"h2_error_{estimate}"] = self.h2_error(estimate)
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return plain(public | {"empty": self.empty} | {k: f and f._asdict() for k, f in figures.items()})
+        verdicts = {"empty": self.empty, "baselines": self.baselines, "informative": self.informative}
+        return plain(public | verdicts | {k: f and f._asdict() for k, f in found.items()})
 
     def __str__(self) -> str:
-        lines = [f"With probability at least {100 * self.confidence:.10g}%, the true system is in this set."]
+        level, size = f"{100 * self.confidence:.10g}%", self.baselines["zero"]
+        lines = [
+            f"If the assumptions below hold, the true system is in this set with probability at least {level}."
+        ]
+        if self.warnings:
+            lines[0] += " Read the warnings first."
         if self.empty:
             lines.append("No model of this structure was found in it, so an assumption is probably false.")
         lines += [
             f"Its radius in standard errors is {self.radius}, on {self._region.rows} scored rows.",
-            f"The MAP's parameter error is at most {self.parameter_error()}.",
-            f"The H2 error of the MAP's plant is at most {self.h2_error()}.",
+            _sentence("The MAP's parameter error", self.parameter_error()),
+            _sentence(f"The H2 error of the MAP's {self._part}", self.h2_error(of=self._part)),
         ]
+        if not self.informative:
+            lines[-1] += f" That is NOT INFORMATIVE: the zero model is no farther from the MAP ({size:.4g})."
+        else:
+            lines[-1] += f" The zero model is {size:.4g} from the MAP."
         if self.excess_risk:
-            lines.append(f"The draws' excess squared error is at most {self.excess_risk}.")
-        lines.append(
-            "A numerical figure comes from a search that may fall short; an infinite one says nothing."
-        )
+            subject = self._ledger.subject("posterior")
+            lines.append(_sentence(f"The excess squared error of {subject},", self.excess_risk))
+        if not self._finite_response:
+            lines.append(
+                "A numerical figure comes from a search. The true one can be larger, so it is no guarantee."
+            )
         lines += [f"Assumed: {text}" for text in self.assumed] + [
             f"WARNING: {text}" for text in self.warnings
         ]
@@ -284,6 +278,13 @@ class ConfidenceSet:
         return f"ConfidenceSet(confidence={self.confidence}, kl={self.kl:.4g}, warnings={len(self.warnings)})"
 
 
+def _sentence(what: str, figure: Figure) -> str:
+    """Only a proved, finite figure is an upper limit."""
+    if figure.value == math.inf:
+        return f"{what} gets no finite limit from this set{'' if figure.exact else ' (numerical)'}."
+    return f"{what} is at most {figure}." if figure.exact else f"{what} was found to reach {figure}."
+
+
 @float64
 def confidence_set(
     posterior: Posterior,
@@ -296,7 +297,8 @@ def confidence_set(
     """The models that the scored rows cannot rule out, if the structure holds the true system.
 
     Without `noise_std` the innovations are taken as Gaussian with unknown covariance. With it they need only be
-    sub-Gaussian at that level in every direction. Feedback is allowed. `lead_in` and `seed` are as in `certify`.
+    sub-Gaussian at that level in every direction. Feedback is allowed, but for a structure that reads u[t] it
+    must not act within the sample. `lead_in` and `seed` are as in `certify`.
     """
     require_posterior(posterior)
     confidence = require_number("confidence", confidence, 0, 1)
@@ -320,34 +322,14 @@ def set_from_ledger(ledger: Ledger, confidence: float, noise_std: float | None, 
     )
     assumed = (
         f"The structure holds the true system, and given the past its innovations are {noise}.",
+        "The inputs are logged without noise, exactly as the plant received them.",
+        "Nothing that the model reads depends on the same row's noise. So if it reads u[t], no controller acts "
+        "within the sample. Other feedback is allowed.",
         *ledger.assumed,
     )
-    doubts = _doubts(ledger.posterior, noise_std)
+    doubts = tuple(against_confidence_set(ledger.posterior, noise_std))
     return ConfidenceSet(confidence, noise_std, ledger.kl, assumed, doubts, ledger, region, mean_loss, seed)
 
 
 def _budget(ledger: Ledger, failure: float) -> float:
     return ledger.kl + sum(ledger.prices.values()) - math.log(failure)
-
-
-def _doubts(posterior: Posterior, noise_std: float | None) -> tuple[str, ...]:
-    found = []
-    if message := poor_excitation(posterior._problem):
-        found.append(f"{message} The set is wide or unbounded in the directions that were not excited.")
-    try:
-        checks = check_residuals(posterior)
-    except DataError as error:
-        found.append(f"Whether the structure holds the true system could not be checked. {error}")
-    else:
-        if not (checks.white and checks.uncorrelated):
-            fault = "coloured" if not checks.white else "correlated with the input"
-            found.append(
-                f"The residuals are {fault}, so the assumption that the structure holds the true system looks "
-                "false. Try a higher order or a noise model, or rely on the sequential certificate."
-            )
-    measured = math.sqrt(np.linalg.eigvalsh(posterior.map().noise_cov)[-1])  # type: ignore[arg-type]
-    if noise_std is not None and measured > noise_std * (1 + 3 / math.sqrt(posterior._problem.rows)):
-        found.append(
-            f"The residuals' deviation is {measured:.4g}, so the declared noise_std={noise_std:g} looks too small."
-        )
-    return tuple(found)

@@ -9,7 +9,7 @@ import numpy as np
 from ..inference.draws import Draws, complete, points
 from ..inference.evidence import log_density, normalizer
 from ..inference.parameters import log_normal
-from ..inference.posterior import Posterior
+from ..inference.posterior import SELECTION, Posterior
 from .choices import draw_count, draw_prices
 
 
@@ -56,3 +56,8 @@ def covered_draws(posterior: Posterior, rng: np.random.Generator, single_seed: i
 def owed(posterior: Posterior) -> dict[str, float]:
     """The prices of the fit's choices, and of the choice between its draws and fresh ones."""
     return {**posterior._prices, **draw_prices(posterior.diagnostics.converged)}
+
+
+def chosen_beforehand(posterior: Posterior) -> str:
+    """What the user must have fixed, of the structure, for the prices to cover the rest."""
+    return "The list of candidate structures" if SELECTION in posterior._prices else "The model structure"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
@@ -59,14 +59,10 @@ class Ellipsoid:
 
 def ellipsoid(region: LevelSet) -> Ellipsoid:
     problem, design = region.problem, region.problem.design
-    structure, (ny, first) = design.structure, (design.dims.ny, region.first)
+    structure, ny = design.structure, design.dims.ny
     assert isinstance(structure, Regression)
-    scored = []
-    for signals in problem.signals:
-        scored.append(replace(signals, skip=signals.skip + first))
-        first = max(first - len(signals), 0)
     width = structure.width(design.dims)
-    root = factored_rows(structure, design.dims, scored).rows
+    root = factored_rows(structure, design.dims, region.scored_signals).rows
     regressors, targets = root[:, : width + design.offset], root[:, -ny:]
 
     solution, _, rank, _ = np.linalg.lstsq(regressors, targets, rcond=1e-11)

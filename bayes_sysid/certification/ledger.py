@@ -22,10 +22,11 @@ from ..errors import NotApplicableError, require_number
 from ..inference.draws import Draws
 from ..inference.posterior import Posterior
 from ..inference.problem import Problem
+from ..inference.runtime import own_stream
 from ..risk.residuals import residuals
 from ..structures.kernel_regression import KernelRegression
 from .choices import paid_rescaling
-from .covered import Covered, covered_draws
+from .covered import Covered, chosen_beforehand, covered_draws
 from .reference import Reference, learn_reference
 from .transfer import Transferred, transfer
 
@@ -93,12 +94,12 @@ def ledgers(posterior: Posterior, lead_in: float, seed: int) -> Callable[..., Le
     @cache
     def from_lead_in() -> tuple[Reference, float]:
         lead, price = lead_in_of(posterior._problem, lead_in)
-        return learn_reference(lead, np.random.default_rng(seed).spawn(2)[0]), price
+        return learn_reference(lead, own_stream(seed, "reference")), price
 
     @cache
     def ledger(*, single: bool) -> Ledger:
         reference, scaling_price = from_lead_in()
-        covered = covered_draws(posterior, np.random.default_rng(seed).spawn(2)[1], seed if single else None)
+        covered = covered_draws(posterior, own_stream(seed, "covered draws"), seed if single else None)
         return _account(posterior, reference, covered, scaling_price)
 
     return ledger
@@ -123,7 +124,7 @@ def _account(posterior: Posterior, reference: Reference, covered: Covered, scali
             *covered.checked,
         ),
         assumed=(
-            "The model structure and the fit's options were chosen without looking at the scored rows.",
+            f"{chosen_beforehand(posterior)} and the fit's options were chosen without looking at the scored rows.",
             *covered.assumed,
         ),
     )

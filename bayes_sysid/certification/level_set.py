@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..errors import NotApplicableError
+from ..data.channels import order_of
+from ..data.scaling import Signals
+from ..errors import DataError, NotApplicableError
 from ..inference.problem import Problem
-from ..lti.model import Model, require_matching
+from ..lti.model import Model
 from ..lti.system import System, observability, respond
 from .ledger import Ledger
 
@@ -43,6 +45,15 @@ class LevelSet:
     def rows(self) -> int:
         return self.problem.rows - self.first
 
+    @property
+    def scored_signals(self) -> list[Signals]:
+        """Each record with its share of the lead-in turned into history."""
+        scored, first = [], self.first
+        for signals in self.problem.signals:
+            scored.append(replace(signals, skip=signals.skip + min(first, len(signals))))
+            first = max(first - len(signals), 0)
+        return scored
+
     def statistic(self, covariance: np.ndarray) -> np.ndarray:
         if self.noise_std is not None:
             relative = (self.problem.output_scale / self.noise_std) ** 2
@@ -59,7 +70,12 @@ class LevelSet:
     def contains(self, model: Model) -> bool:
         if not isinstance(model, Model):
             raise ValueError(f"`contains` takes a bs.Model, not {type(model).__name__}.")
-        require_matching(self.problem.records[0], model.ny, model.nu)
+        fitted = self.problem.records[0]
+        if (model.ny, model.nu) != (fitted.ny, fitted.nu):
+            raise DataError(
+                f"The set was made from {fitted!r}, but this is a {model!r}. Give it the same channels."
+            )
+        model = model._in_order(order_of(model._channels, fitted._channels, "the model", "the fitted record"))
         with np.errstate(all="ignore"):
             parts = self._errors_and_transients(model)
         if not all(np.isfinite(array).all() for part in parts for array in part):

@@ -14,11 +14,11 @@ import numpy as np
 
 from ..errors import require_choice, require_count, require_number
 from ..inference.evidence import log_density
-from ..inference.posterior import Posterior, require_posterior
-from ..inference.runtime import float64
+from ..inference.posterior import SELECTION, Posterior, require_posterior
+from ..inference.runtime import float64, own_stream
 from ..lti.generator import Generator
 from ..lti.model import as_array
-from .certificate import Certificate
+from .certificate import Certificate, announced
 from .covered import covered_draws, owed
 from .paper.constants import DataBounds, product
 from .paper.planning import samples_needed
@@ -36,11 +36,15 @@ MOMENT, DISTANCE = "the record's randomness and the start from rest", "the chang
 
 
 class Subject(NamedTuple):
-    """What is certified. `kl` is the draws' mean ln(rho / prior), or None for a model that C.21 covers."""
+    """What is certified. `kl` is the draws' mean ln(rho / prior), or None for a model that C.21 covers.
+
+    `selection` is the price of the choice of structure, and `prices` are those of the step to the draws.
+    """
 
     estimate: str
     name: str
     x: np.ndarray
+    selection: float
     kl: float | None = None
     prices: Mapping[str, float] = {}
     checked: tuple[str, ...] = ()
@@ -67,6 +71,7 @@ def mixing_certificate(
         confidence=confidence,
         bound=gap.empirical + gap.bound,
         terms={EMPIRICAL: gap.empirical, **gap.terms},
+        _above=0.0,
     )
     return advised(result, setting, room=setting.zero_loss - gap.empirical, gap=gap.bound)
 
@@ -94,7 +99,9 @@ def generalization_gap(
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
     setting = setting_of(posterior._problem, generator, data_bounds, form)
     subject = (
-        _given(setting, estimate) if isinstance(estimate, Mapping) else subject_of(posterior, estimate, seed)
+        _given(posterior, setting, estimate)
+        if isinstance(estimate, Mapping)
+        else subject_of(posterior, estimate, seed)
     )
     failure = (1 - confidence) / (2 if sign == "both" else 1)
     result = gap_certificate(setting, subject, failure, -1 if sign == -1 else 1)  # +1 is never the smaller
@@ -106,37 +113,41 @@ def generalization_gap(
         "its mean on the record",
     )
     if sign == -1:
-        result = replace(result, trivial=result.empirical, trivial_reason="that mean itself")
-    return advised(result, setting, room=result.trivial, gap=result.bound)
+        result = replace(result, trivial=result.empirical, trivial_reason="that mean itself", baselines={})
+    return announced(advised(result, setting, room=result.trivial, gap=result.bound))
 
 
 def subject_of(posterior: Posterior, estimate: str, seed: int) -> Subject:
     require_choice("estimate", estimate, ("posterior", "map", "mep", "draw"))
+    prices = owed(posterior)
+    selection = prices.pop(SELECTION, 0.0)
     if estimate in ("map", "mep") or (estimate == "draw" and not posterior.diagnostics.converged):
         return Subject(
             estimate,
             SUBJECTS[estimate],
             posterior._point(estimate, seed).x,
-            prices=owed(posterior) if estimate == "draw" else {},
+            selection,
+            prices=prices if estimate == "draw" else {},
             checked=("The bound holds for all parameters at once, so it needs no convergence.",),
         )
-    rng = np.random.default_rng([seed, 1])  # not the stream of a fit with the same seed
-    draws, log_rho, own, prices, checked, assumed = covered_draws(
-        posterior, rng, seed if estimate == "draw" else None
+    draws, log_rho, own, _, checked, assumed = covered_draws(
+        posterior, own_stream(seed, "covered draws"), seed if estimate == "draw" else None
     )
     origin = "posterior draws" if own else "draws from a density fitted to the posterior"
     name = SUBJECTS.get(estimate, f"{len(draws.x)} {origin}, on average,")
     kl = float(np.mean(log_rho - log_density(posterior._target, draws)[1]))
-    return Subject(estimate, name, draws.x, kl if math.isfinite(kl) else math.inf, prices, checked, assumed)
+    kl = kl if math.isfinite(kl) else math.inf
+    return Subject(estimate, name, draws.x, selection, kl, prices, checked, assumed)
 
 
 def gap_certificate(setting: Setting, subject: Subject, failure: float, sign: int = 1) -> Certificate:
     """sign * (R - R_hat), at the best lambda of a paid grid. The caller words the `quantity`."""
     problem, family, prices = setting.problem, setting.family, dict(subject.prices)
-    share = failure
+    # With unbounded noise no number of nats buys a smaller failure probability, so each candidate gets its share.
+    share = failure * math.exp(-subject.selection)
     if subject.prices and not setting.data.bounded:
         # Here the theorem gives an event and not a moment, so the step to the draws has a Markov of its own.
-        share = failure / 2
+        share /= 2
         prices["the step from the posterior to its draws"] = -math.log(share)
     theorem, paid = setting.theorem(share, sign=sign), sum(prices.values())
     moments, confidence_term = _grid(theorem)
@@ -154,13 +165,16 @@ def gap_certificate(setting: Setting, subject: Subject, failure: float, sign: in
     terms, kl, lam = min(map(at, moments), key=lambda found: sum(found[0].values()), default=nothing)
     if len(moments) > 1:
         prices["lambda"] = confidence_term - theorem.confidence_term
+    if subject.selection:
+        prices[SELECTION] = subject.selection
+    empirical = setting.mean_loss(subject.x)
     return Certificate(
         method="mixing",
         estimate=subject.estimate,
         quantity="the gap",
         confidence=1 - failure,
         bound=sum(terms.values()),
-        empirical=setting.mean_loss(subject.x),
+        empirical=empirical,
         kl=kl,
         trivial=setting.zero_loss,
         trivial_reason="the loss of predicting zero on this record",
@@ -182,6 +196,9 @@ def gap_certificate(setting: Setting, subject: Subject, failure: float, sign: in
             "cells": 1 if theorem.cells is None else len(theorem.cells.mass),
             "draws": len(subject.x),
         },
+        baselines={**setting.baselines, "unclipped": empirical},
+        warnings=setting.warnings,
+        _above=empirical,
     )
 
 
@@ -223,7 +240,7 @@ def _grid(theorem: Theorem) -> tuple[dict[float, float], float]:
     return {lam: paid.log_moment(lam) for lam in grid}, paid.confidence_term
 
 
-def _given(setting: Setting, values: Mapping[str, Any]) -> Subject:
+def _given(posterior: Posterior, setting: Setting, values: Mapping[str, Any]) -> Subject:
     parameters, family = setting.problem.parameters, setting.family
     names = ["pole_coordinates"] * (not family.convex) + ["bounded_coefficients"]
     if set(values) != set(names):
@@ -232,4 +249,5 @@ def _given(setting: Setting, values: Mapping[str, Any]) -> Subject:
     if (np.abs(np.concatenate([params[name].ravel() for name in names])) > family.radii).any():
         raise ValueError("`estimate` lies outside the prior's support, where the bound says nothing.")
     x = np.clip(parameters.pack(params, (1,)), -1e6, 1e6)  # the box's edge is at infinity in x
-    return Subject("given", SUBJECTS["given"], x, checked=("The bound holds for all parameters at once.",))
+    selection, checked = posterior._prices.get(SELECTION, 0.0), "The bound holds for all parameters at once."
+    return Subject("given", SUBJECTS["given"], x, selection, checked=(checked,))

@@ -22,9 +22,12 @@ from ..inference.posterior import Posterior, require_posterior
 from ..inference.runtime import float64
 from ..losses import loss_of
 from ..lti.generator import Generator
+from ..lti.norms import h2_norm
+from ..lti.system import System
 from ..risk.regression import factored_rows, row_blocks
 from ..structures.base import Regression
-from .certificate import Certificate
+from . import doubts
+from .certificate import Certificate, announced
 from .mixing import advised, gap_certificate, subject_of
 from .paper import single
 from .paper.constants import DataBounds
@@ -38,6 +41,7 @@ class Excess(NamedTuple):
     setting: Setting
     name: str
     theta: np.ndarray
+    predictor: System
 
 
 @float64
@@ -56,7 +60,7 @@ def excess_risk_bound(
     `estimate` is "map", "mep" or "draw". The other arguments are those of `certify(method="mixing")`.
     """
     found = _excess(posterior, estimate, confidence, generator, data_bounds, form, seed)
-    return _advised(found.certificate, found, 1.0)
+    return announced(_advised(found.certificate, found, 1.0))
 
 
 @float64
@@ -81,7 +85,8 @@ def parameter_error_bound(
     if convexity is not None:
         convexity = require_number("convexity", convexity)
         premise = f"The expected loss's Hessian is at least {convexity:.4g} throughout the prior's support."
-        result = replace(result, assumed=(*result.assumed, premise))
+        objections = _against_convexity(found.setting, convexity)
+        result = replace(result, assumed=(*result.assumed, premise), warnings=result.warnings + objections)
     elif family.convex and posterior.loss == "quadratic" and generator is not None:
         convexity = 2 * generator.excitation("joint" if family.reads_outputs else "input")
     else:
@@ -96,8 +101,9 @@ def parameter_error_bound(
         trivial=_square(np.abs(found.theta) + family.radii),
         trivial_reason="which the prior's support allows",
         details={**result.details, "convexity": convexity},
+        baselines={"zero": _square(found.theta)},
     )
-    return _advised(result, found, convexity / 2)
+    return announced(_advised(result, found, convexity / 2))
 
 
 @float64
@@ -123,10 +129,15 @@ def h2_error_bound(
             'The H2 error follows only from the quadratic loss. Fit with loss="quadratic".'
         )
     found = _excess(posterior, estimate, confidence, generator, data_bounds, form, seed)
-    family, assumed = found.setting.family, list(found.certificate.assumed)
+    family, assumed, objections = (
+        found.setting.family,
+        list(found.certificate.assumed),
+        found.certificate.warnings,
+    )
     if excitation is not None:
         excitation = require_number("excitation", excitation)
         assumed.append(f"The spectrum of the signals that the predictor reads is at least {excitation:.4g}.")
+        objections += _against_excitation(found.setting, excitation)
     elif generator is not None:
         excitation = generator.excitation("joint" if family.reads_outputs else "input")
     else:
@@ -151,8 +162,10 @@ def h2_error_bound(
         trivial_reason="which the prior's support allows",
         assumed=tuple(assumed),
         details={**found.certificate.details, "excitation": excitation},
+        baselines={"zero": h2_norm(found.predictor) ** 2},
+        warnings=objections,
     )
-    return _advised(result, found, excitation)
+    return announced(_advised(result, found, excitation))
 
 
 def hankel_error_bound(
@@ -183,15 +196,16 @@ def hankel_error_bound(
         form=form,
         seed=seed,
     )
-    bound, trivial = (
+    bound, trivial, zero = (
         single.hankel_error(squared, excitation=1.0, block_rows=p, block_columns=q)
-        for squared in (h2.bound, h2.trivial)
+        for squared in (h2.bound, h2.trivial, h2.baselines["zero"])
     )
     return replace(
         h2,
         quantity=h2.quantity.replace("squared H2 distance", f"distance in {p} x {q} block Hankel matrices"),
         bound=bound,
         trivial=trivial,
+        baselines={"zero": zero},
         terms={f"the root of {min(p, q)} times the bound on the squared H2 distance": bound},
         details={**h2.details, "squared_h2_distance": h2.bound, "squared_h2_terms": h2.terms},
     )
@@ -217,7 +231,7 @@ def _excess(
     terms = {
         SHORTFALL: max(gap.empirical - (floor if floor > 0 else 0.0), 0.0),
         **gap.terms,
-        BEST: setting.theorem(failure, sign=-1, uniform=True).gap(0.0).value,
+        BEST: setting.theorem(failure * math.exp(-subject.selection), sign=-1, uniform=True).gap(0.0).value,
     }
     result = replace(
         gap,
@@ -229,10 +243,34 @@ def _excess(
         checked=gap.checked + ("The least mean loss is bounded from below by convexity.",) * convex,
         assumed=gap.assumed + ("The search found the global mode of the posterior.",) * (not convex),
         details={**gap.details, "excess_risk": sum(terms.values())},
+        _above=0.0,
     )
-    return Excess(
-        result, setting, subject.name, setting.family.theta(setting.problem.unpack(subject.x).params)
+    theta = setting.family.theta(setting.problem.unpack(subject.x).params)
+    model = posterior.draw(seed) if estimate == "draw" else getattr(posterior, estimate)()
+    return Excess(result, setting, subject.name, theta, model.predictor)
+
+
+def _against_excitation(setting: Setting, excitation: float) -> tuple[str, ...]:
+    record = setting.problem.records[0][: doubts.MAX_ROWS]
+    read = np.hstack([record.y, record.u]) if setting.family.reads_outputs else record.u
+    if (seen := doubts.spectrum_falls_to(read)) >= excitation:
+        return ()
+    return (
+        f"The declared excitation={excitation:g} looks too large: the record's spectrum falls to {seen:.4g}.",
     )
+
+
+def _against_convexity(setting: Setting, convexity: float) -> tuple[str, ...]:
+    """For FIR and ARX with the quadratic loss, the Hessian is twice the regressors' covariance."""
+    problem, structure, dims = setting.problem, setting.problem.design.structure, setting.problem.design.dims
+    if not isinstance(structure, Regression) or problem.loss != "quadratic":
+        return ()
+    width = structure.width(dims)
+    root = factored_rows(structure, dims, problem.signals).rows[:, :width]
+    seen = 2 * np.linalg.svd(root, compute_uv=False)[-1] ** 2 / problem.rows
+    if seen >= convexity * max(1 - (math.sqrt(width) + 5) / math.sqrt(problem.rows), 0.0) ** 2:
+        return ()
+    return (f"The declared convexity={convexity:g} looks too large: on the record it is {seen:.4g}.",)
 
 
 def _advised(result: Certificate, found: Excess, curvature: float) -> Certificate:

@@ -11,7 +11,7 @@ from ..errors import DataError, NotApplicableError, require_choice, require_coun
 from ..inference.posterior import Posterior, require_posterior
 from ..inference.runtime import float64
 from ..lti.generator import Generator
-from .certificate import Certificate
+from .certificate import Certificate, announced
 from .certify import ESTIMATES, certify, from_ledger
 from .confidence_set import ConfidenceSet, set_from_ledger
 from .ledger import LEAD_IN, ledgers
@@ -35,8 +35,9 @@ class Overview:
                 "bound": c.bound,
                 "measured": c.empirical,
                 "KL": c.kl,
-                "verdict": ("vacuous" if c.vacuous else "informative")
-                + ("" if c.guarantee else ", an estimate"),
+                "the mean": c.baselines["mean"],
+                "last sample": c.baselines["persistence"],
+                "verdict": _verdict(c),
             }
             for method, c in self.certificates.items()
         }
@@ -52,6 +53,8 @@ class Overview:
     def _paragraphs(self) -> list[str]:
         return [
             *(f"{method}: {c.statement}" for method, c in self.certificates.items()),
+            *(f"{method}, WARNING: {text}" for method, c in self.certificates.items() for text in c.warnings),
+            *(f"{method} assumes: {' '.join(c.assumed)}" for method, c in self.certificates.items()),
             *(f"{method} does not apply: {reason}" for method, reason in self.refused.items()),
             "Each statement has its own probability. They bound different quantities: do not keep the smallest.",
         ]
@@ -65,6 +68,13 @@ class Overview:
         table = self.to_frame().to_html(float_format="{:.4g}".format, border=0)
         region = f"<pre>{html.escape(str(self.confidence_set))}</pre>" if self.confidence_set else ""
         return table + "".join(f"<p>{html.escape(text)}</p>" for text in self._paragraphs()) + region
+
+
+def _verdict(certificate: Certificate) -> str:
+    worth = (
+        "informative" if certificate.informative else "vacuous" if certificate.vacuous else "not informative"
+    )
+    return worth if certificate.guarantee else f"{worth}, an estimate"
 
 
 @float64
@@ -100,8 +110,8 @@ def certify_all(
                 )
             else:
                 source = Source(generator)
-                certificates[method] = from_ledger(
-                    posterior, ledger_for, method, estimate, confidence, source, seed
+                certificates[method] = announced(
+                    from_ledger(posterior, ledger_for, method, estimate, confidence, source, seed)
                 )
         except (NotApplicableError, DataError) as error:
             refused[method] = str(error)

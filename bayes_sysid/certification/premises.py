@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from ..data.channels import require_same_order
 from ..data.record import Data
 from ..errors import NotApplicableError, require_choice
 from ..inference.posing import pose
@@ -18,8 +20,10 @@ from ..risk.residuals import residuals
 from ..structures.base import Structure
 from ..structures.fir import ARX, FIR
 from ..structures.state_space import StateSpace
+from . import doubts
+from .baselines import measure_baselines
 from .envelope import Family
-from .paper.constants import DataBounds
+from .paper.constants import DataBounds, product
 from .paper.single import empirical_slope, risk_slope
 from .paper.theorem import FORMS, Theorem
 
@@ -33,7 +37,10 @@ LOSS_NAMES = {
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """`slope` is Lambda + Lambda-hat, and `zero_loss` the record's mean loss of predicting zero."""
+    """`slope` is Lambda + Lambda-hat, and `zero_loss` the record's mean loss of predicting zero.
+
+    `warnings` are the record's objections to the constants.
+    """
 
     problem: Problem
     family: Family
@@ -41,6 +48,8 @@ class Setting:
     form: str
     slope: float
     zero_loss: float
+    baselines: dict[str, float]
+    warnings: tuple[str, ...]
 
     def theorem(self, failure: float, *, sign: int = 1, uniform: bool = False) -> Theorem:
         """The case that fails with probability `failure`. The corollary is left without refinements."""
@@ -85,7 +94,8 @@ class Setting:
             "Outputs and inputs together come from a stable linear generator in steady state, with zero mean "
             f"and independent innovations that are {noise}. "
             f"Its l1 norm is at most {data.l1:.4g}, and its mixing coefficient at most {data.mixing:.4g}.",
-            "The structure, its prior, the loss and the units were chosen without looking at the record.",
+            "The structure (or the list of candidates), its prior, the loss and the units were chosen without "
+            "looking at the record.",
             "The generator's constants were estimated from a record, and their error is not covered."
             if data.estimated
             else "The generator's constants were known without looking at the record.",
@@ -120,7 +130,32 @@ def setting_of(
         output_rms=math.sqrt(squares[:ny].sum()),
     )
     slope = risk_slope(problem.loss, data, family.bounds) + sample_slope
-    return Setting(problem, family, data, form or ("sharp" if data.bounded else "theorem"), slope, zero_loss)
+    baselines = measure_baselines(
+        problem, 0, partial(loss_of, problem.loss, threshold=problem.huber_threshold)
+    )
+    objections = () if data.estimated else tuple(_objections(problem, generator, data))
+    form = form or ("sharp" if data.bounded else "theorem")
+    return Setting(problem, family, data, form, slope, zero_loss, baselines, objections)
+
+
+def _objections(problem: Problem, generator: Generator | None, data: DataBounds) -> list[str]:
+    """The constants allow a spectrum of at most (l1 x the noise's size)^2, and no mean."""
+    record = problem.records[0][: doubts.MAX_ROWS]
+    signals, limit = (
+        np.hstack([record.y, record.u]),
+        product(data.l1, data.noise_rms, data.l1, data.noise_rms),
+    )
+    found = [] if generator is None else doubts.against_generator([record], generator)
+    if generator is None and (seen := doubts.spectrum_reaches(signals)) > limit:
+        found.append(
+            f"The record's spectrum reaches {seen:.4g}, but `data_bounds` allows at most {limit:.4g}. Check its units."
+        )
+    if (level := np.abs(signals.mean(axis=0)).max()) > 4.5 * math.sqrt(limit / len(signals)):
+        found.append(
+            f"A channel has the mean {level:.4g}, but the theorem needs signals of mean zero. Subtract a level "
+            "that you know without looking at the record."
+        )
+    return found
 
 
 def theory_temperature(
@@ -210,5 +245,9 @@ def _data_bounds(problem: Problem, generator: Generator | None, given: DataBound
         raise ValueError(
             f"The record has {dims.ny} outputs among {dims.nz} channels, but the constants are for "
             f"{data.outputs or 'some'} among {data.channels}. Give those of the outputs and inputs together."
+        )
+    if generator is not None:
+        require_same_order(
+            generator._channels, problem.records[0]._channels, "the generator", "the fitted record"
         )
     return replace(data, outputs=dims.ny)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..inference.draws import Draws
+from .baselines import measure_baselines
 from .certificate import Certificate
 from .choices import GRID_PRICES, GRID_STEPS
 from .ledger import Ledger
@@ -46,7 +47,7 @@ def sequential_certificate(
     together = (
         ledger.draws if point is None else Draws(*map(np.concatenate, zip(ledger.draws, point, strict=True)))
     )
-    count, best, sums = len(ledger.draws.x), None, np.zeros(5)
+    count, best, sums = len(ledger.draws.x), None, np.zeros(6)
     with np.errstate(over="ignore", invalid="ignore"):
         for errors in ledger.errors(together):
             losses = clipped(errors[:count])
@@ -62,9 +63,10 @@ def sequential_certificate(
                 own,
                 own == clip,
                 apart,
+                ((errors[0 if point is None else count :] / size) ** 2).sum(axis=-1),
             )
             sums += [part.mean(axis=0).sum() for part in parts]
-    average, spread, empirical, clipped_share, distance = sums / rows
+    average, spread, empirical, clipped_share, distance, unclipped = sums / rows
 
     prices["the rate"], per_nat = float(GRID_PRICES[best]), 1 / (rates[best] * rows)
     terms = {
@@ -77,8 +79,11 @@ def sequential_certificate(
         terms["this model's distance from the draws"] = distance + 2 * math.sqrt(risk * distance)
 
     error = "squared one-step error" if ny == 1 else "sum of squared, weighted one-step errors"
-    bound, baseline = sum(terms.values()) * unit, ledger.loss_of_the_mean(weights)
-    weak = f"The bound does not show that the model beats predicting the mean, whose loss is {baseline:.4g}."
+    bound, rivals = (
+        sum(terms.values()) * unit,
+        measure_baselines(ledger.posterior._problem, ledger.first, clipped),
+    )
+    baselines = {**rivals, "unclipped": float(np.nan_to_num(unclipped, nan=np.inf, posinf=np.inf))}
     return Certificate(
         method="sequential",
         estimate=estimate,
@@ -99,7 +104,6 @@ def sequential_certificate(
             "clipped, and the part of an error beyond the clip is not covered.",
             "It covers one-step prediction only: not free-run simulation, nor operating conditions that the "
             "record did not visit. Nothing is assumed about the plant, the input or the noise.",
-            *[weak] * bool(bound >= baseline),
         ),
         weights=tuple(map(float, weights)),
         prices=prices,
@@ -110,5 +114,7 @@ def sequential_certificate(
             "centre": centre * unit,
             "lead_in_rows": ledger.first,
             "draws": count,
+            "subject": ledger.subject(estimate),
         },
+        baselines={name: value * unit for name, value in baselines.items()},
     )

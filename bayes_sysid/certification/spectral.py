@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.channels import require_same_order
 from ..errors import NotApplicableError, require_number
 from ..inference.draws import Draws, models
 from ..inference.problem import Problem
@@ -14,6 +15,8 @@ from ..lti.generator import Generator
 from ..lti.model import Model
 from ..lti.norms import h2_norm, lag_energy, peak_gain, series
 from ..lti.system import System, markov
+from . import doubts
+from .baselines import measure_baselines
 from .certificate import Certificate
 from .choices import GRID_PRICES, GRID_STEPS
 from .ledger import Ledger
@@ -43,7 +46,7 @@ def spectral_factor(*, inverse_temperature: float, peak: float, rows: int, desig
 
 def check_source(problem: Problem, source: Source) -> None:
     generator, disturbance, peak, memory = source
-    dims = problem.design.dims
+    dims, fitted = problem.design.dims, problem.records[0]._channels
     if not problem.design.structure.linear:
         raise NotApplicableError('The spectral certificate is for linear models. Use method="sequential".')
     if sum([generator is not None, disturbance is not None, peak is not None or memory is not None]) != 1:
@@ -57,6 +60,7 @@ def check_source(problem: Problem, source: Source) -> None:
             raise ValueError(
                 f"`generator` must be a bs.Generator with {dims.ny} outputs and {dims.nu} inputs."
             )
+        require_same_order(generator._channels, fitted, "the generator", "the fitted record")
         if generator.noise != "gaussian":
             raise NotApplicableError(
                 'The spectral certificate needs Gaussian noise. Use method="sequential" or "mixing".'
@@ -64,6 +68,8 @@ def check_source(problem: Problem, source: Source) -> None:
     elif disturbance is not None:
         if not isinstance(disturbance, Model) or disturbance.noise_cov is None or disturbance.ny != dims.ny:
             raise ValueError(f"`disturbance` must be a bs.Model with {dims.ny} outputs and a `noise_cov`.")
+        outputs = disturbance._channels._replace(inputs=fitted.inputs)  # only its noise part is used
+        require_same_order(outputs, fitted, "the disturbance", "the fitted record")
         if not disturbance.stable:
             raise NotApplicableError(
                 "A designed input means open loop, which needs a stable `disturbance` model."
@@ -88,8 +94,10 @@ def spectral_certificate(
             max(map(peak_gain, filters)) ** 2,
             0.0 if designed else float(np.mean([*map(lag_energy, filters)])),
         )
-    else:
-        peak, memory = float(source.peak), float(source.memory or 0.0)
+    else:  # they are declared in the data's units, and no error is weighted by more than this
+        peak, memory = (
+            float(value or 0.0) * float(weights.max()) ** 2 for value in (source.peak, source.memory)
+        )
 
     average, empirical, apart = _mean_losses(ledger, point, weights)
     prices = {**ledger.prices, "the errors' size": size_price}
@@ -136,13 +144,20 @@ def spectral_certificate(
         quantity = f"the steady-state variance of the {weighted}one-step error of {ledger.subject(estimate)},"
         condition = "The outputs and inputs come from the given generator, with Gaussian innovations."
         if source.generator is None:
-            condition = "The data are stationary, linear and Gaussian, and the declared peak and memory hold."
-    estimated = source.generator is not None and source.generator.estimated
+            condition = (
+                "The data are stationary, linear and Gaussian. For every draw, in the data's units, the errors' "
+                f"spectrum is at most {source.peak:g} and their memory at most {source.memory:g}."
+            )
+    given = source.generator or source.disturbance
+    estimated = given is not None and given.estimated
     notes = [f"The loss measured on the scored rows is {empirical:.4g}. It covers one-step prediction only."]
     if not designed:
         notes.append("A constant offset in the errors is not part of their variance.")
     if estimated:
-        notes.append("The generator was fitted to data, so its constants are estimates.")
+        notes.append(
+            f"The {'disturbance' if designed else 'generator'} was fitted to data, so its constants are estimates."
+        )
+    rivals = measure_baselines(problem, ledger.first, lambda errors: ((errors * weights) ** 2).sum(axis=1))
     return Certificate(
         method="spectral",
         estimate=estimate,
@@ -167,8 +182,38 @@ def spectral_certificate(
             "inverse_temperature": float(grid[best]),
             "lead_in_rows": ledger.first,
             "draws": len(drawn),
+            "subject": ledger.subject(estimate),
         },
+        baselines={**rivals, "unclipped": empirical},
+        warnings=tuple(_objections(ledger, source, weights, peak)),
     )
+
+
+def _objections(ledger: Ledger, source: Source, weights: np.ndarray, peak: float) -> list[str]:
+    """What the record says against the source of the constants. `peak` is that of the weighted errors."""
+    problem, blocks = ledger.posterior._problem, []
+    for block in ledger.errors(ledger.draws.spread_out(16)):
+        blocks.append(block)
+        if sum(part.shape[1] for part in blocks) >= doubts.MAX_ROWS:
+            break
+    errors = np.concatenate(blocks, axis=1)[:, : doubts.MAX_ROWS]
+    if not np.isfinite(errors).all():  # the bound is then infinite too
+        return []
+    mean = errors.mean(axis=0)  # its spectrum is at most the largest of the draws'
+    if source.disturbance is not None:
+        inputs = np.concatenate(
+            [part.record.u[part.skip :][: ledger.first + len(mean)] for part in problem.signals]
+        )
+        found = doubts.against_disturbance(
+            problem.records, mean * weights, inputs[ledger.first :][: len(mean)], peak
+        )
+    elif source.generator is not None:
+        found = (
+            [] if source.generator.estimated else doubts.against_generator(problem.records, source.generator)
+        )
+    else:
+        found = doubts.against_declared_spectrum(errors, float(source.peak or 0), float(source.memory or 0))
+    return found + doubts.against_gaussian(mean)
 
 
 def _error_filter(model: Model, source: Source, weights: np.ndarray) -> System:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..certification.certificate import Certificate
+from ..certification.certificate import RIVALS, Certificate
 from ..certification.paper.planning import mixing_gap
 from ..errors import require_number
 from ..lti.model import as_array
@@ -18,17 +18,25 @@ LINEAR_RANGE = 30  # the ratio of the bound to the trivial level beyond which th
 
 
 def certificate(certificate: Certificate, *, ax: Any = None) -> Any:
-    """The terms that add up to the bound, beside the level at which it would say nothing."""
+    """The terms that add up to the bound, beside the baselines and the level at which it would say nothing."""
     if not isinstance(certificate, Certificate):
         raise ValueError(f"Expected the result of `bs.certify`, not {type(certificate).__name__}.")
-    names = [*certificate.terms, "bound" if certificate.guarantee else "estimated bound", "trivial level"]
-    values = np.array([*certificate.terms.values(), certificate.bound, certificate.trivial], dtype=float)
+    rivals = {RIVALS[name]: value for name, value in certificate.baselines.items() if name in RIVALS}
+    names = [
+        *certificate.terms,
+        "bound" if certificate.guarantee else "estimated bound",
+        "trivial level",
+        *rivals,
+    ]
+    values = np.array(
+        [*certificate.terms.values(), certificate.bound, certificate.trivial, *rivals.values()], float
+    )
     count, finite = len(certificate.terms), np.isfinite(values)
     axes = grid(ax, 1, 1, size=(7.5, 0.6 + 0.42 * len(names)))
     one, sizes = axes.item(), np.abs(values[finite & (values != 0)])
-    compared = values[-2:][finite[-2:] & (values[-2:] > 0)]
+    compared = values[count:][finite[count:] & (values[count:] > 0)]
     logarithmic = (
-        len(compared) == 2 and compared.max() > LINEAR_RANGE * compared.min() and not (values < 0).any()
+        len(compared) > 1 and compared.max() > LINEAR_RANGE * compared.min() and not (values < 0).any()
     )
 
     widths, starts = np.where(finite, values, 1.2 * sizes.max(initial=0) or 1.0), np.zeros(len(values))
@@ -38,7 +46,11 @@ def certificate(certificate: Certificate, *, ax: Any = None) -> Any:
         starts[:], widths = edge, np.maximum(widths - edge, 0)
     else:
         starts[1:count] = np.cumsum((widths * finite)[:count])[:-1] * finite[1:count]
-    colors = [*["#7fb8d8"] * count, RED if certificate.vacuous else BLUE, "#bbbbbb"]
+    colors = [
+        *["#7fb8d8"] * count,
+        BLUE if certificate.informative else RED,
+        *["#bbbbbb"] * (1 + len(rivals)),
+    ]
     bars = one.barh(np.arange(len(names)), widths, left=starts, height=0.62, color=colors)
     for bar in np.array(bars, dtype=object)[~finite]:
         bar.set(hatch="//", edgecolor="white")
@@ -54,7 +66,9 @@ def certificate(certificate: Certificate, *, ax: Any = None) -> Any:
     title = f"{certificate.method.capitalize()} ({certificate.estimate}): "
     title += f"{100 * certificate.confidence:g}% {claim}"
     quantity = textwrap.fill(certificate.quantity[:1].upper() + certificate.quantity[1:].rstrip(","), 70)
-    label(one, title=title + (", VACUOUS" if certificate.vacuous else ""))
+    if not certificate.informative:
+        title += ", VACUOUS" if certificate.vacuous else ", NOT INFORMATIVE"
+    label(one, title=title)
     one.set_xlabel(quantity, fontsize="small", **PLAIN)
     return one
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.record import Data, as_records
+from ..data.record import Data, as_records, matched
 from ..errors import SysIdWarning
 from ..inference.posterior import Posterior, require_posterior
 from ..validation.predictive import predict, simulate
@@ -71,7 +71,7 @@ def prediction(
     `data` defaults to the first record that the posterior was fitted to.
     """
     require_posterior(posterior)
-    record = posterior.records[0] if data is None else data
+    record = posterior.records[0] if data is None else matched(data, posterior.records[0]._channels)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SysIdWarning)  # the title says so
         found = (

@@ -11,12 +11,13 @@ from typing import Any
 from .. import __version__
 from ..certification.certificate import Certificate, plain
 from ..certification.certify import certify
-from ..data.record import Data
+from ..data.record import Data, matched
 from ..errors import DataError, NotApplicableError
-from ..inference.fit import poor_excitation
+from ..inference.cautions import harmful_feedback, poor_excitation
 from ..inference.posterior import Posterior
 from ..inference.selection import Selection
-from ..lti.model import Model, require_matching
+from ..lti.model import Model
+from ..validation.runs import start_up_rows
 from ..validation.scores import Comparison, compare
 from ..validation.whiteness import ResidualChecks, check_residuals
 from .held_out import HeldOut, held_out
@@ -34,6 +35,7 @@ class Findings:
     residuals: ResidualChecks | None
     certificate: Certificate | None
     excitation: str | None
+    feedback: str | None
     missing: dict[str, str]
     selection: Selection | None
     seed: int
@@ -50,9 +52,8 @@ class Findings:
         values = {name: None if (part := getattr(self, name)) is None else part.to_dict() for name in parts}
         if self.held_out and self.comparison:
             values["comparison"] = {**self.comparison.to_dict(), "record": self.held_out.index_of_record}
-        return plain(
-            {**described(self.posterior), **values, "excitation": self.excitation, "missing": self.missing}
-        )
+        cautions = {"excitation": self.excitation, "feedback": self.feedback, "missing": self.missing}
+        return plain({**described(self.posterior), **values, **cautions})
 
     def __str__(self) -> str:
         def part(name: str, heading: str = "") -> str:
@@ -62,7 +63,7 @@ class Findings:
 
         parts = [describe(self.posterior), *([] if self.selection is None else [str(self.selection)])]
         parts += [str(self.posterior.diagnostics), part("residuals")]
-        parts += [textwrap.fill(self.excitation, 100)] if self.excitation else []
+        parts += [textwrap.fill(caution, 100) for caution in (self.excitation, self.feedback) if caution]
         return "\n\n".join([*parts, part("comparison", f"On {self.scored_rows}:\n"), part("certificate")])
 
 
@@ -76,8 +77,7 @@ def assess(
     selection: Selection | None = None,
 ) -> Findings:
     """Scores come from the rows of `records` that were not fitted, and all else from the fitted ones."""
-    for record in records:
-        require_matching(record, posterior.records[0].ny, posterior.records[0].nu)
+    records = [matched(record, posterior.records[0]._channels) for record in records]
     unseen, missing = held_out(posterior.records, records), {}
 
     def attempt(name: str, work: Callable[[], Any]) -> Any:
@@ -92,16 +92,25 @@ def assess(
             raise DataError(
                 "No rows were held out, so how well the model predicts new data was not measured."
             )
-        start = max(unseen.start, posterior.map().initial_rows)
+        start = max(unseen.start, start_up_rows(posterior.map(), unseen.record))
         return compare(posterior, unseen.record, start=start, seed=seed)
 
     comparison = attempt("comparison", scores)
     residuals = attempt("residuals", lambda: check_residuals(posterior))
     if certificate is None:
         certificate = attempt("certificate", lambda: certify(posterior, confidence=confidence, seed=seed))
-    excitation, several = poor_excitation(posterior._problem), len(records) > 1
+    cautions = poor_excitation(posterior._problem), harmful_feedback(posterior)
     return Findings(
-        posterior, unseen, comparison, residuals, certificate, excitation, missing, selection, seed, several
+        posterior,
+        unseen,
+        comparison,
+        residuals,
+        certificate,
+        *cautions,
+        missing,
+        selection,
+        seed,
+        len(records) > 1,
     )
 
 

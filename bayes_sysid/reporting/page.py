@@ -87,7 +87,7 @@ def render(findings: Findings, *, title: str | None = None, warnings: Sequence[s
 
 
 def _checks(checks: list[verdicts.Verdict], warnings: Sequence[str]) -> str:
-    said = " ".join(check.headline for check in checks)
+    said = " ".join(f"{check.headline} {check.detail}" for check in checks)
     new = [text for text in warnings if text.partition(".")[0] not in said]
     items = [*checks, *(verdicts.Verdict("doubt", "Warning.", text) for text in new)]
     rows = [f'<li class="{v.tone}"><b>{escape(v.headline)}</b> {escape(v.detail)}</li>' for v in items]

@@ -8,8 +8,6 @@ import numpy as np
 
 from .findings import Findings
 
-SUBJECTS = {"posterior": "posterior draws'", "map": "MAP's", "mep": "MEP's", "draw": "single draw's"}
-
 
 class Verdict(NamedTuple):
     tone: str  # "good", "doubt", "bad" or "plain"
@@ -41,6 +39,11 @@ def checks(findings: Findings) -> list[Verdict]:
 
     if findings.excitation:
         found.append(Verdict("doubt", "The input is not rich enough.", findings.excitation))
+    if findings.feedback:
+        found.insert(
+            int(not diagnostics.converged),
+            Verdict("bad", "Feedback may have misled this model.", findings.feedback),
+        )
     if diagnostics.unstable_share:
         detail = (
             f"{diagnostics.unstable_share:.1%} of the draws have an unstable plant, whose free run diverges."
@@ -99,21 +102,26 @@ def guarantee(findings: Findings) -> Verdict:
         return Verdict("doubt", "Nothing", "No certificate applies.")
     if certificate.vacuous:
         return Verdict("doubt", "Nothing useful", f"The {certificate.method} bound is vacuous.")
+    if not certificate.informative:
+        return Verdict("doubt", "Nothing useful", certificate._worth)
     level, measured = f"{100 * certificate.confidence:.10g}%", f"Measured: {certificate.empirical:.4g}."
     if not certificate.guarantee:
+        why = " The record speaks against an assumption." if certificate.warnings else ""
         return Verdict(
-            "doubt", "Only an estimate", f"It is {certificate.bound:.4g}, at a nominal {level}. {measured}"
+            "doubt",
+            "Only an estimate",
+            f"It is {certificate.bound:.4g}, at a nominal {level}. {measured}{why}",
         )
-    units = findings.posterior.records[0].output_units
     if certificate.method != "sequential":
-        quantity = "one-step loss"
-    elif len(units) > 1:
+        return Verdict("plain", f"At most {certificate.bound:.4g}", certificate.statement)
+    units = findings.posterior.records[0].output_units
+    if len(units) > 1:
         quantity = "expected clipped sum of weighted, squared one-step errors"
     else:
         quantity = "expected clipped, squared one-step error" + f" in ({units[0]})²" * bool(units[0])
     return Verdict(
         "plain",
         f"Loss at most {certificate.bound:.4g}",
-        f"With probability {level}, this bounds the {SUBJECTS[certificate.estimate]} {quantity}. {measured} "
-        "It does not cover simulation.",
+        f"With probability {level}, this bounds the {quantity} of {certificate.details['subject']}. "
+        f"{certificate._worth} {measured} It does not cover simulation.",
     )

@@ -1,7 +1,8 @@
-"""How often each statement fails on simulated records: python coverage_study.py [--records 200]
+"""How often each statement fails on simulated records: python coverage_study.py [--records 100]
 
 Every statement is made at 95%. The truth is computed from the plant: a conditional risk by giving each scored row
 fresh noise, a steady-state error from the generator, and a repeated run's loss by repeating the run.
+The second table has the cases of coverage_cases.py, where a statement may warn instead of holding.
 """
 
 import argparse
@@ -11,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from coverage_cases import CASES
 from scipy import signal
 from systems import process_pool
 
@@ -135,11 +137,13 @@ def trial(name: str, seed: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=200)
-    seeds = range(parser.parse_args().records)
+    parser.add_argument("--records", type=int, default=100)
+    parser.add_argument("--only", nargs="+", default=[*SETTINGS, *CASES], help="names of settings or cases")
+    args = parser.parse_args()
+    seeds = range(args.records)
     print("| setting | statement | violations | smallest bound / truth |")
     with process_pool() as pool:
-        for name in SETTINGS:
+        for name in filter(args.only.__contains__, SETTINGS):
             results = list(pool.map(partial(trial, name), seeds))
             for claim in results[0]:
                 ratios = np.array([result[claim] for result in results])
@@ -147,6 +151,13 @@ def main() -> None:
                 print(
                     f"| {name} | {claim} | {np.sum(ratios < 1)} of {len(ratios)} | {smallest} |", flush=True
                 )
+        print("\n| case | statement | failed | warned | failed without a warning |")
+        for name in filter(args.only.__contains__, CASES):
+            outcomes = list(pool.map(CASES[name], seeds))
+            for claim in outcomes[0]:
+                held, warned = np.array([outcome[claim] for outcome in outcomes]).T
+                counts = " | ".join(str(np.sum(rows)) for rows in (~held, warned, ~held & ~warned))
+                print(f"| {name} | {claim} | {counts} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,8 @@ def main() -> None:
     warnings.simplefilter("ignore", bs.SysIdWarning)
     task = "one_step" if args.noise == "innovation" else "simulation"
     print(
-        f"| record | {task} fit of the MAP | best peer | R-hat | ESS | converged | seconds | bound / loss |"
+        f"| record | {task} fit of the MAP | best peer | R-hat | ESS | converged | seconds | bound / loss | "
+        "the draws' bound | the MAP's bound |"
     )
     for entry, data in public_records(args.folder):
         if args.only and entry["name"] not in args.only:
@@ -35,8 +36,12 @@ def main() -> None:
         seconds, checks, verdict = time.perf_counter() - began, post.diagnostics, ""
         fit = getattr(bs.compare(post, data, start=len(train)), task)["map"].mean()
         if args.noise == "innovation":
-            certificate = bs.certify(post)
-            verdict = f"{certificate.bound / certificate.empirical:.2f}" + ", vacuous" * certificate.vacuous
+            both = bs.certify(post), bs.certify(post, estimate="map")
+            words = [
+                "informative" if c.informative else "vacuous" if c.vacuous else "not informative"
+                for c in both
+            ]
+            verdict = " | ".join([f"{both[0].bound / both[0].empirical:.2f}", *words])
         print(
             f"| {entry['name']} | {fit:.2f} | {entry[f'best_peer_{task}']['fit']} | {checks.r_hat:.3f} | "
             f"{checks.ess:.0f} | {'yes' if checks.converged else 'no'} | {seconds:.0f} | {verdict} |",

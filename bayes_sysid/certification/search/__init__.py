@@ -1,0 +1,1 @@
+"""The numerical search for the extremes of a confidence set (docs/theory/confidence-set.md)."""
