@@ -13,7 +13,7 @@ from enum import IntEnum
 from ..errors import DataError, NotApplicableError
 from .console import Result, plain_warnings, say, with_flags
 from .parser import build_parser
-from .process import compilation_cache, own_process
+from .process import own_process, use_compilation_cache
 
 
 class Exit(IntEnum):
@@ -33,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             args = build_parser().parse_args(argv)
         except SystemExit as stop:
-            sys.stdout.flush()
+            if sys.stdout:
+                sys.stdout.flush()
             return int(stop.code or 0)
         with own_process() if argv is None else contextlib.nullcontext():
             _run(args, argv is None).show(args.json)
@@ -57,9 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace, alone: bool) -> Result:
-    cached = alone and args.command != "inspect"
-    cache = compilation_cache(not args.no_cache) if cached else contextlib.nullcontext()
-    with plain_warnings() as warned, cache:
+    with plain_warnings() as warned:
+        if alone and args.command != "inspect":
+            use_compilation_cache(not args.no_cache)
         result = importlib.import_module(f".{args.command}", __name__).run(args, warned)
     return result._replace(values={**result.values, "warnings": warned})
 
@@ -68,7 +69,7 @@ def _fail(code: Exit, message: str) -> int:
     if message:
         with contextlib.suppress(OSError):
             say(f"error: {message}", sys.stderr)
-    for stream in (sys.stdout, sys.stderr):
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
         except OSError:  # Python would try again on leaving, and print a traceback

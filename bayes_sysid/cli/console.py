@@ -19,6 +19,7 @@ PHRASES = {
     "feedthrough=True": "--feedthrough",
     "generator=bs.Generator.from_data(data)": "--fit-generator",
     ", or `disturbance=` for a designed input, or `error_peak=` with `error_memory=`": "",
+    "bs.StateSpace(order)": "--model ss with no further flags",
     "bs.ARX(na, 0) or bs.StateSpace": "--model arx or --model ss",
 }
 
@@ -39,8 +40,10 @@ def to_json(values: dict[str, Any]) -> str:
     return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2, allow_nan=False)
 
 
-def say(text: str, stream: TextIO) -> None:
+def say(text: str, stream: TextIO | None) -> None:
     """Print, escaping whatever in a file's names would steer the terminal or cannot be encoded."""
+    if stream is None:  # it was closed, or the program has no console
+        return
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
     encoding = getattr(stream, "encoding", None) or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

@@ -6,7 +6,7 @@ import errno
 import math
 import os
 import re
-import tempfile
+import secrets
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 
 import bayes_sysid as bs
 
+from ..data.channels import SAME_STEP
 from ..data.record import Data
 from ..errors import DataError
 
@@ -54,14 +55,26 @@ def read_records_like(fitted: Data, args: Namespace) -> list[Data]:
     if (found.nu, found.ny) != (fitted.nu, fitted.ny):
         raise DataError(
             f"The model has {fitted.nu} inputs and {fitted.ny} outputs, but {found.nu} and {found.ny} are "
-            "selected. Give it the same channels, in the same order."
+            "selected. Give it the same channels."
         )
-    if not untimed and not math.isclose(found.dt, fitted.dt, rel_tol=0.02):
+    if not untimed and not math.isclose(found.dt, fitted.dt, rel_tol=SAME_STEP):
         raise DataError(
             f"The model was fitted at dt = {fitted.dt:g}, but {args.file} has dt = {found.dt:g}. "
             "Use a record with the same sampling time, or check --time and --dt."
         )
     return records
+
+
+def as_selected(record: Data, fitted: Data) -> Data:
+    """Columns that the flags chose stand for the model's channels in turn, unless their names say otherwise."""
+    names = {}
+    for side in ("output_names", "input_names"):
+        own, wanted = getattr(record, side), getattr(fitted, side)
+        in_place = all(name == other or name not in wanted for name, other in zip(own, wanted, strict=True))
+        swapped = set(own) & {*fitted.output_names, *fitted.input_names} - set(wanted)
+        names[side] = wanted if in_place and not swapped else own
+    units = {name: getattr(record, name) for name in ("output_units", "input_units", "time_unit")}
+    return Data(record.y, record.u, None if record.dt == 1 else record.dt, **names, **units)
 
 
 def _columns(given: list[str] | None) -> list[str] | None:
@@ -76,7 +89,7 @@ def posterior_path(given: str) -> Path:
 
 
 def check_writable(paths: Iterable[Path], force: bool, sources: Iterable[str | Path | None]) -> None:
-    """Fail now, and not after the work, if a result could not be written. Nothing is created."""
+    """Fail now, and not after the work, if a result could not be written. Nothing is left behind."""
     read = [source for source in sources if source and os.path.exists(source)]
     for path in paths:
         if path.exists():
@@ -87,7 +100,9 @@ def check_writable(paths: Iterable[Path], force: bool, sources: Iterable[str | P
             if not force:
                 raise OSError(errno.EEXIST, "It exists. Use --force to overwrite it", str(path))
         folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
+        probe = folder / f".{secrets.token_hex(8)}.part"  # on Windows, `tempfile` would retry for ever
         try:
-            tempfile.TemporaryFile(dir=folder).close()
+            probe.touch(exist_ok=False)
+            probe.unlink()
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None

@@ -17,7 +17,7 @@ from ..data.record import Data
 from ..reporting.findings import labelled
 from ..validation.bands import Band
 from .console import Result
-from .files import check_writable, posterior_path, read_records_like
+from .files import as_selected, check_writable, posterior_path, read_records_like
 
 
 def run(args: Namespace, warned: list[str]) -> Result:
@@ -25,15 +25,18 @@ def run(args: Namespace, warned: list[str]) -> Result:
     check_writable([out], args.force, [source, args.file])
     posterior = bs.load(source)
     records = read_records_like(posterior.records[0], args)
+    selected = [as_selected(record, posterior.records[0]) for record in records]
     if args.simulate:
-        bands = [bs.simulate(posterior, record, level=args.confidence) for record in records]
+        bands = [bs.simulate(posterior, record, level=args.confidence) for record in selected]
     else:
         horizon = 1 if args.horizon is None else args.horizon
-        bands = [bs.predict(posterior, record, horizon, level=args.confidence) for record in records]
+        bands = [bs.predict(posterior, record, horizon, level=args.confidence) for record in selected]
 
     table = pd.concat(map(_table, range(len(records)), records, bands))
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_files({out: table.to_csv(index=False, lineterminator="\n").encode(errors="replace")})
+    text = table.to_csv(index=False, lineterminator="\n")
+    encoding = "ascii" if text.isascii() else "utf-8-sig"  # Excel needs the mark to show a unit such as °C
+    write_files({out: text.encode(encoding, "replace")})
     values = {
         "kind": bands[0].kind,
         "level": args.confidence,

@@ -4,14 +4,19 @@ import contextlib
 import gc
 import importlib
 import os
+import re
 import signal
 import socket
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..errors import SysIdWarning
+
 GRACE = 1.0  # seconds
+CACHE_BYTES = 200 * 10**6
 
 
 @contextlib.contextmanager
@@ -25,7 +30,6 @@ def own_process() -> Iterator[None]:
         yield
     finally:
         finished.set()
-        gc.freeze()
 
 
 def _signals() -> socket.socket:
@@ -58,16 +62,35 @@ def import_meanwhile(*modules: str) -> None:
     threading.Thread(target=work).start()
 
 
-def compilation_cache(enabled: bool) -> contextlib.AbstractContextManager[None]:
-    """Keep compiled programs on the disk between runs. Only for a process that ends with the command."""
+def use_compilation_cache(enabled: bool) -> None:
+    """Turn JAX's cache of compiled programs on or off. Only for a process that ends with the command."""
     import jax
 
-    from ..inference.programs import stored_in
-
-    # The store takes the place of JAX's cache, whose programs cannot be written out a second time.
-    jax.config.update("jax_enable_compilation_cache", False)
     folder = cache_folder() if enabled else None
-    return stored_in(folder) if folder else contextlib.nullcontext()
+    usable = folder is not None and _made_private(folder)
+    jax.config.update("jax_enable_compilation_cache", usable)
+    if usable:
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        if "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ:
+            jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+
+
+def _made_private(folder: Path) -> bool:
+    """What the folder holds is run, so nobody else may be able to write there."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+            message = f"Others can write to {folder}, so no compiled code is kept there. Delete that folder."
+            warnings.warn(message, SysIdWarning, stacklevel=1)
+            return False
+        for path in folder.iterdir():
+            if re.fullmatch("[0-9a-f]{64}", path.name):  # an earlier release's, which JAX would never evict
+                path.unlink()
+    except OSError:  # that costs only the time to compile
+        return False
+    return True
 
 
 def cache_folder() -> Path | None:

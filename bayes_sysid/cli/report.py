@@ -9,14 +9,15 @@ from ..atomic import write_files
 from ..reporting.findings import assess
 from ..reporting.page import render
 from .console import Result
-from .files import check_writable, posterior_path, read_records_like
+from .files import as_selected, check_writable, posterior_path, read_records_like
 
 
 def run(args: Namespace, warned: list[str]) -> Result:
     source, out = posterior_path(args.posterior), Path(args.out)
     check_writable([out], args.force, [source, args.file])
     posterior = bs.load(source)
-    records = () if args.file is None else read_records_like(posterior.records[0], args)
+    found = [] if args.file is None else read_records_like(posterior.records[0], args)
+    records = [as_selected(record, posterior.records[0]) for record in found]
     findings = assess(posterior, records, confidence=args.confidence, seed=args.seed)
     page = render(findings, warnings=warned)
     out.parent.mkdir(parents=True, exist_ok=True)
