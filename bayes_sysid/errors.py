@@ -67,3 +67,9 @@ def require_extra(module: str, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs the package `{module}`. In the bayes_sysid checkout, run: "
             f'pip install ".[{extra}]"'
         ) from error
+
+
+def set_fields(frozen: Any, **values: Any) -> None:
+    """Fill the fields of a frozen dataclass that is still being made, usually with their checked values."""
+    for name, value in values.items():
+        object.__setattr__(frozen, name, value)

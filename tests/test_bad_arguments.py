@@ -14,6 +14,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from helpers import ROOT
 from matplotlib.figure import Figure
 from plants import ARMAX_MODEL, lag_record
 
@@ -40,7 +41,7 @@ BAD = [
     object(),
 ]
 BAD += [np.zeros((2, 3, 4)), [[1], [1, 2]], b"\xff"]
-HEATER = Path(__file__).parents[1] / "examples" / "heater.csv"
+HEATER = ROOT / "examples" / "heater.csv"
 RESULTS = {"Certificate", "KernelModel", "Posterior"}  # exported for their types, and not made by users
 FRESH = object()  # stands for a new figure
 
@@ -106,7 +107,7 @@ def calls(ss_posterior):
         bs.dynamics: {"posterior": post, "draws": 3},
         bs.closed_loop: {"posterior": post, "controller": 0.1, "draws": 3},
         bs.save: {"posterior": post, "path": "fit.nc"},
-        bs.load: {"path": Path(__file__).parent / "fixtures" / "format1.nc"},
+        bs.load: {"path": ROOT / "tests/fixtures/format1.nc"},
         bs.report: {"posterior": post, "path": "report.html"},
         bs.Model: {"A": 0.5, "B": 1, "C": 1, "D": 0},
         **{method: {"data": data} for method in (model.predict, model.simulate, model.final_state)},
@@ -195,10 +196,10 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
 
     for module, name in [
         ("inference.fit", "explore"),
-        ("certification.ledger", "learn_reference"),
-        ("certification.search.figures", "ranges"),
-        ("certification.search.figures", "largest"),
-        ("reporting.page", "assess"),
+        ("certification.budget.change_of_measure", "learn_reference"),
+        ("certification.sets.search.figures", "ranges"),
+        ("certification.sets.search.figures", "largest"),
+        ("reporting.page", "gather"),
     ]:
         monkeypatch.setattr(importlib.import_module(f"bayes_sysid.{module}"), name, stop)
     monkeypatch.chdir(tmp_path)

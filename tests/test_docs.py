@@ -3,14 +3,13 @@
 import re
 import shutil
 import warnings
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from helpers import ROOT
 
 import bayes_sysid as bs
 
-ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^ *```(?:python|py)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page

@@ -2,17 +2,28 @@
 
 import contextlib
 import io
+import itertools
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from helpers import ROOT
 
 import bayes_sysid as bs
 from bayes_sysid.cli import main
 from bayes_sysid.cli.parser import build_parser
 
-ROOT = Path(__file__).parents[1]
+VALUES = ("", "x", "-1", "0", "1.5", "nan", "inf", "1e150", "1e-150", "9" * 30, "\u00b2")
+POSITIVE, COUNTS = {"1.5", "1e150", "1e-150", "9" * 30}, {"0", "9" * 30}
+SOUND = {  # the values that each flag may accept
+    **dict.fromkeys(["--inputs", "--outputs", "--time", "--delay", "--skip-rows"], {"0"}),
+    **dict.fromkeys(["--dt", "--temperature", "--noise-std"], POSITIVE),
+    **dict.fromkeys(["--confidence", "--max-pole"], {"1e-150"}),
+    **dict.fromkeys(["--out", "--sheet"], set(VALUES)),  # names
+    **dict.fromkeys(["--min-rows", "--seed"], COUNTS | {"-1"}),  # not every command uses them
+    "--horizon": {"9" * 30},
+    "--encoding": {""},
+}
 OVERSIZED = """
 import resource
 import numpy as np
@@ -73,14 +84,14 @@ def flags_with_values(command):
 
 
 @pytest.mark.parametrize("command", ["fit", "certify", "predict", "report", "inspect"])
-def test_a_wrong_value_for_any_flag_gives_an_error_line_or_is_accepted(command, monkeypatch, tmp_path):
+def test_a_wrong_value_for_any_flag_gives_an_error_line(command, monkeypatch, tmp_path):
     def accept(*args, **options):
         raise KeyboardInterrupt  # the long part of the work would begin
 
     for name in (
         "inference.fit.explore",
         "inference.selection.explore",
-        "certification.ledger.learn_reference",
+        "certification.budget.change_of_measure.learn_reference",
     ):
         module, _, function = f"bayes_sysid.{name}".rpartition(".")
         monkeypatch.setattr(__import__(module, fromlist=[function]), function, accept)
@@ -95,11 +106,16 @@ def test_a_wrong_value_for_any_flag_gives_an_error_line_or_is_accepted(command, 
         "inspect": [record],
     }[command]
     assert len(flags := flags_with_values(command)) >= 5
-    for flag in flags:
-        for value in ("", "x", "-1", "0", "1.5", "nan", "inf", "1e150", "1e-150", "9" * 30, "\u00b2"):
-            with (
-                contextlib.redirect_stdout(io.StringIO()),
-                contextlib.redirect_stderr(io.StringIO()) as errors,
-            ):
-                code = main([command, *base, f"{flag}={value}"])
-            assert code in (0, 130) or code in (2, 3, 4, 5) and "error: " in errors.getvalue(), (flag, value)
+    accepted = {flag: [] for flag in flags}
+    for flag, value in itertools.product(flags, VALUES):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as errors:
+            code = main([command, *base, f"{flag}={value}"])
+        if code in (0, 130):
+            accepted[flag].append(value)
+        else:
+            assert code in (2, 3, 4, 5) and "error: " in errors.getvalue(), (flag, value)
+    for flag, values in accepted.items():
+        assert set(values) <= SOUND.get(flag, set()), flag
+    assert accepted[
+        "--skip-rows" if command == "inspect" else "--seed"
+    ]  # so the rest of the command is sound

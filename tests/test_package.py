@@ -4,35 +4,57 @@ import ast
 import re
 import subprocess
 import sys
-from pathlib import Path
+from graphlib import TopologicalSorter
 
 import pytest
+from helpers import ROOT
 
 import bayes_sysid as bs
 import bayes_sysid.certification
 
-ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.quick
+
 LAYERS = [
-    {"data", "lti", "kernels", "losses", "errors", "atomic"},
+    {"errors", "atomic", "runtime"},
+    {"readers"},
+    {"data"},
+    {"lti"},
+    {"kernels", "model", "sampling"},
     {"structures"},
-    {"risk"},
+    {"solvers"},
     {"inference"},
-    {"certification", "validation"},
+    {"validation", "control"},
+    {"certification"},
     {"cli", "reporting", "plots", "storage", "__main__", "__init__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+MODULES = {
+    path.relative_to(ROOT / "bayes_sysid").with_suffix("").parts: path.read_text()
+    for path in (ROOT / "bayes_sysid").rglob("*.py")
+}
+
+
+def imports_of(module):
+    """The package's modules that it imports, at any place in the file."""
+    for node in ast.walk(ast.parse(MODULES[module])):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = (*module[: -node.level], *(node.module.split(".") if node.module else ()))
+            yield from {base, *((*base, alias.name) for alias in node.names)} & MODULES.keys()
 
 
 def test_imports_point_down_the_layers():
-    upward, seen = [], 0
-    for path in (ROOT / "bayes_sysid").rglob("*.py"):
-        parts = path.relative_to(ROOT / "bayes_sysid").with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts) and node.module:
-                seen += 1
-                if LEVEL[node.module.split(".")[0]] > LEVEL[parts[0]]:
-                    upward.append((str(path), node.module))
-    assert seen > 100 and not upward
+    pairs = [(module, other) for module in MODULES for other in imports_of(module)]
+    assert len(pairs) > 300 and not [pair for pair in pairs if LEVEL[pair[1][0]] > LEVEL[pair[0][0]]]
+
+
+def test_no_imports_go_round_in_a_circle():
+    assert len(list(TopologicalSorter({m: imports_of(m) for m in MODULES}).static_order())) == len(MODULES)
+
+
+def test_only_the_posterior_reads_its_private_member():
+    assert [m for m, text in MODULES.items() if re.search(r"\._sample\b(?!\()", text)] == [
+        ("inference", "posterior")
+    ]
 
 
 @pytest.mark.parametrize("package", [bs, bayes_sysid.certification])

@@ -1,13 +1,11 @@
 """What predictions that need no model achieve. A bound is compared with these, and none of them enters it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ..data.record import CHUNK_ROWS
-from ..inference.problem import Problem
+from ..model.problem import Problem
 
 
 def measure_baselines(

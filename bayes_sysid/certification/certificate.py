@@ -1,7 +1,5 @@
 """The one result type of every certificate."""
 
-from __future__ import annotations
-
 import html
 import json
 import math
@@ -13,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SysIdWarning
+from ..errors import SysIdWarning, set_fields
 
 RIVALS = {"mean": "predicting the mean", "persistence": "repeating the last sample", "zero": "the zero model"}
 
@@ -55,8 +53,8 @@ class Certificate:
 
     def __post_init__(self) -> None:
         # Every bounded quantity is non-negative, so NaN or a negative bound is a failure: claim nothing.
-        object.__setattr__(self, "bound", float(self.bound) if self.bound >= 0 else math.inf)
-        object.__setattr__(self, "guarantee", self.guarantee and not self.warnings)
+        set_fields(self, bound=float(self.bound) if self.bound >= 0 else math.inf)
+        set_fields(self, guarantee=self.guarantee and not self.warnings)
 
     @property
     def vacuous(self) -> bool:
@@ -79,11 +77,8 @@ class Certificate:
         if self.guarantee:
             claim = f"With probability at least {level}, {self.quantity} is at most {self.bound:.4g}."
         else:
-            lead = (
-                "The record speaks against an assumption, so this is"
-                if self.warnings
-                else "This is an estimate,"
-            )
+            refuted = "The record speaks against an assumption, so this is"
+            lead = refuted if self.warnings else "This is an estimate,"
             claim = f"{lead} not a guarantee: at a nominal {level}, the bound on {self.quantity} is {self.bound:.4g}."
         return f"{claim} {self._worth}"
 
@@ -92,10 +87,8 @@ class Certificate:
         def listed(names: list[str], joint: str) -> str:
             return f" {joint} ".join(f"{RIVALS[name]} ({self.baselines[name]:.4g})" for name in names)
 
-        trivial, rivals = (
-            f"{self.trivial:.4g}, {self.trivial_reason}",
-            [n for n in RIVALS if n in self.baselines],
-        )
+        trivial = f"{self.trivial:.4g}, {self.trivial_reason}"
+        rivals = [n for n in RIVALS if n in self.baselines]
         if self.vacuous:
             return f"The bound is VACUOUS: it is no better than {trivial}."
         if self._unbeaten:
@@ -103,9 +96,8 @@ class Certificate:
             return f"The bound is NOT INFORMATIVE: it does not show that the model beats {unbeaten}."
         if not rivals:
             return f"That is better than {trivial}."
-        return (
-            f"{'Added to the measured loss, that' if self._above else 'That'} beats {listed(rivals, 'and')}."
-        )
+        lead = "Added to the measured loss, that" if self._above else "That"
+        return f"{lead} beats {listed(rivals, 'and')}."
 
     def _sections(self) -> dict[str, list[str]]:
         evidence = [f"rows scored: {self.rows}", f"KL: {self.kl:.4g} nats"]

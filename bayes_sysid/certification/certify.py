@@ -1,19 +1,17 @@
 """The way in to every bound on the prediction error."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-
 from ..errors import require_choice, require_count, require_number
-from ..inference.posterior import Posterior, require_posterior
-from ..inference.runtime import float64
+from ..inference.posterior import Posterior, sample_of
 from ..lti.generator import Generator
 from ..lti.model import Model
+from ..runtime.threads import float64
+from .budget.change_of_measure import LEAD_IN, Budgets
 from .certificate import Certificate, announced
-from .ledger import LEAD_IN, Ledger, ledgers
 from .paper.constants import DataBounds
-from .sequential import sequential_certificate
-from .spectral import Source, check_source, spectral_certificate
+from .paper.mixing import mixing_certificate, subject_of
+from .paper.setting import setting_of
+from .sequential.certificate import sequential_certificate
+from .spectral.certificate import SpectrumSource, check_source, spectral_certificate
 
 METHODS = ("sequential", "spectral", "mixing")
 ESTIMATES = ("posterior", "map", "mep", "draw")
@@ -44,7 +42,7 @@ def certify(
     `lead_in` is the share of the rows from which the first two learn their reference prior. The single draw is
     `posterior.draw(seed)`. Fix all arguments beforehand: keeping the best of several calls voids the guarantee.
     """
-    require_posterior(posterior)
+    sample = sample_of(posterior)
     require_choice("method", method, METHODS)
     require_choice("estimate", estimate, ESTIMATES)
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
@@ -61,41 +59,25 @@ def certify(
                 f'`{name}` means nothing to method="{method}". Use method="{users[0]}", or leave it out.'
             )
     if method == "mixing":
-        from .mixing import mixing_certificate
-
-        return announced(
-            mixing_certificate(
-                posterior,
-                estimate,
-                confidence,
-                generator=generator,
-                data_bounds=data_bounds,
-                form=form,
-                seed=seed,
-            )
-        )
-    source, ledger_for = (
-        Source(generator, disturbance, error_peak, error_memory),
-        ledgers(posterior, lead_in, seed),
+        setting = setting_of(sample.problem, generator, data_bounds, form)
+        return announced(mixing_certificate(setting, subject_of(sample, estimate, seed), confidence))
+    source = (
+        SpectrumSource(generator, disturbance, error_peak, error_memory) if method == "spectral" else None
     )
-    return announced(from_ledger(posterior, ledger_for, method, estimate, confidence, source, seed))
+    return announced(from_budget(Budgets(sample, lead_in, seed), estimate, confidence, source))
 
 
-def from_ledger(
-    posterior: Posterior,
-    ledger_for: Callable[..., Ledger],
-    method: str,
-    estimate: str,
-    confidence: float,
-    source: Source,
-    seed: int,
+def from_budget(
+    budgets: Budgets, estimate: str, confidence: float, source: SpectrumSource | None
 ) -> Certificate:
-    if method == "spectral":
-        check_source(posterior._problem, source)
+    """The spectral certificate if there is a `source`, and otherwise the sequential one."""
+    sample = budgets.sample
+    if source:
+        check_source(sample.problem, source)
     # A draw from converged chains is covered by the lemma itself. Any other model is reached from the draws.
-    single = estimate == "draw" and posterior.diagnostics.converged
-    ledger = ledger_for(single=single)
-    point = None if single or estimate == "posterior" else posterior._point(estimate, seed)
-    if method == "spectral":
-        return spectral_certificate(ledger, estimate, point, confidence, source)
-    return sequential_certificate(ledger, estimate, point, confidence)
+    single = estimate == "draw" and sample.diagnostics.converged
+    budget = budgets.single if single else budgets.average
+    point = None if single or estimate == "posterior" else sample.point(estimate, budgets.seed)
+    if source:
+        return spectral_certificate(budget, estimate, point, confidence, source)
+    return sequential_certificate(budget, estimate, point, confidence)

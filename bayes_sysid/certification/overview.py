@@ -1,22 +1,20 @@
 """Every guarantee that applies to a posterior, side by side."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import DataError, NotApplicableError, require_choice, require_count, require_number
-from ..inference.posterior import Posterior, require_posterior
-from ..inference.runtime import float64
+from ..inference.posterior import Posterior, sample_of
 from ..lti.generator import Generator
+from ..runtime.threads import float64
+from .budget.change_of_measure import LEAD_IN, Budgets
 from .certificate import Certificate, announced
-from .certify import ESTIMATES, certify, from_ledger
-from .confidence_set import ConfidenceSet, set_from_ledger
-from .ledger import LEAD_IN, ledgers
-from .level_set import require_set_applies
-from .spectral import Source
+from .certify import ESTIMATES, certify, from_budget
+from .sets.confidence_set import ConfidenceSet, set_from_budget
+from .sets.level_set import require_set_applies
+from .spectral.certificate import SpectrumSource
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,17 +29,11 @@ class Overview:
         import pandas as pd
 
         rows = {
-            method: {
-                "bound": c.bound,
-                "measured": c.empirical,
-                "KL": c.kl,
-                "the mean": c.baselines["mean"],
-                "last sample": c.baselines["persistence"],
-                "verdict": _verdict(c),
-            }
-            for method, c in self.certificates.items()
+            name: (c.bound, c.empirical, c.kl, c.baselines["mean"], c.baselines["persistence"], _verdict(c))
+            for name, c in self.certificates.items()
         }
-        return pd.DataFrame.from_dict(rows, orient="index")
+        columns = ["bound", "measured", "KL", "the mean", "last sample", "verdict"]
+        return pd.DataFrame.from_dict(rows, orient="index", columns=columns)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -71,9 +63,8 @@ class Overview:
 
 
 def _verdict(certificate: Certificate) -> str:
-    worth = (
-        "informative" if certificate.informative else "vacuous" if certificate.vacuous else "not informative"
-    )
+    worth = "vacuous" if certificate.vacuous else "not informative"
+    worth = "informative" if certificate.informative else worth
     return worth if certificate.guarantee else f"{worth}, an estimate"
 
 
@@ -92,11 +83,11 @@ def certify_all(
 
     Without a `generator`, one is fitted to the records, and what rests on it is labelled an estimate.
     """
-    require_posterior(posterior)
+    sample = sample_of(posterior)
     require_choice("estimate", estimate, ESTIMATES)
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
     noise_std = None if noise_std is None else require_number("noise_std", noise_std)
-    ledger_for, region = ledgers(posterior, lead_in, seed), None
+    budgets, region = Budgets(sample, lead_in, seed), None
     certificates: dict[str, Certificate] = {}
     refused: dict[str, str] = {}
 
@@ -105,19 +96,16 @@ def certify_all(
             if method != "sequential" and generator is None:
                 generator = Generator.from_data(posterior.records)
             if method == "mixing":
-                certificates[method] = certify(
-                    posterior, method, estimate, confidence, generator=generator, seed=seed
-                )
+                found = certify(posterior, method, estimate, confidence, generator=generator, seed=seed)
             else:
-                source = Source(generator)
-                certificates[method] = announced(
-                    from_ledger(posterior, ledger_for, method, estimate, confidence, source, seed)
-                )
+                source = SpectrumSource(generator) if method == "spectral" else None
+                found = announced(from_budget(budgets, estimate, confidence, source))
+            certificates[method] = found
         except (NotApplicableError, DataError) as error:
             refused[method] = str(error)
     try:
-        require_set_applies(posterior._problem, noise_std)
-        region = set_from_ledger(ledger_for(single=False), confidence, noise_std, seed)
+        require_set_applies(sample.problem, noise_std)
+        region = set_from_budget(budgets.average, confidence, noise_std, seed)
     except NotApplicableError as error:
         refused["confidence set"] = str(error)
     return Overview(certificates, region, refused)

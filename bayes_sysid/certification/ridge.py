@@ -1,7 +1,5 @@
 """Error bounds for regularised least squares, in the kernel's norm. Proofs: docs/kernel-regression.md."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,14 +10,15 @@ import numpy as np
 from ..data.record import Data
 from ..data.scaling import Scaling
 from ..errors import DataError, NotApplicableError, require_number
-from ..inference.posterior import Posterior
+from ..inference.posterior import Posterior, sample_of
 from ..inference.ridge import RidgeFit, factor_of, tables
-from ..inference.runtime import float64
 from ..kernels.spectrum import Spectrum
 from ..lti.model import as_array
-from ..structures.base import Regression
-from ..structures.design import Design
+from ..model.design import Design
+from ..runtime.programs import take_rows
+from ..runtime.threads import float64
 from ..structures.kernel_regression import KernelRegression
+from ..structures.regression import Regression
 from .certificate import Certificate
 
 
@@ -61,9 +60,8 @@ class _Ridge:
                 x = Regression.regressors(structure, record.rows(start - structure.memory, stop), dims)
                 complete = complete and all(point.tobytes() in centers for point in x / features.lengths)
                 total += np.maximum(1 - (features(x) ** 2).sum(axis=1), 0).sum()
-        return (
-            0.0 if complete else math.sqrt(total + 1e-15 * self.rows * len(centers))
-        )  # with room for rounding
+        rounding = 1e-15 * self.rows * len(centers)
+        return 0.0 if complete else math.sqrt(total + rounding)
 
 
 @float64
@@ -90,9 +88,7 @@ def ridge_certificate(
         raise ValueError("Give `noise_bound` with `norm_bound`, or else `noise_free` alone.")
     spectrum, missed, rows, penalty = ridge.spectrum(), ridge.missed(), ridge.rows, ridge.penalty
     if not penalty and not spectrum.resolved.all():
-        raise NotApplicableError(
-            "The Gram matrix is singular, so the noise has no finite gain. Use a `ridge`."
-        )
+        raise NotApplicableError("The Gram matrix is singular, so no gain is finite. Use a `ridge`.")
     weights, gain = spectrum.weights(penalty), float(spectrum.gains(penalty).max())
     shrinkage, norm = penalty / (spectrum.singular**2 + penalty), float(np.linalg.norm(weights))
 
@@ -115,9 +111,7 @@ def ridge_certificate(
                 "computed. Give `noise_bound` and `norm_bound` instead."
             )
         if exact.beyond.sum() > 1e-16 * (clean**2).sum():
-            raise DataError(
-                "No function of this model passes through `noise_free`. Give outputs of the model."
-            )
+            raise DataError("No function of this model passes through `noise_free`. Give its outputs.")
         target = exact.weights(0.0)
         size, distance = float(np.linalg.norm(target)), float(np.linalg.norm(weights - target))
         bias = float(np.linalg.norm((shrinkage / exact.singular)[:, None] * exact.along))
@@ -135,9 +129,7 @@ def ridge_certificate(
         channels, scale = structure.taps(ridge.design.dims)[:, 0], ridge.scaling.scale
         stretch = np.linalg.norm(ridge.root[: len(channels)] / scale[channels, None], 2)
         details["tap_error"] = float(stretch) * sum(terms.values())
-        notes.append(
-            f"So the taps lie within {details['tap_error']:.4g} of the interpolant's, in Euclidean norm."
-        )
+        notes.append(f"So the taps are within {details['tap_error']:.4g} of the interpolant's, in 2-norm.")
     if ridge.design.offset:
         notes.append("The offset from the outputs' mean counts in the norm, as one more coefficient.")
     return Certificate(
@@ -207,34 +199,24 @@ def ridge_variance_certificate(
 def _ridge_of(estimate: RidgeFit | Posterior) -> _Ridge:
     if isinstance(estimate, RidgeFit):
         root, penalty = np.eye(len(estimate.model.coefficients)), estimate.rows * estimate.ridge
-        return _Ridge(
-            estimate._design, estimate._records, estimate._scaling, root, penalty, "the kernel's norm"
-        )
+        fitted = estimate._design, estimate._records, estimate._scaling
+        return _Ridge(*fitted, root, penalty, "the kernel's norm")
     if not isinstance(estimate, Posterior):
-        raise ValueError(
-            f"Expected the result of `bs.kernel_ridge` or `bs.fit`, not {type(estimate).__name__}."
-        )
-    problem, structure = estimate._problem, estimate.structure
-    design, sy = problem.design, float(problem.output_scale[0])
-    if (
-        not isinstance(structure, Regression)
-        or structure.prior
-        or problem.loss != "quadratic"
-        or design.dims.ny > 1
-    ):
+        raise ValueError(f"Expected what `bs.kernel_ridge` or `bs.fit` gives, not {type(estimate).__name__}.")
+    problem, params = sample_of(estimate).problem, take_rows(sample_of(estimate).estimates.params, 0)
+    design, structure, sy = problem.design, problem.design.structure, float(problem.output_scale[0])
+    least_squares = problem.observation.loss.quadratic and design.dims.ny == 1
+    if not (isinstance(structure, Regression) and least_squares) or structure.bounded:
         raise NotApplicableError(
             "The MAP is a ridge estimate only for FIR, ARX and KernelRegression with a kernel prior, one "
             "output and the quadratic loss. Use `certify` for this posterior."
         )
-    params, _, whitener = problem.unpack(estimate._point("map").x)
-    prior = design.coefficient_prior(
-        {name: value[0] for name, value in params.items()}, problem.scaling.scale
-    )
+    prior = design.coefficient_prior(params, problem.scaling.scale)
     root = np.diag(sy * np.asarray(prior.scale))
     if prior.precision is not None:
         root = root @ np.linalg.inv(np.linalg.cholesky(np.asarray(prior.precision))).T
-    lam = problem.inverse_temperature
-    noise = float(sy / whitener[0, 0, 0]) ** 2 if lam is None else problem.rows / (2 * lam)
+    lam, whitener = problem.observation.inverse_temperature, problem.observation.whitener(params)
+    noise = float(sy / whitener[0, 0]) ** 2 if lam is None else problem.rows / (2 * lam)
     if not isinstance(structure, KernelRegression):
         return _Ridge(design, problem.records, problem.scaling, root, noise, "prior standard deviations")
     amplitude, padding = root[0, 0], slice(len(structure.features.centers), structure.width(design.dims))
@@ -255,9 +237,8 @@ def _require_consistent(spectrum: Spectrum, noise: float, size: float) -> None:
     """A function within both bounds would have |y - Xw|^2 + a |w|^2 <= noise^2 + a size^2, for every a."""
     penalties = (spectrum.singular[0] ** 2 or 1.0) * np.geomspace(1e-16, 1e4, 200)
     rounding = 1e-20 * spectrum.total
-    if np.any(
-        spectrum.objective(penalties).sum(axis=1) > (noise**2 + penalties * size**2) * (1 + 1e-9) + rounding
-    ):
+    allowed = (noise**2 + penalties * size**2) * (1 + 1e-9) + rounding
+    if np.any(spectrum.objective(penalties).sum(axis=1) > allowed):
         raise DataError(
             "No function within `norm_bound` comes within `noise_bound` of the outputs, so one of the two "
             "is too small. Raise it."

@@ -1,7 +1,5 @@
 """The `bayes-sysid` command. NumPy and JAX are imported only after the arguments have been parsed."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import importlib

@@ -1,7 +1,5 @@
 """What the command prints: results on stdout, and warnings and errors in its own terms on stderr."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re

@@ -1,7 +1,5 @@
 """The files that the flags name."""
 
-from __future__ import annotations
-
 import errno
 import math
 import os

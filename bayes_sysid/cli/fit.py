@@ -1,7 +1,5 @@
 """`bayes-sysid fit`."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 from argparse import Namespace
@@ -13,10 +11,10 @@ import bayes_sysid as bs
 from ..atomic import write_files
 from ..data.record import Data
 from ..errors import DataError
-from ..reporting.findings import assess
+from ..model.structure import BaseStructure
+from ..reporting.findings import gather
 from ..reporting.page import render
 from ..storage.netcdf import to_bytes
-from ..structures.base import Structure
 from .console import Result, to_json, with_flags
 from .files import POSTERIOR_FILE, check_writable, read_records
 from .parser import MODELS, POLYNOMIALS
@@ -39,7 +37,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
     options["inverse_temperature"] = args.temperature
     selection = bs.select(structures, train, **options) if len(structures) > 1 else None
     posterior = bs.fit(structures[0], train, **options) if selection is None else selection.best
-    findings = assess(posterior, records, confidence=args.confidence, seed=args.seed, selection=selection)
+    findings = gather(posterior, records, confidence=args.confidence, seed=args.seed, selection=selection)
 
     text = with_flags(str(findings))
     values = {"source": args.file, "seed": args.seed, **findings.to_dict(), "files": list(map(str, paths))}
@@ -53,7 +51,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
     return Result(text, values)
 
 
-def candidates(args: Namespace) -> list[Structure]:
+def candidates(args: Namespace) -> list[BaseStructure]:
     """A structure for each pair of an order and a delay."""
     kind = getattr(bs, MODELS[args.model])
     fields = [field.name for field in dataclasses.fields(kind)]

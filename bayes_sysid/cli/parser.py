@@ -1,7 +1,5 @@
 """The commands and their flags."""
 
-from __future__ import annotations
-
 import argparse
 from functools import cache, partial
 from typing import Any
@@ -57,12 +55,8 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     _columns(parser, required=True)
 
     add = parser.add_argument_group("model").add_argument
-    add(
-        "--model",
-        choices=MODELS,
-        default="ss",
-        help="state space (the default), finite impulse response, ARX, ARMAX or Box-Jenkins",
-    )
+    kinds = "state space (the default), finite impulse response, ARX, ARMAX or Box-Jenkins"
+    add("--model", choices=MODELS, default="ss", help=kinds)
     several = partial(add, nargs="+", type=_count_or_auto, metavar="N")
     several(
         "--order",
@@ -81,13 +75,8 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("posterior").add_argument
     add("--train", type=float, default=0.6, metavar="SHARE", help="fit this share (0.6) and score the rest")
     add("--loss", choices=("quadratic", "norm", "l1", "huber"), default="quadratic", help="(quadratic)")
-    add(
-        "--temperature",
-        "--inverse-temperature",
-        type=float,
-        metavar="LAMBDA",
-        help="sample prior x exp(-LAMBDA x mean loss). By default the noise level is inferred",
-    )
+    gibbs = "sample prior x exp(-LAMBDA x mean loss). By default the noise level is inferred"
+    add("--temperature", "--inverse-temperature", type=float, metavar="LAMBDA", help=gibbs)
     add("--chains", type=int, default=4, metavar="N", help="(4)")
     add("--draws", type=int, metavar="N", help="for each chain. By default 500, with more work if needed")
     _confidence(parser, "of the certificate")
@@ -106,9 +95,7 @@ def _certify(parser: argparse.ArgumentParser) -> None:
     )
     _estimate(parser)
     _confidence(parser, "of the whole statement")
-    parser.add_argument(
-        "--noise-std", type=float, metavar="S", help="for set and all: a declared noise level"
-    )
+    parser.add_argument("--noise-std", type=float, metavar="S", help="for set and all: the noise level")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--generator", metavar="JSON", help="a file with A, K, C and noise_cov of the joint model of (y, u)")
     add("--fit-generator", action="store_true", help="fit one to the record: an estimate, not a guarantee")
@@ -154,11 +141,9 @@ def _posterior(parser: argparse.ArgumentParser) -> None:
 
 
 def _estimate(parser: argparse.ArgumentParser) -> None:
+    which = "the draws on average (the default), the mode, the mean or the one draw that --seed picks"
     parser.add_argument(
-        "--estimate",
-        choices=("posterior", "map", "mep", "draw"),
-        default="posterior",
-        help="the draws on average (the default), the mode, the mean or the one draw that --seed picks",
+        "--estimate", choices=("posterior", "map", "mep", "draw"), default="posterior", help=which
     )
 
 

@@ -1,7 +1,5 @@
 """`bayes-sysid predict`."""
 
-from __future__ import annotations
-
 import re
 from argparse import Namespace
 from pathlib import Path

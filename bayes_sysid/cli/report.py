@@ -6,7 +6,7 @@ from pathlib import Path
 import bayes_sysid as bs
 
 from ..atomic import write_files
-from ..reporting.findings import assess
+from ..reporting.findings import gather
 from ..reporting.page import render
 from .console import Result
 from .files import as_selected, check_writable, posterior_path, read_records_like
@@ -18,7 +18,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
     posterior = bs.load(source)
     found = [] if args.file is None else read_records_like(posterior.records[0], args)
     records = [as_selected(record, posterior.records[0]) for record in found]
-    findings = assess(posterior, records, confidence=args.confidence, seed=args.seed)
+    findings = gather(posterior, records, confidence=args.confidence, seed=args.seed)
     page = render(findings, warnings=warned)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_files({out: page})

@@ -1,7 +1,5 @@
 """Whether two sets of channels are the same: by their names and sampling times, wherever the user gave those."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import DataError
-from .table import fold, labelled, warn
+from ..readers.table import fold, labelled, warn
 
 SAME_STEP = 0.02  # sampling times that were measured from two logs differ a little
 
@@ -45,13 +43,9 @@ def order_of(given: Channels, wanted: Channels, what: str, owner: str) -> Order:
     """Match `what`, which has the `given` channels, to `owner`. Both have the same numbers of channels."""
     require_same_step(given, wanted, what, owner)
     for name in {*given.inputs} & {*wanted.outputs} - {*wanted.inputs} - {*given.outputs}:
-        raise DataError(
-            f"{name!r} is an input of {what}, but an output of {owner}. Check which is `y` and `u`."
-        )
-    return Order(
-        positions(given.outputs, wanted.outputs, "output", what, owner),
-        positions(given.inputs, wanted.inputs, "input", what, owner),
-    )
+        raise DataError(f"{name!r} is an input of {what}, but an output of {owner}. Check `y` and `u`.")
+    outputs = positions(given.outputs, wanted.outputs, "output", what, owner)
+    return Order(outputs, positions(given.inputs, wanted.inputs, "input", what, owner))
 
 
 def require_same_order(given: Channels, wanted: Channels, what: str, owner: str) -> None:
@@ -85,11 +79,8 @@ def require_same_step(given: Channels, wanted: Channels, what: str, owner: str) 
         raise DataError(
             f"The index of {what} advances by {own:g} s, but that of {owner} by {other:g} s. {remedy}"
         )
-    if (
-        _close(given.dt, wanted.dt)
-        or _close(own or math.nan, wanted.dt)
-        or _close(given.dt, other or math.nan)
-    ):
+    pairs = (given.dt, wanted.dt), (own or math.nan, wanted.dt), (given.dt, other or math.nan)
+    if any(_close(*pair) for pair in pairs):
         return
     found = f"The sampling time of {what} is dt = {given.dt:g}, but that of {owner} is dt = {wanted.dt:g}."
     if given.clock.stated and wanted.clock.stated:

@@ -1,13 +1,11 @@
 """Whether the inputs move in enough different ways to tell a model's coefficients apart."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
 
-from ..data.record import CHUNK_ROWS, Data, as_records
-from ..data.scaling import Scaling
+from .record import CHUNK_ROWS, Data, as_records
+from .scaling import Scaling
 
 FLOOR = 1e-6  # a pattern counts if it has this share of an input's power, a thousandth of its amplitude
 MAX_COLUMNS = 200

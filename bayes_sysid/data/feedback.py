@@ -117,18 +117,15 @@ class _Lagged:
         for added in choices:
             share = -math.expm1(min(self.log_det(target, given + added) - before, 0.0))
             freedom = max(self.rows - len(given) - len(added) - 1, 1)
-            if (
-                share > LEAST_SHARE
-                and special.betaincc(len(added) / 2, freedom / 2, share) * tests < FALSE_ALARM
-            ):
+            chance = special.betaincc(len(added) / 2, freedom / 2, share) * tests
+            if share > LEAST_SHARE and chance < FALSE_ALARM:
                 return True
         return False
 
     def cost(self, targets: list[int], given: list[int]) -> float:
         """The BIC of one regression, in nats."""
-        return (
-            self.rows * self.log_det(targets, given) + len(targets) * len(given) * math.log(self.rows)
-        ) / 2
+        penalty = len(targets) * len(given) * math.log(self.rows)
+        return (self.rows * self.log_det(targets, given) + penalty) / 2
 
     def bic(self, targets: list[int], present: list[int]) -> float:
         """At the best numbers of past inputs and outputs beside the `present` columns."""

@@ -1,16 +1,14 @@
 """Cut a log at its gaps into records, so that time is never closed up."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, SysIdWarning, require_count
+from ..errors import DataError, SysIdWarning, require_count, set_fields
+from ..readers.index import check_index, shared_index
 from .channels import Clock, channel_names
-from .index import check_index, shared_index
 from .record import Data, as_signal
 
 MIN_ROWS = 10
@@ -49,7 +47,7 @@ def split_at_gaps(
     if inputs is not None:
         good &= np.isfinite(inputs).all(axis=1)
     index = check_index(shared_index(y, u))
-    vars(whole)["_clock"] = Clock(dt is not None, index.step)
+    set_fields(whole, _clock=Clock(dt is not None, index.step))
     return cut(whole, good, index.breaks, min_rows)
 
 
@@ -69,10 +67,6 @@ def cut(whole: Data, good: np.ndarray, breaks: Sequence[int], min_rows: int) -> 
             "Leave out the channel with the most gaps, or lower `min_rows`."
         )
     if not kept.all():
-        warnings.warn(
-            f"{lengths[~kept].sum()} rows are left out, in {(~kept).sum()} of {len(kept)} stretches, as "
-            f"those are shorter than min_rows={min_rows}.",
-            SysIdWarning,
-            stacklevel=3,
-        )
+        lost = f"{lengths[~kept].sum()} rows are left out, in {(~kept).sum()} of {len(kept)} stretches"
+        warnings.warn(f"{lost}, as those are shorter than min_rows={min_rows}.", SysIdWarning, stacklevel=3)
     return [whole[start:end] for start, end in zip(starts[kept], ends[kept], strict=True)]

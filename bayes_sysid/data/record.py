@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, require_number
+from ..errors import DataError, require_number, set_fields
+from ..readers.arrays import frame_table
+from ..readers.columns import Chosen, choose_columns
+from ..readers.index import require_even, shared_index
+from ..readers.table import Dialect, warn
 from .channels import Channels, Clock, Order, channel_names, default_names, labels, order_of
-from .index import require_even, shared_index
 
 MAX_CHANNELS = 64
 CHUNK_ROWS = 1 << 18  # long records are always walked in pieces, so they may be memory-mapped
@@ -34,6 +37,7 @@ class Data:
     output_units: tuple[str, ...]
     input_units: tuple[str, ...]
     time_unit: str
+    _clock: Clock | None = field(default=None, init=False)
 
     def __init__(
         self,
@@ -68,7 +72,7 @@ class Data:
             "input_units": labels("input_units", input_units, nu),
             "time_unit": str(time_unit),
         }
-        vars(self).update(fields, _clock=Clock(dt is not None, step))
+        set_fields(self, **fields, _clock=Clock(dt is not None, step))
         require_finite("y", self.y, self.output_names)
         require_finite("u", self.u, self.input_names)
 
@@ -82,12 +86,19 @@ class Data:
         dt: float | None = None,
     ) -> Data:
         """Select columns of a pandas DataFrame as `read` does. An index of dates or durations is the time."""
-        from .arrays import frame_table
-        from .select import select
-
         table = frame_table("The frame", "frame", frame)
         remedy = "Use bs.split_at_gaps, which cuts at missing values and at jumps in the index."
-        return select(table, inputs=inputs, outputs=outputs, time=time, dt=dt, remedy=remedy)[0]
+        return Data._from_columns(
+            choose_columns(table, (inputs, outputs, time), dt, remedy, False, Dialect())
+        )
+
+    @staticmethod
+    def _from_columns(chosen: Chosen) -> Data:
+        data = Data(**chosen.arguments)
+        set_fields(data, _clock=Clock(chosen.arguments["dt"] is not None, chosen.index_step))
+        for doubt in chosen.doubts:
+            warn(doubt)
+        return data
 
     @property
     def ny(self) -> int:
@@ -99,7 +110,7 @@ class Data:
 
     @property
     def _channels(self) -> Channels:
-        return Channels(self.output_names, self.input_names, self.dt, vars(self).get("_clock"))
+        return Channels(self.output_names, self.input_names, self.dt, self._clock)
 
     def _in_order(self, order: Order) -> Data:
         if order.unchanged:
@@ -108,9 +119,9 @@ class Data:
         for signal, side, columns in (("y", "output", order.outputs), ("u", "input", order.inputs)):
             values = np.ascontiguousarray(getattr(self, signal)[:, columns])
             values.flags.writeable = False
-            vars(moved)[signal] = values
+            set_fields(moved, **{signal: values})
             for name in (f"{side}_names", f"{side}_units"):
-                vars(moved)[name] = tuple(getattr(self, name)[column] for column in columns)
+                set_fields(moved, **{name: tuple(getattr(self, name)[column] for column in columns)})
         return moved
 
     def __len__(self) -> int:
@@ -121,7 +132,7 @@ class Data:
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise DataError("Select consecutive rows with a slice, such as data[100:500].")
         part = copy.copy(self)
-        vars(part).update(y=self.y[rows], u=self.u[rows])
+        set_fields(part, y=self.y[rows], u=self.u[rows])
         return part
 
     def split(self, fraction: float) -> tuple[Data, Data]:
@@ -132,10 +143,8 @@ class Data:
         return self[:cut], self[cut:]
 
     def __repr__(self) -> str:
-        return (
-            f"Data({len(self)} rows, inputs={list(self.input_names)}, "
-            f"outputs={list(self.output_names)}, dt={self.dt:g})"
-        )
+        channels = f"inputs={list(self.input_names)}, outputs={list(self.output_names)}"
+        return f"Data({len(self)} rows, {channels}, dt={self.dt:g})"
 
 
 def as_records(data: Data | Sequence[Data]) -> tuple[Data, ...]:

@@ -1,8 +1,5 @@
 """What `fit` warns of: chains that disagree, a poor input, and feedback that makes the structure wrong."""
 
-from __future__ import annotations
-
-import math
 import warnings
 
 import numpy as np
@@ -11,10 +8,10 @@ from scipy import special
 from ..data.excitation import excitation_warning
 from ..data.feedback import QUIET, detect_feedback
 from ..errors import ConvergenceWarning, SysIdWarning
-from ..risk.residuals import residuals
-from ..structures.base import Regression
-from .posterior import Posterior
-from .problem import Problem
+from ..model.problem import Problem
+from ..runtime.programs import take_rows
+from .posterior import Posterior, sample_of
+from .sample import Sample
 from .tilt import lag_products
 
 
@@ -22,18 +19,15 @@ def warn_of(posterior: Posterior) -> None:
     if not posterior.diagnostics.converged:
         advice = " ".join(posterior.diagnostics.problems)
         warnings.warn(f"The chains have not converged. {advice}", ConvergenceWarning, stacklevel=3)
-    for message in filter(None, (poor_excitation(posterior._problem), harmful_feedback(posterior))):
+    for message in filter(None, (poor_excitation(sample_of(posterior).problem), harmful_feedback(posterior))):
         warnings.warn(message, SysIdWarning, stacklevel=3)
 
 
 def poor_excitation(problem: Problem) -> str | None:
     """A warning if the inputs are too poor in frequencies to pin down this many coefficients."""
-    structure, dims = problem.design.structure, problem.design.dims
-    if isinstance(structure, Regression):
-        needed = int(np.sum(structure.taps(dims)[:, 0] == dims.ny))
-    else:
-        needed = 2 * math.ceil(structure.states(dims) / dims.ny)
-    return excitation_warning(problem.records, needed) if dims.nu and needed and structure.linear else None
+    linear, dims = problem.design.structure.linear, problem.design.dims
+    needed = linear.excitation_needed(dims) if linear and dims.nu else 0
+    return excitation_warning(problem.records, needed) if needed else None
 
 
 def harmful_feedback(posterior: Posterior) -> str | None:
@@ -42,18 +36,12 @@ def harmful_feedback(posterior: Posterior) -> str | None:
     A loop does no harm if the predictor reads nothing that depends on the row's own noise, and its noise model
     is right. So feedback matters to a structure that reads u[t], or that has no noise model.
     """
-    structure, dims = posterior._problem.design.structure, posterior._problem.design.dims
-    if isinstance(structure, Regression):
-        channels, lags = structure.taps(dims).T
-        reads_now, models_noise = (
-            np.isin(np.arange(dims.ny, dims.nz), channels[lags == 0]),
-            channels.min() < dims.ny,
-        )
-        if not lags.any():  # a static map says nothing of dynamics, and its rows need not be a time series
-            return None
-    else:
-        model = posterior.map()
-        reads_now, models_noise = np.asarray(model.D.any(axis=0)), model.K.any()
+    sample = sample_of(posterior)
+    design = sample.problem.design
+    template = take_rows(sample.problem.templates(sample.point("map")), 0)
+    reads_now, models_noise, dynamic = design.structure.reads(template, design.dims)
+    if not dynamic:  # a static map says nothing of dynamics, and its rows need not be a time series
+        return None
     if models_noise and not reads_now.any():
         return None
 
@@ -66,7 +54,7 @@ def harmful_feedback(posterior: Posterior) -> str | None:
             "excitation it is the inverse of the controller. Unless you know that the loop was open, fit a "
             "model without direct feed-through, such as bs.StateSpace(order)."
         )
-    if not models_noise and feedback.found.any() and (feedback.share.max() > QUIET or _coloured(posterior)):
+    if not models_noise and feedback.found.any() and (feedback.share.max() > QUIET or _coloured(sample)):
         return (
             f"The record looks like feedback: {_listed(names[feedback.found])} seems to follow the outputs' noise. "
             "This model has no noise model, so in a loop it is biased however narrow its bands are. Fit a model "
@@ -80,10 +68,10 @@ def _listed(names: np.ndarray) -> str:
     return ("the input " if len(names) == 1 else "each of the inputs ") + ", ".join(map(repr, names.tolist()))
 
 
-def _coloured(posterior: Posterior) -> bool:
+def _coloured(sample: Sample) -> bool:
     """The Box-Pierce test of the MAP's errors, at 1%."""
-    problem, best, lags = posterior._problem, posterior._point("map"), 25
-    blocks = residuals(problem.design, problem.signals, problem.unpack(best.x).template, best.coefficients)
+    problem, lags = sample.problem, 25
+    blocks = problem.residuals(sample.point("map"))
     sums = np.sum([lag_products(block[0] - block[0].mean(axis=0), lags + 1) for block in blocks], axis=0)
     statistic = problem.rows * ((sums[1:] / np.maximum(sums[0], 1e-300)) ** 2).sum(axis=0)
     return bool((special.chdtrc(lags, statistic) * len(statistic) < 0.01).any())

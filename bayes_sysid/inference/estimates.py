@@ -3,56 +3,51 @@
 import numpy as np
 
 from ..lti.system import triangular_factor
-from .draws import Draws, complete, points, unstable
-from .problem import Problem
-from .runtime import in_threads
-from .search import Mode, minimize_near, objective
-from .target import Target
+from ..model.draws import Draws
+from ..model.observations import NOISE_SITES
+from ..model.problem import Problem
+from ..runtime.programs import take_rows
+from ..runtime.threads import in_threads
+from ..sampling.density import objective
+from ..sampling.modes import Mode, minimize_near
+from ..solvers.scan import Point, Solver
 
 
-def map_estimate(problem: Problem, target: Target, modes: list[Mode]) -> Draws:
+def map_estimate(problem: Problem, solver: Solver, modes: list[Mode]) -> Draws:
     """The joint mode of the parameters and the coefficients, which is regularised prediction-error minimisation.
 
     The hyperparameters stay at the heaviest mode of their marginal posterior: a joint mode in them would
     shrink a prior and its coefficients to zero together.
     """
-    held = np.zeros(target.size, dtype=bool)
-    held[: problem.parameters.size] = problem.parameters.mask(problem.design.structure.hyperparameters)
-    f = objective(target, volume=0.0)
+    held = np.zeros(solver.size, dtype=bool)
+    held[: problem.coordinates.size] = problem.coordinates.mask(problem.design.structure.hyperparameters)
+    f = objective(solver.joint())
 
     def descend(mode: Mode) -> tuple[float, np.ndarray]:
-        directions = np.zeros((target.size, np.sum(~held)))
+        directions = np.zeros((solver.size, np.sum(~held)))
         if directions.size:  # the shape of the mode, given the hyperparameters
             directions[~held] = np.linalg.inv(triangular_factor(np.linalg.inv(mode.factor)[:, ~held]))
         return minimize_near(f, np.where(held, modes[0].x, mode.x), directions)
 
     x = min(in_threads(descend, modes), key=lambda end: end[0])[1][None]
-    return complete(problem, target, x, points(target, x).drawn)
+    return solver.draws(solver.points(x))
 
 
-def mean_estimate(problem: Problem, target: Target, draws: Draws, conditional_means: np.ndarray) -> Draws:
-    """The parameters at their mean, and the coefficients at theirs.
+def mean_estimate(problem: Problem, solver: Solver, x: np.ndarray, points: Point) -> Draws:
+    """The parameters at their mean, and the coefficients at theirs, from the draws x and their `points`.
 
     Where poles are sampled, the coefficients' mean is taken given the mean poles. With little noise the
     posterior is a thin curved ridge, and the plain mean of the coefficients would lie off it.
     """
-    structure, parameters = problem.design.structure, problem.parameters
-    x = draws.x.mean(axis=0, keepdims=True)
-    natural = {
-        name: values.mean(axis=0)
-        for name, values in problem.unpack(draws.x).params.items()
-        if name not in (*structure.hyperparameters, "noise_scale")
-    }
-    x[0, parameters.mask(tuple(natural)).nonzero()[0]] = parameters.pack(natural)[
-        parameters.mask(tuple(natural))
-    ]
-    if set(natural) - {"noise_coupling"}:
-        coefficients = points(target, x).drawn
-    else:
-        coefficients = (conditional_means if target.conjugate else draws.coefficients).mean(
-            axis=0, keepdims=True
-        )
-    mean = complete(problem, target, x, coefficients)
-    if problem.stable and unstable(problem, mean)[0]:  # the stable models are not a convex set
-        return draws.take([np.argmin((((draws.x - x) / draws.x.std(axis=0)) ** 2).sum(axis=1))])
+    scales, middle = (*problem.design.structure.hyperparameters, "noise_scale"), x.mean(axis=0, keepdims=True)
+    natural = {name: values.mean(axis=0) for name, values in points.params.items() if name not in scales}
+    chosen = np.flatnonzero(problem.coordinates.mask(tuple(natural)))
+    middle[0, chosen] = problem.coordinates.pack(natural)[chosen]
+    point = solver.points(middle)
+    if not set(natural) - set(NOISE_SITES):
+        coefficients = points.mean if solver.integrates else points.drawn
+        point = point._replace(drawn=coefficients.mean(axis=0, keepdims=True))
+    mean = solver.draws(point)
+    if problem.stable and problem.unstable(mean)[0]:  # the stable models are not a convex set
+        return solver.draws(take_rows(points, [np.argmin((((x - middle) / x.std(axis=0)) ** 2).sum(axis=1))]))
     return mean

@@ -2,55 +2,54 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from ..risk.choice import LAG_SUMS, RECURSION, first_choice
-from ..risk.residuals import residuals
-from .draws import points
-from .problem import Problem
-from .runtime import float64
-from .search import Mode, find_modes, require_modes
-from .target import Target
+from ..errors import DataError
+from ..model.draws import Draws
+from ..model.problem import Problem
+from ..runtime.programs import take_rows
+from ..runtime.threads import float64
+from ..sampling.density import Objective, objective
+from ..sampling.modes import Mode, descend_from, find_modes
+from ..solvers.choice import LAG_SUMS, RECURSION, build_solver, first_choice
+from ..solvers.scan import Solver
 from .tilt import weight_for_residuals
 
 ROUNDING_LIMIT = 0.01  # nats
 
 
-class Landscape(NamedTuple):
+class Exploration(NamedTuple):
     problem: Problem
     evaluator: str
-    target: Target
+    solver: Solver
     modes: list[Mode]
 
     def errors(self) -> Iterator[np.ndarray]:
         """The best mode's scaled errors (rows, ny), a stretch at a time."""
-        problem, x = self.problem, self.modes[0].x[None]
-        template, coefficients = problem.unpack(x).template, points(self.target, x).drawn
-        return (block[0] for block in residuals(problem.design, problem.signals, template, coefficients))
+        point = self.solver.points(self.modes[0].x[None])
+        return (block[0] for block in self.problem.residuals(Draws(point.params, point.drawn, np.zeros(1))))
 
 
 @float64
-def explore(problem: Problem, rng: np.random.Generator, target: Target | None = None) -> Landscape:
-    """`target` is the problem's own under the first choice of evaluator, if the caller has built it."""
-    evaluator = first_choice(problem.design)
-    target = target or problem.target(evaluator)
-    modes = find_modes(problem, target, rng, [])
+def explore(problem: Problem, rng: np.random.Generator, solver: Solver | None = None) -> Exploration:
+    """`solver` is the problem's own under the first choice of evaluator, if the caller has built it."""
+    evaluator = first_choice(problem.design.structure)
+    solver = solver or build_solver(problem, evaluator)
+    modes = search(problem, solver, rng, [])
     # Lag sums lose digits by cancellation when there is very little noise. Then go by the rows instead.
-    if evaluator == LAG_SUMS and not (modes and rounding_error(problem, target, modes[0].x) < ROUNDING_LIMIT):
-        evaluator, target = RECURSION, problem.target(RECURSION)
-        modes = find_modes(problem, target, rng, [mode.x for mode in modes[:2]])
-    found = Landscape(problem, evaluator, target, require_modes(modes))
+    exact = evaluator != LAG_SUMS or modes and _rounding_error(problem, solver, modes[0].x) < ROUNDING_LIMIT
+    if not exact:
+        evaluator, solver = RECURSION, build_solver(problem, RECURSION)
+        modes = search(problem, solver, rng, modes)
+    found = Exploration(problem, evaluator, solver, _require_modes(modes))
 
     weight = weight_for_residuals(problem.records, found.errors()) if tilt_awaits_search(problem) else 1.0
     if weight == 1:
         return found
-    problem = replace(problem, tilt_weight=weight)
-    target = replace(target, tilt_weight=jax.device_put(np.asarray(weight)))
-    modes = find_modes(problem, target, rng, [mode.x for mode in modes[:2]])
-    return Landscape(problem, evaluator, target, require_modes(modes))
+    problem, solver = replace(problem, tilt_weight=weight), solver.changed(tilt_weight=weight)
+    return Exploration(problem, evaluator, solver, _require_modes(search(problem, solver, rng, modes)))
 
 
 def tilt_awaits_search(problem: Problem) -> bool:
@@ -58,10 +57,61 @@ def tilt_awaits_search(problem: Problem) -> bool:
     return problem.infer_noise and problem.design.structure.tilted_poles == "plant"
 
 
-def rounding_error(problem: Problem, target: Target, x: np.ndarray) -> float:
+def search(problem: Problem, solver: Solver, rng: np.random.Generator, earlier: list[Mode]) -> list[Mode]:
+    """From the best `earlier` modes, the structure's own guesses, and random parameters."""
+    design, coordinates, f = problem.design, problem.coordinates, objective(solver)
+    if not solver.size:
+        return [Mode(np.zeros(0), f(np.zeros(0))[0], np.zeros((0, 0)))]
+    unrestrained = objective(solver.changed(restrained=False)) if problem.stable else f
+    guesses = [{}, *design.structure.starts(problem.samples(), design.dims)]
+    starts = [np.pad(coordinates.pack(guess), (0, solver.size - coordinates.size)) for guess in guesses]
+    starts = [*(mode.x for mode in earlier[:2]), *(x for x in starts if (np.abs(x) < 1e100).all())]
+
+    def scatter() -> np.ndarray:
+        return rng.standard_normal(solver.size) * (np.arange(solver.size) < coordinates.size)
+
+    def descend(x: np.ndarray) -> tuple[float, np.ndarray]:
+        end = descend_from(unrestrained, _with_matching_noise(problem, unrestrained, x), problem.rows)
+        return descend_from(f, _made_stable(solver, end[1]), problem.rows) if problem.stable else end
+
+    return find_modes(f, descend, starts, scatter, multimodal=design.structure.states(design.dims) > 0)
+
+
+def _require_modes(modes: list[Mode]) -> list[Mode]:
+    if not modes or not np.isfinite(modes[0].potential):
+        raise DataError(
+            "The loss is not finite at any starting point. Check the record for extreme values, the "
+            "`inverse_temperature`, and that a grey box's priors give predictors that do not diverge, "
+            "and stable plants if that is required."
+        )
+    return modes
+
+
+def _with_matching_noise(problem: Problem, f: Objective, x: np.ndarray) -> np.ndarray:
+    """Set the noise to the residuals' size, which the gradient reveals: dU / d ln(s) = N - squares / s^2."""
+    site, x = problem.coordinates.sites.get("noise_scale"), x.copy()
+    if site is not None:
+        if problem.design.dims.ny > 1:
+            x[problem.coordinates.sites["noise_coupling"].place] = 0.0
+        for _ in range(3):
+            ratio = 1 - f(x)[1][site.place] / site.scale / problem.rows
+            x[site.place] += np.log(np.maximum(ratio, 1e-3)) / 2 / site.scale
+    return x
+
+
+def _made_stable(solver: Solver, x: np.ndarray) -> np.ndarray:
+    """x with the coefficients of past outputs shrunk until the plant is stable."""
+    shrink = np.r_[0.0, np.geomspace(1e-4, 1, 25)][:, None] * solver.design.fed_back
+    trials, coefficients = np.tile(x, (len(shrink), 1)), solver.points(x[None]).drawn * (1 - shrink)
+    standardized = solver.points(trials, coefficients=coefficients).standardized
+    trials[:, solver.design.prior.coordinates.size :] = standardized
+    return trials[np.argmin(np.nan_to_num(solver.potentials(trials), nan=np.inf))]
+
+
+def _rounding_error(problem: Problem, solver: Any, x: np.ndarray) -> float:
     """The larger of an estimate, and the difference found by computing the same squares from the rows."""
-    point, (_, template, whitener) = points(target, x[None]), problem.unpack(x[None])
-    whitener = np.asarray(target.whitener) if whitener is None else whitener[0]
-    errors = residuals(problem.design, problem.signals, template, point.mean)
+    point = solver.points(x[None])
+    whitener = np.asarray(solver.whitener_at(take_rows(point.params, 0)))
+    errors = problem.residuals(Draws(point.params, point.mean, np.zeros(1)))
     squares = sum(((block[0] @ whitener.T) ** 2).sum() for block in errors)
     return float(np.max([point.rounding[0], abs(squares - point.squares[0]) / 2]))

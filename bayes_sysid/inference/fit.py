@@ -1,7 +1,5 @@
 """From a structure and records to a posterior."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,23 +9,23 @@ import numpy as np
 
 from ..data.record import Data
 from ..errors import require_choice, require_count
-from ..risk.choice import RECURSION, first_choice
-from ..structures.base import Filter, Structure
+from ..model.problem import Problem
+from ..model.structure import BaseStructure
+from ..runtime.threads import float64, on_this_device, progress_bar
+from ..sampling.chains import WARMUP, Chains
+from ..sampling.diagnostics import Diagnostics, worst_mixing
+from ..sampling.modes import mixture_of
+from ..sampling.nuts import Trace, compile_chain
+from ..solvers.choice import build_solver, first_choice, gradient_cost
+from ..solvers.scan import Solver
+from .arguments import build_problem
 from .cautions import warn_of
-from .chains import WARMUP, Chains, is_dear
-from .diagnostics import Diagnostics, worst_mixing
-from .draws import Draws, complete, points, quantities, unstable
 from .estimates import map_estimate, mean_estimate
-from .exploration import Landscape, explore
-from .nuts import Trace, compile_chain
-from .posing import pose
+from .exploration import Exploration, explore
 from .posterior import Posterior
-from .problem import Problem
-from .runtime import float64, on_this_device, progress_bar
-from .search import mixture_of
-from .target import Target
+from .sample import Sample
 
-DEFAULT_DRAWS, DEAR_DRAWS = 500, 300
+DEFAULT_DRAWS, FEWER_DRAWS = 500, 300
 # Each round of sampling: its thinning, and the share of a certificate's failure probability that it may use.
 ROUNDS = ((1, 0.8), (2, 0.1), (4, 0.05), (8, 0.05))
 WORK_LIMIT = 8e5  # for a further round, in gradients of a small model. Counted, not timed, so seeds repeat
@@ -35,7 +33,7 @@ MAX_STORED = 5 * 10**7
 
 
 def fit(
-    structure: Structure,
+    structure: BaseStructure,
     data: Data | Sequence[Data],
     *,
     loss: str = "quadratic",
@@ -63,7 +61,7 @@ def fit(
     and chains that have not converged
     are retuned and run again for longer, up to three times. `progress=None` shows a bar on a terminal only.
     """
-    problem = pose(
+    problem = build_problem(
         structure,
         data,
         loss=loss,
@@ -73,54 +71,40 @@ def fit(
         initial_state=initial_state,
         stable=stable,
     )
-    posterior = sample(problem, chains=chains, draws=draws, seed=seed, progress=progress)
+    posterior = Posterior(run_sampler(problem, chains, draws, seed, progress))
     warn_of(posterior)
     return posterior
 
 
 @float64
-def sample(
-    problem: Problem,
-    *,
-    chains: int = 4,
-    draws: int | None = None,
-    seed: int = 0,
-    progress: bool | None = None,
-) -> Posterior:
+def run_sampler(problem: Problem, chains: int, draws: int | None, seed: int, progress: bool | None) -> Sample:
     chains, rng = require_count("chains", chains, 1, 256), np.random.default_rng(require_count("seed", seed))
-    most = MAX_STORED // (chains * (problem.design.count + problem.parameters.size + 100))
+    most = MAX_STORED // (chains * (problem.design.count + problem.coordinates.size + 100))
     draws = None if draws is None else require_count("draws", draws, 8, most)
     require_choice("progress", progress, (None, False, True))
 
     with progress_bar(progress, desc="searching and compiling", bar_format="{desc}") as bar:
-        target = problem.target(first_choice(problem.design))
+        solver = build_solver(problem, first_choice(problem.design.structure))
         with ThreadPoolExecutor(1) as pool:
-            compiled = pool.submit(on_this_device(_compile), target)
-            landscape = explore(problem, rng, target)
+            compiled = pool.submit(on_this_device(_compile), solver)
+            found = explore(problem, rng, solver)
             compiled.result()
-        _compile(landscape.target)
+        _compile(found.solver)
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
-        count = draws or (DEAR_DRAWS if is_dear(target) else DEFAULT_DRAWS)
-        return _rounds(landscape, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
+        count = draws or (FEWER_DRAWS if solver.gradient_is_expensive else DEFAULT_DRAWS)
+        return _rounds(found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
 
 
 @float64
-def _compile(target: Target) -> None:
-    if target.size:
-        compile_chain(target)
+def _compile(solver: Solver) -> None:
+    if solver.size:
+        compile_chain(solver)
 
 
-def _rounds(
-    landscape: Landscape,
-    chains: int,
-    count: int,
-    rounds: tuple[tuple[int, float], ...],
-    rng: np.random.Generator,
-    bar: Any,
-) -> Posterior:
-    problem, evaluator, target, modes = landscape
+def _rounds(found: Exploration, chains: int, count: int, rounds: Any, rng: Any, bar: Any) -> Sample:
+    problem, evaluator, solver, modes = found
     mixture = mixture_of(modes)
-    sampler = Chains(target, mixture, chains, rng) if target.size else None
+    sampler = Chains(solver, mixture, chains, rng) if solver.size else None
     for index, (thin, share) in enumerate(rounds):  # noqa: B007
         if sampler:
             bar.reset(chains * thin * (sum(WARMUP) + count))
@@ -130,42 +114,25 @@ def _rounds(
             trace, mixture = sampler.sample(count, thin), sampler.mixture
         else:  # the posterior is Gaussian, and every draw is exact
             trace = Trace(np.zeros((chains, count, 0)), *np.zeros((len(Trace._fields) - 1, chains, count)))
-        x = trace.x.reshape(chains * count, target.size)
-        point = points(target, x, noise=rng.standard_normal((len(x), problem.design.count)))
-        flat = complete(problem, target, x, point.drawn)
-        found = {name: v.reshape(chains, count, -1) for name, v in quantities(problem, flat).items()}
-        r_hat, ess, worst = worst_mixing(found)
-        share_unstable = float(unstable(problem, flat.spread_out(2000)).mean())
+        x = trace.x.reshape(chains * count, solver.size)
+        points = solver.points(x, noise=rng.standard_normal((len(x), problem.design.count)))
+        flat = solver.draws(points)
+        by_chain = {name: v.reshape(chains, count, -1) for name, v in problem.quantities(flat).items()}
+        r_hat, ess, worst = worst_mixing(by_chain)
+        share_unstable = float(problem.unstable(flat.spread_out(2000)).mean())
         divergences, transitions = int(trace.diverging.sum()), chains * count * thin
-        diagnostics = Diagnostics(
-            r_hat, ess, divergences, transitions, worst, len(modes), share_unstable, evaluator
-        )
-        work = 2 * (trace.steps.sum() + transitions) * _gradient_cost(problem, evaluator)
+        counts = divergences, transitions
+        diagnostics = Diagnostics(r_hat, ess, *counts, worst, len(modes), share_unstable, evaluator)
+        work = 2 * (trace.steps.sum() + transitions) * gradient_cost(problem, evaluator)
         if diagnostics.converged or not sampler or work > WORK_LIMIT or index + 1 == len(rounds):
             break
         sampler.learn(x)
 
-    estimates = map_estimate(problem, target, modes), mean_estimate(problem, target, flat, point.mean)
-    posterior = Posterior(
-        diagnostics,
-        problem,
-        Draws(*[part.reshape(chains, count, *part.shape[1:]) for part in flat]),
-        _statistics(trace, point.potential),
-        Draws(*map(np.concatenate, zip(*estimates, strict=True))),
-        mixture,
-        {"the round of sampling that was kept": -math.log(share)} if share < 1 else {},
-    )
-    vars(posterior)["_target"] = target
-    return posterior
-
-
-def _gradient_cost(problem: Problem, evaluator: str) -> float:
-    design = problem.design
-    cost = (
-        1 + (design.count / 25) ** 2 if isinstance(design.structure, Filter) else 1 + (design.count / 70) ** 2
-    )
-    by_rows = problem.loss != "quadratic" or evaluator == RECURSION and isinstance(design.structure, Filter)
-    return cost * (1 + by_rows * problem.rows * design.dims.ny / 400)
+    estimates = map_estimate(problem, solver, modes).joined(mean_estimate(problem, solver, x, points))
+    prices = {"the round of sampling that was kept": -math.log(share)} if share < 1 else {}
+    statistics = _statistics(trace, points.potential)
+    kept = flat.in_chains(chains)
+    return Sample(problem, kept, estimates, statistics, diagnostics, mixture, prices, solver)
 
 
 def _statistics(trace: Trace, potential: np.ndarray) -> dict[str, np.ndarray]:

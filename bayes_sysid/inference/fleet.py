@@ -1,7 +1,5 @@
 """Many fits through any `concurrent.futures` executor, such as a Dask client's."""
 
-from __future__ import annotations
-
 import os
 import uuid
 import warnings
@@ -11,11 +9,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..data.record import Data
-from ..structures.base import Structure
+from ..model.structure import BaseStructure
+from ..runtime.threads import on_this_device
+from ..runtime.worker_warnings import Caught, collected_warnings
 from .fit import fit
 from .posterior import Posterior
-from .runtime import on_this_device
-from .worker_warnings import Caught, collected_warnings
 
 T = TypeVar("T")
 _IMPORT = uuid.uuid4().hex  # with the process number, it tells this process from any worker
@@ -53,7 +51,7 @@ def map_jobs(
 
 
 def fit_many(
-    structure: Structure,
+    structure: BaseStructure,
     records: Iterable[Data | Sequence[Data]],
     *,
     executor: Executor | None = None,

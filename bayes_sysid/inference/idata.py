@@ -1,13 +1,11 @@
 """The posterior as an ArviZ container, on ArviZ 0.23 and 1.x."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from .draws import Draws, impulse_lags, quantities
-from .problem import Problem
+from .sample import Sample
 
 Group = dict[str, tuple[list[str], np.ndarray]]  # each variable's and coordinate's dimensions and values
 DIMENSIONS = {
@@ -28,14 +26,11 @@ DIMENSIONS = {
 }
 
 
-def to_groups(problem: Problem, draws: Draws, stats: Mapping[str, np.ndarray]) -> dict[str, Group]:
+def posterior_groups(sample: Sample) -> dict[str, Group]:
     """ArviZ's groups. There is no pointwise log-likelihood: LOO would ignore time order."""
-    first, shape = problem.records[0], draws.x.shape[:2]
-    known: dict[str, Any] = {
-        "output": list(first.output_names),
-        "input": list(first.input_names),
-        "lag": impulse_lags(problem),
-    }
+    problem, first, shape = sample.problem, sample.problem.records[0], sample.shape
+    known: dict[str, Any] = {"output": first.output_names, "input": first.input_names}
+    known["lag"] = problem.impulse_lags
     own_names = set(getattr(problem.design.structure, "parameters", ()))
 
     def dataset(variables: Group, indexed: bool = True) -> Group:
@@ -57,28 +52,27 @@ def to_groups(problem: Problem, draws: Draws, stats: Mapping[str, np.ndarray]) -
         constant["u"] = (["row", "input"], joined("u"))
     return {
         "posterior": dataset(
-            {name: per_draw(name, v) for name, v in quantities(problem, draws.flat()).items()}
+            {name: per_draw(name, v) for name, v in problem.quantities(sample.draws).items()}
         ),
-        "sample_stats": dataset({name: (["chain", "draw"], values) for name, values in stats.items()}),
+        "sample_stats": dataset(
+            {name: (["chain", "draw"], values) for name, values in sample.statistics.items()}
+        ),
         "observed_data": dataset({"y": (["row", "output"], joined("y"))}, indexed=False),
         "constant_data": dataset(constant, indexed=False),
     }
 
 
 def sizes(group: Group) -> dict[str, int]:
-    return {
-        dim: size for dims, values in group.values() for dim, size in zip(dims, values.shape, strict=True)
-    }
+    return {dim: n for dims, values in group.values() for dim, n in zip(dims, values.shape, strict=True)}
 
 
-def to_arviz(problem: Problem, draws: Draws, stats: Mapping[str, np.ndarray]) -> Any:
+def container(plain: dict[str, Group]) -> Any:
     import xarray as xr
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import
         import arviz
 
-    groups: Any = {name: xr.Dataset(group) for name, group in to_groups(problem, draws, stats).items()}
-    return (
-        arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xr.DataTree.from_dict(groups)
-    )
+    groups: Any = {name: xr.Dataset(group) for name, group in plain.items()}
+    old = arviz.__version__.startswith("0.")
+    return arviz.InferenceData(**groups) if old else xr.DataTree.from_dict(groups)

@@ -1,7 +1,5 @@
 """Regularised least squares in a kernel's Hilbert space, without a posterior (docs/kernel-regression.md)."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,10 +13,11 @@ from ..errors import DataError, NotApplicableError, SysIdWarning, require_number
 from ..kernels.model import KernelModel
 from ..kernels.spectrum import Spectrum
 from ..lti.system import triangular_factor
-from ..risk.regression import row_blocks
-from ..structures.base import Dims, Regression
-from ..structures.design import Design
+from ..model.design import Design
+from ..model.protocols import Dims
+from ..model.structure import Units
 from ..structures.kernel_regression import MAX_RANK, KernelRegression
+from ..structures.regression import Regression
 
 LOW_RANK = 500  # the default past MAX_RANK rows
 
@@ -63,9 +62,7 @@ class RidgeFit:
                 f"{what} is for separate pairs, and the rows of {structure} overlap. Use `ridge_certificate`."
             )
         if self._tuned:
-            raise NotApplicableError(
-                f"{what} needs a `ridge` and a `length_scale` that were given beforehand."
-            )
+            raise NotApplicableError(f"{what} needs a `ridge` and a `length_scale` given beforehand.")
         if linear == (kernel_bound is None):
             raise ValueError(
                 "Give `kernel_bound`, a bound on |x / length_scale|, for the linear kernel only."
@@ -73,10 +70,8 @@ class RidgeFit:
         Y = require_number("output_bound", output_bound)
         kappa = require_number("kernel_bound", kernel_bound) if linear else 1.0
         for record in self._records:
-            for name, bound, values in (
-                ("output_bound", Y, record.y),
-                ("kernel_bound", kappa, linear * record.u / self.model.length_scale),
-            ):
+            points = linear * record.u / self.model.length_scale
+            for name, bound, values in (("output_bound", Y, record.y), ("kernel_bound", kappa, points)):
                 if (largest := np.linalg.norm(values, axis=1).max()) > bound:
                     raise DataError(f"`{name}` is {bound:g}, but the record reaches {largest:g}. Raise it.")
         return Y, kappa
@@ -86,10 +81,8 @@ class RidgeFit:
             raise NotApplicableError(f"{what} needs a positive `ridge`, and this fit is an interpolant.")
 
     def __repr__(self) -> str:
-        return (
-            f"RidgeFit({self.model}, ridge={self.ridge:.4g}, norm={self.norm:.4g}, "
-            f"leave_one_out={self.leave_one_out:.4g})"
-        )
+        figures = f"ridge={self.ridge:.4g}, norm={self.norm:.4g}, leave_one_out={self.leave_one_out:.4g}"
+        return f"RidgeFit({self.model}, {figures})"
 
 
 def kernel_ridge(
@@ -108,9 +101,7 @@ def kernel_ridge(
     dims = Dims(records[0].ny, records[0].nu)
     structure.check(dims)
     if min(map(len, records)) <= structure.memory:
-        raise DataError(
-            f"{structure} needs more than {structure.memory} rows in each record. Use fewer lags."
-        )
+        raise DataError(f"{structure} needs more than {structure.memory} rows a record. Use fewer lags.")
     design, scaling = Design(structure, dims, len(records), False, False), _scaling(structure, records)
     signals = design.signals(records, scaling)
     rows, tuned = sum(map(len, signals)), ridge is None or structure.length_scale is None
@@ -136,7 +127,8 @@ def kernel_ridge(
     weights, sy = spectrum.weights(rows * ridge), scaling.scale[: dims.ny]
     residuals = ((t[:, width:] - t[:, :width] @ weights) / sy for t in tables(design, records, scaling))
     noise_cov = np.sum([e.T @ e for e in residuals], axis=0) / rows
-    model = structure.model(design, scaling, None, (weights / sy).T.ravel(), noise_cov, records[0]._channels)
+    parts = design.split((weights / sy).T.ravel())
+    model = structure.model(None, parts, noise_cov, Units(dims, scaling, records[0]._channels))
     if not ridge and (miss := math.sqrt(rows * np.trace(model.noise_cov) / (spectrum.total or 1))) > 1e-4:
         warnings.warn(
             f"The fit misses the outputs by {miss:.2g} of their size: it is the least-squares fit of least "
@@ -159,19 +151,17 @@ def ridge_schedule(
     """
     if (rows is None) == (precision is None):
         raise ValueError("Give either `rows` (Theorem 1.1) or `precision` (Theorem 1.2).")
-    name, size, default, limit = (
-        ("precision", precision, 1.0, 2.0) if rows is None else ("rows", rows, 0.25, 1 / 3)
-    )
-    return require_number(name, size) ** -require_number(
-        "exponent", default if exponent is None else exponent, 0, limit
-    )
+    theorem = ("precision", precision, 1.0, 2.0) if rows is None else ("rows", rows, 0.25, 1 / 3)
+    name, size, default, limit = theorem
+    power = require_number("exponent", default if exponent is None else exponent, 0, limit)
+    return require_number(name, size) ** -power
 
 
 def tables(design: Design, records: tuple[Data, ...], scaling: Scaling) -> Iterator[np.ndarray]:
     """Stretches of (regressors, a 1 if there is an offset, outputs in the data's units less their centre)."""
     structure, ny = design.structure, design.dims.ny
     assert isinstance(structure, Regression)
-    for block in row_blocks(structure, design.dims, design.signals(records, scaling)):
+    for block in structure.row_blocks(design.dims, design.signals(records, scaling)):
         yield np.hstack([block[:, : -ny - (not design.offset)], block[:, -ny:] * scaling.scale[:ny]])
 
 

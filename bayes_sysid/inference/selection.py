@@ -1,7 +1,5 @@
 """Choosing among structures by their evidence."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -14,21 +12,23 @@ from scipy.special import softmax
 
 from ..data.record import Data, as_records
 from ..errors import DataError, require_choice, require_count
-from ..structures.base import Structure
+from ..model.problem import Problem
+from ..model.structure import BaseStructure
+from ..runtime.threads import float64, progress_bar
+from ..sampling.modes import mixture_of
+from ..sampling.normalizer import adaptive_normalizer
+from .arguments import build_problem
 from .cautions import warn_of
-from .evidence import adaptive_normalizer, log_prior_mass
+from .evidence import log_prior_mass
 from .exploration import explore
-from .fit import sample
+from .fit import run_sampler
 from .fleet import map_jobs
-from .posing import pose
-from .posterior import SELECTION, Posterior
-from .problem import Problem
-from .runtime import float64, progress_bar
-from .search import mixture_of
+from .posterior import Posterior
+from .sample import SELECTION
 
 
 class Candidate(NamedTuple):
-    structure: Structure
+    structure: BaseStructure
     log_evidence: float
     error: float
     probability: float
@@ -57,7 +57,7 @@ class Selection:
 
 
 def select(
-    structures: Sequence[Structure],
+    structures: Sequence[BaseStructure],
     data: Data | Sequence[Data],
     *,
     executor: Executor | None = None,
@@ -76,7 +76,7 @@ def select(
         raise ValueError("`structures` must be a list, such as [bs.StateSpace(n) for n in range(1, 7)].")
     records, seed = as_records(data), require_count("seed", seed)
     require_choice("progress", progress, (None, False, True))
-    posed = map_jobs(lambda structure: pose(structure, records, **options), structures)
+    posed = map_jobs(lambda structure: build_problem(structure, records, **options), structures)
     usable = [problem for problem in posed if isinstance(problem, Problem)]
     for problem in posed:
         if isinstance(problem, Exception) and not (usable and isinstance(problem, DataError)):
@@ -88,32 +88,27 @@ def select(
     results = iter(map_jobs(partial(_log_evidence, seed=seed), jobs, executor))
     outcomes = [(problem, next(results) if isinstance(problem, Problem) else problem) for problem in posed]
 
-    failed = {
-        str(s): str(result)
-        for s, (_, result) in zip(structures, outcomes, strict=True)
-        if isinstance(result, Exception)
-    }
+    named = zip(map(str, structures), outcomes, strict=True)
+    failed = {name: str(result) for name, (_, result) in named if isinstance(result, Exception)}
     scored = [(p, *result) for p, result in outcomes if isinstance(p, Problem) and isinstance(result, tuple)]
     if not scored:
         raise DataError(f"No structure could be fitted. The first failed with: {next(iter(failed.values()))}")
     scored.sort(key=lambda row: -row[1])
     shares = softmax([row[1] for row in scored])
-    ranking = tuple(
-        Candidate(p.design.structure.source, z, e, float(s))
-        for (p, z, e), s in zip(scored, shares, strict=True)
-    )
+    rows = zip(scored, shares.tolist(), strict=True)
+    ranking = tuple(Candidate(p.design.structure.source, z, e, share) for (p, z, e), share in rows)
 
-    best = sample(scored[0][0], chains=chains, draws=draws, seed=seed, progress=progress)
+    sample = run_sampler(scored[0][0], chains, draws, seed, progress)
+    best = Posterior(replace(sample, prices={**sample.prices, SELECTION: math.log(len(structures))}))
     warn_of(best)
-    prices = {**best._prices, SELECTION: math.log(len(structures))}
-    return Selection(replace(best, _prices=prices), ranking, failed)
+    return Selection(best, ranking, failed)
 
 
 @float64
 def _log_evidence(problem: Problem, seed: int) -> tuple[float, float]:
     rng = np.random.default_rng(seed)
-    problem, _, target, modes = explore(problem, rng)
-    z = adaptive_normalizer(target, mixture_of(modes), rng)
+    problem, _, solver, modes = explore(problem, rng)
+    z = adaptive_normalizer(solver, mixture_of(modes), rng)
     if not math.isfinite(z.value):
         raise DataError("Its evidence could not be computed.")
     return z.value - problem.log_units - log_prior_mass(problem), z.error

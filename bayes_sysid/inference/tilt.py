@@ -37,9 +37,8 @@ def input_moves(records: Sequence[Data]) -> np.ndarray:
     size = np.maximum(np.abs(np.concatenate(parts)).max(axis=0), np.finfo(float).tiny)
     parts = [part / size for part in parts]
     joined = np.concatenate(parts)
-    sums = np.sum(
-        [lag_products(part - joined.mean(axis=0), max(map(len, parts)) + 1) for part in parts], axis=0
-    )
+    lags = max(map(len, parts)) + 1
+    sums = np.sum([lag_products(part - joined.mean(axis=0), lags) for part in parts], axis=0)
     by_lag = len(joined) / np.maximum(np.argmax(sums < sums[0] / 2, axis=0), 1)
     steps = np.concatenate([np.diff(part, axis=0) for part in parts]) ** 2
     by_steps = 4 * steps.sum(axis=0) ** 2 / np.maximum((steps**2).sum(axis=0), np.finfo(float).tiny)

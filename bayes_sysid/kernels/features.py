@@ -10,8 +10,6 @@ where s = sqrt(2 nu) r. If the centres' Gram matrix is LL', the features inv(L) 
 in the kernel's Hilbert space: a function's norm is that of its weights.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple

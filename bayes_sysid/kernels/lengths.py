@@ -1,7 +1,5 @@
 """Length scales that maximise the evidence of the low-rank model, for signals of about unit size."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

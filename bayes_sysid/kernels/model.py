@@ -1,7 +1,5 @@
 """One kernel model in the user's units, and what it predicts."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -65,9 +63,8 @@ class KernelModel:
             return True
         (channels, lags), n = self.taps[: self._feedback].T, self._feedback
         companion = np.eye(n, k=-self.ny)
-        companion[: self.ny, (lags - 1) * self.ny + channels] = (
-            self.coefficients[:n].T / self.length_scale[:n]
-        )
+        weights = self.coefficients[:n].T / self.length_scale[:n]
+        companion[: self.ny, (lags - 1) * self.ny + channels] = weights
         return bool(spectral_radius(companion) < 1)
 
     def __call__(self, x: Any) -> np.ndarray:
@@ -140,7 +137,5 @@ class KernelModel:
         raise AttributeError(f"'KernelModel' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
-        return (
-            f"KernelModel({self.kernel.name}, centers={len(self._centers)}, inputs={self.nu}, "
-            f"outputs={self.ny}, dt={self.dt:g})"
-        )
+        sizes = f"centers={len(self._centers)}, inputs={self.nu}, outputs={self.ny}"
+        return f"KernelModel({self.kernel.name}, {sizes}, dt={self.dt:g})"

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from scipy import linalg
 
 from ..data.channels import Channels, Clock, default_names, require_same_order
 from ..data.record import CHUNK_ROWS, Data, as_records
-from ..errors import require_choice, require_count, require_flag, require_number
+from ..errors import require_choice, require_count, require_flag, require_number, set_fields
 from .model import Model, as_array
 from .norms import h2_norm, least_gain, peak_gain, series
 from .system import System, respond, spectral_radius
@@ -40,6 +39,7 @@ class Generator:
     noise: str
     dt: float
     estimated: bool
+    _labels: Channels | None = field(default=None, init=False)
 
     def __init__(
         self,
@@ -56,7 +56,8 @@ class Generator:
         require_choice("noise", noise, ("gaussian", "uniform"))
         n = len(np.atleast_2d(as_array("A", A)))
         m = len(np.atleast_2d(as_array("noise_cov", noise_cov)))
-        vars(self).update(
+        set_fields(
+            self,
             A=as_array("A", A, (n, n)),
             K=as_array("K", K, (n, m)),
             C=as_array("C", C, (m, n)),
@@ -126,7 +127,7 @@ class Generator:
             )
         fitted = any(isinstance(part, Model) and part.estimated for part in (model, input_filter, controller))
         generator = cls(*form, outputs=model.ny, noise=noise, dt=model.dt, estimated=fitted)
-        vars(generator)["_channels"] = model._channels
+        set_fields(generator, _labels=model._channels)
         return generator
 
     @classmethod
@@ -135,12 +136,14 @@ class Generator:
         records = as_records(data)
         form = autoregression(records, require_count("max_order", max_order, 1, 1000))
         generator = cls(*form, outputs=records[0].ny, dt=records[0].dt, estimated=True)
-        vars(generator)["_channels"] = records[0]._channels
+        set_fields(generator, _labels=records[0]._channels)
         return generator
 
-    @cached_property
+    @property
     def _channels(self) -> Channels:
         """Those of the model or the record that it was made from, if any."""
+        if self._labels:
+            return self._labels
         clock = None if self.dt == 1 else Clock(stated=True)
         return Channels(default_names("output", self.ny), default_names("input", self.nu), self.dt, clock)
 
@@ -268,9 +271,7 @@ class Generator:
         if isinstance(model, Model):
             require_same_order(model._channels, self._channels, "the model", "the generator")
         if predictor.D[:, : self.ny].any():
-            raise ValueError(
-                "The predictor reads the y that it predicts. Set those columns of its D to zero."
-            )
+            raise ValueError("The predictor reads the y that it predicts. Zero those columns of its D.")
         return predictor
 
     def __repr__(self) -> str:

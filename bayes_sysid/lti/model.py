@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from ..data.channels import Channels, Clock, Order, channel_names
 from ..data.record import Data, matched
-from ..errors import SysIdWarning, require_count, require_flag, require_number
+from ..errors import SysIdWarning, require_count, require_flag, require_number, set_fields
 from . import export
 from .start_up import rows_for_state, state_from
 from .system import System, frequency_response, markov, observability, respond, spectral_radius
@@ -43,6 +43,7 @@ class Model:
     output_names: tuple[str, ...]
     input_names: tuple[str, ...]
     estimated: bool
+    _clock: Clock | None = field(default=None, init=False)
 
     def __init__(
         self,
@@ -63,7 +64,8 @@ class Model:
         n = len(np.atleast_2d(as_array("A", A)))
         ny = len(np.atleast_2d(as_array("C", C)))
         nu = np.shape(B)[1] if as_array("B", B).ndim == 2 else 1
-        vars(self).update(
+        set_fields(
+            self,
             A=as_array("A", A, (n, n)),
             B=as_array("B", B, (n, nu)),
             C=as_array("C", C, (ny, n)),
@@ -182,19 +184,21 @@ class Model:
 
     def to_control(self) -> Any:
         """The plant, about its operating point, as a discrete-time `control.StateSpace`."""
-        return export.to_control(self)
+        return export.to_control(self.plant, self.dt)
 
     def to_scipy(self) -> Any:
         """The plant, about its operating point, as a discrete-time `scipy.signal.StateSpace`."""
-        return export.to_scipy(self)
+        return export.to_scipy(self.plant, self.dt)
 
     def to_mat(self, path: str | os.PathLike[str]) -> None:
         """Write A, B, C, D, K, Ts, the operating point and `noise_cov` to a MATLAB file, atomically."""
-        export.to_mat(self, path)
+        names = ("A", "B", "C", "D", "K", "u_offset", "y_offset", "noise_cov")
+        values = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        export.to_mat(values | {"Ts": self.dt}, path)
 
     @property
     def _channels(self) -> Channels:
-        return Channels(self.output_names, self.input_names, self.dt, vars(self)["_clock"])
+        return Channels(self.output_names, self.input_names, self.dt, self._clock)
 
     def _in_order(self, order: Order) -> Model:
         """Without names, since those have been matched."""
@@ -222,7 +226,7 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A model that an earlier release pickled has no labels."""
-        vars(self).update(vars(Model(*(state[name] for name in "ABCD"))), **state)
+        set_fields(self, **vars(Model(*(state[name] for name in "ABCD"))) | state)
 
     def __repr__(self) -> str:
         return f"Model(order={self.order}, inputs={self.nu}, outputs={self.ny}, dt={self.dt:g})"

@@ -1,7 +1,5 @@
 """Estimating a predictor's state at the first row of a record, and how many rows that takes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .system import System, observability, respond
@@ -54,11 +52,9 @@ def _free_responses(predictor: System, scale: np.ndarray, rows: int) -> np.ndarr
     A, C = predictor.A, predictor.C / scale[:, None]
     found = observability(A, C, min(rows, fewest_rows(len(A))))
     size, leap = np.abs(found).max(initial=0.0), None
-    while (
-        len(found) < rows
-        and found.size < MAX_ENTRIES
-        and 1e-14 * size < np.abs(found[-5:]).max(initial=0.0) < 1e7 * size
-    ):
+    while len(found) < rows and found.size < MAX_ENTRIES:
+        if not 1e-14 * size < np.abs(found[-5:]).max(initial=0.0) < 1e7 * size:
+            break
         leap = np.linalg.matrix_power(A, len(found)) if leap is None else leap @ leap
         later = found[: rows - len(found)] @ leap
         if not np.isfinite(later).all():

@@ -57,14 +57,12 @@ def frequency_response(system: System, angles: np.ndarray) -> np.ndarray:
     points = np.exp(1j * np.asarray(angles))
     pieces = np.array_split(points, 1 + points.size * max(B.size, A.size * (len(A) < LARGE)) // 2**22)
     if len(A) < LARGE:
-        return np.concatenate(
-            [C @ np.linalg.solve(z[:, None, None] * np.eye(len(A)) - A, B) + D for z in pieces]
-        )
+        parts = [C @ np.linalg.solve(z[:, None, None] * np.eye(len(A)) - A, B) for z in pieces]
+        return np.concatenate(parts) + D
     T, Z = linalg.rsf2csf(*linalg.schur(A)) if np.tril(A, -1).any() else (A, np.eye(len(A)))
     B, C = Z.conj().T @ B, C @ Z
-    return np.concatenate(
-        [np.einsum("on,npi->poi", C, _resolvent(T, B, z), optimize=True) + D for z in pieces]
-    )
+    parts = [np.einsum("on,npi->poi", C, _resolvent(T, B, z), optimize=True) for z in pieces]
+    return np.concatenate(parts) + D
 
 
 def _resolvent(T: np.ndarray, B: np.ndarray, points: np.ndarray) -> np.ndarray:

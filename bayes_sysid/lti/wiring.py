@@ -133,9 +133,7 @@ def autoregression(records: Sequence[Data], max_order: int) -> Innovations:
     shift, C = np.eye(m * p, k=m), np.eye(m, m * p)
     radius, limit = float(spectral_radius(shift + stacked.reshape(m * p, m) @ C)), 1 - 1 / rows
     if radius >= MAX_RADIUS:
-        message = (
-            f"The record does not look stationary: the fitted generator has a pole of radius {radius:.6g}."
-        )
+        message = f"The record does not look stationary: the generator has a pole of radius {radius:.6g}."
         warnings.warn(f"{message} Its poles were pulled in to {limit:.6g}.", SysIdWarning, stacklevel=3)
         stacked = stacked * (limit / radius) ** np.arange(1, p + 1)[:, None, None]
     K = stacked.reshape(m * p, m)

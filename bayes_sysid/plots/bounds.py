@@ -1,7 +1,5 @@
 """Plots of what a certificate is made of, and of how the paper's bound falls with the record's length."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from typing import Any
@@ -22,12 +20,8 @@ def certificate(certificate: Certificate, *, ax: Any = None) -> Any:
     if not isinstance(certificate, Certificate):
         raise ValueError(f"Expected the result of `bs.certify`, not {type(certificate).__name__}.")
     rivals = {RIVALS[name]: value for name, value in certificate.baselines.items() if name in RIVALS}
-    names = [
-        *certificate.terms,
-        "bound" if certificate.guarantee else "estimated bound",
-        "trivial level",
-        *rivals,
-    ]
+    bound = "bound" if certificate.guarantee else "estimated bound"
+    names = [*certificate.terms, bound, "trivial level", *rivals]
     values = np.array(
         [*certificate.terms.values(), certificate.bound, certificate.trivial, *rivals.values()], float
     )
@@ -35,9 +29,8 @@ def certificate(certificate: Certificate, *, ax: Any = None) -> Any:
     axes = grid(ax, 1, 1, size=(7.5, 0.6 + 0.42 * len(names)))
     one, sizes = axes.item(), np.abs(values[finite & (values != 0)])
     compared = values[count:][finite[count:] & (values[count:] > 0)]
-    logarithmic = (
-        len(compared) > 1 and compared.max() > LINEAR_RANGE * compared.min() and not (values < 0).any()
-    )
+    wide = len(compared) > 1 and compared.max() > LINEAR_RANGE * compared.min()
+    logarithmic = wide and not (values < 0).any()
 
     widths, starts = np.where(finite, values, 1.2 * sizes.max(initial=0) or 1.0), np.zeros(len(values))
     if logarithmic:  # lengths do not add on such an axis, so every bar starts at its left edge
@@ -46,11 +39,8 @@ def certificate(certificate: Certificate, *, ax: Any = None) -> Any:
         starts[:], widths = edge, np.maximum(widths - edge, 0)
     else:
         starts[1:count] = np.cumsum((widths * finite)[:count])[:-1] * finite[1:count]
-    colors = [
-        *["#7fb8d8"] * count,
-        BLUE if certificate.informative else RED,
-        *["#bbbbbb"] * (1 + len(rivals)),
-    ]
+    verdict = BLUE if certificate.informative else RED
+    colors = [*["#7fb8d8"] * count, verdict, *["#bbbbbb"] * (1 + len(rivals))]
     bars = one.barh(np.arange(len(names)), widths, left=starts, height=0.62, color=colors)
     for bar in np.array(bars, dtype=object)[~finite]:
         bar.set(hatch="//", edgecolor="white")

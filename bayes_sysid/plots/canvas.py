@@ -1,7 +1,5 @@
 """What all plots share: the grid of axes, the colours, and labels that stay plain text."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -68,17 +66,9 @@ def legend(axes: np.ndarray, *, columns: int = 5) -> None:
     """One legend above the first panel and its title, where it hides no data."""
     ax = axes.flat[0]
     lift = ScaledTranslation(0, (24 if ax.get_title("left") else 6) / 72, ax.figure.dpi_scale_trans)
-    box = ax.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        bbox_transform=ax.transAxes + lift,
-        borderaxespad=0,
-        borderpad=0,
-        ncols=columns,
-        frameon=False,
-        fontsize="small",
-        columnspacing=1.4,
-    )
+    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "bbox_transform": ax.transAxes + lift}
+    spacing = {"borderaxespad": 0, "borderpad": 0, "columnspacing": 1.4}
+    box = ax.legend(ncols=columns, frameon=False, fontsize="small", **place, **spacing)
     if axes.shape[1] > 1:  # it runs on over the next panel, so the layout must make room for its height only
         box.set_in_layout(False)
         ax.text(0, 1, " ", transform=ax.transAxes + lift, va="bottom")

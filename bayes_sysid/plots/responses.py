@@ -1,17 +1,15 @@
 """Plots of a linear posterior's responses, poles and zeros."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MultipleLocator
 
+from ..control.dynamics import linear_models
 from ..data.record import Data
 from ..errors import require_count, require_number
 from ..inference.posterior import Posterior
 from ..lti.model import Model, as_array
-from ..validation.dynamics import linear_models
 from .canvas import BLUE, GREEN, GREY, INK, ORANGE, band, grid, label, legend, result, with_unit
 from .signals import band_name, time_label
 
@@ -30,11 +28,8 @@ def bode(
     """Gain above phase for each output (rows) and input (columns), against radians per unit of time."""
     models, record = _estimates_and_draws(posterior, "A Bode plot", seed), posterior.records[0]
     level = require_number("level", level, 0, 1)
-    omega = (
-        _frequencies(posterior, models[0])
-        if frequencies is None
-        else np.sort(as_array("frequencies", frequencies).ravel())
-    )
+    chosen = _frequencies(posterior, models[0]) if frequencies is None else frequencies
+    omega = np.sort(as_array("frequencies", chosen).ravel())
     if not omega.size or omega[0] <= 0:
         raise ValueError("`frequencies` must be above zero, since the axis is logarithmic.")
     response = np.array([model.frequency_response(omega) for model in models])
@@ -54,9 +49,8 @@ def bode(
             one.grid(True, which="minor", axis="x", color="#f1f1f1", linewidth=0.5)
         span = np.ptp(axes[2 * i + 1, j].get_ylim())
         if span > 90:
-            axes[2 * i + 1, j].yaxis.set_major_locator(
-                MultipleLocator(45 * 2 ** np.ceil(np.log2(span / 270)))
-            )
+            step = 45 * 2 ** np.ceil(np.log2(span / 270))
+            axes[2 * i + 1, j].yaxis.set_major_locator(MultipleLocator(step))
         label(axes[2 * i, j], y="Gain [dB]", title=with_unit(_pair(record, i, j), _ratio(record, i, j)))
         label(axes[2 * i + 1, j], y="Phase [deg]")
     per = record.time_unit or ("sample" if record.dt == 1 else "unit of time")
@@ -106,12 +100,8 @@ def poles_zeros(posterior: Posterior, *, ax: Any = None) -> Any:
     top = max(np.quantile(np.append(np.abs(near.imag), 0), 0.99), 1) + 0.1
     one.set(xlim=(left, right), ylim=(-top, top), aspect="equal")
     hidden = np.mean((points.real < left) | (points.real > right) | (np.abs(points.imag) > top))
-    label(
-        one,
-        x="Real part",
-        y="Imaginary part",
-        title=f"{hidden:.0%} of the points lie outside the frame" if hidden >= 0.01 else "",
-    )
+    title = f"{hidden:.0%} of the points lie outside the frame" if hidden >= 0.01 else ""
+    label(one, x="Real part", y="Imaginary part", title=title)
     legend(axes, columns=2)
     return one
 
@@ -137,11 +127,8 @@ def _in_time(posterior: Posterior, kind: str, lags: int | None, level: float, se
         if not all(stable):  # keep the typical draw readable
             reach, (low, high) = 4 * np.median(np.abs(curves).max(axis=1)), one.get_ylim()
             one.set_ylim(max(low, -reach), min(high, reach))
-        label(
-            one,
-            y=with_unit(f"{kind.capitalize()} response", _ratio(record, i, j)),
-            title=_pair(record, i, j),
-        )
+        quantity = with_unit(f"{kind.capitalize()} response", _ratio(record, i, j))
+        label(one, y=quantity, title=_pair(record, i, j))
     for one in axes[-1]:
         label(one, x=time_label(record))
     legend(axes)

@@ -1,16 +1,15 @@
 """Plots of records, of predictions against them, and of what the predictions leave over."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..data.record import Data, as_records, matched
 from ..errors import SysIdWarning
-from ..inference.posterior import Posterior, require_posterior
+from ..inference.posterior import Posterior, sample_of
 from ..validation.predictive import predict, simulate
 from ..validation.scores import fit_percent
 from ..validation.whiteness import ResidualChecks, check_residuals
@@ -38,14 +37,8 @@ def data(data: Data | Sequence[Data] | Posterior, *, ax: Any = None) -> Any:
             if channel < first.ny:
                 line(one, time, record.y[:, channel], color=INK, linewidth=0.9)
             else:
-                line(
-                    one,
-                    time,
-                    record.u[:, channel - first.ny],
-                    color=BLUE,
-                    linewidth=0.9,
-                    drawstyle="steps-post",
-                )
+                held = record.u[:, channel - first.ny]
+                line(one, time, held, color=BLUE, linewidth=0.9, drawstyle="steps-post")
             if start:
                 one.axvline(time[0], color=GREY, linestyle=":")
             start += len(record)
@@ -70,15 +63,12 @@ def prediction(
 
     `data` defaults to the first record that the posterior was fitted to.
     """
-    require_posterior(posterior)
+    sample_of(posterior)
     record = posterior.records[0] if data is None else matched(data, posterior.records[0]._channels)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SysIdWarning)  # the title says so
-        found = (
-            simulate(posterior, record, level)
-            if horizon is None
-            else predict(posterior, record, horizon, level)
-        )
+        ahead = simulate if horizon is None else partial(predict, horizon=horizon)
+        found = ahead(posterior, record, level=level)
     axes, time = grid(ax, record.ny, 1, size=(7.5, 3.3)), np.arange(len(record)) * record.dt
     for i, one in enumerate(axes.flat):
         y, start = record.y[:, i], found.start
@@ -92,24 +82,16 @@ def prediction(
         line(one, time, mean, color=RED, linewidth=0.9, label=found.kind)
         band(one, time, lower, upper, label=band_name(posterior, level))
         if start:
-            one.axvspan(
-                0,
-                time[min(start, len(y) - 1)],
-                color=GREY,
-                alpha=0.15,
-                linewidth=0,
-                label="sets the initial state",
-            )
+            end = time[min(start, len(y) - 1)]
+            one.axvspan(0, end, color=GREY, alpha=0.15, linewidth=0, label="sets the initial state")
         low, high = one.get_ylim()
         one.set_ylim(max(low, floor), min(high, ceiling))
         one.margins(x=0)
         facts = []
         if found.coverage is not None and np.ptp(y[start:]) > 0:
             fit = fit_percent(y[start:], found.mean[start:, i])
-            facts += [
-                f"Fit {fit:.1f}%" if fit > -1e4 else "Diverges",
-                f"band holds {found.coverage[i]:.0%} of rows",
-            ]
+            facts.append(f"Fit {fit:.1f}%" if fit > -1e4 else "Diverges")
+            facts.append(f"band holds {found.coverage[i]:.0%} of rows")
         if horizon is None and found.unstable_share:
             facts.append(f"{found.unstable_share:.1%} of draws unstable")
         label(one, y=with_unit(record.output_names[i], record.output_units[i]), title=", ".join(facts))
@@ -134,9 +116,8 @@ def residuals(
         label(axes[i, 0], y=f"Correlation, error of {name}" if len(axes) == 1 else f"Error of {name}")
         label(axes[i, 0], title=f"Autocorrelation ({_p(checks.whiteness_p[i])})")
         for j, source in enumerate(checks.inputs):
-            _stems(
-                axes[i, j + 1], lag, checks.cross_correlation[:, i, j], checks.cross_correlation_band[i, j]
-            )
+            band = checks.cross_correlation_band[i, j]
+            _stems(axes[i, j + 1], lag, checks.cross_correlation[:, i, j], band)
             label(axes[i, j + 1], title=f"With {source} ({_p(checks.input_p[i, j])})")
     for one in axes[-1]:
         label(one, x="Lag [samples]")

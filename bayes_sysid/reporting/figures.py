@@ -1,7 +1,5 @@
 """The report's pictures. They are drawn without pyplot, so no window opens and no backend is chosen."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings
@@ -10,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import SysIdWarning
+from ..inference.posterior import is_linear
 from .findings import Findings
 
 MAX_ROWS = 2000
@@ -46,11 +45,10 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
     plot = partial(plots.prediction, posterior, record, horizon=horizon)
     found["prediction"].append(_draw(plot, ny, 1, f"{kind} of {where}."))
 
-    if nu and posterior.structure.linear:
+    if nu and is_linear(posterior):
         step, bode = (partial(plot, posterior, seed=findings.seed) for plot in (plots.step, plots.bode))
-        found["model"].append(
-            _draw(step, ny, nu, "Step response. The bands hold at each point, not jointly.")
-        )
+        caption = "Step response. The bands hold at each point, not jointly."
+        found["model"].append(_draw(step, ny, nu, caption))
         found["model"].append(_draw(bode, 2 * ny, nu, "Frequency response."))
     return found
 

@@ -1,7 +1,5 @@
 """Checks, scores and certificate, gathered once for the terminal, the summary and the page."""
 
-from __future__ import annotations
-
 import dataclasses
 import textwrap
 from collections.abc import Callable, Sequence
@@ -14,7 +12,7 @@ from ..certification.certify import certify
 from ..data.record import Data, matched
 from ..errors import DataError, NotApplicableError
 from ..inference.cautions import harmful_feedback, poor_excitation
-from ..inference.posterior import Posterior
+from ..inference.posterior import Posterior, sample_of
 from ..inference.selection import Selection
 from ..lti.model import Model
 from ..validation.runs import start_up_rows
@@ -67,7 +65,7 @@ class Findings:
         return "\n\n".join([*parts, part("comparison", f"On {self.scored_rows}:\n"), part("certificate")])
 
 
-def assess(
+def gather(
     posterior: Posterior,
     records: Sequence[Data],
     *,
@@ -89,9 +87,7 @@ def assess(
 
     def scores() -> Comparison:
         if unseen is None:
-            raise DataError(
-                "No rows were held out, so how well the model predicts new data was not measured."
-            )
+            raise DataError("No rows were held out, so the prediction of new data was not measured.")
         start = max(unseen.start, start_up_rows(posterior.map(), unseen.record))
         return compare(posterior, unseen.record, start=start, seed=seed)
 
@@ -99,19 +95,9 @@ def assess(
     residuals = attempt("residuals", lambda: check_residuals(posterior))
     if certificate is None:
         certificate = attempt("certificate", lambda: certify(posterior, confidence=confidence, seed=seed))
-    cautions = poor_excitation(posterior._problem), harmful_feedback(posterior)
-    return Findings(
-        posterior,
-        unseen,
-        comparison,
-        residuals,
-        certificate,
-        *cautions,
-        missing,
-        selection,
-        seed,
-        len(records) > 1,
-    )
+    cautions = poor_excitation(sample_of(posterior).problem), harmful_feedback(posterior)
+    parts = comparison, residuals, certificate
+    return Findings(posterior, unseen, *parts, *cautions, missing, selection, seed, len(records) > 1)
 
 
 def labelled(names: Sequence[str], units: Sequence[str]) -> list[str]:
@@ -123,9 +109,9 @@ def describe(posterior: Posterior) -> str:
     first, count = posterior.records[0], len(posterior.records)
     inputs = ", ".join(labelled(first.input_names, first.input_units)) or "No input"
     outputs = ", ".join(labelled(first.output_names, first.output_units))
-    rows = f"{sum(map(len, posterior.records))} rows" + f" of {count} records" * (count > 1)
+    rows = f"{sum(map(len, posterior.records))} rows" + (f" of {count} records" if count > 1 else "")
     line = f"{inputs} -> {outputs}, fitted to {rows} at dt = {first.dt:g} {first.time_unit}".rstrip()
-    if posterior.loss != "quadratic":
+    if not sample_of(posterior).problem.observation.loss.quadratic:
         line += f", {posterior.loss} loss"
     if posterior.inverse_temperature is not None:
         line += f", inverse temperature {posterior.inverse_temperature:g}"
@@ -136,18 +122,15 @@ def _short(structure: Any) -> str:
     """The structure as a call, without the options that are off."""
     if not dataclasses.is_dataclass(structure) or not structure.__dataclass_params__.repr:  # type: ignore[union-attr]
         return repr(structure)
-    shown = [
-        f"{field.name}={value!r}"
-        for field in dataclasses.fields(structure)
-        if field.repr and (value := getattr(structure, field.name)) != field.default
-    ]
+    values = [(field, getattr(structure, field.name)) for field in dataclasses.fields(structure)]
+    shown = [f"{field.name}={value!r}" for field, value in values if field.repr and value != field.default]
     return f"{type(structure).__name__}({', '.join(shown)})"
 
 
 def described(posterior: Posterior) -> dict[str, Any]:
     """What was fitted, the diagnostics and the MAP model, as plain values."""
     first, diagnostics, model = posterior.records[0], posterior.diagnostics, posterior.map()
-    chains, draws = posterior._draws.x.shape[:2]
+    chains, draws = sample_of(posterior).shape
     listed = isinstance(model, Model) and model.order <= MAX_LISTED_ORDER
     values = {
         "version": __version__,
@@ -168,6 +151,8 @@ def described(posterior: Posterior) -> dict[str, Any]:
             **dataclasses.asdict(diagnostics),
             "problems": diagnostics.problems,
         },
-        "map": {f.name: getattr(model, f.name) for f in dataclasses.fields(model)} if listed else None,
+        "map": {f.name: getattr(model, f.name) for f in dataclasses.fields(model) if f.init}
+        if listed
+        else None,
     }
     return plain(values)

@@ -1,7 +1,5 @@
 """Which rows of a record a posterior has not been fitted to."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,10 +20,7 @@ class HeldOut(NamedTuple):
 
 def held_out(fitted: Sequence[Data], records: Sequence[Data]) -> HeldOut | None:
     """The longest stretch that ends a record and follows every fitted row in it."""
-    ends = [
-        HeldOut(record, max(_last_shared_row(record, own) for own in fitted), index)
-        for index, record in enumerate(records)
-    ]
+    ends = [HeldOut(r, max(_last_shared_row(r, own) for own in fitted), i) for i, r in enumerate(records)]
     unseen = [end for end in ends if end.start < len(end.record)]
     return max(unseen, key=lambda end: len(end.record) - end.start, default=None)
 

@@ -1,7 +1,5 @@
 """The report: one HTML page that needs no network and runs no script."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -15,11 +13,11 @@ from ..atomic import FilePath, as_path, write_files
 from ..certification.certificate import Certificate
 from ..data.record import Data, as_records
 from ..errors import require_count, require_number
-from ..inference.posterior import Posterior, require_posterior
+from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
 from . import verdicts
 from .figures import Picture, pictures
-from .findings import Findings, assess, describe, labelled
+from .findings import Findings, describe, gather, labelled
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 MAX_PRINTED_ORDER = 12
@@ -40,15 +38,13 @@ def report(
     `data` is a test record, or the whole record of which a part was fitted; only rows after the fitted ones
     are scored. Without a `certificate`, the sequential one is made at `confidence`.
     """
-    require_posterior(posterior)
+    sample_of(posterior)
     target, seed = as_path(path), require_count("seed", seed)
     confidence = require_number("confidence", confidence, 0, 1)
     if certificate is not None and not isinstance(certificate, Certificate):
-        raise ValueError(
-            f"`certificate` must be what `bs.certify` returns, not {type(certificate).__name__}."
-        )
+        raise ValueError(f"`certificate` must come from `bs.certify`, not be a {type(certificate).__name__}.")
     records = () if data is None else as_records(data)
-    findings = assess(posterior, records, confidence=confidence, seed=seed, certificate=certificate)
+    findings = gather(posterior, records, confidence=confidence, seed=seed, certificate=certificate)
     write_files({target: render(findings, title=title)})
 
 
@@ -113,25 +109,19 @@ def _certificate(findings: Findings) -> str:
 def _model(findings: Findings) -> str:
     posterior, parts = findings.posterior, []
     if findings.selection is not None:
-        rows = [
-            (str(c.structure), f"{c.log_evidence:.1f}", f"{c.probability:.1%}")
-            for c in findings.selection.ranking
-        ]
+        ranking = findings.selection.ranking
+        rows = [(str(c.structure), f"{c.log_evidence:.1f}", f"{c.probability:.1%}") for c in ranking]
         parts.append(_table(("Structures that were compared", "log evidence", "probability"), rows))
     first, model = posterior.records[0], posterior.map()
     outputs = labelled(first.output_names, first.output_units)
-    noise = (
-        np.sqrt(np.abs(np.diagonal(posterior._draws.flat().noise_cov, 0, 1, 2)))
-        * posterior._problem.output_scale
-    )
+    sample = sample_of(posterior)
+    noise = np.sqrt(np.abs(np.diagonal(sample.draws.noise_cov, 0, 1, 2))) * sample.problem.output_scale
     parts.append(_spread("Deviation of the noise", outputs, noise))
     if isinstance(model, Model) and model.order <= MAX_PRINTED_ORDER:
         parts.append(_gains(posterior))
         names = ("A", "B", "C", "D", "K", "u_offset", "y_offset")
         with np.printoptions(precision=6, linewidth=160):
-            listing = "\n".join(
-                f"{name} =\n{array}" for name in names if (array := getattr(model, name)).size
-            )
+            listing = "\n".join(f"{n} =\n{array}" for n in names if (array := getattr(model, n)).size)
         parts.append(
             "<details><summary>The MAP's matrices</summary><pre>x+ = A x + B (u - u_offset) + K e\n"
             f"y = y_offset + C x + D (u - u_offset) + e\n\n{escape(listing)}</pre></details>"

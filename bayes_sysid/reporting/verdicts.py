@@ -1,7 +1,5 @@
 """Short answers to an engineer's three questions."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +14,9 @@ class Verdict(NamedTuple):
 
 
 def checks(findings: Findings) -> list[Verdict]:
-    diagnostics, residuals, comparison = (
-        findings.posterior.diagnostics,
-        findings.residuals,
-        findings.comparison,
-    )
+    diagnostics = findings.posterior.diagnostics
+    residuals = findings.residuals
+    comparison = findings.comparison
     figures = (
         f"Worst R-hat {diagnostics.r_hat:.3f}, smallest effective sample size {diagnostics.ess:.0f}, "
         f"{diagnostics.divergences} divergences in {diagnostics.transitions} transitions."
@@ -40,14 +36,10 @@ def checks(findings: Findings) -> list[Verdict]:
     if findings.excitation:
         found.append(Verdict("doubt", "The input is not rich enough.", findings.excitation))
     if findings.feedback:
-        found.insert(
-            int(not diagnostics.converged),
-            Verdict("bad", "Feedback may have misled this model.", findings.feedback),
-        )
-    if diagnostics.unstable_share:
-        detail = (
-            f"{diagnostics.unstable_share:.1%} of the draws have an unstable plant, whose free run diverges."
-        )
+        misled = Verdict("bad", "Feedback may have misled this model.", findings.feedback)
+        found.insert(0 if diagnostics.converged else 1, misled)
+    if share := diagnostics.unstable_share:
+        detail = f"{share:.1%} of the draws have an unstable plant, whose free run diverges."
         found.append(Verdict("doubt", "The plant may be unstable.", detail))
 
     if comparison is None:
@@ -74,11 +66,8 @@ def trust(found: list[Verdict]) -> Verdict:
         )
         return Verdict("good", "Every check passed", passed)
     detail = " ".join(check.headline for check in failed)
-    return (
-        Verdict("bad", "Not yet", detail)
-        if failed[0].tone == "bad"
-        else Verdict("doubt", "With care", detail)
-    )
+    tone = failed[0].tone
+    return Verdict(tone, "Not yet" if tone == "bad" else "With care", detail)
 
 
 def prediction(findings: Findings) -> Verdict:
@@ -86,15 +75,12 @@ def prediction(findings: Findings) -> Verdict:
         return Verdict("doubt", "Not measured", findings.missing["comparison"])
     simulation = comparison.simulation["map"].mean()
     free_run = f"fits {simulation:.1f}%" if simulation > -1e4 else "diverges"
-    averaged = ", averaged over the outputs" * (len(comparison.outputs) > 1)
-    return Verdict(
-        "plain",
-        f"{comparison.one_step['map'].mean():.1f}% one step ahead",
-        f"The MAP's fit on {comparison.rows} held-out rows{averaged}. Repeating the last sample fits "
-        f"{comparison.persistence.mean():.1f}%."
-        + f" In simulation it {free_run}."
-        * bool(findings.posterior.records[0].nu),
-    )
+    averaged = ", averaged over the outputs" if len(comparison.outputs) > 1 else ""
+    detail = f"The MAP's fit on {comparison.rows} held-out rows{averaged}. "
+    detail += f"Repeating the last sample fits {comparison.persistence.mean():.1f}%."
+    if findings.posterior.records[0].nu:
+        detail += f" In simulation it {free_run}."
+    return Verdict("plain", f"{comparison.one_step['map'].mean():.1f}% one step ahead", detail)
 
 
 def guarantee(findings: Findings) -> Verdict:
@@ -107,18 +93,15 @@ def guarantee(findings: Findings) -> Verdict:
     level, measured = f"{100 * certificate.confidence:.10g}%", f"Measured: {certificate.empirical:.4g}."
     if not certificate.guarantee:
         why = " The record speaks against an assumption." if certificate.warnings else ""
-        return Verdict(
-            "doubt",
-            "Only an estimate",
-            f"It is {certificate.bound:.4g}, at a nominal {level}. {measured}{why}",
-        )
+        detail = f"It is {certificate.bound:.4g}, at a nominal {level}. {measured}{why}"
+        return Verdict("doubt", "Only an estimate", detail)
     if certificate.method != "sequential":
         return Verdict("plain", f"At most {certificate.bound:.4g}", certificate.statement)
     units = findings.posterior.records[0].output_units
     if len(units) > 1:
         quantity = "expected clipped sum of weighted, squared one-step errors"
     else:
-        quantity = "expected clipped, squared one-step error" + f" in ({units[0]})²" * bool(units[0])
+        quantity = "expected clipped, squared one-step error" + (f" in ({units[0]})²" if units[0] else "")
     return Verdict(
         "plain",
         f"Loss at most {certificate.bound:.4g}",

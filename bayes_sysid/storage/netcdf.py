@@ -1,11 +1,8 @@
 """A posterior as one netCDF file: ArviZ's groups, and one more from which the posterior is rebuilt."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +13,18 @@ import numpy as np
 from .. import __version__
 from ..atomic import FilePath, as_path, write_files
 from ..errors import DataError
-from ..inference.draws import models, points
-from ..inference.idata import Group, sizes, to_groups
-from ..inference.posterior import Posterior, require_posterior
-from ..inference.runtime import float64
+from ..inference.idata import Group, posterior_groups, sizes
+from ..inference.posterior import Posterior, sample_of
+from ..inference.sample import Sample
 from ..lti.system import markov
-from ..structures.base import Structure
-from .state import Decoder, Encoder, UnknownPart
+from ..model.structure import BaseStructure
+from ..runtime.threads import float64
+from .codec import decode, encode
+from .content import content_of, problem_from, sample_from
+from .earlier import converted
+from .objects import UnknownPart
 
-FORMAT = 2
+FORMAT = 3
 GROUP = "bayes_sysid"
 VERSION_ATTRIBUTE = "bayes_sysid_format"
 
@@ -34,25 +34,23 @@ def save(posterior: Posterior, path: FilePath) -> None:
 
     An existing file is replaced only once the new one is whole.
     """
-    require_posterior(posterior)
-    write_files({as_path(path): to_bytes(posterior)})
+    content = to_bytes(posterior)
+    write_files({as_path(path): content})
 
 
+@float64
 def to_bytes(posterior: Posterior) -> bytes:
     """The file is built in memory, because HDF5 does not recover from a failed write."""
-    encoder = Encoder()
-    state = {"posterior": encoder.encode(posterior)}
-    state["needs"] = None if encoder.complete else repr(posterior.structure)
-    state["checks"] = encoder.encode(
-        (_responses(posterior), None if encoder.complete else _potential(posterior))
-    )
-    text = np.frombuffer(json.dumps(state, allow_nan=False).encode(), np.uint8)
-    numbers = np.concatenate(encoder.numbers)
-
-    groups = to_groups(posterior._problem, posterior._draws, posterior._stats)
+    sample, arrays = sample_of(posterior), [np.zeros(0)]
+    content = content_of(sample)
+    content["checks"] = {"responses": _responses(sample)}
+    if content["needs"]:
+        content["checks"]["log_density"] = _log_density(sample)
+    text = np.frombuffer(json.dumps(encode(content, arrays), allow_nan=False).encode(), np.uint8)
+    numbers, groups = np.concatenate(arrays), posterior_groups(sample)
     inputs = groups["constant_data"].get("u", ((), ()))[1]
     digest = _digest(text, numbers, groups["observed_data"]["y"][1], inputs)
-    private = {"state": text, "numbers": numbers, "sha256": digest}
+    private: dict[str, Any] = {"state": text, "numbers": numbers, "sha256": digest}
     groups[GROUP] = {name: ([f"{name}_index"], values) for name, values in private.items()}
     buffer = io.BytesIO()
     with h5netcdf.File(buffer, "w") as file:
@@ -74,53 +72,46 @@ def _write_group(group: Any, dataset: Group) -> None:
             written.attrs["dtype"] = "bool"
 
 
-def load(path: FilePath, *, structure: Structure | None = None) -> Posterior:
+@float64
+def load(path: FilePath, *, structure: Any = None) -> Posterior:
     """Read a file that `save` wrote.
 
     A file cannot hold a function, so for a `GreyBox` pass the same one again as `structure`. It must
     reproduce the saved responses and posterior density.
     """
-    if structure is not None and not isinstance(structure, Structure):
+    if structure is not None and not isinstance(structure, BaseStructure):
         raise ValueError(f"`structure` must be a structure such as a bs.GreyBox, not {structure!r}.")
-    state, numbers, y, u = _read(as_path(path))
-    if state["needs"] and structure is None:
+    version, content, y, u = _read(as_path(path))
+    needs = content["needs"] if version > 2 else content["needs"] and {"structure": content["needs"]}
+    if needs and structure is None:
         raise DataError(
-            f"{path} holds a posterior of {state['needs']}, whose code cannot be stored. "
+            f"{path} holds a posterior of {needs['structure']}, whose code cannot be stored. "
             "In Python, give it again: bs.load(path, structure=...)."
         )
-    decoder = Decoder(numbers, y, u, structure)
     try:
-        posterior = decoder.decode(state["posterior"])
+        content = content if version > 2 else converted(content, y, u, structure)
+        posterior = Posterior(sample_from(content, problem_from(content, y, u, structure)))
+        same = _reproduces(sample_of(posterior), content["checks"])
     except UnknownPart as error:
         raise DataError(
             f"{path} uses `{error}`, which bayes_sysid {__version__} does not have. Upgrade the package."
         ) from None
-    try:
-        posterior = _with_snapshot(posterior)
-    except ValueError:  # its shapes do not suit the saved record
+    except (ValueError, TypeError, IndexError, KeyError):  # its sites or shapes do not suit the saved draws
         same = False
-    else:
-        same = _reproduces(posterior, *decoder.decode(state["checks"]))
-    if not same and not state["needs"]:
+    if not same and not needs:
         raise DataError(
             f"{path} was written by a version of bayes_sysid whose models this one does not reproduce. "
             "Open it with that version, or fit again."
         )
     if not same or (structure is not None and structure != posterior.structure):
         raise DataError(
-            f"`structure` does not reproduce the {state['needs'] or posterior.structure} saved in {path}. "
-            "Give the same model, with the same options and the same priors in the same order."
+            f"`structure` does not reproduce the {needs['structure'] if needs else posterior.structure} saved in "
+            f"{path}. Give the same model, with the same options and the same priors in the same order."
         )
     return posterior
 
 
-def _with_snapshot(posterior: Posterior) -> Posterior:
-    problem, design = posterior._problem, posterior._problem.design
-    design = replace(design, structure=design.structure.snapshot(design.dims))
-    return replace(posterior, _problem=replace(problem, design=design))
-
-
-def _read(path: Path) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
+def _read(path: Path) -> tuple[int, Any, np.ndarray, np.ndarray]:
     """Only numeric arrays are read: HDF5 can hang on the damaged heap of a string."""
     try:
         stream = path.open("rb")
@@ -145,7 +136,7 @@ def _read(path: Path) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
                 u = constant["u"][()] if "u" in constant else np.zeros((len(y), 0))
             if not np.array_equal(digest, _digest(text, numbers, y, u)):
                 raise damaged
-            return json.loads(text.tobytes()), numbers, y, u
+            return version, decode(json.loads(text.tobytes()), numbers), y, u
         except DataError:
             raise
         except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
@@ -159,34 +150,27 @@ def _digest(text: np.ndarray, *arrays: Any) -> np.ndarray:
     return np.frombuffer(digest.digest(), np.uint8)
 
 
-def _responses(posterior: Posterior) -> np.ndarray:
+def _responses(sample: Sample) -> np.ndarray:
     """What the stored numbers of the MAP and the MEP mean to this code: (estimates, lags or rows, ...)."""
-    estimates = models(posterior._problem, posterior._estimates)
-    if posterior.structure.linear:
+    structure, estimates = sample.problem.design.structure, sample.problem.models(sample.estimates)
+    if structure.linear:
         return np.array([markov(model.predictor, 30) for model in estimates])
-    head = posterior.records[0][: posterior.structure.memory + 30]
+    head = sample.problem.records[0][: structure.memory + 30]
     return np.array([model.predict(head) for model in estimates])
 
 
-@float64
-def _potential(posterior: Posterior) -> np.ndarray:
-    """The posterior density of a few draws, which shows the priors too."""
-    return points(posterior._target, posterior._draws.flat().spread_out(8).x).potential
+def _log_density(sample: Sample) -> np.ndarray:
+    """Of a few draws. It shows the priors too."""
+    return sample.log_densities(sample.draws.spread_out(8))[0]
 
 
-@float64
-def _reproduces(posterior: Posterior, responses: np.ndarray, potential: np.ndarray | None) -> bool:
-    problem, draws = posterior._problem, posterior._draws
-    try:
-        if potential is not None:
-            posterior.structure.check(problem.design.dims)
-            sizes = posterior._target.size, problem.design.count
-            if sizes != (draws.x.shape[-1], draws.coefficients.shape[-1]):
-                return False
-        found = _responses(posterior)
-    except (ValueError, TypeError, IndexError):  # its shapes do not suit the saved draws
+def _reproduces(sample: Sample, checks: dict[str, Any]) -> bool:
+    saved, found = checks["responses"], _responses(sample)
+    tolerance = 1e-6 * np.abs(saved).max(axis=(0, 1)) + 1e-300
+    if found.shape != saved.shape or not (np.abs(found - saved) <= tolerance).all():
         return False
-    tolerance = 1e-6 * np.abs(responses).max(axis=(0, 1)) + 1e-300
-    if found.shape != responses.shape or not (np.abs(found - responses) <= tolerance).all():
-        return False
-    return potential is None or np.allclose(_potential(posterior), potential, rtol=1e-8, atol=1e-4)
+    if checks.get("potential") is not None:  # what formats 1 and 2 hold in place of the density
+        x = sample.solver.coordinates(sample.draws.spread_out(8))
+        return np.allclose(sample.solver.potentials(x), checks["potential"], rtol=1e-8, atol=1e-4)
+    saved = checks.get("log_density")
+    return saved is None or np.allclose(_log_density(sample), saved, rtol=1e-8, atol=1e-4)

@@ -1,14 +1,12 @@
 """Priors on a compact set, which the mixing certificate needs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
 
-from ..errors import require_number
+from ..errors import require_number, set_fields
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class UniformPrior:
     bound: float | tuple[float, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "bound", positive_numbers("bound", self.bound))
+        set_fields(self, bound=positive_numbers("bound", self.bound))
 
     def over(self, count: int) -> dist.Distribution:
         bound = each("bound", self.bound, count)
@@ -33,8 +31,7 @@ class TruncatedGaussianPrior:
     bound: float | tuple[float, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "std", positive_numbers("std", self.std))
-        object.__setattr__(self, "bound", positive_numbers("bound", self.bound))
+        set_fields(self, std=positive_numbers("std", self.std), bound=positive_numbers("bound", self.bound))
 
     def over(self, count: int) -> dist.Distribution:
         bound = each("bound", self.bound, count)
@@ -61,6 +58,6 @@ def each(name: str, values: float | tuple[float, ...], count: int) -> np.ndarray
 def positive_numbers(name: str, values: Any) -> float | tuple[float, ...]:
     """One number, or a flat tuple of them."""
     table = np.asarray(values, dtype=object)
-    return (
-        tuple(require_number(name, v) for v in table.ravel()) if table.ndim else require_number(name, values)
-    )
+    if not table.ndim:
+        return require_number(name, values)
+    return tuple(require_number(name, v) for v in table.ravel())

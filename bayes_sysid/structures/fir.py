@@ -1,7 +1,5 @@
 """Finite impulse responses and ARX models, with a kernel prior on each channel's taps."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -10,15 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from ..errors import DataError, require_choice, require_count, require_number
-from .base import MAX_DELAY, Dims, GaussianPrior, Params, Regression
+from ..errors import DataError, require_choice, require_count, require_number, set_fields
+from ..model.protocols import Dims, Params
+from ..model.structure import MAX_DELAY, CoefficientPrior
 from .bounded import BoundedPrior, require_bounded
+from .regression import LinearRegression
 from .tap_kernels import KERNELS, tap_prior
 
 MAX_TAPS = 2000
 
 
-class _Taps(Regression):
+class _Taps(LinearRegression):
     """Each pair of an output and a channel has its own amplitude; each channel has one decay."""
 
     kernel: str
@@ -35,7 +35,7 @@ class _Taps(Regression):
     def _check_prior(self) -> None:
         require_choice("kernel", self.kernel, KERNELS)
         require_bounded(self.prior)
-        vars(self)["delay"] = require_count("delay", self.delay, 0, MAX_DELAY)
+        set_fields(self, delay=require_count("delay", self.delay, 0, MAX_DELAY))
         for name, above, below, used in (
             ("scale", 0, np.inf, True),
             ("decay", 0, 1, self.kernel != "ridge"),
@@ -46,7 +46,7 @@ class _Taps(Regression):
             if self.prior or not used:
                 owner = "a bounded `prior`" if self.prior else f"the kernel {self.kernel!r}"
                 raise ValueError(f"`{name}` means nothing to {owner}. Leave it out.")
-            vars(self)[name] = require_number(name, getattr(self, name), above, below)
+            set_fields(self, **{name: require_number(name, getattr(self, name), above, below)})
 
     def check(self, dims: Dims) -> None:
         if not self.lags(dims):
@@ -68,7 +68,7 @@ class _Taps(Regression):
             priors["correlation_coordinate"] = dist.Normal(np.full(len(lengths), 0.7), 1.0)
         return priors
 
-    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
         channels, blocks = np.array(list(self.lags(dims))), []
         for index, lags in enumerate(self.lags(dims).values()):
             rate = params["decay_rate"][index] if "decay_rate" in params else -np.log(self.decay or 1.0)
@@ -81,7 +81,7 @@ class _Taps(Regression):
         else:
             amplitude = self.scale * scale[None, channels] / scale[: dims.ny, None]
         deviations = [amplitude[:, [index]] * block.scale[None] for index, block in enumerate(blocks)]
-        return GaussianPrior(
+        return CoefficientPrior(
             jnp.concatenate(deviations, axis=1).ravel(),
             jax.scipy.linalg.block_diag(*[block.precision for block in blocks] * dims.ny),
             dims.ny * sum(block.log_det_precision for block in blocks),
@@ -91,7 +91,7 @@ class _Taps(Regression):
         if "kernel_scale" not in params:
             return params, 0.0
         gain = ratio[: dims.ny, None] / ratio[list(self.lags(dims))]
-        return {**params, "kernel_scale": params["kernel_scale"] * gain}, 0.0
+        return {**params, "kernel_scale": params["kernel_scale"] * gain}, np.log(gain).sum()
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class FIR(_Taps):
     prior: BoundedPrior | None = None
 
     def __post_init__(self) -> None:
-        vars(self)["length"] = require_count("length", self.length, 1, MAX_TAPS)
+        set_fields(self, length=require_count("length", self.length, 1, MAX_TAPS))
         self._check_prior()
 
     @property
@@ -145,9 +145,7 @@ class ARX(_Taps):
 
     def __post_init__(self) -> None:
         require_choice("feedthrough", self.feedthrough, (False, True))
-        vars(self).update(
-            {name: require_count(name, getattr(self, name), 0, MAX_TAPS) for name in ("na", "nb")}
-        )
+        set_fields(self, **{n: require_count(n, getattr(self, n), 0, MAX_TAPS) for n in ("na", "nb")})
         if not (self.na or self.nb or self.feedthrough):
             raise ValueError("ARX(0, 0) has no coefficients. Raise `na` or `nb`.")
         self._check_prior()
@@ -157,9 +155,7 @@ class ARX(_Taps):
         return max(self.na, self.delay + self.nb)
 
     def lags(self, dims: Dims) -> dict[int, range]:
-        outputs, inputs = (
-            range(1, self.na + 1),
-            range(self.delay + 1 - self.feedthrough, self.delay + self.nb + 1),
-        )
+        outputs = range(1, self.na + 1)
+        inputs = range(self.delay + 1 - self.feedthrough, self.delay + self.nb + 1)
         every = [outputs] * dims.ny + [inputs] * dims.nu
         return {channel: lags for channel, lags in enumerate(every) if lags}

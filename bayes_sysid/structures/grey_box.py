@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from ..errors import require_choice, require_number
+from ..errors import require_choice, require_number, set_fields
 from ..lti.system import System
-from .base import Dims, Filter, GaussianPrior, Params, Structure
+from ..model.protocols import Dims, Params
+from ..model.structure import CoefficientPrior
+from ..runtime.traced import Traced
+from .filter import Filter
 
 RESERVED = ("noise_scale", "noise_coupling", "noise_std", "impulse_response", "coefficients", "offset",
             "initial_state", "prediction", "loss", "y", "u", "chain", "draw", "lag", "input", "output", "record",
@@ -41,6 +42,7 @@ class GreyBox(Filter):
 
     delay = 0
     max_pole = None
+    feedthrough = True
     uses_dt = True
 
     def __init__(
@@ -52,23 +54,15 @@ class GreyBox(Filter):
         initial_std: float = 1000.0,
     ) -> None:
         if not isinstance(parameters, Mapping) or not parameters or not callable(matrices):
-            raise ValueError(
-                "GreyBox takes a dict from names to NumPyro priors, and a function of those names."
-            )
+            raise ValueError("GreyBox takes a dict from names to NumPyro priors, and a function of them.")
         for name, prior in parameters.items():
             if not isinstance(name, str) or not name.isidentifier() or name in RESERVED:
-                raise ValueError(
-                    f"The parameter name {name!r} is reserved or is no identifier. Choose another."
-                )
+                raise ValueError(f"The parameter name {name!r} is reserved or no identifier. Change it.")
             if not isinstance(prior, dist.Distribution) or prior.is_discrete:
                 raise ValueError(f"The prior of {name!r} must be a continuous NumPyro distribution.")
         require_choice("continuous", continuous, (False, True))
-        vars(self).update(
-            parameters=dict(parameters),
-            matrices=matrices,
-            continuous=continuous,
-            initial_std=require_number("initial_std", initial_std),
-        )
+        set_fields(self, parameters=dict(parameters), matrices=matrices, continuous=continuous)
+        set_fields(self, initial_std=require_number("initial_std", initial_std))
 
     def __repr__(self) -> str:
         return f"GreyBox({', '.join(self.parameters)})"
@@ -80,11 +74,11 @@ class GreyBox(Filter):
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
         return dict(self.parameters)
 
-    def snapshot(self, dims: Dims) -> Structure:
+    def snapshot(self, dims: Dims) -> GreyBox:
         return _Snapshot(self, dims)
 
     def free(self, dims: Dims) -> np.ndarray:
-        return self.snapshot(dims).free(dims)  # type: ignore[attr-defined]
+        return self.snapshot(dims).free(dims)
 
     def template(self, params: Params, dims: Dims) -> System:
         returned = self.matrices(**{name: params[name] for name in self.parameters})
@@ -98,88 +92,48 @@ class GreyBox(Filter):
             A, K, B = jnp.split(_exponential(dims.dt * rates)[:n], [n, n + dims.ny], axis=1)
         return System(A - K @ C, jnp.hstack([K, B - K @ D]), C, jnp.pad(D, ((0, 0), (dims.ny, 0))))
 
-    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
-        return GaussianPrior(jnp.zeros(0))
-
-    def basis_change(self, template: System, dims: Dims, ratio: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(np.eye(self.states(dims)), template.A.shape)
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
+        return CoefficientPrior(jnp.zeros(0))
 
 
 class _Snapshot(GreyBox):
-    """A grey box whose function has been traced. Equal traces under the same priors share compiled code."""
+    """A grey box whose function has been traced."""
 
     _source: GreyBox
-    _dims: Dims
-    _digest: str
+    _template: Traced
 
     def __init__(self, box: GreyBox, dims: Dims) -> None:
         super().__init__(box.parameters, box.matrices, continuous=box.continuous, initial_std=box.initial_std)
-        vars(self).update(_source=box, _dims=dims)
-        trace, digest = self._traced()
-        vars(self).update(_trace=trace, _digest=digest)
+        examples = {name: np.zeros(prior.shape()) for name, prior in self.parameters.items()}
+        try:
+            set_fields(self, _source=box, _template=Traced(partial(box.template, dims=dims), examples))
+        except (TypeError, IndexError) as error:
+            raise ValueError(
+                f"`matrices` failed: {str(error).splitlines()[0]} It is called with the keywords "
+                f"{list(self.parameters)}, and must use jax.numpy and no Python `if` on their values."
+            ) from None
 
     @property
-    def source(self) -> Structure:
+    def source(self) -> GreyBox:
         return self._source
 
     def __repr__(self) -> str:
         return repr(self._source)
 
-    def snapshot(self, dims: Dims) -> Structure:
+    def snapshot(self, dims: Dims) -> GreyBox:
         return self
 
     def free(self, dims: Dims) -> np.ndarray:
-        return np.zeros((self._trace.out_avals[0].shape[0] + dims.ny, dims.nz), dtype=bool)
+        return np.zeros((self._template.result.A.shape[0] + dims.ny, dims.nz), dtype=bool)
 
     def template(self, params: Params, dims: Dims) -> System:
-        if not jax.enable_x64.value:  # the user's own NumPyro run, in single precision
-            return self._source.template(params, dims)
-        return System(
-            *jaxpr_as_fun(self._trace)(*(jnp.asarray(params[name], float) for name in self.parameters))
-        )
-
-    def _traced(self) -> tuple[ClosedJaxpr, str]:
-        def template(*values: jax.Array) -> System:  # a new function each time, so that JAX traces it anew
-            return self._source.template(dict(zip(self.parameters, values, strict=True)), self._dims)
-
-        shapes = [jax.ShapeDtypeStruct(prior.shape(), jnp.float64) for prior in self.parameters.values()]
-        with jax.enable_x64(True):
-            try:
-                trace = jax.make_jaxpr(template)(*shapes)
-            except (TypeError, IndexError) as error:
-                raise ValueError(
-                    f"`matrices` failed: {str(error).splitlines()[0]} It is called with the keywords "
-                    f"{list(self.parameters)}, and must use jax.numpy and no Python `if` on their values."
-                ) from None
-            trace = ClosedJaxpr(trace.jaxpr, [np.array(constant) for constant in trace.consts])  # copies
-            text = jax.jit(jaxpr_as_fun(trace)).lower(*shapes).as_text()
-        return trace, hashlib.sha256(
-            b"".join([text.encode(), *(c.tobytes() for c in trace.consts)])
-        ).hexdigest()
-
-    @cached_property
-    def _trace(self) -> ClosedJaxpr:
-        """A trace cannot be pickled, so another process makes its own."""
-        trace, digest = self._traced()
-        if digest != self._digest:
-            raise ValueError(
-                f"The `matrices` of {self!r} now compute something else than when it was fitted, perhaps because "
-                "a global variable differs between processes. Pass such values with functools.partial."
-            )
-        return trace
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_trace"}
+        return self._template({name: params[name] for name in self.parameters})
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Snapshot) and self._key == other._key
+        return isinstance(other, _Snapshot) and self._template == other._template
 
     def __hash__(self) -> int:
-        return hash(self._key)
-
-    @property
-    def _key(self) -> tuple[Any, ...]:
-        return self._digest, self.initial_std, *((name, id(prior)) for name, prior in self.parameters.items())
+        return hash(self._template)
 
 
 def _exponential(rates: jax.Array) -> jax.Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from ..data.channels import Channels
-from ..data.scaling import Scaling, Signals
-from ..errors import DataError, require_choice, require_count, require_number
+from ..data.scaling import Signals
+from ..errors import DataError, require_choice, require_count, require_number, set_fields
 from ..kernels.features import KERNELS, SMOOTHNESS, Features, Kernel, choose_centers
 from ..kernels.lengths import AMPLITUDE_SPREAD, Known, choose_lengths
 from ..kernels.model import KernelModel
 from ..lti.model import as_array
-from .base import MAX_DELAY, Dims, GaussianPrior, Params, Regression
+from ..model.protocols import Dims, Params
+from ..model.structure import MAX_DELAY, CoefficientPrior, Coefficients, Units
 from .bounded import positive_numbers
-from .design import Design
+from .regression import Regression
 
 MAX_LAGS = 200
 MAX_REGRESSORS = 1000
@@ -60,10 +60,9 @@ class KernelRegression(Regression):
     _placement: Any = field(default=None, compare=False)
 
     hyperparameters = ("amplitude",)
-    linear = False
 
     def __post_init__(self) -> None:
-        own = vars(self)
+        own = {part.name: getattr(self, part.name) for part in fields(self)}
         require_choice("kernel", self.kernel, KERNELS)
         require_choice("feedthrough", self.feedthrough, (None, False, True))
         for name, most in (("na", MAX_LAGS), ("nb", MAX_LAGS), ("delay", MAX_DELAY)):
@@ -71,11 +70,8 @@ class KernelRegression(Regression):
         if self.feedthrough is False and not (self.na or self.nb):
             raise ValueError("Without lags or `feedthrough` there is no regressor. Raise `na` or `nb`.")
         nonlinear = self.kernel != "linear"
-        for name, used in (
-            ("smoothness", self.kernel == "matern"),
-            ("rank", nonlinear),
-            ("centers", nonlinear),
-        ):
+        uses = {"smoothness": self.kernel == "matern", "rank": nonlinear, "centers": nonlinear}
+        for name, used in uses.items():
             if own[name] is not None and not used:
                 raise ValueError(f"`{name}` means nothing to the kernel {self.kernel!r}. Leave it out.")
         for name, below in (("scale", np.inf), ("smoothness", np.inf), ("lead_in", 1.0)):
@@ -92,10 +88,15 @@ class KernelRegression(Regression):
             if table.ndim not in (1, 2) or not table.size:
                 raise ValueError(f"`centers` has shape {table.shape}. Give one row for each centre.")
             own["centers"] = tuple(map(tuple, table.reshape(len(table), -1).tolist()))
+        set_fields(self, **own)
 
     @property
     def memory(self) -> int:
         return max(self.na, self.delay + self.nb)
+
+    @property
+    def seen_share(self) -> float:
+        return self.lead_in or 1.0
 
     def taps(self, dims: Dims) -> np.ndarray:
         direct = not (self.na or self.nb) if self.feedthrough is None else self.feedthrough
@@ -129,9 +130,7 @@ class KernelRegression(Regression):
         """
         kernel, channels, scaling = self._kernel, self.taps(dims)[:, 0], records[0].scaling
         amplitude = None if self.scale is None else self.scale / scaling.scale[: dims.ny]
-        exact = (
-            amplitude is not None and noise is not None
-        )  # no chain has to run, so more centres are affordable
+        exact = amplitude is not None and noise is not None  # no chain runs, so more centres are affordable
         rank = self.rank or len(self.centers or ()) or max((400 if exact else 100) // dims.ny, 32)
         x, y = self._sample(records, dims)
 
@@ -168,22 +167,14 @@ class KernelRegression(Regression):
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
         return {} if self.scale else {"amplitude": dist.LogNormal(np.zeros(dims.ny), AMPLITUDE_SPREAD)}
 
-    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
         amplitude = self.scale / scale[: dims.ny] if self.scale else params["amplitude"]
-        return GaussianPrior(jnp.repeat(amplitude, self._width))
+        return CoefficientPrior(jnp.repeat(amplitude, self._width))
 
-    def model(
-        self,
-        design: Design,
-        scaling: Scaling,
-        template: Any,
-        coefficients: np.ndarray,
-        noise_cov: np.ndarray,
-        channels: Channels,
-    ) -> KernelModel:
-        dims, features, (own, offset, _) = design.dims, self.features, design.split(coefficients)
-        taps, sy = self.taps(dims), scaling.scale[: dims.ny]
-        weights = self.weights(template, own, dims)[:, : len(features.centers)]
+    def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> KernelModel:
+        dims, scaling, channels = units
+        features, taps, sy = self.features, self.taps(dims), scaling.scale[: dims.ny]
+        weights = self.weights(template, parts.own, dims)[:, : len(features.centers)]
         return KernelModel(
             features.kernel,
             taps,
@@ -191,7 +182,7 @@ class KernelRegression(Regression):
             features.lengths * scaling.scale[taps[:, 0]],
             features.centers,
             features.expansion(weights.T) * sy,
-            scaling.center[: dims.ny] + sy * offset,
+            scaling.center[: dims.ny] + sy * parts.offset,
             sy[:, None] * noise_cov * sy,
             dims.nu,
             channels.dt,
@@ -220,5 +211,6 @@ class KernelRegression(Regression):
     def __repr__(self) -> str:
         names = ("na", "nb", "feedthrough", "delay", "length_scale", "scale", "smoothness", "rank", "lead_in")
         given = [f"{name}={value}" for name in names if (value := getattr(self, name))]
-        given += [f"centers=<{len(self.centers)} rows>"] if self.centers else []
+        if self.centers:
+            given.append(f"centers=<{len(self.centers)} rows>")
         return f"KernelRegression({', '.join([repr(self.kernel), *given])})"

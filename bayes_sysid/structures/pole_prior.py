@@ -23,10 +23,11 @@ class PolePrior(NamedTuple):
         """Of the coordinates that belong to lags 1 ... `order`. They fall, or high orders would crowd the circle."""
         return self.spread / np.sqrt(np.arange(1, order + 1))
 
-    def log_tilt(self, coordinates: Any, radius: Any) -> Any:
-        """The memory is the sum over k >= 1 of |A^k|_F^2, for the pair at `coordinates` (n, ny)."""
-        A = radius * pair(coordinates)[0]
-        return -self.cost * (jnp.trace(lyapunov(A, jnp.eye(len(A)))) - len(A))
+
+def pair_memory(coordinates: Any, radius: Any) -> Any:
+    """The sum over k >= 1 of |A^k|_F^2, for the pair at `coordinates` (n, ny)."""
+    A = radius * pair(coordinates)[0]
+    return jnp.trace(lyapunov(A, jnp.eye(len(A)))) - len(A)
 
 
 NOISE_POLES = PolePrior(1.5, 0.1)  # an innovation predictor seldom needs a long memory

@@ -1,7 +1,5 @@
 """ARMAX and Box-Jenkins models. Each denominator of the predictor is stable by construction."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -10,11 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.scipy.linalg import block_diag
 
-from ..errors import DataError, require_choice, require_count, require_number
+from ..errors import DataError, require_choice, require_count, require_number, set_fields
 from ..lti.system import System
-from .base import MAX_DELAY, Dims, Filter, GaussianPrior, Params
-from .pole_prior import NOISE_POLES, PLANT_POLES
+from ..model.protocols import Dims, Params
+from ..model.structure import MAX_DELAY, CoefficientPrior
+from .filter import Filter
+from .pole_prior import NOISE_POLES, PLANT_POLES, pair_memory
 from .state_space import MAX_ORDER
 from .subspace import subspace_guesses, within
 
@@ -47,16 +48,18 @@ def _observer(c: jax.Array) -> jax.Array:
 class _Polynomial(Filter):
     """One block of states for each output. Feed-through is a numerator that gets its input one row early."""
 
-    feedthrough: bool
     nb: int
 
     hyperparameters = ("coefficient_scale",)
 
     def _check_orders(self, *names: str) -> None:
         require_choice("feedthrough", self.feedthrough, (False, True))
-        vars(self).update({name: require_count(name, getattr(self, name), 0, MAX_ORDER) for name in names})
-        vars(self)["delay"] = require_count("delay", self.delay, 0, MAX_DELAY)
-        vars(self)["max_pole"] = require_number("max_pole", self.max_pole, 0, 1)
+        set_fields(
+            self,
+            **{name: require_count(name, getattr(self, name), 0, MAX_ORDER) for name in names},
+            delay=require_count("delay", self.delay, 0, MAX_DELAY),
+            max_pole=require_number("max_pole", self.max_pole, 0, 1),
+        )
 
     @property
     def shift(self) -> int:
@@ -67,29 +70,25 @@ class _Polynomial(Filter):
             raise DataError(f"{self} has nothing to estimate with {dims.nu} inputs. Raise an order.")
 
     def _priors(self, dims: Dims, **shapes: tuple[int, ...]) -> dict[str, dist.Distribution]:
-        priors = {
-            name: dist.Normal(np.zeros(shape), POLE_PRIORS[name].deviations(shape[-1]))
-            for name, shape in shapes.items()
-            if all(shape)
-        }
+        used = {name: POLE_PRIORS[name].deviations(shape[-1]) for name, shape in shapes.items() if all(shape)}
+        priors = {name: dist.Normal(np.zeros(shapes[name]), spread) for name, spread in used.items()}
         if groups := len(self._groups(dims)[0]):
             priors["coefficient_scale"] = dist.LogNormal(np.zeros(groups) - 1.0, 1.5)
         return priors
 
-    def log_tilt(self, params: Params) -> Any:
+    def pole_costs(self) -> dict[str, float]:
+        return {name: prior.cost for name, prior in POLE_PRIORS.items()}
+
+    def pole_memory(self, coordinates: Any) -> Any:
         """A polynomial's coordinates, reversed and negated, are those of an orthonormal pair with its roots."""
-        return sum(
-            POLE_PRIORS[name].log_tilt(-row[::-1, None], self.max_pole)
-            for name in POLE_PRIORS
-            if name in params
-            for row in params[name].reshape(-1, params[name].shape[-1])
-        )
+        rows = coordinates.reshape(-1, coordinates.shape[-1])
+        return sum(pair_memory(-row[::-1, None], self.max_pole) for row in rows)
 
     def _groups(self, dims: Dims) -> tuple[np.ndarray, np.ndarray]:
         return np.unique(self.channels(dims) >= dims.ny, return_inverse=True)
 
-    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
-        return GaussianPrior(params["coefficient_scale"][self._groups(dims)[1]])
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
+        return CoefficientPrior(params["coefficient_scale"][self._groups(dims)[1]])
 
     def basis_change(self, template: System, dims: Dims, ratio: np.ndarray) -> np.ndarray:
         scale = np.repeat(ratio[: dims.ny], self.states(dims) // dims.ny)
@@ -165,12 +164,8 @@ class BoxJenkins(_Polynomial):
             raise ValueError("With nb=0 the input has no effect, so F means nothing. Raise `nb` or set nf=0.")
 
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
-        return self._priors(
-            dims,
-            f_coordinates=(dims.ny, dims.nu, self.nf),
-            c_coordinates=(dims.ny, self.nc),
-            d_coordinates=(dims.ny, self.nd),
-        )
+        noise = {"c_coordinates": (dims.ny, self.nc), "d_coordinates": (dims.ny, self.nd)}
+        return self._priors(dims, f_coordinates=(dims.ny, dims.nu, self.nf), **noise)
 
     def free(self, dims: Dims) -> np.ndarray:
         taps = self.nb + self.feedthrough
@@ -182,18 +177,15 @@ class BoxJenkins(_Polynomial):
         from_plant = np.tile(np.arange(plant) == 0, dims.nu) * 1.0
 
         def polynomial(name: str, index: tuple[int, ...], length: int) -> jax.Array:
-            return stable_polynomial(
-                params[name][index] if name in params else jnp.zeros(0), self.max_pole, length
-            )
+            coordinates = params[name][index] if name in params else jnp.zeros(0)
+            return stable_polynomial(coordinates, self.max_pole, length)
 
         blocks = []
         for i in range(dims.ny):  # the noise filter is driven by y less the plant's output
             c, d = polynomial("c_coordinates", (i,), noise), polynomial("d_coordinates", (i,), noise)
             plants = [_observer(polynomial("f_coordinates", (i, j), plant)) for j in range(dims.nu)]
             gain = jnp.pad(c - d, (len(from_plant), 0))
-            A = jax.scipy.linalg.block_diag(*plants, _observer(c)) - jnp.outer(
-                gain, jnp.pad(from_plant, (0, noise))
-            )
+            A = block_diag(*plants, _observer(c)) - jnp.outer(gain, jnp.pad(from_plant, (0, noise)))
             blocks.append((A, gain, np.concatenate([from_plant, np.arange(noise) == 0])))
         return self._stack(blocks, dims)
 

@@ -1,7 +1,5 @@
 """State-space models in innovation or output-error form, whose predictor is stable for every draw."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -10,12 +8,15 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
-from ..errors import DataError, require_choice, require_count, require_number
+from ..errors import DataError, require_choice, require_count, require_number, set_fields
+from ..lti.predictors import filled
 from ..lti.system import System
-from .base import MAX_DELAY, Dims, Filter, GaussianPrior, Params
+from ..model.protocols import Dims, Params
+from ..model.structure import MAX_DELAY, CoefficientPrior
 from .bounded import BoundedPrior, require_bounded
+from .filter import Filter
 from .orthonormal import coordinates, pair
-from .pole_prior import NOISE_POLES, PLANT_POLES, PolePrior
+from .pole_prior import NOISE_POLES, PLANT_POLES, PolePrior, pair_memory
 from .subspace import subspace_guesses, within
 
 MAX_ORDER = 30
@@ -47,7 +48,8 @@ class StateSpace(Filter):
         require_choice("feedthrough", self.feedthrough, (False, True))
         require_bounded(self.prior)
         default = 0.999 if self.noise == "innovation" else 0.9999
-        vars(self).update(
+        set_fields(
+            self,
             order=require_count("order", self.order, 1, MAX_ORDER),
             delay=require_count("delay", self.delay, 0, MAX_DELAY),
             max_pole=require_number("max_pole", default if self.max_pole is None else self.max_pole, 0, 1),
@@ -77,8 +79,11 @@ class StateSpace(Filter):
     def tilted_poles(self) -> str | None:
         return None if self.prior else "predictor" if self.noise == "innovation" else "plant"
 
-    def log_tilt(self, params: Params) -> Any:
-        return 0.0 if self.prior else self._poles.log_tilt(params["pole_coordinates"], self.max_pole)
+    def pole_costs(self) -> dict[str, float]:
+        return {} if self.prior else {"pole_coordinates": self._poles.cost}
+
+    def pole_memory(self, coordinates: Any) -> Any:
+        return pair_memory(coordinates, self.max_pole)
 
     def _entries(self, dims: Dims) -> np.ndarray:
         mask = np.zeros((self.order + dims.ny, dims.nz), dtype=bool)
@@ -93,15 +98,15 @@ class StateSpace(Filter):
     def free(self, dims: Dims) -> np.ndarray:
         return self._entries(dims) & (self.prior is None)
 
-    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> GaussianPrior:
-        return GaussianPrior(params["coefficient_scale"][self._groups(dims)[1]])
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
+        return CoefficientPrior(params["coefficient_scale"][self._groups(dims)[1]])
 
     def template(self, params: Params, dims: Dims) -> System:
         A, C = pair(params["pole_coordinates"])
         xp = A.__array_namespace__()
         gains = xp.zeros((self.order + dims.ny, dims.nz))
         if self.prior:
-            gains = gains.at[np.nonzero(self._entries(dims))].set(params["bounded_coefficients"])
+            gains = filled(params["bounded_coefficients"], self._entries(dims), gains)
         return System(self.max_pole * A, gains[: self.order], C, gains[self.order :])
 
     def starts(self, signals: Sequence[np.ndarray], dims: Dims) -> list[Params]:

@@ -29,9 +29,8 @@ def within(A: np.ndarray, radius: float) -> np.ndarray:
     size = np.maximum(np.abs(poles), 1e-12)
     if size.max() <= radius:
         return A
-    return (
-        (vectors * (poles / size * np.minimum(np.minimum(size, 1 / size), radius))) @ np.linalg.pinv(vectors)
-    ).real
+    inside = poles / size * np.minimum(np.minimum(size, 1 / size), radius)
+    return ((vectors * inside) @ np.linalg.pinv(vectors)).real
 
 
 def _fit(z: np.ndarray, ny: int, order: int, horizon: int) -> Guess:

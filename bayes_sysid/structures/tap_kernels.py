@@ -16,15 +16,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from .base import GaussianPrior
+from ..model.structure import CoefficientPrior
 
 KERNELS = ("tc", "dc", "ss", "ridge")
 
 
-def tap_prior(kernel: str, length: int, rate: Any, correlation: Any) -> GaussianPrior:
+def tap_prior(kernel: str, length: int, rate: Any, correlation: Any) -> CoefficientPrior:
     """`rate` is -ln(decay). Each argument that the kernel does not use may be None."""
     if kernel == "ridge":
-        return GaussianPrior(jnp.ones(length), jnp.eye(length))
+        return CoefficientPrior(jnp.ones(length), jnp.eye(length))
     k = np.arange(length)
     profile = jnp.exp(-jnp.minimum(rate * k / 2, 100.0))
     apart = jnp.abs(jnp.arange(length)[:, None] - jnp.arange(length)[None, :])
@@ -32,9 +32,9 @@ def tap_prior(kernel: str, length: int, rate: Any, correlation: Any) -> Gaussian
         # The small diagonal term keeps a very smooth prior's matrix invertible in float64.
         matrix = (3 * jnp.exp(-rate * apart / 6) - jnp.exp(-rate * apart / 2)) / 2 + 1e-10 * jnp.eye(length)
         root = jnp.linalg.cholesky(matrix)
-        return GaussianPrior(profile, jnp.linalg.inv(matrix), -2 * jnp.log(jnp.diag(root)).sum())
+        return CoefficientPrior(profile, jnp.linalg.inv(matrix), -2 * jnp.log(jnp.diag(root)).sum())
     rho = jnp.exp(-rate / 2) if kernel == "tc" else correlation
     rest = -jnp.expm1(-rate) if kernel == "tc" else 1 - rho**2
     diagonal = 1 + rho**2 * ((k > 0) * 1.0 + (k < length - 1) - 1)
     precision = (jnp.where(apart == 0, diagonal[:, None], 0.0) - rho * (apart == 1)) / rest
-    return GaussianPrior(profile, precision, -(length - 1) * jnp.log(rest))
+    return CoefficientPrior(profile, precision, -(length - 1) * jnp.log(rest))

@@ -1,7 +1,5 @@
 """Pointwise bands from the draws' predictions, each of which is a mean with Gaussian noise around it."""
 
-from __future__ import annotations
-
 import html
 from dataclasses import dataclass
 from typing import Any
@@ -38,20 +36,13 @@ class Band:
         import pandas as pd
 
         parts = ("mean", "lower", "upper")
-        return pd.DataFrame(
-            {
-                f"{name} {part}": getattr(self, part)[:, i]
-                for i, name in enumerate(self.outputs)
-                for part in parts
-            }
-        )
+        columns = {f"{n} {p}": getattr(self, p)[:, i] for i, n in enumerate(self.outputs) for p in parts}
+        return pd.DataFrame(columns)
 
     def _lines(self) -> list[str]:
         lines = [f"{100 * self.level:g}% band of the {self.kind}, {len(self.mean)} rows."]
         if self.coverage is not None:
-            shares = ", ".join(
-                f"{c:.1%} of {name!r}" for name, c in zip(self.outputs, self.coverage, strict=True)
-            )
+            shares = ", ".join(f"{c:.1%} of {n!r}" for n, c in zip(self.outputs, self.coverage, strict=True))
             lines.append(f"From row {self.start} on it holds {shares}.")
         return [*lines, *self.notes]
 
@@ -82,30 +73,20 @@ def summarize(
 
 
 def _upper_limit(m: np.ndarray, s: np.ndarray, tail: float) -> np.ndarray:
-    """The point with mass `tail` above it, by Newton's method in a bracket that wild draws cannot move."""
-    # A share sqrt(tail) of the draws each put sqrt(tail) above `low`.
-    # All but tail/2 put tail/2 at most above `high`.
-    count, root = len(m), np.sqrt(tail)
+    """The point with mass `tail` above it, found in a bracket that wild draws cannot move."""
+    from scipy.optimize.elementwise import find_root
+
+    # All but tail/2 of the draws put tail/2 at most above `high`. A share sqrt(tail) put sqrt(tail) above `low`.
+    count, root, unit = len(m), np.sqrt(tail), s.min(axis=0)
     low = np.sort(m - s * special.ndtri(root), axis=0)[count - int(np.ceil(root * count))]
     high = np.sort(m - s * special.ndtri(tail / 2), axis=0)[count - 1 - int(tail / 2 * count)]
+
+    def excess(t: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """On these scales it is nearly straight, and a bracket of any width closes fast."""
+        above = special.ndtr((m[:, rows] - low[rows] - unit[rows] * np.sinh(t)) / s[:, rows]).mean(axis=0)
+        return special.ndtri(np.clip(above, 1e-300, 1 - 1e-16)) - special.ndtri(tail)
+
     with np.errstate(all="ignore"):
-        x = m.mean(axis=0) - special.ndtri(tail) * np.sqrt(m.var(axis=0) + (s**2).mean(axis=0))
-        active = np.arange(len(x))
-        found = np.empty(len(x))
-        origin, unit = low, s.min(axis=0)
-        for iteration in range(150):
-            # Newton can cycle, so later steps alternate with halving the bracket on a logarithmic scale.
-            trusted = (low <= x) & (x <= high) & (iteration < 6 or iteration % 2 == 1)
-            middle = origin + unit * np.sinh(np.arcsinh((np.array([low, high]) - origin) / unit).mean(axis=0))
-            x = np.where(trusted, x, middle)
-            found[active] = x
-            z = (m - x) / s
-            excess = special.ndtr(z).mean(axis=0) - tail
-            if not (going := np.abs(excess) > 1e-4 * tail).any():
-                break
-            low, high = np.where(excess > 0, x, low), np.where(excess > 0, high, x)
-            x = x + excess * np.sqrt(2 * np.pi) / (np.exp(-(z**2) / 2) / s).mean(axis=0)
-            active, x, low, high, origin, unit, m, s = (
-                a[..., going] for a in (active, x, low, high, origin, unit, m, s)
-            )
-    return found
+        bracket = -1e-3, np.arcsinh((high - low) / unit) + 1e-3
+        found = find_root(excess, bracket, args=(np.arange(len(low)),), tolerances={"fatol": 3e-5})
+        return np.where(np.isnan(found.x), high, low + unit * np.sinh(found.x))

@@ -1,7 +1,5 @@
 """Predictions, simulations and forecasts, with bands that hold both the parameters' spread and the noise."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from typing import Any
@@ -9,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..data.channels import Clock, channel_names, default_names, positions, require_same_step
-from ..data.index import index_of, require_even
 from ..data.record import Data, as_signal, matched, require_finite
 from ..errors import DataError, SysIdWarning, require_count, require_number
-from ..inference.posterior import Posterior, require_posterior
+from ..inference.posterior import Posterior, is_linear, sample_of
 from ..lti.model import Model
 from ..lti.system import respond
+from ..readers.index import index_of, require_even
 from .bands import Band, summarize
 from .runs import run, short_start_note, start_up_rows
 
@@ -58,7 +56,7 @@ def forecast(
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # the record's labels were checked once, above
         for i, model in enumerate(models):
-            if posterior.structure.linear:
+            if is_linear(posterior):
                 state = model.final_state(history, model._state(model._deviations(history)))
                 means[i] = respond(model.plant, u - model.u_offset, state)[0]
                 means[i] += model.y_offset
@@ -66,7 +64,7 @@ def forecast(
             else:
                 means[i] = noisy_path(model, history, u, rng)[0]
                 deviations[i] = np.sqrt(np.diag(model.noise_cov))
-    return _band(posterior, history, models, means, deviations, level, "forecast", 0)
+    return _band(posterior, history, models, (means, deviations), level, "forecast", 0)
 
 
 def noise_deviation(model: Model, rows: int, horizon: int) -> np.ndarray:
@@ -83,36 +81,30 @@ def noise_deviation(model: Model, rows: int, horizon: int) -> np.ndarray:
 def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: float) -> Band:
     data, level = _checked(posterior, data, level)
     start = start_up_rows(posterior.map(), data)
-    models = _models(
-        posterior, data.y.size, DRAWS if horizon or posterior.structure.linear else NONLINEAR_RUNS
-    )
+    models = _models(posterior, data.y.size, DRAWS if horizon or is_linear(posterior) else NONLINEAR_RUNS)
     means, deviations = np.empty((2, len(models), *data.y.shape))
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, for all draws
         for i, model in enumerate(models):
             means[i] = run(model, data, horizon, start)
         if horizon == 1:
-            deviations[:] = np.sqrt([np.diag(model.noise_cov) for model in models]).reshape(
-                len(models), 1, -1
-            )
-        elif posterior.structure.linear:
+            deviations[:] = np.sqrt([np.diag(model.noise_cov) for model in models])[:, None]
+        elif is_linear(posterior):
             for i, model in enumerate(models):
                 deviations[i] = noise_deviation(model, len(data), horizon or len(data))
         else:
             deviations[:] = _own_error(posterior, horizon)
     kind = "simulation" if horizon is None else f"{'one' if horizon == 1 else horizon}-step prediction"
-    return _band(posterior, data, models, means, deviations, level, kind, start)
+    return _band(posterior, data, models, (means, deviations), level, kind, start)
 
 
 def _own_error(posterior: Posterior, horizon: int | None) -> np.ndarray:
     """The MAP's root mean square error at this horizon, on the records that it was fitted to."""
     model = posterior.map()
-    errors = [
-        (r.y - run(model, r, horizon, model.initial_rows))[model.initial_rows :] for r in posterior.records
-    ]
-    return np.sqrt(
-        np.maximum(np.mean(np.concatenate(errors) ** 2, axis=0), np.diag(np.asarray(model.noise_cov)))
-    )
+    first = model.initial_rows
+    errors = [(r.y - run(model, r, horizon, first))[first:] for r in posterior.records]
+    squares = np.mean(np.concatenate(errors) ** 2, axis=0)
+    return np.sqrt(np.maximum(squares, np.diag(np.asarray(model.noise_cov))))
 
 
 def noisy_path(
@@ -136,18 +128,12 @@ def noisy_path(
 
 
 def _band(
-    posterior: Posterior,
-    data: Data,
-    models: list[Any],
-    means: np.ndarray,
-    deviations: np.ndarray,
-    level: float,
-    kind: str,
-    start: int,
+    posterior: Posterior, data: Data, models: list[Any], runs: Any, level: float, kind: str, start: int
 ) -> Band:
+    """`runs` holds the draws' means, and the deviations of their noise."""
     unstable = float(np.mean([not model.stable for model in models]))
     runs_freely, notes = kind in ("simulation", "forecast"), []
-    mean, lower, upper = summarize(means, deviations, level, robust=runs_freely and unstable > 0)
+    mean, lower, upper = summarize(runs[0], runs[1], level, robust=runs_freely and unstable > 0)
     if unstable and runs_freely:
         notes.append(
             f"{unstable:.1%} of the draws are unstable and diverge in a free run. They widen the band, and "
@@ -156,7 +142,7 @@ def _band(
         warnings.warn(notes[-1], SysIdWarning, stacklevel=3 if kind == "forecast" else 4)
     if not posterior.diagnostics.converged:
         notes.append("The chains have not converged, so the band may be too narrow.")
-    if not posterior.structure.linear and kind not in ("forecast", "one-step prediction"):
+    if not is_linear(posterior) and kind not in ("forecast", "one-step prediction"):
         notes.append("The noise's share of the band is estimated from the MAP's errors on the fitted record.")
     if not math.isclose(data.dt, models[0].dt, rel_tol=1e-3):
         notes.append(f"The record has dt = {data.dt:g}, but the model was fitted at dt = {models[0].dt:g}.")
@@ -173,7 +159,7 @@ def _models(posterior: Posterior, size: int, most: int = DRAWS) -> list[Any]:
 
 
 def _checked(posterior: Posterior, data: Data, level: float) -> tuple[Data, float]:
-    require_posterior(posterior)
+    sample_of(posterior)
     return matched(data, posterior.records[0]._channels), require_number("level", level, 0, 1)
 
 

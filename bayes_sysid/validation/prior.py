@@ -1,25 +1,23 @@
 """The models and the records that a structure's prior expects, before the fit."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from ..data.record import Data
 from ..errors import DataError, require_count
-from ..inference.draws import Draws, models
-from ..inference.posing import pose
-from ..inference.problem import Problem
-from ..inference.runtime import float64
+from ..inference.arguments import build_problem
 from ..lti.system import System, respond
-from ..structures.base import Params, Structure
-from ..structures.design import Design
+from ..model.design import Design
+from ..model.draws import Draws
+from ..model.problem import Problem
+from ..model.protocols import Params
+from ..model.structure import BaseStructure
+from ..runtime.programs import map_rows, take_rows
+from ..runtime.threads import float64
 from .predictive import MAX_STORED, noisy_path
 
 
@@ -38,7 +36,7 @@ class PriorPredictive:
 
 @float64
 def prior_predictive(
-    structure: Structure,
+    structure: BaseStructure,
     data: Data,
     *,
     draws: int = 100,
@@ -54,10 +52,10 @@ def prior_predictive(
     """
     if not isinstance(data, Data):
         raise DataError(f"Expected one `Data`, but got {type(data).__name__}. Use bs.Data(y=..., u=...).")
-    problem = pose(structure, data, offset=offset, initial_state=initial_state)
+    problem = build_problem(structure, data, offset=offset, initial_state=initial_state)
     count = require_count("draws", draws, 1, max(10 * MAX_STORED // data.y.size, 1))
     rng = np.random.default_rng(require_count("seed", seed))
-    drawn = tuple(models(problem, prior_draws(problem, rng, count)))
+    drawn = tuple(problem.models(prior_draws(problem, rng, count)))
     with np.errstate(over="ignore", invalid="ignore"):
         y = np.array([(_linear_run if structure.linear else _nonlinear_run)(m, data, rng) for m in drawn])
     unstable = float(np.mean([not model.stable for model in drawn]))
@@ -67,38 +65,29 @@ def prior_predictive(
 @float64
 def prior_draws(problem: Problem, rng: np.random.Generator, count: int) -> Draws:
     """The tilt is applied by resampling from a far larger set of draws from the prior without it."""
-    parameters, pool = problem.parameters, 20 * count + 500
-    x = rng.standard_normal((pool, parameters.size))
-    for name, site in parameters.sites.items():
+    coordinates, pool = problem.coordinates, 20 * count + 500
+    x = rng.standard_normal((pool, coordinates.size))
+    for name, site in coordinates.sites.items():
         if not site.gaussian:
             values = site.prior.sample(jax.random.key(rng.integers(2**31)), (pool,))
-            x[:, site.place] = parameters.pack({name: values}, (pool,))[:, site.place]
-    x = x[rng.permutation(np.argsort(problem.log_priors(x)[1] + rng.gumbel(size=pool))[-count:])]
-    params, _, whitener = problem.unpack(x)
+            x[:, site.place] = coordinates.pack({name: values}, (pool,))[:, site.place]
+    params, _, tilt = problem.log_priors(x)
+    params = take_rows(params, rng.permutation(np.argsort(tilt + rng.gumbel(size=pool))[-count:]))
     standard = rng.standard_normal((count, problem.design.count))
-    coefficients = np.asarray(_coefficients(problem.design, params, problem.scaling.scale, standard))
-    root = np.linalg.inv(whitener)
-    return Draws(x, coefficients, root @ root.mT)
+    coefficients = map_rows(_coefficients, (problem.design, problem.scaling.scale), params, standard)
+    return Draws(params, coefficients, problem.observation.covariance(params))
 
 
-@partial(jax.jit, static_argnums=0)
-def _coefficients(design: Design, params: Params, scale: Any, standard: Any) -> jax.Array:
-    def one(row: tuple[Params, jax.Array]) -> jax.Array:
-        prior, g = design.coefficient_prior(row[0], scale), row[1]
-        if prior.precision is not None:
-            g = solve_triangular(jnp.linalg.cholesky(prior.precision).T, g)
-        return prior.scale * g
-
-    return jax.lax.map(one, (params, standard))
+def _coefficients(context: tuple[Design, Any], params: Params, g: jax.Array) -> jax.Array:
+    prior = context[0].coefficient_prior(params, context[1])
+    return prior.scale * (g if prior.precision is None else solve_triangular(prior.root, g))
 
 
 def _linear_run(model: Any, data: Data, rng: np.random.Generator) -> np.ndarray:
     noise = rng.multivariate_normal(np.zeros(model.ny), model.noise_cov, len(data), check_valid="ignore")
     system = System(model.A, np.hstack([model.B, model.K]), model.C, np.hstack([model.D, np.eye(model.ny)]))
-    return (
-        respond(system, np.hstack([data.u - model.u_offset, noise]), np.zeros(model.order))[0]
-        + model.y_offset
-    )
+    drive = np.hstack([data.u - model.u_offset, noise])
+    return respond(system, drive, np.zeros(model.order))[0] + model.y_offset
 
 
 def _nonlinear_run(model: Any, data: Data, rng: np.random.Generator) -> np.ndarray:

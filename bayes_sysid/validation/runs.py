@@ -1,7 +1,5 @@
 """Running a posterior's models over a record, all with an initial state from the same first rows."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How well the estimates predict a record."""
 
-from __future__ import annotations
-
 import html
 import warnings
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ import numpy as np
 
 from ..data.record import Data, matched
 from ..errors import DataError, SysIdWarning, require_count
-from ..inference.posterior import Posterior, require_posterior
+from ..inference.posterior import Posterior, sample_of
 from .runs import run, short_start_note, start_up_rows
 
 AVERAGED_DRAWS = 100
@@ -81,7 +79,7 @@ def compare(posterior: Posterior, data: Data, *, start: int | None = None, seed:
     Every model runs over the whole of `data`, and the rows from `start` on are scored. By default those are all
     but the first few, from which the initial state is estimated.
     """
-    require_posterior(posterior)
+    sample_of(posterior)
     named = {"map": posterior.map(), "mep": posterior.mep(), "draw": posterior.draw(seed)}
     data = matched(data, posterior.records[0]._channels)
     start_up = start_up_rows(named["map"], data)
@@ -89,17 +87,12 @@ def compare(posterior: Posterior, data: Data, *, start: int | None = None, seed:
     start_up = max(start_up, min(first, named["map"].initial_rows))
     y = data.y[first:]
     if len(y) < 2:
-        raise DataError(
-            f"Scoring starts at row {first}, but the record has {len(data)} rows. Give a longer one."
-        )
+        raise DataError(f"Scoring starts at row {first}, but the record has {len(data)} rows. Give more.")
     for name in np.array(data.output_names)[np.ptp(y, axis=0) == 0]:
-        raise DataError(
-            f"Output {str(name)!r} is constant from row {first} on, so no fit can be scored there."
-        )
+        raise DataError(f"Output {str(name)!r} is constant from row {first} on, so it has no fit.")
 
-    groups = {name: [model] for name, model in named.items()} | {
-        "posterior": posterior.models(AVERAGED_DRAWS)
-    }
+    groups = {name: [model] for name, model in named.items()}
+    groups["posterior"] = posterior.models(AVERAGED_DRAWS)
     one_step: dict[str, np.ndarray] = {}
     simulation: dict[str, np.ndarray] = {}
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
@@ -116,9 +109,8 @@ def compare(posterior: Posterior, data: Data, *, start: int | None = None, seed:
     if first < start_up:
         notes.append("Some scored rows were also used to estimate the initial state, which flatters the fit.")
     previous = np.vstack([data.y[:1], data.y[:-1]])[first:]
-    return Comparison(
-        one_step, simulation, fit_percent(y, previous), data.output_names, first, len(y), tuple(notes)
-    )
+    persistence = fit_percent(y, previous)
+    return Comparison(one_step, simulation, persistence, data.output_names, first, len(y), tuple(notes))
 
 
 def _percent(value: float) -> str:

@@ -1,7 +1,5 @@
 """Whether the one-step errors still hold something that a model could have predicted."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 import warnings
@@ -145,9 +143,8 @@ def check_residuals(
     own = _products(errors, errors, lags) / rows
     auto = np.diagonal(own, axis1=1, axis2=2)
     of_inputs = np.diagonal(_products(inputs, inputs, lags), axis1=1, axis2=2) / rows
-    tests = np.array(
-        [_input_tests([e[i] for e in errors], auto[:, i], inputs, of_inputs) for i in range(model.ny)]
-    )
+    by_output = [[e[i] for e in errors] for i in range(model.ny)]
+    tests = np.array([_input_tests(e, auto[:, i], inputs, of_inputs) for i, e in enumerate(by_output)])
     fed_back = np.zeros(model.nu, dtype=bool)
     if _rejected(2 * tests[:, 0]).any() or _rejected(2 * tests[:, 1]).any():
         fed_back = detect_feedback(records).at_once

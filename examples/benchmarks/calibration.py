@@ -9,19 +9,18 @@ import argparse
 from dataclasses import replace
 from functools import partial
 
-import jax
 import numpy as np
 from scipy import stats
 from systems import process_pool
 
 import bayes_sysid as bs
 from bayes_sysid.data.scaling import Scaling
-from bayes_sysid.inference.draws import Draws
-from bayes_sysid.inference.fit import sample
-from bayes_sysid.inference.posing import pose
-from bayes_sysid.inference.problem import Problem, rough_noise
-from bayes_sysid.risk.residuals import residuals
-from bayes_sysid.structures.realization import predictor_of
+from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.inference.fit import run_sampler
+from bayes_sysid.model.draws import Draws
+from bayes_sysid.model.problem import Problem
+from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.solvers.choice import rough_noise
 from bayes_sysid.validation.prior import prior_draws
 
 ROWS, KEPT = 100, 49
@@ -35,14 +34,14 @@ CASES = {
 
 def simulated(structure: object, ny: int, rng: np.random.Generator) -> tuple[Problem, Draws]:
     z = rng.standard_normal((ROWS, ny + 1))
-    problem = replace(pose(structure, bs.Data(z[:, :ny], z[:, ny:])), scaling=Scaling.identity(ny + 1))
+    problem = replace(
+        build_problem(structure, bs.Data(z[:, :ny], z[:, ny:])), scaling=Scaling.identity(ny + 1)
+    )
     design = problem.design
     while True:
         truth, z = prior_draws(problem, rng, 1), rng.standard_normal((ROWS, ny + 1))
         own, offset, initial = design.split(truth.coefficients[0])
-        A, B, C, D = predictor_of(
-            design, jax.tree.map(lambda part: part[0], problem.unpack(truth.x).template), own
-        )
+        A, B, C, D = design.linear.predictor(take_rows(problem.templates(truth), 0), own, design.dims)
         x, root = initial[0] if initial.size else np.zeros(len(A)), np.linalg.cholesky(truth.noise_cov[0])
         with np.errstate(all="ignore"):
             for t in range(ROWS):
@@ -62,12 +61,12 @@ def ranks(case: str, seed: int, copies: int = 1) -> np.ndarray:
     fitted = replace(
         problem, design=replace(problem.design, records=copies), records=problem.records * copies
     )
-    draws = sample(fitted, chains=1, draws=4 * KEPT, seed=seed)._draws.flat().spread_out(KEPT)
-    x, coefficients, _ = map(np.concatenate, zip(truth, draws, strict=True))
-    errors = np.concatenate(
-        list(residuals(problem.design, problem.signals, problem.unpack(x).template, coefficients)), axis=1
+    draws = truth.joined(
+        run_sampler(fitted, chains=1, draws=4 * KEPT, seed=seed, progress=False).draws.spread_out(KEPT)
     )
-    table = np.column_stack([x, coefficients, (errors**2).mean(axis=(1, 2))])
+    errors = np.concatenate(list(problem.residuals(draws)), axis=1)
+    params = [values.reshape(len(draws), -1) for values in draws.params.values()]
+    table = np.column_stack([*params, draws.coefficients, (errors**2).mean(axis=(1, 2))])
     return (table[1:] < table[0]).sum(axis=0)
 
 

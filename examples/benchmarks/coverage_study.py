@@ -17,12 +17,12 @@ from scipy import signal
 from systems import process_pool
 
 import bayes_sysid as bs
-from bayes_sysid.certification.confidence_set import set_from_ledger
-from bayes_sysid.certification.ledger import Ledger, open_ledger
-from bayes_sysid.certification.sequential import sequential_certificate
-from bayes_sysid.certification.spectral import Source, spectral_certificate
-from bayes_sysid.inference.draws import Draws, models
-from bayes_sysid.risk.residuals import residuals
+from bayes_sysid.certification.budget.change_of_measure import Budget, Budgets
+from bayes_sysid.certification.sequential.certificate import sequential_certificate
+from bayes_sysid.certification.sets.confidence_set import set_from_budget
+from bayes_sysid.certification.spectral.certificate import SpectrumSource, spectral_certificate
+from bayes_sysid.inference.posterior import sample_of
+from bayes_sysid.model.draws import Draws
 
 ROWS, START_UP, NOISE = 400, 100, 0.3
 DYNAMICS = [[1.4, 1], [-0.6125, 0]]
@@ -74,19 +74,19 @@ def run(setting: Setting, r: np.ndarray, e: np.ndarray) -> bs.Data:
 
 
 def conditional_risk(
-    ledger: Ledger, draws: Draws, certificate: bs.Certificate, e: np.ndarray, fresh: Callable
+    budget: Budget, draws: Draws, certificate: bs.Certificate, e: np.ndarray, fresh: Callable
 ) -> float:
     """`e` ends with the scored rows' innovations, and `fresh(shape)` draws new ones."""
-    bias = np.concatenate(list(ledger.errors(draws)), axis=1) - e[-ledger.rows :]
+    bias = np.concatenate(list(budget.errors(draws)), axis=1) - e[-budget.rows :]
     errors = (bias + fresh((max(1, 200 // len(bias)), *bias.shape))) * certificate.weights
     return float(np.minimum((errors**2).sum(axis=-1), certificate.details["clip"]).mean())
 
 
 def steady_state_error(
-    ledger: Ledger, draws: Draws, certificate: bs.Certificate, generator: bs.Generator
+    budget: Budget, draws: Draws, certificate: bs.Certificate, generator: bs.Generator
 ) -> float:
     """With the operating point's small error included, which only makes the comparison harder."""
-    drawn = models(ledger.posterior._problem, draws)
+    drawn = budget.sample.problem.models(draws)
     return float(np.mean([generator.true_error(model, weights=certificate.weights) for model in drawn]))
 
 
@@ -97,41 +97,35 @@ def trial(name: str, seed: int) -> dict[str, float]:
     r = 2.0 * signal.max_len_seq(9, length=total)[0] - 1 if setting.binary else rng.standard_normal(total)
     e = noise(setting, rng, (total, setting.plant.ny))
     post = bs.fit(setting.structure, run(setting, r, e), chains=2, draws=350, seed=seed)
-    ledger, ratios = open_ledger(post, lead_in=0.2, seed=seed), {}
-    for estimate, point in (("posterior", None), ("map", post._point("map"))):
-        certificate, draws = sequential_certificate(ledger, estimate, point, 0.95), point or ledger.draws
+    budget, ratios = Budgets(sample_of(post), 0.2, seed).average, {}
+    for estimate, point in (("posterior", None), ("map", budget.sample.point("map"))):
+        certificate, draws = sequential_certificate(budget, estimate, point, 0.95), point or budget.draws
         ratios[f"sequential, {estimate}"] = certificate.bound / conditional_risk(
-            ledger, draws, certificate, e, partial(noise, setting, rng)
+            budget, draws, certificate, e, partial(noise, setting, rng)
         )
     if "spectral" in setting.claims:
         controller = bs.Model(0, 1, setting.feedback, 0) if setting.feedback else None
         generator = bs.Generator.from_plant(
             setting.plant, controller=controller, **({"excite": "input"} if controller else {})
         )
-        certificate = spectral_certificate(ledger, "posterior", None, 0.95, Source(generator))
+        certificate = spectral_certificate(budget, "posterior", None, 0.95, SpectrumSource(generator))
         ratios["spectral"] = certificate.bound / steady_state_error(
-            ledger, ledger.draws, certificate, generator
+            budget, budget.draws, certificate, generator
         )
     if "designed" in setting.claims:
         certificate, losses = (
-            spectral_certificate(ledger, "posterior", None, 0.95, Source(disturbance=setting.plant)),
+            spectral_certificate(budget, "posterior", None, 0.95, SpectrumSource(disturbance=setting.plant)),
             [],
         )
-        problem, template = post._problem, post._problem.unpack(ledger.draws.x).template
+        problem = budget.sample.problem
         for _ in range(20):
-            again = run(setting, r, np.vstack([e[: -ledger.rows], noise(setting, rng, (ledger.rows, 1))]))
-            blocks = residuals(
-                problem.design,
-                replace(problem, records=(again,)).signals,
-                template,
-                ledger.draws.coefficients,
-                ledger.first,
-            )
+            again = run(setting, r, np.vstack([e[: -budget.rows], noise(setting, rng, (budget.rows, 1))]))
+            blocks = replace(problem, records=(again,)).residuals(budget.draws, budget.first)
             losses.append((np.concatenate(list(blocks), axis=1) ** 2).mean() * problem.output_scale[0] ** 2)
         ratios["spectral, designed input"] = certificate.bound / np.mean(losses)
     if "set" in setting.claims:
         for label, level in (("set, unknown noise", None), ("set, declared noise", NOISE)):
-            ratios[label] = float(set_from_ledger(ledger, 0.95, level, seed).contains(setting.plant))
+            ratios[label] = float(set_from_budget(budget, 0.95, level, seed).contains(setting.plant))
     return ratios
 
 

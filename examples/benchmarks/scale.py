@@ -16,13 +16,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from helpers import ROOT
 from scipy import linalg, signal
 from systems import s4_record
 
 import bayes_sysid as bs
-from bayes_sysid.inference.posing import pose
-from bayes_sysid.inference.runtime import map_rows
-from bayes_sysid.inference.target import potential_and_gradient
+from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.runtime.programs import map_rows
+from bayes_sysid.sampling.density import potential_and_gradient
+from bayes_sysid.solvers.choice import build_solver
 
 
 def timed(job: Callable[..., Any], *args: Any, **options: Any) -> tuple[Any, float]:
@@ -124,8 +126,8 @@ def grown(name: str, size: str) -> None:
 def gradients() -> None:
     """Microseconds for a gradient at 1,000 rows. A new JAX must bring no cliff on either evaluator."""
     for order, evaluator in itertools.product((2, 4, 8), ("lag sums", "recursion")):
-        target = pose(bs.StateSpace(order), s4_record(1000, 0)).target(evaluator)
-        arguments = potential_and_gradient, target, np.full((128, target.size), 0.2), np.ones(128)
+        solver = build_solver(build_problem(bs.StateSpace(order), s4_record(1000, 0)), evaluator)
+        arguments = potential_and_gradient, solver, np.full((128, solver.size), 0.2)
         print(
             f"order {order}, {evaluator}: {min(timed(map_rows, *arguments)[1] for _ in range(4)) / 128e-6:.0f}"
         )
@@ -147,7 +149,7 @@ def command() -> None:
     arguments = [record, "--inputs", "0", "--outputs", "1", "--order", "4"]
     if not record:
         arguments = [
-            str(Path(__file__).parents[1] / "heater.csv"),
+            str(ROOT / "heater.csv"),
             "--inputs",
             "1",
             "--outputs",

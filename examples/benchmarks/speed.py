@@ -8,13 +8,13 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import peers
 from systems import s4_model, s4_record
 
 import bayes_sysid as bs
-from bayes_sysid.inference.runtime import map_rows
-from bayes_sysid.inference.target import potential_and_gradient
+from bayes_sysid.inference.posterior import sample_of
+from bayes_sysid.runtime.programs import map_rows
+from bayes_sysid.sampling.density import potential_and_gradient
 
 
 def run_ours(data: bs.Data) -> tuple[peers.Result, float]:
@@ -25,8 +25,9 @@ def run_ours(data: bs.Data) -> tuple[peers.Result, float]:
         post = bs.fit(bs.StateSpace(4), data, draws=1000, seed=seed, progress=False)
         runs.append((post.diagnostics.ess, time.perf_counter() - began))
     ess, seconds = sorted(runs[1:], key=lambda run: run[0] / run[1])[1]
-    x, began = post._draws.flat().x[:128], time.perf_counter()
-    map_rows(potential_and_gradient, post._target, x, np.ones(len(x)))
+    sample = sample_of(post)
+    x, began = sample.solver.coordinates(sample.draws.spread_out(128)), time.perf_counter()
+    map_rows(potential_and_gradient, sample.solver, x)
     return peers.Result(ess, seconds, max(runs[0][1] - seconds, 0.0)), (time.perf_counter() - began) / len(x)
 
 

@@ -5,19 +5,14 @@ mode is scored on the rest. The heater rig is nonlinear, as real ones are. The l
 what the weight costs where it is not needed.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import signal
 from systems import process_pool
 
 import bayes_sysid as bs
-from bayes_sysid.inference.draws import complete, models, points
-from bayes_sysid.inference.exploration import explore
-from bayes_sysid.inference.posing import pose
-from bayes_sysid.inference.runtime import float64
-from bayes_sysid.inference.search import find_modes
-from bayes_sysid.risk.choice import LAG_SUMS
+from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.inference.exploration import explore, search
+from bayes_sysid.runtime.threads import float64
 from bayes_sysid.validation.scores import fit_percent
 
 ROWS, FITTED, RECORDS = 600, 360, 16
@@ -69,12 +64,10 @@ def scores(case: str, seed: int) -> list[float]:
     make, structure = CASES[case]
     rng = np.random.default_rng(seed)
     data = make(rng)
-    problem, _, target, modes = explore(pose(structure, data[:FITTED]), rng)
-    plain = replace(problem, tilt_weight=1.0).target(LAG_SUMS)
-    found = []
-    for density, mode in ((target, modes[0]), (plain, find_modes(problem, plain, rng, [])[0])):
-        x = mode.x[None]
-        model = models(problem, complete(problem, density, x, points(density, x).drawn))[0]
+    problem, _, solver, modes = explore(build_problem(structure, data[:FITTED]), rng)
+    plain, found = solver.changed(tilt_weight=1.0), []
+    for density, mode in ((solver, modes[0]), (plain, search(problem, plain, rng, [])[0])):
+        model = problem.models(density.draws(density.points(mode.x[None])))[0]
         found.append(fit_percent(data.y[FITTED:], model.predict(data)[FITTED:]).mean())
     return found
 

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from ...errors import require_choice, require_count, require_flag, require_number
-from ...losses import LOSSES
+from ...errors import require_choice, require_count, require_flag, require_number, set_fields
 from ...lti.generator import Generator
 from ...lti.model import as_array
 from ...lti.norms import l1_norm, mixing_coefficient
@@ -53,21 +52,18 @@ class DataBounds:
 
     def __post_init__(self) -> None:
         if (self.noise_bound is None) == (self.psi2 is None):
-            raise ValueError(
-                "Give exactly one of `noise_bound` (bounded noise) and `psi2` (sub-Gaussian noise)."
-            )
+            raise ValueError("Give exactly one of `noise_bound` (bounded) and `psi2` (sub-Gaussian).")
         noise = "noise_bound" if self.bounded else "psi2"
-        vars(self).update(
-            {noise: require_number(noise, getattr(self, noise))},
+        set_fields(
+            self,
+            **{noise: require_number(noise, getattr(self, noise))},
             l1=require_bound("l1", self.l1, 1.0),
             mixing=require_bound("mixing", self.mixing),
             channels=require_count("channels", self.channels, 1),
             estimated=require_flag("estimated", self.estimated),
         )
         if self.outputs is not None and require_count("outputs", self.outputs, 1) > self.channels:
-            raise ValueError(
-                f"`outputs` is {self.outputs}, but `channels` counts outputs and inputs together."
-            )
+            raise ValueError(f"`outputs` is {self.outputs}, but `channels` counts outputs and inputs.")
 
     @classmethod
     def from_generator(cls, generator: Generator) -> DataBounds:
@@ -112,7 +108,7 @@ class PredictorBounds:
     lipschitz: float = math.inf
 
     def __post_init__(self) -> None:
-        vars(self).update({name: require_bound(name, value) for name, value in vars(self).items()})
+        set_fields(self, **{name: require_bound(name, value) for name, value in vars(self).items()})
 
     @classmethod
     def from_fir(cls, radii: Any) -> PredictorBounds:
@@ -138,11 +134,9 @@ class PredictorBounds:
         b, c = require_bound("b_norm", b_norm), require_bound("c_norm", c_norm)
         memory = require_bound("overshoot", overshoot, 1.0) / (1 - decay)
         later = product(b, c, memory)
-        return cls(
-            l1=require_bound("d_norm", d_norm) + later,
-            mixing=later / (1 - decay),
-            lipschitz=math.hypot(1, product(b, memory)) * math.hypot(1, product(c, memory)),
-        )
+        lipschitz = math.hypot(1, product(b, memory)) * math.hypot(1, product(c, memory))
+        l1 = require_bound("d_norm", d_norm) + later
+        return cls(l1=l1, mixing=later / (1 - decay), lipschitz=lipschitz)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,11 +152,9 @@ class Partition:
 
     def __post_init__(self) -> None:
         shape = (np.size(self.mass),)
-        vars(self).update({name: as_array(name, value, shape) for name, value in vars(self).items()})
+        set_fields(self, **{name: as_array(name, value, shape) for name, value in vars(self).items()})
         if self.mass.sum() < 1 - 1e-12 or min(values.min() for values in vars(self).values()) < 0:
-            raise ValueError(
-                "The cells must cover the prior: `mass` sums to 1 or more, and nothing is negative."
-            )
+            raise ValueError("The cells must cover the prior: `mass` sums to 1 or more, none negative.")
 
     @classmethod
     def of_box(
@@ -213,10 +205,9 @@ def error_mixing(data: DataBounds, predictors: PredictorBounds) -> float:
 
 def loss_slope(loss: str, data: DataBounds) -> float | None:
     """The loss's Lipschitz constant, or None for the quadratic loss. Huber's loss is scaled to slope 1."""
-    require_choice("loss", loss, LOSSES)
-    if loss == "quadratic":
-        return None
-    return math.sqrt(data.outputs or data.channels) if loss == "l1" else 1.0
+    slopes = {"quadratic": None, "norm": 1.0, "l1": math.sqrt(data.outputs or data.channels), "huber": 1.0}
+    require_choice("loss", loss, slopes)
+    return slopes[loss]
 
 
 def gaussian_psi2(cov: np.ndarray) -> float:

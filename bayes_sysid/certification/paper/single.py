@@ -156,9 +156,8 @@ def h2_error(excess: float, *, excitation: float) -> float:
 
 def hankel_error(excess: float, *, excitation: float, block_rows: int, block_columns: int) -> float:
     """Remark D.10: the Frobenius norm of the error in a block Hankel matrix, under the conditions of (14)."""
-    repeats = min(
-        require_count("block_rows", block_rows, 1), require_count("block_columns", block_columns, 1)
-    )
+    sides = require_count("block_rows", block_rows, 1), require_count("block_columns", block_columns, 1)
+    repeats = min(sides)
     return math.sqrt(repeats * h2_error(excess, excitation=excitation))
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from scipy import optimize
 
 from ...errors import NotApplicableError, require_choice, require_count, require_number
+from ...model.losses import LOSSES
 from .constants import DataBounds, Partition, PredictorBounds, loss_slope, require_bound
 
 FORMS = ("theorem", "corollary", "sharp")
@@ -100,9 +101,8 @@ class Theorem:
     @property
     def confidence_term(self) -> float:
         """ln(C_delta / delta)."""
-        return math.log(1.5 if self.loss == "quadratic" and not self.data.bounded else 1) - math.log(
-            self.delta
-        )
+        constant = 1.5 if LOSSES[self.loss].quadratic and not self.data.bounded else 1
+        return math.log(constant) - math.log(self.delta)
 
     @np.errstate(all="ignore")
     def constants(self, log_scale: float = 0.0) -> LogConstants:
@@ -196,7 +196,7 @@ class Theorem:
     @property
     def _power(self) -> int:
         """Multiplying the data by c multiplies the loss by c to this power."""
-        return 2 if self.loss == "quadratic" else 1
+        return 2 if LOSSES[self.loss].quadratic else 1
 
     def _log_psi(self, log_size: float) -> float:
         """ln of the bound on E exp(s ||e||), given ln(s psi)."""

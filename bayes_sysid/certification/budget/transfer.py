@@ -1,0 +1,38 @@
+"""The same predictors in another scaling.
+
+A fit scales by the whole record, so its coordinates depend on the scored rows. A certificate needs coordinates
+that do not. Moving the draws there, with the Jacobian, turns the posterior into a density on a fixed space.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...model.draws import Draws
+from ...model.problem import Problem
+from ...model.protocols import Params
+
+
+class Transferred(NamedTuple):
+    params: Params
+    coefficients: np.ndarray
+    log_jacobian: Any  # ln |det d new / d old|
+
+
+def transfer(source: Problem, target: Problem, draws: Draws) -> Transferred:
+    design, dims = source.design, source.design.dims
+    if design.structure.physical or target.scaling is source.scaling:
+        return Transferred(draws.params, draws.coefficients, 0.0)
+    ratio = source.scaling.scale / target.scaling.scale  # new z = ratio * old z + shift
+    shift = (source.scaling.center - target.scaling.center) / target.scaling.scale
+
+    params, stretch = design.linear.rescaled(draws.params, dims, ratio)
+    if source.infer_noise:
+        params = {**params, "noise_scale": params["noise_scale"] * ratio[: dims.ny]}
+    old, new = source.templates(draws), source.templates(replace(draws, params=params))
+    parts = design.split(draws.coefficients)
+    parts, own, state = design.linear.rescaled_coefficients(old, new, parts, dims, ratio, shift)
+    stretch += own + (source.infer_noise + design.offset) * np.log(ratio[: dims.ny]).sum()
+    stretch += 0 if design.at_rest else design.records * state
+    return Transferred(params, design.join(parts), stretch)

@@ -1,0 +1,120 @@
+"""What the mixing bounds need to know of a structure with a bounded prior (docs/theory/mixing.md).
+
+The parameter theta is the pole coordinates, if there are any, followed by the coefficients. Its prior lives
+on a box. Everything here holds throughout that box, and no record enters it.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from ...model.design import Design
+from ...model.protocols import Params
+from ...structures.bounded import TruncatedGaussianPrior, each
+from ...structures.regression import LinearRegression, Regression
+from ...structures.state_space import POLE_BOX, StateSpace
+from .constants import Partition, PredictorBounds, product
+from .single import Local, local_set
+
+CELLS = 1024
+
+
+@dataclass(frozen=True)
+class Family:
+    """The predictors of an FIR, ARX or StateSpace design whose structure has a `prior`."""
+
+    design: Design
+
+    @property
+    def convex(self) -> bool:
+        """Whether predictions are linear in theta, which makes every loss convex in it."""
+        return isinstance(self.design.structure, Regression)
+
+    @property
+    def reads_outputs(self) -> bool:
+        return bool(self.design.linear.unrestricted().channels(self.design.dims).min() < self.design.dims.ny)
+
+    @property
+    def poles(self) -> int:
+        """The number of pole coordinates."""
+        return self.design.structure.states(self.design.dims) * self.design.dims.ny
+
+    @cached_property
+    def radii(self) -> np.ndarray:
+        """The box is |theta| <= radii."""
+        structure = self.design.linear
+        count = structure.unrestricted().size(self.design.dims)
+        return np.concatenate([np.full(self.poles, POLE_BOX), each("bound", structure.prior.bound, count)])
+
+    @cached_property
+    def _std(self) -> np.ndarray | None:
+        prior = self.design.structure.prior
+        if isinstance(prior, TruncatedGaussianPrior):
+            return each("std", prior.std, len(self.radii) - self.poles)
+        return None
+
+    def theta(self, params: Params) -> np.ndarray:
+        """The vector of one point, from its named parameters."""
+        names = ("pole_coordinates", "bounded_coefficients")
+        flat = np.concatenate([np.ravel(params[name]) for name in names if name in params])
+        return np.clip(flat, -self.radii, self.radii)
+
+    @cached_property
+    def bounds(self) -> PredictorBounds:
+        return self._within(self.radii[self.poles :])
+
+    @cached_property
+    def cells(self) -> Partition | None:
+        """Cells in the coefficients' magnitudes, since the prior is symmetric. None if there are too many."""
+        radii, std = self.radii[self.poles :], self._std
+        pieces = min(int(CELLS ** (1 / len(radii)) + 1e-9), 32)
+        if pieces < 2 or not math.isfinite(self.bounds.l1 + self.bounds.mixing):
+            return None
+        cdf = None if std is None else lambda edge: -special.ndtr(-edge / std)
+        return Partition.of_box(0 * radii, radii, lambda _, high: self._within(high), pieces=pieces, cdf=cdf)
+
+    def log_prior(self, theta: np.ndarray) -> float:
+        logs = -np.log(2 * self.radii)
+        if (std := self._std) is not None:
+            kept = special.erf(self.radii[self.poles :] / std / math.sqrt(2))
+            with np.errstate(over="ignore"):
+                squares = (theta[self.poles :] / std) ** 2
+            logs[self.poles :] = -squares / 2 - np.log(std * kept * math.sqrt(2 * math.pi))
+        return float(logs.sum())
+
+    def local(self, theta: np.ndarray, width: float) -> Local:
+        """The uniform density on the part of the box that is within `width` of theta in each coordinate."""
+        below, above = np.minimum(width, self.radii + theta), np.minimum(width, self.radii - theta)
+        return local_set(
+            log_volume=float(np.log(below + above).sum()),
+            log_least_density=self.log_prior(np.maximum(below - theta, theta + above)),
+            distance=math.hypot(*np.maximum(below, above)) / math.sqrt(3),  # bounds the root mean square
+        )
+
+    def _within(self, radii: np.ndarray) -> PredictorBounds:
+        """The envelope of all predictors whose coefficients are within +-`radii`."""
+        structure, dims = self.design.structure, self.design.dims
+        if isinstance(structure, LinearRegression):
+            return PredictorBounds.from_fir(structure.tap_matrices(radii, np.zeros(0), dims))
+        assert isinstance(structure, StateSpace)
+        entries, n = replace(structure, prior=None).free(dims), structure.order
+        gains, decay = np.zeros(entries.shape), float(structure.max_pole or 1.0)
+        gains[entries] = radii
+        delayed = structure.delay > 0 and dims.nu > 0
+        outputs, inputs = np.hsplit(gains, [dims.ny])
+        paths = [(outputs, 0), (inputs, structure.delay)] if delayed else [(gains, 0)]
+
+        l1 = mixing = b_norms = 0.0
+        for columns, delay in paths:  # ||C|| <= 1 and ||A|| <= decay for all pole coordinates
+            b_norm, d_norm = (float(np.linalg.norm(part, 2)) for part in (columns[:n], columns[n:]))
+            path = PredictorBounds.from_state_space(decay=decay, b_norm=b_norm, c_norm=1.0, d_norm=d_norm)
+            l1 = l1 + path.l1
+            mixing = mixing + path.mixing + product(delay, path.l1)
+            b_norms = b_norms + b_norm
+        memory = 1 / (1 - decay)
+        through_poles = product(math.sqrt(2 * n), memory**2, b_norms)
+        lipschitz = math.hypot(structure.feedthrough, math.sqrt(len(paths)) * memory, through_poles)
+        return PredictorBounds(l1=l1, mixing=mixing, lipschitz=lipschitz)

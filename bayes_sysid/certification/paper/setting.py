@@ -1,0 +1,231 @@
+"""Whether a fit is in the setting of the mixing bounds, and the constants of that setting."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...data.channels import require_same_order
+from ...data.record import Data
+from ...errors import NotApplicableError, require_choice
+from ...inference.arguments import build_problem
+from ...lti.generator import Generator
+from ...model.draws import Draws
+from ...model.losses import Loss
+from ...model.problem import Problem
+from ...model.structure import BaseStructure
+from ...structures.fir import ARX, FIR
+from ...structures.state_space import StateSpace
+from .. import assumption_tests
+from ..baselines import measure_baselines
+from .constants import DataBounds, product
+from .envelope import Family
+from .single import empirical_slope, risk_slope
+from .theorem import FORMS, Theorem
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The slopes are Lambda and Lambda-hat, and `zero_loss` the record's mean loss of predicting zero.
+
+    `warnings` are the record's objections to the constants.
+    """
+
+    problem: Problem
+    family: Family
+    data: DataBounds
+    form: str
+    risk_slope: float
+    sample_slope: float
+    zero_loss: float
+    baselines: dict[str, float]
+    warnings: tuple[str, ...]
+
+    @property
+    def loss(self) -> Loss:
+        return self.problem.observation.loss
+
+    def theorem(self, failure: float, *, sign: int = 1, uniform: bool = False) -> Theorem:
+        """The case that fails with probability `failure`. The corollary is left without refinements."""
+        refined = self.form != "corollary"
+        return Theorem(
+            n=self.problem.rows,
+            delta=min(failure, 1 - 1e-16) / (1 if self.form == "sharp" else 2),
+            loss=self.loss.name,
+            data=self.data,
+            predictors=self.family.bounds,
+            sign=sign,
+            form=self.form,
+            sharp_psi=refined,
+            rescale=refined,
+            cells=self.family.cells if refined and not uniform else None,
+        )
+
+    def mean_loss(self, draws: Draws) -> float:
+        """R-hat, averaged over the draws."""
+        total = sum(self.loss(errors).sum() for errors in self.problem.residuals(draws))
+        return float(total) / len(draws) / self.problem.rows
+
+    @property
+    def checked(self) -> tuple[str, ...]:
+        found = (
+            "The prior is bounded, and the predictors' constants cover all of its support.",
+            "There is one record, neither centred nor scaled, and the predictors start from rest.",
+        )
+        return (*found, "No row is larger than the noise bound allows.") if self.data.bounded else found
+
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        data = self.data
+        if data.bounded:
+            noise = f"at most {data.noise_bound:.4g} in each channel"
+        else:
+            noise = f"of sub-Gaussian norm at most {data.psi2:.4g}"
+        return (
+            "Outputs and inputs together come from a stable linear generator in steady state, with zero mean "
+            f"and independent innovations that are {noise}. "
+            f"Its l1 norm is at most {data.l1:.4g}, and its mixing coefficient at most {data.mixing:.4g}.",
+            "The structure (or the list of candidates), its prior, the loss and the units were chosen without "
+            "looking at the record.",
+            "The generator's constants were estimated from a record, and their error is not covered."
+            if data.estimated
+            else "The generator's constants were known without looking at the record.",
+        )
+
+
+def setting_of(
+    problem: Problem, generator: Generator | None, data_bounds: DataBounds | None, form: str | None
+) -> Setting:
+    family, data = _family(problem), _data_bounds(problem, generator, data_bounds)
+    require_choice("form", form, (None, *FORMS))
+    if form == "sharp" and not data.bounded:
+        raise NotApplicableError('form="sharp" needs bounded noise. Leave out `form`.')
+
+    ny, squares, largest, zero_loss = problem.design.dims.ny, np.zeros(problem.design.dims.nz), 0.0, 0.0
+    record, rows, loss = problem.records[0], problem.rows, problem.observation.loss
+    for start, stop in problem.signals[0].stretches():
+        z = np.hstack([record.y[start:stop], record.u[start:stop]]).astype(float)
+        squares += (z**2).sum(axis=0) / rows
+        largest = max(largest, math.sqrt((z**2).sum(axis=1).max()))
+        zero_loss += float(loss(z[:, :ny]).sum()) / rows
+    if data.bounded and largest > (limit := data.l1 * data.noise_size) * (1 + 1e-9):
+        raise NotApplicableError(
+            f"The record has a row of norm {largest:.4g}, but these constants allow at most {limit:.4g}. "
+            "Check their units, and that the signals are deviations from a known level."
+        )
+    read, outputs = np.sqrt([squares[0 if family.reads_outputs else ny :].sum(), squares[:ny].sum()])
+    sample_slope = empirical_slope(loss.name, data, family.bounds, regressor_rms=read, output_rms=outputs)
+    slope, baselines = risk_slope(loss.name, data, family.bounds), measure_baselines(problem, 0, loss)
+    objections = () if data.estimated else tuple(_objections(problem, generator, data))
+    form = form or ("sharp" if data.bounded else "theorem")
+    return Setting(problem, family, data, form, slope, sample_slope, zero_loss, baselines, objections)
+
+
+def _objections(problem: Problem, generator: Generator | None, data: DataBounds) -> list[str]:
+    """The constants allow a spectrum of at most (l1 x the noise's size)^2, and no mean."""
+    record = problem.records[0][: assumption_tests.MAX_ROWS]
+    signals = np.hstack([record.y, record.u])
+    limit = product(data.l1, data.noise_rms, data.l1, data.noise_rms)
+    found = [] if generator is None else assumption_tests.against_generator([record], generator)
+    if generator is None and (seen := assumption_tests.spectrum_reaches(signals)) > limit:
+        found.append(
+            f"The record's spectrum reaches {seen:.4g}, but `data_bounds` allows at most {limit:.4g}. Check its units."
+        )
+    if (level := np.abs(signals.mean(axis=0)).max()) > 4.5 * math.sqrt(limit / len(signals)):
+        found.append(
+            f"A channel has the mean {level:.4g}, but the theorem needs signals of mean zero. Subtract a level "
+            "that you know without looking at the record."
+        )
+    return found
+
+
+def theory_temperature(
+    structure: BaseStructure,
+    data: Data | Sequence[Data],
+    confidence: float = 0.95,
+    *,
+    loss: str = "quadratic",
+    generator: Generator | None = None,
+    data_bounds: DataBounds | None = None,
+) -> float:
+    """The paper's lambda_N (Corollary 3.2), to pass to `fit` as `inverse_temperature`.
+
+    Of the record it uses only the number of rows and of channels. It is sqrt(rows) for bounded noise.
+    """
+    problem = build_problem(structure, data, loss=loss)
+    case: dict[str, Any] = {"predictors": _family(problem).bounds}
+    case["data"] = _data_bounds(problem, generator, data_bounds)
+    theorem = Theorem.at_confidence(confidence, n=problem.rows, loss=loss, form="corollary", **case)
+    value = theorem.theory_temperature()
+    if not 0 < value < math.inf:
+        raise NotApplicableError(
+            "These constants put lambda_N outside the range of a float. Use a narrower prior, or units in "
+            "which the signals are nearer to 1."
+        )
+    return value
+
+
+def _family(problem: Problem) -> Family:
+    design, structure = problem.design, problem.design.structure
+    if not isinstance(structure, FIR | ARX | StateSpace):
+        reason = f"is available for FIR, ARX and StateSpace, not for {type(structure).__name__}"
+    elif not structure.bounded:
+        reason = (
+            "needs a bounded prior in the data's own units, but this prior is unbounded and refers to a "
+            "scaling learned from the record"
+        )
+    elif design.offset:
+        reason = "is for predictors without an offset, but this fit has one"
+    elif not design.at_rest:
+        reason = "is for predictors that start from rest, but this fit estimates their start"
+    elif design.records != 1:
+        reason = f"is for one unbroken record, but this fit has {design.records}"
+    else:
+        return Family(design)
+    data = "data" if design.records == 1 else "data[0]"
+    raise NotApplicableError(
+        f"The mixing certificate {reason}. Use bs.fit({_qualifying(structure)}, {data}), with a bound chosen "
+        'without looking at the record, or use method="sequential".'
+    )
+
+
+def _qualifying(structure: BaseStructure) -> str:
+    """The source text of the nearest structure that qualifies."""
+    if isinstance(structure, FIR):
+        options = [str(structure.length)]
+    elif isinstance(structure, ARX):
+        options = [str(structure.na), str(structure.nb)]
+    elif isinstance(structure, StateSpace):
+        options = [str(structure.order) + (', noise="output"' if structure.noise == "output" else "")]
+        options.append(f"max_pole={structure.max_pole if structure.bounded else 0.9}")
+    else:
+        return "bs.StateSpace(2, max_pole=0.9, prior=bs.UniformPrior(1.0))"
+    options += [
+        f"{name}={value}" for name in ("feedthrough", "delay") if (value := getattr(structure, name, 0))
+    ]
+    prior = repr(structure.prior) if structure.bounded else "UniformPrior(1.0)"
+    return f"bs.{type(structure).__name__}({', '.join(options)}, prior=bs.{prior})"
+
+
+def _data_bounds(problem: Problem, generator: Generator | None, given: DataBounds | None) -> DataBounds:
+    if generator is None and given is None:
+        raise NotApplicableError(
+            "The mixing certificate needs constants of the system behind the record. Pass `generator=` or "
+            "`data_bounds=`. With generator=bs.Generator.from_data(data) the result is an estimate."
+        )
+    if generator is not None and given is not None:
+        raise ValueError("Give one of `generator` and `data_bounds`, not both.")
+    data, dims = given if generator is None else DataBounds.from_generator(generator), problem.design.dims
+    if not isinstance(data, DataBounds):
+        raise ValueError(f"`data_bounds` must be a `DataBounds`, but is a {type(data).__name__}.")
+    if data.channels != dims.nz or data.outputs not in (None, dims.ny):
+        raise ValueError(
+            f"The record has {dims.ny} outputs among {dims.nz} channels, but the constants are for "
+            f"{data.outputs or 'some'} among {data.channels}. Give those of the outputs and inputs together."
+        )
+    if generator is not None:
+        fitted = problem.records[0]._channels
+        require_same_order(generator._channels, fitted, "the generator", "the fitted record")
+    return replace(data, outputs=dims.ny)

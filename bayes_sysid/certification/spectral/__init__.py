@@ -1,0 +1,1 @@
+"""The spectral certificate: the steady-state error, for Gaussian data (docs/theory/spectral.md)."""

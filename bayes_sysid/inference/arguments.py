@@ -1,0 +1,161 @@
+"""From a user's arguments to a `Problem`, checked once and in NumPy before anything compiles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..data.record import Data, as_records
+from ..data.scaling import Scaling, Signals
+from ..errors import DataError, require_choice, require_number
+from ..model.design import Design
+from ..model.losses import LOSSES, Huber
+from ..model.observations import Gibbs, Noise, Observation
+from ..model.prior import Prior
+from ..model.problem import Problem
+from ..model.protocols import Dims
+from ..model.structure import BaseStructure
+from ..runtime.threads import float64
+from .tilt import weight_for_inputs
+
+MAX_COEFFICIENTS = 3000
+MAX_RECORDS = 200
+MAX_ROWS = 10**9
+
+
+@float64
+def build_problem(
+    structure: BaseStructure,
+    data: Data | Sequence[Data],
+    *,
+    loss: str = "quadratic",
+    inverse_temperature: float | None = None,
+    huber_threshold: float | None = None,
+    offset: bool | None = None,
+    initial_state: str | None = None,
+    stable: bool = False,
+) -> Problem:
+    records = as_records(data)
+    structure, dims = prepared(structure, records[0])
+    observation = observation_of(loss, inverse_temperature, huber_threshold)
+    require_choice("offset", offset, (None, False, True))
+    require_choice("initial_state", initial_state, (None, "estimate", "zero"))
+
+    at_rest = initial_state == "zero" if initial_state else structure.bounded
+    if at_rest and structure.shift < 0:
+        raise ValueError(f'{structure} cannot start from rest. Leave out initial_state="zero".')
+    offset = not structure.physical if offset is None else offset
+    prior = Prior.default(structure, dims, observation)
+    design = Design(structure, dims, len(records), offset, at_rest, prior)
+    _require_size(design, records)
+    scaling = Scaling.of(records, design.centered)
+    _require_informative(design, records, scaling)
+    if structure.physical:
+        scaling = Scaling.identity(dims.nz)
+    require_choice("stable", stable, (False, True))
+    if stable and (structure.bounded or not structure.linear):
+        raise ValueError("`stable=True` is for linear models with the default prior. Leave it out.")
+    stable = stable and (structure.physical or bool(design.fed_back.any()))  # otherwise it always is
+    tilt = weight_for_inputs(records) if structure.tilted_poles == "predictor" else 1.0
+    problem = Problem(design, records, scaling, observation, stable, tilt)
+    return _placed(problem) if structure.seen_share else problem
+
+
+def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:
+    """The structure as a fit keeps it, once it is known to suit the record's channels."""
+    if not isinstance(structure, BaseStructure):
+        raise ValueError(f"`structure` must be one such as bs.StateSpace(4), not {structure!r}.")
+    dims = Dims(record.ny, record.nu, record.dt if structure.uses_dt else 1.0)
+    structure.check(dims)
+    return structure.snapshot(dims), dims
+
+
+def observation_of(
+    loss: str, inverse_temperature: float | None, huber_threshold: float | None = None
+) -> Observation:
+    require_choice("loss", loss, LOSSES)
+    chosen = LOSSES[loss]
+    if huber_threshold is not None:
+        if chosen != Huber() or inverse_temperature is None:
+            raise ValueError(
+                '`huber_threshold` needs loss="huber" and an `inverse_temperature`. Without a temperature the '
+                "threshold is the inferred noise scale."
+            )
+        chosen = Huber(require_number("huber_threshold", huber_threshold))
+    if inverse_temperature is None:
+        return Noise(chosen)
+    return Gibbs(chosen, require_number("inverse_temperature", inverse_temperature))
+
+
+def _placed(problem: Problem) -> Problem:
+    """With what the structure takes from its first rows, such as a kernel's features. They set the scaling too."""
+    design, structure, seen = problem.design, problem.design.structure, problem
+    if structure.seen_share < 1:
+        if (rows := int(structure.seen_share * problem.rows)) < 4:
+            raise DataError(f"A lead-in of {rows} rows is too short. Give more, or raise `lead_in`.")
+        records = tuple(record for record in problem.head(rows).records if len(record))
+        seen = replace(problem, records=records, scaling=Scaling.of(records, design.centered))
+        try:
+            _require_informative(design, records, seen.scaling)
+        except DataError as error:
+            raise DataError(f"The lead-in cannot shape the prior, so raise `lead_in`. {error}") from None
+    noise = None
+    if not problem.infer_noise and problem.observation.loss.quadratic:
+        noise = problem.rows / (2 * problem.observation.inverse_temperature * seen.output_scale**2)
+    design = replace(design, structure=structure.placed(seen.signals, design.dims, noise))
+    _require_size(design, problem.records)
+    return replace(problem, design=design, scaling=seen.scaling)
+
+
+def _require_size(design: Design, records: tuple[Data, ...]) -> None:
+    structure, rows = design.structure, sum(map(len, records))
+    for count, limit, what in (
+        (len(records), MAX_RECORDS, "records"),
+        (rows, MAX_ROWS, "rows"),
+        (design.count, MAX_COEFFICIENTS, "coefficients, initial states included"),
+    ):
+        if count > limit:
+            raise DataError(f"This fit has {count:,} {what}, and the limit is {limit:,}. Use fewer.")
+    for index, record in enumerate(records):
+        if len(record) <= design.skip:
+            raise DataError(
+                f"Record {index} is too short: {structure} needs {design.skip} rows of history before its first "
+                f"prediction, and the record ends at row {len(record) - 1}. Use a longer record or fewer lags."
+            )
+    # A kernel prior copes with more taps than rows, but poles and initial states have to be seen.
+    states = structure.states(design.dims)
+    unknown = design.count + states if states else 0
+    needed = max(10, unknown // design.dims.ny + 1) + design.skip * len(records)
+    if rows < needed:
+        raise DataError(
+            f"The data are too short: {structure} needs at least {needed} rows, and there are {rows}. "
+            "Use a longer record or a smaller model."
+        )
+
+
+def _require_informative(design: Design, records: tuple[Data, ...], scaling: Scaling) -> None:
+    first, ny = records[0], design.dims.ny
+    names = [f"output {i} ({name!r})" for i, name in enumerate(first.output_names)]
+    names += [f"input {i} ({name!r})" for i, name in enumerate(first.input_names)]
+    for channel, (name, center, scale) in enumerate(zip(names, scaling.center, scaling.scale, strict=True)):
+        may_rest = channel >= ny and design.structure.physical  # such as a heater that stays off
+        if scale <= 1e-14 * abs(center) and not may_rest:
+            raise DataError(
+                f"Channel {name} is constant ({center:g}) from row 0 to row {len(records[-1]) - 1}, so it says "
+                "nothing about the dynamics. Leave it out, or use a stretch in which it moves."
+            )
+        low, high = (1e-6, 1e12) if design.structure.physical else (1e-152, 1e152)
+        if not (low < scale < high or may_rest and scale < high):
+            raise DataError(f"Channel {name} has a size of {scale:.3g}. Use units that bring it near 1.")
+
+    safe = Scaling(scaling.center, np.where(scaling.scale > 0, scaling.scale, 1.0))
+    blocks = (s.rows(*rows) for s in map(Signals, records, [safe] * len(records)) for rows in s.stretches())
+    products = np.sum([z.T @ z for z in blocks], axis=0) / sum(map(len, records))
+    copies = np.argwhere(np.triu(np.abs(products), 1) > 1 - 1e-13)
+    for one, other in copies:
+        if other < ny or (one >= ny and not design.structure.physical):
+            raise DataError(
+                f"Channel {names[other]} is a copy of {names[one]} on every row, up to units, so their effects "
+                "cannot be told apart. Leave one of them out."
+            )

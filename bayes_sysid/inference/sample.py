@@ -1,0 +1,78 @@
+"""What a posterior holds. Certificates, checks and storage see a posterior through this alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import require_count
+from ..model.coordinates import log_normal
+from ..model.draws import Draws
+from ..model.problem import Problem
+from ..model.protocols import Params
+from ..sampling.diagnostics import Diagnostics
+from ..sampling.mixture import Mixture
+from ..sampling.normalizer import Normalizer, estimate_normalizer
+from ..solvers.choice import build_solver
+from ..solvers.scan import Solver
+
+SELECTION = "the choice of structure"  # the name of the price that `select` adds
+
+
+@dataclass(eq=False, repr=False)
+class Sample:
+    """Named draws, and the problem whose posterior they follow, with the prior that they were drawn under."""
+
+    problem: Problem
+    chains: Draws  # (chains, draws, ...)
+    estimates: Draws  # the MAP and the MEP
+    statistics: Mapping[str, np.ndarray]
+    diagnostics: Diagnostics
+    proposal: Mixture  # resembles the posterior of the solver's x
+    prices: Mapping[str, float]  # nats owed for choices made on the record
+    built_solver: Solver | None = None
+
+    @property
+    def draws(self) -> Draws:
+        return self.chains.flat()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.chains.coefficients.shape[:2]
+
+    @property
+    def solver(self) -> Solver:
+        self.built_solver = self.built_solver or build_solver(self.problem, self.diagnostics.evaluator)
+        return self.built_solver
+
+    def point(self, estimate: str, seed: int = 0) -> Draws:
+        """The "map", the "mep" or one "draw"."""
+        if estimate != "draw":
+            return self.estimates.take([("map", "mep").index(estimate)])
+        rng = np.random.default_rng(require_count("seed", seed))
+        return self.draws.take(rng.integers(len(self.draws), size=1))
+
+    def centres(self) -> Params:
+        """The parameters in the middle of each part of the posterior."""
+        return self.solver.points(self.proposal.means).params
+
+    def log_densities(self, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+        """ln of the posterior, before it is divided by `normalizer`, and of the prior."""
+        return self.solver.log_densities(draws)
+
+    def normalizer(self, rng: np.random.Generator, method: str = "auto", samples: int = 1000) -> Normalizer:
+        x = self.solver.coordinates(self.draws)
+        return estimate_normalizer(self.solver, self.proposal, x, rng, method, samples)
+
+    def stand_ins(self, rng: np.random.Generator, count: int) -> tuple[Draws, np.ndarray]:
+        """Fresh draws from a density fitted to the posterior, and its logarithm at each, which is exact."""
+        solver, density = self.solver, self.proposal._replace(df=np.asarray(200.0))  # with light tails
+        x, noise = density.sample(rng, count), rng.standard_normal((count, self.problem.design.count))
+        point = solver.points(x, noise=noise)
+        conditional = log_normal(noise) if solver.integrates else 0.0
+        return solver.draws(point), density.log_density(x) + conditional + point.log_det - point.log_jacobian
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What can be rebuilt stays behind when a posterior is sent to another process."""
+        return {**self.__dict__, "built_solver": None}

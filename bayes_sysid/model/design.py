@@ -1,0 +1,124 @@
+"""A structure together with its prior, the channels, the number of records and the treatment of their levels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import block_diag
+
+from ..data.record import Data
+from ..data.scaling import Scaling, Signals
+from ..lti.series import lyapunov
+from .prior import Prior
+from .protocols import Dims, Params
+from .structure import BaseStructure, CoefficientPrior, Coefficients, LinearStructure
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Design:
+    """Everything that fixes the shapes of a fit. Equal designs share compiled code."""
+
+    structure: BaseStructure
+    dims: Dims
+    records: int
+    offset: bool
+    at_rest: bool
+    prior: Prior = Prior({}, {}, 0.0)  # least squares has none
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """How many coefficients of each kind are unknown."""
+        initial = 0 if self.at_rest else self.records * self.structure.states(self.dims)
+        return self.structure.size(self.dims), self.dims.ny * self.offset, initial
+
+    @property
+    def count(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def skip(self) -> int:
+        return 0 if self.at_rest else self.structure.memory
+
+    @property
+    def centered(self) -> bool:
+        return self.offset and not self.at_rest
+
+    def undelayed(self) -> Design:
+        """A delay only shifts the data, so compiled code is shared by all delays."""
+        if self.structure.linear and self.structure.delay:
+            return replace(self, structure=replace(self.structure, delay=0))  # type: ignore[type-var]
+        return self
+
+    def signals(self, records: tuple[Data, ...], scaling: Scaling) -> list[Signals]:
+        return [Signals(record, scaling, self.skip, self.structure.shift) for record in records]
+
+    def split(self, flat: Any) -> Coefficients:
+        """Name the parts of a coefficient vector, with zeros for what is not estimated."""
+        xp, batch = flat.__array_namespace__(), flat.shape[:-1]
+        (own, offset, _), shape = self.sizes, (self.records, self.structure.states(self.dims))
+        return Coefficients(
+            flat[..., :own],
+            flat[..., own : own + offset] if self.offset else xp.zeros((*batch, self.dims.ny)),
+            xp.zeros((*batch, *shape)) if self.at_rest else flat[..., own + offset :].reshape(*batch, *shape),
+        )
+
+    def join(self, parts: Coefficients) -> np.ndarray:
+        initial = parts.initial.reshape(*parts.own.shape[:-1], -1)
+        kept = zip((parts.own, parts.offset, initial), self.sizes, strict=True)
+        return np.concatenate([part[..., :size] for part, size in kept], axis=-1)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Where each coefficient goes in the vector that a `RowTable` takes."""
+        return self.join(self.structure.positions(self.dims, self.records))
+
+    def fixed_vector(self, template: Any) -> jax.Array:
+        return self.structure.fixed_vector(template, self.dims, self.records)
+
+    def full_vector(self, template: Any, coefficients: jax.Array) -> jax.Array:
+        return self.fixed_vector(template).at[self.positions].add(coefficients)
+
+    def template(self, params: Params) -> Any:
+        return self.structure.template(params, self.dims)
+
+    @property
+    def fed_back(self) -> np.ndarray:
+        """Which coefficients multiply past outputs. With all of them zero, the plant has the predictor's poles."""
+        channels = self.linear.channels(self.dims)[: self.sizes[0]]
+        return np.pad(channels < self.dims.ny, (0, self.count - len(channels)))
+
+    @property
+    def linear(self) -> LinearStructure:
+        assert self.structure.linear
+        return self.structure.linear
+
+    def plant_dynamics(self, template: Any, coefficients: Any) -> Any:
+        return self.linear.plant_dynamics(template, self.split(coefficients).own, self.dims)
+
+    def log_tilt(self, params: Params) -> Any:
+        """ln of a factor, at most 1, that multiplies the parameters' priors."""
+        costs = self.prior.pole_costs.items()
+        return 0.0 - sum(cost * self.structure.pole_memory(params[name]) for name, cost in costs)
+
+    def coefficient_prior(self, params: Params, scale: Any) -> CoefficientPrior:
+        own, offset, initial = self.sizes
+        nothing = CoefficientPrior(np.zeros(0))
+        prior = self.structure.coefficient_prior(params, self.dims, scale) if own else nothing
+        widths = prior.scale + self.prior.feedback_floor * self.structure.floored(self.dims)
+        levels = np.repeat([self.prior.offset_std, self.prior.initial_std], [offset, initial])
+        if prior.precision is not None:
+            prior = prior._replace(precision=block_diag(prior.precision, np.eye(len(levels))))
+        return prior._replace(scale=jnp.concatenate([widths, levels]))
+
+
+def stability_barrier(A: Any, rows: Any) -> Any:
+    """Next to nothing while the plant's memory is well short of the record, and infinite once it is unstable.
+
+    It rises smoothly, so that neither the optimiser nor NUTS meets a bare wall.
+    """
+    return 3 * jnp.log1p(jnp.trace(lyapunov(A, jnp.eye(len(A)))) / (len(A) * rows))

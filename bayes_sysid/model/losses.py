@@ -1,0 +1,118 @@
+"""Losses of one prediction error. Each works on NumPy and JAX arrays, along the last axis."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+
+@dataclass(frozen=True)
+class Loss(ABC):
+    """As a noise density, a loss stands for exp(-energy) / volume on the whitened innovation."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    quadratic: ClassVar[bool] = False
+    homogeneous: ClassVar[bool] = True  # whether scaling the errors only scales the loss
+
+    @abstractmethod
+    def __call__(self, errors: Any) -> Any:
+        """The loss of each row."""
+
+    @abstractmethod
+    def gradient(self, errors: np.ndarray) -> np.ndarray: ...
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments of `fit` that choose it."""
+        return {"loss": self.name}
+
+    def energy(self, errors: Any) -> Any:
+        return self(errors)
+
+    def log_volume(self, ny: int) -> float:
+        return math.log(2 * math.pi ** (ny / 2) / math.gamma(ny / 2) * self._radial_integral(ny))
+
+    def variance(self, ny: int) -> float:
+        """Of each entry, under the density."""
+        return self._radial_integral(ny + 2) / self._radial_integral(ny) / ny
+
+    def _radial_integral(self, m: int) -> float:
+        """The integral of r^(m-1) exp(-energy(r)) over r > 0, for an energy that depends on the norm alone."""
+        return math.gamma(m)
+
+
+class Quadratic(Loss):
+    name, title, quadratic = "quadratic", "squared one-step error", True
+
+    def __call__(self, errors: Any) -> Any:
+        return (errors**2).sum(axis=-1)
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        return 2 * errors
+
+    def energy(self, errors: Any) -> Any:
+        return self(errors) / 2
+
+    def _radial_integral(self, m: int) -> float:
+        return 2 ** (m / 2 - 1) * math.gamma(m / 2)
+
+
+class Norm(Loss):
+    name, title = "norm", "norm of the one-step error"
+
+    def __call__(self, errors: Any) -> Any:
+        return _size(errors)
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        return errors / _size(errors)[..., None]
+
+
+class L1(Loss):
+    name, title = "l1", "1-norm of the one-step error"
+
+    def __call__(self, errors: Any) -> Any:
+        return abs(errors).sum(axis=-1)
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        return np.sign(errors)
+
+    def log_volume(self, ny: int) -> float:
+        return ny * math.log(2)
+
+    def variance(self, ny: int) -> float:
+        return 2.0
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """r^2 / (2 threshold) up to r = `threshold`, and of slope 1 beyond. As a density it has the threshold 1."""
+
+    threshold: float = 1.0
+    name, title, homogeneous = "huber", "Huber loss of the one-step error", False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"loss": self.name, "huber_threshold": self.threshold}
+
+    def __call__(self, errors: Any) -> Any:
+        r, k = _size(errors), self.threshold
+        return errors.__array_namespace__().where(r <= k, (errors**2).sum(axis=-1) / (2 * k), r - k / 2)
+
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        return errors / np.maximum(_size(errors), self.threshold)[..., None]
+
+    def _radial_integral(self, m: int) -> float:
+        inner = 2 ** (m / 2 - 1) * math.gamma(m / 2) * special.gammainc(m / 2, 0.5)
+        return inner + math.exp(0.5) * math.gamma(m) * special.gammaincc(m, 1.0)
+
+
+LOSSES = {loss.name: loss for loss in (Quadratic(), Norm(), L1(), Huber())}
+
+
+def _size(errors: Any) -> Any:
+    xp = errors.__array_namespace__()
+    return xp.sqrt(xp.maximum((errors**2).sum(axis=-1), 1e-300))  # keeps the gradient finite at zero

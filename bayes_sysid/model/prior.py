@@ -1,0 +1,68 @@
+"""The whole prior of a fit, as values. A saved file holds them, so later defaults do not change its meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from ..runtime.traced import Traced
+from .coordinates import Coordinates
+from .observations import Observation
+from .protocols import Dims
+from .structure import BaseStructure
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """`sites` has each parameter's distribution, which is then tilted by exp(-pole_costs x the poles' memory).
+
+    `feedback_floor` is added to the prior deviation of a filter's coefficients on past outputs. With measurement
+    noise alone those are zero, and a deviation that could follow them down would pin the poles ever tighter: a
+    funnel, in which NUTS diverges. Equal priors share compiled code.
+    """
+
+    sites: Mapping[str, dist.Distribution]
+    pole_costs: Mapping[str, float]
+    initial_std: float
+    offset_std: float = 10.0
+    feedback_floor: float = 0.1
+
+    @classmethod
+    def default(cls, structure: BaseStructure, dims: Dims, observation: Observation) -> Prior:
+        sites = structure.priors(dims) | observation.priors(dims.ny)
+        costs = {name: cost for name, cost in structure.pole_costs().items() if name in sites}
+        return cls(sites, costs, structure.initial_std)
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return _coordinates(self)
+
+    @cached_property
+    def _key(self) -> tuple[Any, ...]:
+        sites = [(name, fingerprint(prior)) for name, prior in self.sites.items()]
+        return *sites, *self.pole_costs.items(), self.initial_std, self.offset_std, self.feedback_floor
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prior) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+@lru_cache(maxsize=256)
+def _coordinates(prior: Prior) -> Coordinates:
+    return Coordinates(prior.sites)
+
+
+def fingerprint(prior: dist.Distribution) -> tuple[Any, ...]:
+    """Its numbers, and what it computes from them unless that is plain from its type."""
+    numbers = [(leaf.shape, leaf.tobytes()) for leaf in map(np.asarray, jax.tree.leaves(prior))]
+    plain = type(prior) in (dist.Normal, dist.LogNormal, dist.Uniform)
+    formula = "" if plain else Traced(prior.log_prob, np.zeros(prior.shape())).digest
+    return type(prior).__name__, prior.shape(), formula, *numbers

@@ -1,0 +1,155 @@
+"""What is to be fitted: a design, its records and their scaling, and the observation model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..data.record import Data
+from ..data.scaling import Scaling, Signals
+from ..errors import set_fields
+from ..lti.system import spectral_radius
+from ..runtime.programs import map_rows, take_rows
+from .coordinates import Coordinates
+from .design import Design
+from .draws import Draws
+from .observations import Observation
+from .protocols import Params
+from .structure import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Its methods work in NumPy, on flat draws."""
+
+    design: Design
+    records: tuple[Data, ...]
+    scaling: Scaling
+    observation: Observation
+    stable: bool = False
+    tilt_weight: float = 1.0  # on the prior's tilt against slow poles
+    whole_rows: int | None = None  # of the problem that this is a part of, whose compiled code it shares
+
+    @property
+    def infer_noise(self) -> bool:
+        return self.observation.inverse_temperature is None
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return self.design.prior.coordinates
+
+    @property
+    def signals(self) -> list[Signals]:
+        return self.design.signals(self.records, self.scaling)
+
+    @property
+    def rows(self) -> int:
+        """The N of the mean loss: all rows but those that serve only as history."""
+        return sum(map(len, self.signals))
+
+    @property
+    def output_scale(self) -> np.ndarray:
+        return self.scaling.scale[: self.design.dims.ny]
+
+    @property
+    def log_units(self) -> float:
+        """What to subtract from a log density of the scaled outputs to get one of the outputs themselves."""
+        return self.infer_noise * self.rows * float(np.log(self.output_scale).sum())
+
+    def head(self, rows: int) -> Problem:
+        """The same problem on the first `rows` rows only, at the same temperature for each row.
+
+        The tilt's weight was learned from all rows, so it is not passed on.
+        """
+        records, whole = [], self.rows
+        for record, signals in zip(self.records, self.signals, strict=True):
+            records.append(record[: self.design.skip + rows if rows > 0 else 0])
+            rows -= len(signals)
+        return replace(self, records=tuple(records), whole_rows=whole, tilt_weight=1.0)
+
+    def samples(self) -> list[np.ndarray]:
+        """The scaled signals, cut to a length that is enough for a first guess."""
+        return [record.rows(0, 4000) for record in self.signals]
+
+    def templates(self, draws: Draws) -> Any:
+        return map_rows(_template, self.design.undelayed(), draws.params, np.zeros(len(draws)))
+
+    def residuals(self, draws: Draws, first: int = 0) -> Iterator[np.ndarray]:
+        """Scaled errors (draws, rows, ny) on the records' rows taken end to end, from row `first` on."""
+        design, templates = self.design, self.templates(draws)
+        own, offset, initial = design.split(draws.coefficients)
+        for index, record in enumerate(self.signals):
+            for errors in design.structure.run(templates, own, initial[:, index], design.dims, record):
+                if first < errors.shape[1]:
+                    yield errors[:, first:] - offset[:, None]
+                first = max(first - errors.shape[1], 0)
+
+    def models(self, draws: Draws) -> list[Any]:
+        design, templates, found = self.design, self.templates(draws), []
+        units = Units(design.dims, self.scaling, self.records[0]._channels)
+        for i, noise_cov in enumerate(draws.noise_cov):
+            template, parts = take_rows(templates, i), design.split(draws.coefficients[i])
+            found.append(design.structure.model(template, parts, noise_cov, units))
+            if design.structure.linear and np.array_equal(found[-1].A, found[0].A):
+                set_fields(found[-1], A=found[0].A)  # an FIR model's is large, and the same for every draw
+        return found
+
+    @property
+    def impulse_lags(self) -> np.ndarray:
+        linear, dims = self.design.structure.linear, self.design.dims
+        return linear.impulse_lags(dims) if linear and dims.nu else np.zeros(0, dtype=int)
+
+    def responses(self, template: Any, coefficients: Any, noise_cov: Any) -> dict[str, Any]:
+        """The impulse response and the noise level in the user's units, in NumPy or JAX, with any batch axes."""
+        design = self.design
+        (sy, su) = np.split(self.scaling.scale, [self.design.dims.ny])
+        xp = noise_cov.__array_namespace__()
+        found = {}
+        if len(self.impulse_lags):
+            response = design.linear.impulse_response(template, design.split(coefficients).own, design.dims)
+            found["impulse_response"] = response * np.broadcast_to(sy[:, None] / su, response.shape)
+        return found | {"noise_std": xp.sqrt(xp.maximum(xp.linalg.diagonal(noise_cov), 0.0)) * sy}
+
+    def sites(self, draws: Draws) -> Params:
+        """The values of the NumPyro model's latent sites."""
+        if not self.design.count:
+            return draws.params
+        context = self.design, self.scaling.scale
+        return draws.params | map_rows(_coefficient_site, context, draws.params, draws.coefficients)
+
+    def quantities(self, draws: Draws) -> dict[str, np.ndarray]:
+        """The responses and every parameter: what the chains must agree on."""
+        return self.responses(self.templates(draws), draws.coefficients, draws.noise_cov) | draws.params
+
+    def unstable(self, draws: Draws) -> np.ndarray:
+        """Whether each draw's plant has a pole on or outside the unit circle."""
+        if not self.design.structure.linear:
+            return np.array([not model.stable for model in self.models(draws)])
+        parts = map(draws.take, np.array_split(np.arange(len(draws)), 1 + len(draws) // 500))
+        matrices = (self.design.plant_dynamics(self.templates(part), part.coefficients) for part in parts)
+        return np.concatenate([spectral_radius(A) >= 1 for A in matrices])
+
+    def log_priors(self, x: np.ndarray) -> tuple[Params, np.ndarray, np.ndarray]:
+        """The parameters at the coordinates x, the log density of x before the prior's tilt, and the tilt."""
+        params, untilted, tilt = map_rows(_log_priors, self.design.undelayed(), x[:, : self.coordinates.size])
+        return params, untilted, self.tilt_weight * tilt
+
+
+def _template(design: Design, params: Params, _: Any) -> Any:
+    return design.template(params)
+
+
+def _coefficient_site(context: tuple[Design, Any], params: Params, coefficients: jax.Array) -> Params:
+    prior = context[0].coefficient_prior(params, context[1])
+    if prior.precision is None:
+        return {"coefficients": coefficients}
+    return {"unit_coefficients": coefficients / prior.scale}
+
+
+def _log_priors(design: Design, x: jax.Array) -> tuple[Params, jax.Array, jax.Array]:
+    params, log_prior, log_jacobian = design.prior.coordinates.unpack(x)
+    return params, log_prior + log_jacobian, design.log_tilt(params)

@@ -1,0 +1,248 @@
+"""What the package asks of a structure.
+
+A structure has a few *parameters* with any prior (poles, kernel hyperparameters), and *coefficients* whose prior
+is Gaussian given those. All of it refers to the scaled signals z = (y, u).
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from ..data.channels import Channels
+from ..data.scaling import Scaling, Signals
+from ..lti.model import Model
+from ..lti.predictors import model_in_units, shifted
+from ..lti.system import System
+from .coordinates import log_normal
+from .protocols import Dims, Params, RowTable
+
+MAX_DELAY = 1000
+IMPULSE_LAGS = 30
+
+
+class CoefficientPrior(NamedTuple):
+    """coefficients = scale * g, where g has mean zero and the given precision (None: the identity)."""
+
+    scale: Any
+    precision: Any = None
+    log_det_precision: Any = 0.0
+
+    @property
+    def root(self) -> jax.Array:
+        """Upper triangular, of the precision."""
+        return jnp.eye(len(self.scale)) if self.precision is None else jnp.linalg.cholesky(self.precision).T
+
+    def log_density(self, coefficients: jax.Array) -> jax.Array:
+        g = coefficients / self.scale
+        excess = 0.0 if self.precision is None else g @ self.precision @ g - g @ g
+        return log_normal(g) - jnp.log(self.scale).sum() + (self.log_det_precision - excess) / 2
+
+
+class Coefficients(NamedTuple):
+    """The structure's own, the constant added to each prediction (ny), and the initial states (records, n)."""
+
+    own: Any
+    offset: Any
+    initial: Any
+
+
+class Reads(NamedTuple):
+    present_inputs: np.ndarray
+    past_outputs: bool
+    any_past: bool
+
+
+class Units(NamedTuple):
+    """What takes a predictor of the scaled signals back to the user's."""
+
+    dims: Dims
+    scaling: Scaling
+    channels: Channels
+
+
+class BaseStructure(ABC):
+    """Subclasses are frozen dataclasses. Methods run under `jit` unless they say NumPy."""
+
+    delay: int
+    prior: Any = None  # the user's choice, where a structure has that argument
+    hyperparameters: tuple[str, ...] = ()  # parameters that shape the coefficients' prior and nothing else
+    uses_dt = False
+    initial_std = 30.0  # the prior deviation of each entry of an initial state
+
+    # The prior
+
+    @abstractmethod
+    def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
+        """The prior of each parameter."""
+
+    def pole_costs(self) -> dict[str, float]:
+        """For each parameter that sets poles, the nats that the prior charges for a sample of `pole_memory`."""
+        return {}
+
+    def pole_memory(self, coordinates: Any) -> Any:
+        raise NotImplementedError
+
+    @property
+    def tilted_poles(self) -> str | None:
+        """Whose poles those are, "predictor" or "plant", if a record may raise their cost."""
+        return None
+
+    @abstractmethod
+    def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
+        """`scale` is that of the channels, for priors that the user gave in the data's units."""
+
+    def floored(self, dims: Dims) -> Any:
+        """The coefficients whose prior deviation has a floor."""
+        return False
+
+    @property
+    def bounded(self) -> bool:
+        return self.prior is not None
+
+    @property
+    def physical(self) -> bool:
+        """Whether the priors refer to the user's units, so that the record is neither centred nor scaled."""
+        return self.bounded
+
+    # The predictor
+
+    @abstractmethod
+    def size(self, dims: Dims) -> int:
+        """The number of coefficients."""
+
+    def states(self, dims: Dims) -> int:
+        """The length of the initial state that is estimated for each record."""
+        return 0
+
+    @property
+    @abstractmethod
+    def memory(self) -> int:
+        """How many of a record's first rows serve only as history."""
+
+    @property
+    def shift(self) -> int:
+        """How many rows late the inputs in z are."""
+        return 0
+
+    @abstractmethod
+    def template(self, params: Params, dims: Dims) -> Any:
+        """What the parameters alone say about the predictor."""
+
+    @abstractmethod
+    def fixed_vector(self, template: Any, dims: Dims, records: int) -> jax.Array:
+        """The vector that `RowTable.errors` takes, when all coefficients are zero."""
+
+    @abstractmethod
+    def positions(self, dims: Dims, records: int) -> Coefficients:
+        """Where in that vector each coefficient is added."""
+
+    @abstractmethod
+    def table(self, dims: Dims, records: Sequence[Signals], rows: int) -> RowTable:
+        """Padded to `rows` rows."""
+
+    @abstractmethod
+    def run(
+        self, template: Any, own: np.ndarray, initial: np.ndarray, dims: Dims, record: Signals
+    ) -> Iterator[np.ndarray]:
+        """Many draws' errors (draws, rows, ny) without the offset, in NumPy and a stretch at a time."""
+
+    @abstractmethod
+    def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> Any:
+        """One draw in the user's units, in NumPy."""
+
+    @abstractmethod
+    def reads(self, template: Any, dims: Dims) -> Reads:
+        """What one predictor depends on, in NumPy."""
+
+    @property
+    def linear(self) -> LinearStructure | None:
+        """The structure itself, if its predictors are linear systems."""
+        return None
+
+    # Before a fit, in NumPy
+
+    def check(self, dims: Dims) -> None:  # noqa: B027
+        """Raise if the structure makes no sense for these channels."""
+
+    def snapshot(self, dims: Dims) -> BaseStructure:
+        """The structure as it is now, for a fit to keep. Only one that calls the user's code can change."""
+        return self
+
+    @property
+    def source(self) -> Any:
+        """The structure that the user gave, of which this may be a snapshot."""
+        return self
+
+    @property
+    def seen_share(self) -> float:
+        """The share of the rows, from the first on, that `placed` looks at."""
+        return 0.0
+
+    def placed(self, records: Sequence[Signals], dims: Dims, noise: np.ndarray | None) -> BaseStructure:
+        """The structure with whatever it takes from the records. `noise` is each output's variance, if fixed."""
+        return self
+
+    def starts(self, signals: Sequence[np.ndarray], dims: Dims) -> list[Params]:
+        """Informed guesses from which to search. A parameter that is left out starts mid-prior."""
+        return []
+
+
+class LinearStructure(BaseStructure):
+    """A structure whose predictors are linear systems. Its methods take NumPy or JAX, with any batch axes."""
+
+    @property
+    def linear(self) -> LinearStructure:
+        return self
+
+    @abstractmethod
+    def predictor(self, template: Any, own: Any, dims: Dims) -> System:
+        """From z, whose inputs are `shift` rows late, to the prediction without its offset."""
+
+    @abstractmethod
+    def channels(self, dims: Dims) -> np.ndarray:
+        """The channel of z that each coefficient multiplies."""
+
+    @abstractmethod
+    def plant_dynamics(self, template: Any, own: Any, dims: Dims) -> Any:
+        """A state matrix with the plant's poles."""
+
+    @abstractmethod
+    def impulse_lags(self, dims: Dims) -> np.ndarray:
+        """The lags at which the impulse response is reported, starting with the first that can differ from zero."""
+
+    @abstractmethod
+    def impulse_response(self, template: Any, own: Any, dims: Dims) -> Any:
+        """The scaled plant's response (..., lags, ny, nu) at those lags."""
+
+    @abstractmethod
+    def excitation_needed(self, dims: Dims) -> int:
+        """The order of persistent excitation that each input needs."""
+
+    @abstractmethod
+    def rescaled_coefficients(
+        self, old: Any, new: Any, parts: Coefficients, dims: Dims, ratio: np.ndarray, shift: np.ndarray
+    ) -> tuple[Coefficients, Any, Any]:
+        """The same predictors for the signals `ratio * z + shift`, whose templates are `new` in place of `old`.
+
+        Also returns ln |det| of the map on the own coefficients, and of that on one initial state.
+        """
+
+    def rescaled(self, params: Params, dims: Dims, ratio: np.ndarray) -> tuple[Params, Any]:
+        """The parameters of the same predictors for the signals `ratio * z`, and ln |det| of that map."""
+        return params, 0.0
+
+    def unrestricted(self) -> LinearStructure:
+        """The same predictors without a bounded prior, so that all linear coefficients are free."""
+        return replace(self, prior=None) if self.bounded else self  # type: ignore[type-var]
+
+    def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> Model:
+        predictor = shifted(self.predictor(template, parts.own, units.dims), self.shift)
+        return model_in_units(predictor, parts.offset, noise_cov, units.scaling, units.channels)

@@ -1,0 +1,1 @@
+"""From files and frames to tables, and from a table to the chosen columns."""

@@ -1,0 +1,194 @@
+"""Formats whose cells already have types: MATLAB, NumPy, Excel, Parquet and DataFrames."""
+
+import datetime
+import warnings
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from ..errors import DataError, require_extra
+from .index import check_index
+from .layout import TEXT, build_table
+from .table import Column, Dialect, Table, labelled, warn
+
+Variables = Iterator[tuple[str, np.ndarray]]
+
+_MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
+
+
+def read_mat(source: str, stream: IO[bytes]) -> Table:
+    from scipy.io import loadmat
+
+    def walk(name: str, value: Any) -> Variables:
+        if type(value) is not np.ndarray:  # objects, sparse matrices and the file's own header
+            return
+        if value.dtype.names and value.size == 1:
+            for field in value.dtype.names:
+                yield from walk(f"{name}.{field}", value.flat[0][field])
+        elif value.dtype.kind in "fiubc":
+            yield name, value
+
+    found = loadmat(stream)
+    variables = (pair for name in found if not name.startswith("__") for pair in walk(name, found[name]))
+    return _from_variables(source, "mat", variables)
+
+
+def read_hdf5_mat(source: str, stream: IO[bytes]) -> Table:
+    import h5py
+
+    def walk(prefix: str, group: Any) -> Variables:
+        for name in group:
+            if name.startswith("#") or not isinstance(group.get(name, getlink=True), h5py.HardLink):
+                continue
+            item = group[name]
+            kind = item.attrs.get("MATLAB_class", "")
+            kind = kind.decode() if isinstance(kind, bytes) else kind
+            if isinstance(item, h5py.Group):
+                if kind == "struct":
+                    yield from walk(f"{prefix}{name}.", item)
+            elif kind.startswith(_MATLAB_NUMBERS) and "MATLAB_empty" not in item.attrs:
+                if item.external or item.is_virtual:  # would read other files
+                    continue
+                value = np.asarray(item).T  # MATLAB stores by columns
+                yield prefix + name, value["real"] + 1j * value["imag"] if value.dtype.names else value
+
+    with h5py.File(stream, "r") as file:
+        return _from_variables(source, "mat (v7.3)", walk("", file))
+
+
+def read_numpy(source: str, stream: IO[bytes]) -> Table:
+    loaded = np.load(stream, allow_pickle=False)
+
+    def walk() -> Variables:
+        for name in getattr(loaded, "files", ["array"]):
+            try:
+                value = loaded if isinstance(loaded, np.ndarray) else loaded[name]
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                warn(f"{source}: {name!r} holds Python objects, which are never unpickled. It is left out.")
+                continue
+            if not isinstance(value, np.ndarray):
+                continue
+            if value.dtype.names:
+                yield from ((field, value[field]) for field in value.dtype.names)
+            else:
+                yield name, value
+
+    return _from_variables(source, "npy" if isinstance(loaded, np.ndarray) else "npz", walk())
+
+
+def _from_variables(source: str, format: str, variables: Variables) -> Table:
+    """A column for each vector, and for each channel of a matrix, whose longer side is time."""
+    columns = []
+    steps = set()
+    for name, value in variables:
+        value = np.squeeze(value.astype(TEXT) if value.dtype.kind == "U" else value)
+        short = name.rpartition(".")[2]
+        if value.ndim == 0 and short.lower() in ("ts", "dt") and value.dtype.kind in "fiu":
+            steps.add(float(value))
+        if value.dtype.kind not in "fiubcMmT" or not value.size:
+            continue
+        if value.ndim == 1:
+            columns.append(Column(name, short, "", value))
+        elif value.ndim == 2:
+            channels = value.T if value.shape[0] >= value.shape[1] else value
+            columns += [
+                Column(f"{name}[{i}]", f"{short}[{i}]", "", cells, (name, short))
+                for i, cells in enumerate(channels)
+            ]
+    if not columns:
+        raise DataError(
+            f"{source} holds no vector or matrix of numbers. Save plain arrays; for a MATLAB iddata, table "
+            "or timeseries, take them out first, as in y = data.y; save('log.mat', 'y')."
+        )
+    longest = max(len(column.cells) for column in columns)
+    rows = np.arange(1, longest + 1) if format.startswith("mat") else None
+    dt = steps.pop() if len(steps) == 1 and 0 < min(steps) < np.inf else None
+    return Table(source, format, tuple(columns), rows, dt=dt)
+
+
+def read_excel(source: str, stream: IO[bytes], dialect: Dialect) -> Table:
+    decimal, skip_rows, sheet = dialect.decimal, dialect.skip_rows, dialect.sheet
+    openpyxl = require_extra("openpyxl", "excel", "Reading an .xlsx file")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
+        book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+    names = [page.title for page in book.worksheets]
+
+    def table(name: str) -> Table:
+        book[name].reset_dimensions()  # some writers state too small a size
+        rows = [[_as_text(cell, decimal) for cell in row] for row in book[name].iter_rows(values_only=True)]
+        width = max(map(len, rows), default=0)
+        padded = [(number, cells + [""] * (width - len(cells))) for number, cells in enumerate(rows, 1)]
+        return build_table(f"{source}, sheet {name!r}", "xlsx", padded[skip_rows:])
+
+    if sheet is not None:
+        if sheet not in names and str(sheet) not in map(str, range(len(names))):
+            raise DataError(f"{source} has no sheet {sheet!r}. Its sheets are {names}.")
+        return table(str(sheet) if sheet in names else names[int(sheet)])
+    tables, errors = {}, []
+    for name in names:
+        try:
+            tables[name] = table(name)
+        except DataError as error:
+            errors.append(error)
+    if not tables:
+        raise errors[0]
+    long = [name for name in tables if len(tables[name].columns[0].cells) > 3] or list(tables)
+    if len(long) > 1:
+        raise DataError(f"{source} has tables in the sheets {long}. Choose one, as in sheet={long[0]!r}.")
+    return tables[long[0]]
+
+
+def _as_text(cell: Any, decimal: str | None) -> str:
+    if isinstance(cell, float):  # exact, and with an exponent it cannot be taken for grouped thousands
+        return f"{cell:.16e}".replace(".", decimal or ".")
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(cell.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return "" if cell is None else str(cell)
+
+
+def read_parquet(source: str, stream: IO[bytes]) -> Table:
+    parquet = require_extra("pyarrow.parquet", "parquet", "Reading a Parquet file")
+    return frame_table(source, "parquet", parquet.ParquetFile(stream).read(use_threads=False).to_pandas())
+
+
+def frame_table(source: str, format: str, frame: Any) -> Table:
+    """The frame's columns, followed by its index if that has a name or holds times."""
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"Expected a pandas DataFrame, but got {type(frame).__name__}. Use bs.Data(y, u).")
+    if frame.empty:
+        raise DataError(f"{source} is empty. Give one row for every sample.")
+
+    def cells(series: Any) -> np.ndarray:
+        if series.dtype == object:
+            series = series.infer_objects()
+        if series.dtype.kind == "M":
+            return pd.DatetimeIndex(pd.to_datetime(series, utc=True)).tz_localize(None).to_numpy()
+        if isinstance(series.dtype, np.dtype) and series.dtype != object:
+            return series.to_numpy()
+        if series.dtype.kind in "fiub":
+            return series.to_numpy(dtype=np.float64, na_value=np.nan)
+        return np.array([_as_text(cell, None) for cell in series], dtype=TEXT)
+
+    columns = [labelled(str(name), cells(series)) for name, series in frame.items()]
+    index = frame.index.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame.index
+    timed = index.dtype.kind in "Mm"
+    if timed or index.name is not None and index.name not in frame.columns:
+        name = "index" if index.name is None or index.name in frame.columns else str(index.name)
+        columns.append(labelled(name, cells(index.to_series())))
+    found = check_index(index)
+    return Table(
+        source,
+        format,
+        tuple(columns),
+        after_empty=found.breaks,
+        index_break=found.cause if found.certain else "",
+        index_step=found.step,
+        time=len(columns) - 1 if timed else None,
+    )

@@ -1,0 +1,112 @@
+"""What the index of a pandas object says about time. An index is never ignored where it shows a gap."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import DataError
+from .dates import looks_like_dates, to_seconds
+from .layout import TEXT
+from .table import warn
+from .time_steps import BREAK
+
+BY_POSITION = "If the rows really are consecutive samples, pass plain arrays, as in `.to_numpy()`."
+
+
+class IndexCheck(NamedTuple):
+    """`breaks` are the rows that do not follow their predecessor, and `cause` describes the first.
+
+    Whole numbers may be mere row labels, so a break in them is not `certain`. `step` is the usual step of
+    dates or durations, in seconds.
+    """
+
+    breaks: tuple[int, ...] = ()
+    cause: str = ""
+    certain: bool = False
+    step: float | None = None
+
+
+def check_index(index: Any) -> IndexCheck:
+    """A MultiIndex passes if one of its levels advances evenly through all rows."""
+    if index is None or len(index) < 2:
+        return IndexCheck()
+    levels = [index.get_level_values(level) for level in range(index.nlevels)]
+    readings = [reading for level in levels for reading in _readings(level)]
+    if not readings:
+        return IndexCheck()
+    timed = [reading for reading in readings if reading[1]]
+    checks = [_check_times(*reading) for reading in timed or readings]
+    found = min(reversed(checks), key=lambda check: len(check.breaks))
+    if not found.breaks:
+        return found
+    before, after = index[found.breaks[0] - 1], index[found.breaks[0]]
+    cause = f"the index is not evenly rising: it goes from {before} to {after}"
+    return found._replace(cause=cause, certain=index.nlevels > 1 or index.dtype.kind not in "iu")
+
+
+def shared_index(y: Any, u: Any) -> Any:
+    """The index of `y` and `u`, if either has one. Rows are paired by position, so two must agree."""
+    indexes = [index for index in map(index_of, (y, u)) if index is not None]
+    if len(indexes) < 2 or len(indexes[0]) != len(indexes[1]) or indexes[0].equals(indexes[1]):
+        return next(iter(indexes), None)
+    one, other = indexes
+    pairs = enumerate(zip(one, other, strict=True))
+    if (row := next((row for row, (first, second) in pairs if first != second), None)) is None:
+        return one
+    found = f"`y` and `u` have different indexes: row {row} is {one[row]} in `y` and {other[row]} in `u`."
+    remedy = 'Line them up first, as in y, u = y.align(u, join="inner", axis=0).'
+    given = [index for index in indexes if not _counts_from_zero(index)]
+    if len(given) == 2:
+        raise DataError(f"{found} {remedy} To pair the rows as they stand, pass `.to_numpy()`.")
+    if given[0].dtype.kind in "iu":
+        warn(f"{found} The rows are paired as they stand. If that is wrong: {remedy}")
+    return given[0]
+
+
+def require_even(index: Any, what: str, remedy: str) -> float | None:
+    """Refuse a gap in the index of `what`, and return its step if it holds dates or durations."""
+    found = check_index(index)
+    if found.breaks:
+        message = f"At row {found.breaks[0]} of {what}, {found.cause}."
+        if found.certain:
+            raise DataError(f"{message} A model needs evenly spaced samples. {remedy} {BY_POSITION}")
+        warn(f"{message} If samples were lost there, time is now closed up. {remedy}")
+    return found.step
+
+
+def index_of(values: Any) -> Any:
+    return values.index if hasattr(values, "iloc") else None  # without importing pandas
+
+
+def _counts_from_zero(index: Any) -> bool:
+    """Whether this is the index that pandas makes up when none is given."""
+    return index.dtype.kind in "iu" and np.array_equal(index, np.arange(len(index)))
+
+
+def _readings(level: Any) -> list[tuple[np.ndarray, bool]]:
+    """The ways to read one level as times, and whether each is in seconds. Mere labels have none."""
+    import pandas as pd
+
+    if isinstance(level, pd.PeriodIndex):
+        level = level.to_timestamp()
+    if level.inferred_type in ("date", "datetime", "datetime64"):
+        level = pd.to_datetime(level, utc=True).tz_localize(None)
+    if level.inferred_type in ("datetime64", "timedelta", "timedelta64"):
+        return [(np.asarray(pd.to_timedelta(level - level.min()).total_seconds(), float), True)]
+    if level.inferred_type in ("integer", "floating", "mixed-integer-float"):
+        return [((level - level.min()).to_numpy(dtype=float, na_value=np.nan), False)]
+    found, cells = [], np.array(list(map(str, level)), dtype=TEXT)
+    for day_first in (False, True) if looks_like_dates(cells) else ():
+        with contextlib.suppress(DataError):  # the text may be a date in the other order only
+            found.append((to_seconds(cells, str, day_first, np.inf), True))
+    return found
+
+
+def _check_times(times: np.ndarray, in_seconds: bool) -> IndexCheck:
+    steps = np.diff(times)
+    forward = np.sort(steps[steps > 0])
+    usual = forward[(len(forward) - 1) // 2] if forward.size else np.nan
+    regular = np.abs(steps / usual - 1) < BREAK - 1e-9
+    step = float(steps[regular].mean()) if in_seconds and regular.any() else None
+    return IndexCheck(tuple((np.flatnonzero(~regular) + 1).tolist()), step=step)

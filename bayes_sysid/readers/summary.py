@@ -1,0 +1,141 @@
+"""What is in this file?"""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..atomic import FilePath
+from ..errors import DataError
+from .cells import is_missing, is_value, to_numbers
+from .dates import looks_like_dates
+from .files import open_table
+from .table import Dialect, Table
+from .time_steps import TIME_NAME, describe_break, measure
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    position: int
+    name: str
+    unit: str
+    kind: str  # "number", "date", "text" or "empty"
+    rows: int
+    minimum: float | None
+    maximum: float | None
+    missing: int
+    constant: bool
+
+
+@dataclass(frozen=True)
+class FileSummary:
+    """`time` is the position of the likely time column. `notes` lists what `read` would object to."""
+
+    source: str
+    format: str
+    rows: int
+    columns: tuple[ColumnSummary, ...]
+    time: int | None
+    dt: float | None
+    time_unit: str
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for `json.dumps`."""
+        return asdict(self) | {"columns": list(map(asdict, self.columns)), "notes": list(self.notes)}
+
+    def __repr__(self) -> str:
+        grid = [["position", "name", "unit", "kind", "min", "max", "missing", ""]]
+        for column in self.columns:
+            limits = ["" if value is None else f"{value:.6g}" for value in (column.minimum, column.maximum)]
+            remarks = ["constant"] if column.constant else []
+            if column.rows != self.rows:
+                remarks.append(f"{column.rows} rows")
+            words = [_printable(column.name), _printable(column.unit), column.kind]
+            grid.append([str(column.position), *words, *limits, str(column.missing), ", ".join(remarks)])
+        widths = [max(map(len, cells)) for cells in zip(*grid, strict=True)]
+        lines = [f"{self.source}: {self.format}, {self.rows} rows"]
+        lines += ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in grid]
+        time = "No time column found" if self.time is None else f"Likely time: column {self.time}"
+        step = "" if self.dt is None else f", dt = {self.dt:g} {_printable(self.time_unit)}".rstrip()
+        return "\n".join([*lines, time + step, *map(_printable, self.notes)])
+
+
+def inspect_file(
+    path: FilePath,
+    *,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    skip_rows: int = 0,
+    sheet: str | int | None = None,
+) -> FileSummary:
+    """Describe a file's columns and its likely time column. The options are those of `read`."""
+    table = open_table(path, Dialect(decimal, day_first, separator, encoding, skip_rows, sheet))
+    notes = [f"{table.where(index)}: the row has too few or too many fields." for index in table.damaged[:1]]
+    notes += table.doubts
+    columns = tuple(_describe(table, position, decimal, notes) for position in range(len(table.columns)))
+    time, dt, unit = _likely_time(table, columns, decimal), table.dt, ""
+    if time is not None:
+        try:
+            sampling = measure(table, [time], decimal=decimal, day_first=day_first, dt=None)
+        except DataError as error:
+            notes.append(str(error))
+        else:
+            dt, unit, breaks = sampling.dt, sampling.unit, sampling.breaks
+            notes += [
+                f"{table.where(i)}: {describe_break(sampling, i)} ({len(breaks)} in all)." for i in breaks[:1]
+            ]
+            notes += sampling.doubts
+    rows = max(column.rows for column in columns)
+    return FileSummary(table.source, table.format, rows, columns, time, dt, unit, tuple(notes))
+
+
+def _describe(table: Table, position: int, decimal: str | None, notes: list[str]) -> ColumnSummary:
+    column = table.columns[position]
+    rows = len(column.cells)
+    kind, low, high = "date", None, None
+    if not looks_like_dates(column.cells):
+        try:
+            values = to_numbers(table, position, decimal)
+        except DataError as error:
+            kind = "text"
+            sample = column.cells[:50].astype(object)
+            if column.cells.dtype.kind == "c" or 2 * sum(map(is_value, sample)) > len(sample):
+                notes.append(str(error))
+        else:
+            known = values[~np.isnan(values)]
+            kind, present = "number" if known.size else "empty", len(known)
+            if known.size:
+                low, high = float(known.min()), float(known.max())
+            constant = bool(known.size) and low == high
+    if kind in ("date", "text"):
+        cells = [cell for cell in map(str, column.cells) if not is_missing(cell)]
+        present, constant = len(cells), len(set(cells)) == 1
+    return ColumnSummary(position, column.name, column.unit, kind, rows, low, high, rows - present, constant)
+
+
+def _likely_time(table: Table, columns: tuple[ColumnSummary, ...], decimal: str | None) -> int | None:
+    """A column of dates; else a rising one that is named like time; else the first, if it rises evenly."""
+    if table.time is not None:
+        return table.time
+    dates = [column.position for column in columns if column.kind == "date" and not column.constant]
+    if dates:
+        return max(dates, key=lambda position: len(set(table.columns[position].cells[:100].tolist())))
+    numbers = [column for column in columns if column.kind == "number" and not column.constant]
+    named = [column for column in numbers if TIME_NAME.fullmatch(column.name)]
+    for column in named + [column for column in numbers if column.position == 0]:
+        steps = np.diff(to_numbers(table, column.position, decimal))
+        steps = steps[~np.isnan(steps)]
+        if not steps.size:
+            continue
+        usual = np.median(steps)
+        if usual > 0 and np.mean(np.abs(steps / usual - 1) < 0.2) >= (0.6 if column in named else 0.95):
+            return column.position
+    return None
+
+
+def _printable(text: str) -> str:
+    """A file's text must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

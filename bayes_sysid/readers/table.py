@@ -1,0 +1,125 @@
+"""What every format is read into: labelled columns whose cells are interpreted only when selected."""
+
+import re
+import unicodedata
+import warnings
+from dataclasses import dataclass
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import DataError, SysIdWarning
+
+Key = str | int
+
+_NAME_AND_UNIT = re.compile(r"(.*\S)\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])")
+_SUBSCRIPT = re.compile(r"\d\d+|[02-9]|[tkn]([-+]\d+)?")
+
+
+class Dialect(NamedTuple):
+    """What the user said about how a file is written. None is found from the file."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    skip_rows: int = 0
+    sheet: str | int | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str  # as written in the file; empty if there is no header
+    name: str
+    unit: str
+    cells: np.ndarray  # numbers, dates, durations or text
+    aliases: tuple[str, ...] = ()  # other names that select it, such as that of its matrix
+
+
+@dataclass(frozen=True)
+class Table:
+    source: str  # how messages name the file
+    format: str
+    columns: tuple[Column, ...]
+    rows: np.ndarray | None = None  # the file's own number for each row; None for an array's index
+    damaged: tuple[int, ...] = ()  # rows with too few or too many fields; their cells are blanked
+    after_empty: tuple[int, ...] = ()  # rows that follow an empty row, which may be a lost sample
+    marks: str = ""  # the decimal marks that the file is seen to use
+    time: int | None = None  # the column that is known to be time
+    dt: float | None = None  # a sampling time stored in the file
+    doubts: tuple[str, ...] = ()  # what deserves a warning once the table is used
+    index_break: str = ""  # what a frame's index shows at `after_empty[0]`, if a sample is surely lost
+    index_step: float | None = None  # of a frame's index of dates, in seconds
+
+    def where(self, index: int) -> str:
+        place = f"index {index}" if self.rows is None else f"row {self.rows[index]}"
+        return f"{self.source}, {place}"
+
+    def title(self, position: int) -> str:
+        label = self.columns[position].label
+        return f"column {label!r}" if label else f"column {position}"
+
+    def find(self, key: Key) -> list[int]:
+        """The positions that `key` selects: one, or all the columns of a matrix."""
+        if isinstance(key, str):
+            found = self._named(key)
+            if found:
+                return found
+            if not key.strip().isdecimal():
+                raise DataError(f"{self.source} has no column {key!r}. {self._listing()}")
+        elif isinstance(key, bool) or not isinstance(key, Integral):
+            raise DataError(f"Select a column by its name or 0-based position, not by {key!r}.")
+        if not 0 <= int(key) < len(self.columns):
+            raise DataError(f"{self.source} has no column at position {key}. {self._listing()}")
+        return [int(key)]
+
+    def _named(self, key: str) -> list[int]:
+        for spell in (str.strip, fold):
+            wanted = spell(key)
+            if not wanted:
+                return []
+            for field in ("label", "name"):
+                found = [i for i, c in enumerate(self.columns) if spell(getattr(c, field)) == wanted]
+                if len(found) > 1:
+                    raise DataError(
+                        f"In {self.source}, {key!r} fits the columns at positions {found}. "
+                        "Select one by its full name or its position."
+                    )
+                if found:
+                    return found
+            found = [i for i, c in enumerate(self.columns) if wanted in map(spell, c.aliases)]
+            if len({self.columns[i].aliases for i in found}) > 1:
+                raise DataError(f"In {self.source}, {key!r} fits several variables. {self._listing()}")
+            if found:
+                return found
+        return []
+
+    def _listing(self) -> str:
+        if not any(column.label for column in self.columns):
+            return f"Its columns have no names: use positions 0 to {len(self.columns) - 1}."
+        shown = ", ".join(f"{i}: {column.label!r}" for i, column in enumerate(self.columns[:40]))
+        return f"Its columns are {shown}{', ...' if len(self.columns) > 40 else ''}."
+
+
+def labelled(label: str, cells: np.ndarray, unit: str = "", alias: str = "") -> Column:
+    """A column whose label may end in a unit, as in "Heater 1 (%)" but not "y(t)" or "x[2]"."""
+    label = " ".join(label.split())
+    name = label
+    if match := _NAME_AND_UNIT.fullmatch(label):
+        inside = (match[2] or match[3] or "").strip()
+        attached = label[len(match[1])] != " "
+        if not (_SUBSCRIPT.fullmatch(inside) or inside == "1" and attached):
+            name, unit = match[1], unit or inside
+    unit = unit.strip()
+    if unit[:1] + unit[-1:] in ("()", "[]"):
+        unit = unit[1:-1].strip()
+    return Column(label, name, "" if unit == "-" else unit, cells, (alias,))
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, SysIdWarning, stacklevel=4)
+
+
+def fold(text: str) -> str:
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", text).casefold())

@@ -1,1 +1,0 @@
-"""Evaluators of the empirical loss, and the choice among them."""

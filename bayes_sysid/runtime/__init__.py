@@ -1,0 +1,1 @@
+"""Running JAX: precision, threads and compiled programs."""

@@ -1,0 +1,1 @@
+"""Modes, chains and normalisers of any log density."""

@@ -1,0 +1,73 @@
+"""Several chains that warm up together and then run apart."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..runtime.threads import in_threads
+from .density import LogDensity, objective
+from .mixture import MAX_COMPONENTS, Mixture
+from .nuts import Plan, State, Trace, run_chain
+
+WARMUP = (20, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
+
+
+class Chains:
+    """The chains' positions and their shared mixture, from one stretch of sampling to the next."""
+
+    def __init__(self, density: LogDensity, mixture: Mixture, count: int, rng: np.random.Generator) -> None:
+        self.density, self.mixture, self.rng = density, mixture, rng
+        self.acceptance, self.jump_rate = 0.85, 0.0
+        self.report: Callable[[int], Any] = lambda _: None
+        self.states = [self._start(index % len(mixture.means)) for index in range(count)]
+
+    def _start(self, k: int) -> State:
+        """A point near mode k, drawn in until its potential is typical of that mode."""
+        f, size, mean = objective(self.density), self.density.size, self.mixture.means[k]
+        away, ceiling = self.mixture.factors[k] @ self.rng.standard_normal(size), f(mean)[0] + 2 * size + 5
+        for shrink in (*(1.2 * 0.5 ** np.arange(8)), 0.0):
+            value, gradient = f(mean + shrink * away)
+            if value < ceiling:
+                break
+        steps = np.full(MAX_COMPONENTS, -np.log(size) / 4)
+        return State(mean + shrink * away, np.asarray(value), gradient, steps)
+
+    def warm_up(self, stretch: int = 1) -> None:
+        first, second, third = (stretch * count for count in WARMUP)
+        self._run(first // (4 if self.density.gradient_is_expensive else 1), adapt=True)
+        visited = self._run(second, adapt=True).x.reshape(-1, self.density.size)
+        self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
+        self._run(third, adapt=True)
+        steps = np.mean([state.log_steps for state in self.states], axis=0)
+        self.states = [state._replace(log_steps=steps) for state in self.states]
+
+    def sample(self, draws: int, thin: int = 1) -> Trace:
+        """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
+        trace = self._run(draws * thin, adapt=False)
+        kept = Trace(*[values[:, thin - 1 :: thin] for values in trace])
+        steps, diverging = (v.reshape(-1, draws, thin).sum(axis=-1) for v in (trace.steps, trace.diverging))
+        return kept._replace(steps=steps, diverging=diverging)
+
+    def learn(self, visited: np.ndarray) -> None:
+        """Redraw the mixture around the points that have been visited, and take smaller steps."""
+        known = len(self.mixture.means)
+        self.mixture, self.acceptance = self.mixture.grown(visited, self.rng), 0.9
+        steps = self.states[0].log_steps
+        steps = np.where(np.arange(MAX_COMPONENTS) < known, steps, steps[:known].min())
+        self.states = [state._replace(log_steps=steps) for state in self.states]
+
+    def _run(self, count: int, adapt: bool) -> Trace:
+        # A jump costs one gradient. Where those are expensive and most jumps land, NUTS is needed only for the tails.
+        period = 16 if self.density.gradient_is_expensive and self.jump_rate > 0.5 else 1
+        gains = 3 / (3 + np.arange(count)) ** 0.75 if adapt else np.zeros(count)
+        plan = Plan(np.arange(count) % period == 0, gains, self.acceptance)
+
+        def run(chain: tuple[State, np.random.Generator]) -> tuple[State, Trace]:
+            return run_chain(self.density, self.mixture, *chain, plan, self.report)
+
+        results = in_threads(run, zip(self.states, self.rng.spawn(len(self.states)), strict=True))
+        self.states = [state for state, _ in results]
+        trace = Trace(*map(np.stack, zip(*[trace for _, trace in results], strict=True)))
+        self.jump_rate = trace.jumped.mean()
+        return trace

@@ -1,0 +1,50 @@
+"""All that the search and the sampler know of a posterior."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..runtime.programs import map_rows
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+class LogDensity(Protocol):
+    """An unnormalised density of a vector x, which is about standard under the prior. It is a JAX pytree."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def has_edge(self) -> bool:
+        """Whether it is zero in places, so that an infinite potential is no sign of trouble."""
+
+    @property
+    def gradient_is_expensive(self) -> bool:
+        """Whether a gradient costs milliseconds."""
+
+    def potential(self, x: jax.Array) -> jax.Array:
+        """-ln of the density."""
+
+    def potentials(self, x: np.ndarray) -> np.ndarray:
+        """The same for each row, in NumPy."""
+
+
+@jax.jit  # so that it is traced once for the search and the sampler
+def potential_and_gradient(density: LogDensity, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Where either cannot be computed, the potential is infinite."""
+    value, gradient = jax.value_and_grad(density.potential)(x)
+    good = jnp.isfinite(value + gradient.sum())
+    return jnp.where(good, value, jnp.inf), jnp.where(good, gradient, 0.0)
+
+
+def objective(density: LogDensity) -> Objective:
+    """The same in NumPy."""
+
+    def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = map_rows(potential_and_gradient, density, x[None])
+        return float(value[0]), gradient[0].copy()
+
+    return evaluate

@@ -1,0 +1,132 @@
+"""Whether the chains can be trusted."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft, special
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+MAX_DIVERGENT_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """`r_hat` and `ess` (bulk) are the worst over the impulse response, the noise level and every parameter.
+
+    `divergences` counts those in all `transitions` after warm-up. `unstable_share` is the share of draws whose
+    plant is unstable, `modes` the number of separate modes that the search found worth visiting, and
+    `evaluator` the way in which the loss was computed.
+    """
+
+    r_hat: float
+    ess: float
+    divergences: int
+    transitions: int
+    worst: str
+    modes: int
+    unstable_share: float
+    evaluator: str
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Each failed check, with advice."""
+        found = []
+        if not self.r_hat <= MAX_R_HAT:
+            found.append(
+                f"R-hat is {self.r_hat:.3f} for {self.worst}, above {MAX_R_HAT}: the chains disagree. Ask for "
+                "more `draws`, or try a lower order or the right delay, since spare poles make several modes."
+            )
+        if not self.ess >= MIN_ESS:
+            found.append(
+                f"The effective sample size is {self.ess:.0f}, below {MIN_ESS}. Ask for more `draws`."
+            )
+        if self.divergences > MAX_DIVERGENT_SHARE * self.transitions:
+            found.append(
+                f"{self.divergences} of {self.transitions} transitions diverged, so part of the posterior may "
+                "have been missed. Try a lower order or a smaller `max_pole`."
+            )
+        return tuple(found)
+
+    def __str__(self) -> str:
+        lines = [
+            f"{'Converged' if self.converged else 'NOT CONVERGED'}: worst R-hat {self.r_hat:.3f}, smallest ESS "
+            f"{self.ess:.0f}, {self.divergences} divergences in {self.transitions} transitions.",
+            f"Modes found: {self.modes}. Draws with an unstable plant: {self.unstable_share:.1%}. "
+            f"Evaluator: {self.evaluator}.",
+        ]
+        return "\n".join(lines + [textwrap.fill(problem, 100) for problem in self.problems])
+
+
+def worst_mixing(quantities: Mapping[str, np.ndarray]) -> tuple[float, float, str]:
+    """The largest R-hat, the smallest bulk ESS and whose R-hat it is, over arrays (chains, draws, ...)."""
+    r_hat, ess, worst = 0.0, np.inf, ""
+    for name, values in quantities.items():
+        series = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+        if not np.isfinite(series).all():
+            return np.inf, 0.0, name
+        series = series[np.ptp(series, axis=(1, 2)) > 0]
+        for start in range(0, len(series), 64):
+            r_hats, sizes = mixing(series[start : start + 64])
+            ess = min(ess, float(sizes.min()))
+            if r_hats.max() > r_hat:
+                r_hat, worst = float(r_hats.max()), name
+    return (r_hat, ess, worst) if worst else (np.inf, 0.0, "every quantity")
+
+
+def mixing(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rank-normalised split R-hat and bulk ESS of each of (quantities, chains, draws).
+
+    These are ArviZ's figures, and a test keeps them so. They are computed here because importing ArviZ
+    takes as long as a small fit does.
+    """
+    half = series.shape[-1] // 2
+    split = np.concatenate([series[..., :half], series[..., -half:]], axis=1)
+    bulk = _normal_scores(split)
+    folded = _normal_scores(np.abs(split - np.median(split, axis=(1, 2), keepdims=True)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.fmax(_r_hat(bulk), _r_hat(folded)), np.nan_to_num(_ess(bulk))
+
+
+def _normal_scores(series: np.ndarray) -> np.ndarray:
+    flat = series.reshape(len(series), -1)
+    order, count = np.argsort(flat, axis=1), flat.shape[1]
+    ordered, place = np.take_along_axis(flat, order, axis=1), np.arange(count)
+    edges = np.pad(ordered[:, 1:] != ordered[:, :-1], ((0, 0), (1, 1)), constant_values=True)
+    first = np.maximum.accumulate(np.where(edges[:, :-1], place, 0), axis=1)  # ties share their mean rank
+    last = np.minimum.accumulate(np.where(edges[:, 1:], place, count)[:, ::-1], axis=1)[:, ::-1]
+    scores = np.empty_like(flat)
+    table = special.ndtri((np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4))
+    np.put_along_axis(scores, order, table[first + last], axis=1)
+    return scores.reshape(series.shape)
+
+
+def _variances(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    within = series.var(axis=-1, ddof=1).mean(axis=-1)
+    return within, within * (1 - 1 / series.shape[-1]) + series.mean(axis=-1).var(axis=-1, ddof=1)
+
+
+def _r_hat(series: np.ndarray) -> np.ndarray:
+    within, pooled = _variances(series)
+    return np.sqrt(pooled / within)
+
+
+def _ess(series: np.ndarray) -> np.ndarray:
+    """Geyer's initial monotone sequence on the chains' pooled autocorrelation."""
+    (within, pooled), (_, chains, draws) = _variances(series), series.shape
+    spectrum = np.abs(fft.rfft(series - series.mean(axis=-1, keepdims=True), 2 * draws)) ** 2
+    covariance = fft.irfft(spectrum.mean(axis=1))[:, : (draws - 1) // 2 * 2] / draws
+    correlation = 1 - (within[:, None] - covariance) / pooled[:, None]
+    correlation[:, 0] = 1.0
+    pairs = correlation[:, ::2] + correlation[:, 1::2]
+    used = np.logical_and.accumulate(pairs > 0, axis=1)
+    used[:, -1] = False
+    following = correlation[np.arange(len(series)), 2 * used.sum(axis=1)]
+    time = 2 * (np.minimum.accumulate(pairs, axis=1) * used).sum(axis=1) - 1 + np.maximum(following, 0)
+    return chains * draws / np.maximum(time, 1 / np.log10(chains * draws))

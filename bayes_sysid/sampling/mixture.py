@@ -1,0 +1,100 @@
+"""A mixture of Student-t densities: the sampler's map of the posterior, and the proposal for its evidence."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from ..lti.system import triangular_factor
+
+MAX_COMPONENTS = 8
+
+
+class Mixture(NamedTuple):
+    """Component k is means[k] + factors[k] @ t. `inverses` are those of `factors`. Works in NumPy and JAX."""
+
+    log_weights: Any
+    means: Any
+    factors: Any
+    inverses: Any
+    log_dets: Any
+    df: Any
+
+    @classmethod
+    def of(cls, weights: Any, means: Any, factors: Any, df: float | None = None) -> Mixture:
+        weights, means, factors = (np.asarray(part, float) for part in (weights, means, factors))
+        with np.errstate(divide="ignore"):
+            log_weights = np.log(weights / weights.sum())
+        tails = np.asarray(float(8 + means.shape[1] if df is None else df))
+        return cls(log_weights, means, factors, np.linalg.inv(factors), np.linalg.slogdet(factors)[1], tails)
+
+    def component_scores(self, x: Any) -> Any:
+        """ln of each weight times its density at x (..., d), up to a constant that all components share."""
+        xp, offsets = x.__array_namespace__(), x[..., None, :] - self.means
+        standard = xp.einsum("kij,...kj->...ki", self.inverses, offsets)
+        spread = xp.log1p(xp.sum(standard**2, axis=-1) / self.df)
+        return self.log_weights - self.log_dets - (self.df + x.shape[-1]) / 2 * spread
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        return logsumexp(self.component_scores(x), axis=-1) + student_constant(float(self.df), x.shape[-1])
+
+    def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        which = rng.choice(len(self.means), count, p=softmax(self.log_weights))
+        t = rng.standard_normal((count, self.means.shape[1]))
+        t /= np.sqrt(rng.chisquare(self.df, (count, 1)) / self.df)
+        for k, (mean, factor) in enumerate(zip(self.means, self.factors, strict=True)):
+            t[which == k] = mean + t[which == k] @ factor.T
+        return t
+
+    def marginal(self, chosen: np.ndarray, df: float) -> Mixture:
+        """The mixture on the coordinates `chosen` alone, with other tails."""
+        factors = triangular_factor(self.factors[:, chosen].mT).mT
+        return Mixture.of(np.exp(self.log_weights), self.means[:, chosen], factors, df)
+
+    def padded(self) -> Mixture:
+        """The same density with `MAX_COMPONENTS` components, so that all mixtures share compiled code."""
+        index = np.minimum(np.arange(MAX_COMPONENTS), len(self.means) - 1)
+        log_weights = np.where(np.arange(MAX_COMPONENTS) < len(self.means), self.log_weights[index], -np.inf)
+        return Mixture._make([log_weights, *[part[index] for part in self[1:5]], self.df])
+
+    def refit(self, points: np.ndarray, trust: float, turns: int = 1) -> Mixture:
+        """EM towards `points`. Each component's present shape counts as `trust` points, so none collapses."""
+        fitted, size = self, points.shape[1]
+        for _ in range(turns):
+            shares = softmax(fitted.component_scores(points), axis=-1)
+            means, factors = [], []
+            for k, share in enumerate(shares.T):
+                z, total = (points - self.means[k]) @ self.inverses[k].T, share.sum() + trust
+                middle = share @ z / total
+                scatter = (z.T * share) @ z + trust * np.eye(size) - total * np.outer(middle, middle)
+                means.append(self.means[k] + self.factors[k] @ middle)
+                factors.append(self.factors[k] @ np.linalg.cholesky(scatter / total))
+            weights = shares.mean(axis=0)
+            fitted = Mixture.of(weights + 0.05 / len(weights), means, factors, self.df)  # visit them all
+        return fitted
+
+    def grown(self, points: np.ndarray, rng: np.random.Generator) -> Mixture:
+        """Add components where `points` are poorly covered, while that fits the points held out better."""
+        size = points.shape[1]
+        held = np.arange(len(points)) // 25 % 3 == 0
+        train, best = points[~held], self.refit(points[~held], size, 3)
+        for _ in range(12):
+            if len(best.means) == MAX_COMPONENTS:
+                break
+            worst = np.argsort(best.log_density(train))[: max(len(train) // 5, 1)]
+            seed = train[rng.choice(worst)]
+            parent = np.argmax(best.component_scores(seed))
+            weights = np.append(np.exp(best.log_weights), 0.2)
+            trial = Mixture.of(weights, [*best.means, seed], [*best.factors, best.factors[parent]], self.df)
+            for _ in range(4):
+                trial = trial.refit(train, size, 3)
+            if trial.log_density(points[held]).mean() > best.log_density(points[held]).mean() + 0.02:
+                best = trial
+        return best.refit(points, size, 2)
+
+
+def student_constant(df: float, size: int) -> float:
+    return math.lgamma((df + size) / 2) - math.lgamma(df / 2) - size / 2 * math.log(df * math.pi)

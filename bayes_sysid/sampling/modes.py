@@ -1,0 +1,124 @@
+"""Finding the posterior's modes and its shape at each."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+from scipy.special import softmax
+
+from ..runtime.threads import in_threads
+from .density import Objective
+from .mixture import MAX_COMPONENTS, Mixture
+
+NEGLIGIBLE_NATS = 12.0  # a mode this far below the best holds no mass worth visiting
+
+
+class Mode(NamedTuple):
+    """Near `x` the posterior is about that of x + factor @ (a standard normal vector)."""
+
+    x: np.ndarray
+    potential: float
+    factor: np.ndarray
+
+    @property
+    def log_mass(self) -> float:
+        return float(np.linalg.slogdet(self.factor)[1]) - self.potential
+
+
+def find_modes(
+    f: Objective,
+    descend: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    starts: list[np.ndarray],
+    scatter: Callable[[], np.ndarray],
+    multimodal: bool,
+) -> list[Mode]:
+    """Descend from `starts` and from random points, and from more of them for as long as they disagree."""
+    f(starts[0])  # compile before the threads start
+    ends = in_threads(descend, starts + [0.6 * scatter() for _ in range(4 if multimodal else 1)])
+    for _ in range(4 if multimodal else 0):
+        best, x = min(ends, key=lambda end: end[0])
+        if sum(value < best + 0.1 for value, _ in ends) > 0.6 * len(ends) and np.isfinite(best):
+            break
+        centre = x if np.isfinite(best) else 0 * x
+        ends += in_threads(descend, [centre * (k % 2) + 0.8 * scatter() for k in range(8)])
+        if min(value for value, _ in ends) > best - 1 and len(ends) > 20:
+            break
+
+    ends.sort(key=lambda end: end[0])
+    modes: list[Mode] = []
+    for value, x in ends:
+        if not value < ends[0][0] + 2 * NEGLIGIBLE_NATS or len(modes) == MAX_COMPONENTS - 2:
+            break
+        if not _is_known(modes, x):
+            mode = laplace_mode(f, x)
+            modes += [] if _is_known(modes, mode.x) else [mode]
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE_NATS]
+
+
+def mixture_of(modes: list[Mode]) -> Mixture:
+    weights = softmax([mode.log_mass for mode in modes]) + 0.2 / len(modes)
+    return Mixture.of(weights, [mode.x for mode in modes], [mode.factor for mode in modes])
+
+
+def laplace_mode(f: Objective, x: np.ndarray, factor: np.ndarray | None = None) -> Mode:
+    """Newton's method, with the curvature measured across the posterior's own width.
+
+    Each turn whitens by the curvature found so far, so that widths down to rounding are resolved.
+    """
+    (value, gradient), factor = f(x), 1e-3 * np.eye(len(x)) if factor is None else factor
+    for _ in range(25):
+        ahead, behind = ([f(x + side * step) for step in factor.T] for side in (0.3, -0.3))
+        blocked = ~np.isfinite([a[0] + b[0] for a, b in zip(ahead, behind, strict=True)])
+        if blocked.any():
+            factor = factor * np.where(blocked, 0.1, 1.0)
+            continue
+        hessian = np.array([a[1] - b[1] for a, b in zip(ahead, behind, strict=True)]) @ factor / 0.6
+        # No direction may seem wider than twice the prior.
+        curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+        curvature = np.maximum(np.abs(curvature), ((factor @ axes) ** 2).sum(axis=0) / 4)
+        factor = factor @ axes / np.sqrt(np.clip(curvature, 1e-3, 1e8))
+        before, step = value, -factor @ (factor.T @ gradient)
+        for shrink in 0.3 ** np.arange(6):
+            trial = f(x + shrink * step)
+            if trial[0] < value:
+                x, (value, gradient) = x + shrink * step, trial
+                break
+        if before - value < 1e-3 and np.abs(np.log(curvature)).max() < 0.7:
+            break
+    return Mode(x, value, factor)
+
+
+def minimize_near(f: Objective, x: np.ndarray, directions: np.ndarray) -> tuple[float, np.ndarray]:
+    """Minimise over x + directions @ z, where the columns of `directions` roughly whiten f."""
+    start = f(x)[0]
+    if not directions.size or not np.isfinite(start):
+        return start, x
+
+    def whitened(z: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = f(x + directions @ z)
+        return min(value - start, 1e10), directions.T @ gradient
+
+    options = {"maxcor": 40, "maxiter": 300, "ftol": 1e-13, "gtol": 1e-6}
+    origin = np.zeros(directions.shape[1])
+    found = optimize.minimize(whitened, origin, jac=True, method="L-BFGS-B", options=options)
+    return start + found.fun, x + directions @ found.x
+
+
+def descend_from(f: Objective, x: np.ndarray, rows: int) -> tuple[float, np.ndarray]:
+    start = f(x)[0]
+    if not np.isfinite(start):
+        return start, x
+
+    def per_row(point: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = f(point)
+        return (min(value, start + abs(start) + 10 * rows) - start) / rows, gradient / rows
+
+    options = {"maxcor": 40, "maxiter": 100 + 10 * len(x), "ftol": 1e-5 / rows, "gtol": 1e-3 / rows}
+    found = optimize.minimize(per_row, x, jac=True, method="L-BFGS-B", options=options)
+    return f(found.x)[0], found.x
+
+
+def _is_known(modes: list[Mode], x: np.ndarray) -> bool:
+    return any(np.linalg.norm(np.linalg.solve(mode.factor, x - mode.x)) < 1.5 for mode in modes)

@@ -1,0 +1,1 @@
+"""Ways to evaluate the model's density."""

@@ -1,0 +1,126 @@
+"""Linear predictors that have a state."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..data.scaling import Signals
+from ..lti.predictors import filled, plant_of
+from ..lti.system import System, respond
+from ..model.protocols import Dims
+from ..model.structure import IMPULSE_LAGS, Coefficients, LinearStructure, Reads
+from .recursion import Recursion, recursion
+from .tables import require_room
+
+
+class Filter(LinearStructure):
+    """x+ = Ax + Bz, prediction = Cx + Dz. The coefficients add to some entries of B and D.
+
+    `max_pole` bounds the poles of A; None means no bound. The vector of its `RowTable` is B column by column, each
+    record's initial state, D - [I 0] column by column, and the offset.
+    """
+
+    max_pole: float | None
+    feedthrough: bool
+
+    @abstractmethod
+    def free(self, dims: Dims) -> np.ndarray:
+        """A mask over B stacked on D. The coefficients fill it row by row."""
+
+    def basis_change(self, template: System, dims: Dims, ratio: np.ndarray) -> np.ndarray:
+        """T such that the predictors that `rescaled` describes have the state Tx. NumPy, batched."""
+        raise NotImplementedError
+
+    def channels(self, dims: Dims) -> np.ndarray:
+        return np.nonzero(self.free(dims))[1]
+
+    def floored(self, dims: Dims) -> np.ndarray:
+        return self.channels(dims) < dims.ny
+
+    def size(self, dims: Dims) -> int:
+        return int(self.free(dims).sum())
+
+    def states(self, dims: Dims) -> int:
+        return len(self.free(dims)) - dims.ny
+
+    @property
+    def shift(self) -> int:
+        return self.delay
+
+    @property
+    def memory(self) -> int:
+        return max(self.shift, 0)
+
+    def predictor(self, template: System, own: Any, dims: Dims) -> System:
+        added, n = filled(own, self.free(dims), 0.0), self.states(dims)
+        return template._replace(B=template.B + added[..., :n, :], D=template.D + added[..., n:, :])
+
+    def fixed_vector(self, template: System, dims: Dims, records: int) -> jax.Array:
+        initial, direct = np.zeros(records * len(template.A)), template.D - np.eye(dims.ny, dims.nz)
+        return jnp.concatenate([template.B.T.ravel(), initial, direct.T.ravel(), np.zeros(dims.ny)])
+
+    def positions(self, dims: Dims, records: int) -> Coefficients:
+        n, ny, nz = self.states(dims), dims.ny, dims.nz
+        direct = (nz + records) * n
+        gains = np.vstack([np.arange(nz * n).reshape(nz, n).T, direct + np.arange(nz * ny).reshape(nz, ny).T])
+        offset = direct + nz * ny + np.arange(ny)
+        return Coefficients(gains[self.free(dims)], offset, np.arange(nz * n, direct))
+
+    def table(self, dims: Dims, records: Sequence[Signals], rows: int) -> Recursion:
+        require_room(rows, self.states(dims) + dims.nz + len(records))
+        return recursion(records, rows)
+
+    def run(
+        self, template: System, own: np.ndarray, initial: np.ndarray, dims: Dims, record: Signals
+    ) -> Iterator[np.ndarray]:
+        predictor, state = self.predictor(template, own, dims), initial
+        for start, stop in record.stretches(max(1024, 2**21 // max(len(own) * dims.ny, dims.nz))):
+            z = record.rows(start, stop)
+            predicted, state = respond(predictor, z, state)
+            yield z[:, : dims.ny] - predicted
+
+    def reads(self, template: System, dims: Dims) -> Reads:
+        _, B, _, D = self.predictor(template, np.full(self.size(dims), np.pi), dims)  # any value but zero
+        present = (B if self.shift < 0 else D)[:, dims.ny :].any(axis=0) & (self.shift <= 0)
+        return Reads(present, B[:, : dims.ny].any(), True)
+
+    def plant_dynamics(self, template: System, own: Any, dims: Dims) -> Any:
+        return plant_of(self.predictor(template, own, dims)).A
+
+    def impulse_lags(self, dims: Dims) -> np.ndarray:
+        return self.delay + (not self.feedthrough) + np.arange(IMPULSE_LAGS)
+
+    def impulse_response(self, template: System, own: Any, dims: Dims) -> Any:
+        (A, B, C, D) = plant_of(self.predictor(template, own, dims))
+        lags = self.impulse_lags(dims) - self.shift
+        taps = [D]
+        while len(taps) <= lags[-1]:
+            taps, B = [*taps, C @ B], A @ B
+        return own.__array_namespace__().stack(taps[lags[0] :], axis=-3)
+
+    def excitation_needed(self, dims: Dims) -> int:
+        return 2 * math.ceil(self.states(dims) / dims.ny)
+
+    def rescaled_coefficients(
+        self, old: System, new: System, parts: Coefficients, dims: Dims, ratio: np.ndarray, shift: np.ndarray
+    ) -> tuple[Coefficients, Any, Any]:
+        A, B, C, D = self.predictor(old, parts.own, dims)
+        T, free, n, out = self.basis_change(old, dims, ratio), self.free(dims), A.shape[-1], ratio[: dims.ny]
+        B, D = B / ratio, D / ratio
+        rest = np.linalg.solve(np.eye(n) - A, (B @ shift)[..., None])  # the state that the shift leads to
+        moved = Coefficients(
+            np.concatenate([T @ B - new.B, out[:, None] * D - new.D], axis=-2)[:, free],
+            out * (parts.offset - (C @ rest)[..., 0] - D @ shift) + shift[: dims.ny],
+            (parts.initial + rest.mT) @ T.mT,
+        )
+        # The map is block triangular: each column of B and D moves on its own, and the levels follow.
+        stretch = 0.0
+        for column, rows in enumerate(free.T):
+            stretch += np.linalg.slogdet(T[:, rows[:n]][:, :, rows[:n]])[1] + np.log(out[rows[n:]]).sum()
+            stretch -= rows.sum() * np.log(ratio[column])
+        return moved, stretch, np.linalg.slogdet(T)[1]

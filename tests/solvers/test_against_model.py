@@ -1,0 +1,87 @@
+"""Each solver is held to the NumPyro model, point by point, in value and in gradient.
+
+A solver maps a vector z to the model's sites, and claims a density for z. The model's own density, times the
+Jacobian of that map, must be the same. Every derivative on the model's side is found by differences.
+"""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro.infer.util import log_density
+from plants import TWO_BY_TWO, lag_record, record_of
+from scipy import stats
+
+import bayes_sysid as bs
+from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.model.draws import Draws
+from bayes_sysid.model.joint import joint_model
+from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.sampling.density import objective
+from bayes_sysid.solvers.choice import LAG_SUMS, RECURSION, SCAN, build_solver
+
+WIDE = record_of(TWO_BY_TWO, 70)
+WIDE = [
+    bs.Data(WIDE.y * [3, 0.1] + [10, -2], WIDE.u * [0.2, 7] + [1, 50])[rows]
+    for rows in (slice(40), slice(40, 70))
+]
+NARROW = lag_record(50, noise=0.5)
+BOX = bs.GreyBox({"a": dist.Beta(2.0, 2.0), "b": dist.Gamma(2.0, 1.0)}, lambda a, b: (a, b, 1.0, 0, 0.2))
+CASES = {
+    "state space": (bs.StateSpace(2, delay=1), WIDE, {}, LAG_SUMS),
+    "output error, l1 loss": (
+        bs.StateSpace(1, "output"),
+        NARROW,
+        {"loss": "l1", "inverse_temperature": 30.0},
+        LAG_SUMS,
+    ),
+    "ARMAX, by the rows": (bs.ARMAX(1, 1, 1), NARROW, {}, RECURSION),
+    "Box-Jenkins, Gibbs": (bs.BoxJenkins(1, 1, 1, 1), NARROW, {"inverse_temperature": 30.0}, LAG_SUMS),
+    "FIR, Huber noise": (bs.FIR(3, "dc"), WIDE, {"loss": "huber"}, LAG_SUMS),
+    "stable ARX, by the rows": (bs.ARX(1, 1), NARROW, {"stable": True}, RECURSION),
+    "bounded ARX, norm noise": (
+        bs.ARX(1, 1, prior=bs.TruncatedGaussianPrior(1, 2)),
+        NARROW,
+        {"loss": "norm"},
+        LAG_SUMS,
+    ),
+    "kernel regression": (bs.KernelRegression(nb=1, length_scale=1.0, rank=4), NARROW, {}, LAG_SUMS),
+    "grey box": (BOX, NARROW, {}, RECURSION),
+    "state space, scan": (bs.StateSpace(1), NARROW, {}, SCAN),
+    "FIR, scan, Gibbs": (
+        bs.FIR(3),
+        WIDE,
+        {"loss": "huber", "inverse_temperature": 9.0, "huber_threshold": 0.3},
+        SCAN,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_solver_gives_the_models_density(case):
+    structure, data, options, evaluator = CASES[case]
+    problem = replace(build_problem(structure, data, **options), tilt_weight=3.0)
+    solver, model, rng = build_solver(problem, evaluator), joint_model(problem), np.random.default_rng(0)
+    size = problem.coordinates.size + problem.design.count
+
+    @jax.jit
+    def of_the_model(sites):
+        return log_density(model, (), {}, sites)[0]
+
+    def expected(z):
+        near = z + 1e-5 * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+        point = solver.points(near[:, : solver.size], noise=near[:, problem.coordinates.size :])
+        sites = problem.sites(Draws(point.params, point.drawn, None))
+        table = np.hstack([values.reshape(len(near), -1) for values in sites.values()])
+        jacobian = (table[1 : size + 1] - table[size + 1 :]) / 2e-5
+        integrated_out = stats.norm.logpdf(z[solver.size :]).sum()
+        return float(of_the_model(take_rows(sites, 0))) + np.linalg.slogdet(jacobian)[1] - integrated_out
+
+    with jax.enable_x64(True):
+        for z, step in 0.3 * rng.standard_normal((3, 2, size)):
+            potential, gradient = objective(solver)(z[: solver.size])
+            assert -potential - problem.log_units == pytest.approx(expected(z), rel=1e-9, abs=1e-6)
+            slope = (expected(z + 1e-4 * step) - expected(z - 1e-4 * step)) / 2e-4
+            assert -gradient @ step[: solver.size] == pytest.approx(slope, rel=1e-5, abs=1e-3)
