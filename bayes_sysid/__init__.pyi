@@ -19,6 +19,8 @@ from .inference.evidence import evidence as evidence
 from .inference.fit import fit as fit
 from .inference.fleet import fit_many as fit_many
 from .inference.fleet import map_jobs as map_jobs
+from .inference.full_idata import to_arviz as to_arviz
+from .inference.imported import from_numpyro as from_numpyro
 from .inference.numpyro_model import numpyro_model as numpyro_model
 from .inference.posterior import Posterior as Posterior
 from .inference.ridge import kernel_ridge as kernel_ridge
@@ -26,6 +28,10 @@ from .inference.ridge import ridge_schedule as ridge_schedule
 from .inference.selection import select as select
 from .kernels.model import KernelModel as KernelModel
 from .lti.generator import Generator as Generator
+from .model.protocols import Dims as Dims
+from .model.protocols import LinearPredictor as LinearPredictor
+from .model.protocols import Predictor as Predictor
+from .model.protocols import Structure as Structure
 from .readers.summary import inspect_file as inspect_file
 from .reporting.page import report as report
 from .storage.netcdf import load as load
@@ -34,6 +40,7 @@ from .structures.bounded import TruncatedGaussianPrior as TruncatedGaussianPrior
 from .structures.bounded import UniformPrior as UniformPrior
 from .structures.fir import ARX as ARX
 from .structures.fir import FIR as FIR
+from .structures.gaussian_prior import GaussianPrior as GaussianPrior
 from .structures.grey_box import GreyBox as GreyBox
 from .structures.kernel_regression import KernelRegression as KernelRegression
 from .structures.polynomial import ARMAX as ARMAX

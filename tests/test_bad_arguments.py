@@ -42,7 +42,14 @@ BAD = [
 ]
 BAD += [np.zeros((2, 3, 4)), [[1], [1, 2]], b"\xff"]
 HEATER = ROOT / "examples" / "heater.csv"
-RESULTS = {"Certificate", "KernelModel", "Posterior"}  # exported for their types, and not made by users
+RESULTS = {
+    "Certificate",
+    "KernelModel",
+    "Posterior",
+    "Structure",
+    "Predictor",
+    "LinearPredictor",
+}  # results, and plain containers that `fit` checks
 FRESH = object()  # stands for a new figure
 
 
@@ -86,6 +93,11 @@ def calls(ss_posterior):
         bs.TruncatedGaussianPrior: {"std": 1, "bound": 1},
         bs.fit: fitted,
         bs.numpyro_model: fitted,
+        bs.from_numpyro: {"samples": post.idata, **fitted},
+        bs.to_arviz: {"posterior": post},
+        bs.Dims: {"ny": 1, "nu": 1},
+        bs.GaussianPrior: {"mean": 0, "cov": 1},
+        cert.sequential_bound: {"losses": np.ones(9), "kl": 1, "clip": 2},
         bs.select: {"structures": [bs.StateSpace(2)], "data": data},
         bs.fit_many: {"structure": bs.StateSpace(2), "records": [data]},
         bs.map_jobs: {"job": repr, "items": [1]},
@@ -196,6 +208,8 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
 
     for module, name in [
         ("inference.fit", "explore"),
+        ("inference.imported", "explore"),
+        ("inference.full_idata", "posterior_groups"),
         ("certification.budget.change_of_measure", "learn_reference"),
         ("certification.sets.search.figures", "ranges"),
         ("certification.sets.search.figures", "largest"),

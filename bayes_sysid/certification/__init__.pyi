@@ -11,3 +11,4 @@ from .paper.planning import samples_needed as samples_needed
 from .paper.setting import theory_temperature as theory_temperature
 from .ridge import ridge_certificate as ridge_certificate
 from .ridge import ridge_variance_certificate as ridge_variance_certificate
+from .sequential.from_losses import sequential_bound as sequential_bound

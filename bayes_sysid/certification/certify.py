@@ -75,7 +75,7 @@ def from_budget(
     if source:
         check_source(sample.problem, source)
     # A draw from converged chains is covered by the lemma itself. Any other model is reached from the draws.
-    single = estimate == "draw" and sample.diagnostics.converged
+    single = estimate == "draw" and sample.follows_posterior
     budget = budgets.single if single else budgets.average
     point = None if single or estimate == "posterior" else sample.point(estimate, budgets.seed)
     if source:

@@ -206,9 +206,9 @@ def _ridge_of(estimate: RidgeFit | Posterior) -> _Ridge:
     problem, params = sample_of(estimate).problem, take_rows(sample_of(estimate).estimates.params, 0)
     design, structure, sy = problem.design, problem.design.structure, float(problem.output_scale[0])
     least_squares = problem.observation.loss.quadratic and design.dims.ny == 1
-    if not (isinstance(structure, Regression) and least_squares) or structure.bounded:
+    if not (isinstance(structure, Regression) and least_squares) or structure.prior or design.prior.given:
         raise NotApplicableError(
-            "The MAP is a ridge estimate only for FIR, ARX and KernelRegression with a kernel prior, one "
+            "The MAP is a ridge estimate only for FIR, ARX and KernelRegression with their own kernel prior, one "
             "output and the quadratic loss. Use `certify` for this posterior."
         )
     prior = design.coefficient_prior(params, problem.scaling.scale)

@@ -74,7 +74,12 @@ def _fit(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("posterior").add_argument
     add("--train", type=float, default=0.6, metavar="SHARE", help="fit this share (0.6) and score the rest")
-    add("--loss", choices=("quadratic", "norm", "l1", "huber"), default="quadratic", help="(quadratic)")
+    add(
+        "--loss",
+        choices=("quadratic", "norm", "l1", "huber", "student"),
+        default="quadratic",
+        help="(quadratic)",
+    )
     gibbs = "sample prior x exp(-LAMBDA x mean loss). By default the noise level is inferred"
     add("--temperature", "--inverse-temperature", type=float, metavar="LAMBDA", help=gibbs)
     add("--chains", type=int, default=4, metavar="N", help="(4)")

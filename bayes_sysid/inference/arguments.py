@@ -1,22 +1,28 @@
 """From a user's arguments to a `Problem`, checked once and in NumPy before anything compiles."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling, Signals
 from ..errors import DataError, require_choice, require_number
 from ..model.design import Design
-from ..model.losses import LOSSES, Huber
-from ..model.observations import Gibbs, Noise, Observation
+from ..model.given_priors import require_usable, shaped_priors
+from ..model.losses import LOSSES, Huber, Loss, Student
+from ..model.observations import Gibbs, Noise, Observation, StudentNoise
+from ..model.own_loss import OwnLoss
 from ..model.prior import Prior
 from ..model.problem import Problem
-from ..model.protocols import Dims
+from ..model.protocols import Dims, LinearPredictor, Predictor, name_of
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64
+from ..structures.own import OwnLinear, typical_sites
+from ..structures.recurrent import Recurrent
 from .tilt import weight_for_inputs
 
 MAX_COEFFICIENTS = 3000
@@ -26,19 +32,21 @@ MAX_ROWS = 10**9
 
 @float64
 def build_problem(
-    structure: BaseStructure,
+    structure: Any,
     data: Data | Sequence[Data],
     *,
-    loss: str = "quadratic",
+    loss: str | Callable[[Any], Any] = "quadratic",
     inverse_temperature: float | None = None,
     huber_threshold: float | None = None,
     offset: bool | None = None,
     initial_state: str | None = None,
     stable: bool = False,
+    priors: Mapping[str, Any] | None = None,
+    tilt_weight: float | None = None,
 ) -> Problem:
     records = as_records(data)
     structure, dims = prepared(structure, records[0])
-    observation = observation_of(loss, inverse_temperature, huber_threshold)
+    observation = observation_of(dims.ny, loss, inverse_temperature, huber_threshold)
     require_choice("offset", offset, (None, False, True))
     require_choice("initial_state", initial_state, (None, "estimate", "zero"))
 
@@ -47,6 +55,8 @@ def build_problem(
         raise ValueError(f'{structure} cannot start from rest. Leave out initial_state="zero".')
     offset = not structure.physical if offset is None else offset
     prior = Prior.default(structure, dims, observation)
+    for name in structure.priors(dims).keys() & observation.priors(dims.ny).keys():
+        raise ValueError(f"The parameter name {name!r} is taken by this `loss`. Change it.")
     design = Design(structure, dims, len(records), offset, at_rest, prior)
     _require_size(design, records)
     scaling = Scaling.of(records, design.centered)
@@ -57,25 +67,64 @@ def build_problem(
     if stable and (structure.bounded or not structure.linear):
         raise ValueError("`stable=True` is for linear models with the default prior. Leave it out.")
     stable = stable and (structure.physical or bool(design.fed_back.any()))  # otherwise it always is
-    tilt = weight_for_inputs(records) if structure.tilted_poles == "predictor" else 1.0
-    problem = Problem(design, records, scaling, observation, stable, tilt)
-    return _placed(problem) if structure.seen_share else problem
+    problem = Problem(design, records, scaling, observation, stable)
+    if structure.seen_share:
+        problem = _placed(problem)
+    if priors is not None:
+        given = shaped_priors(priors, problem.design, observation)
+        require_usable(given, problem.design)
+        problem = replace(problem, design=replace(problem.design, prior=prior.with_given(given)))
+    if tilt_weight is not None:
+        weight = require_number("tilt_weight", tilt_weight, -math.ulp(0.0), 1e6)
+        return replace(problem, tilt_weight=weight, tilt_is_given=True)
+    if problem.tilt_follows_record == "predictor":
+        return replace(problem, tilt_weight=weight_for_inputs(records))
+    return problem
 
 
 def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:
     """The structure as a fit keeps it, once it is known to suit the record's channels."""
+    require_structure(structure)
     if not isinstance(structure, BaseStructure):
-        raise ValueError(f"`structure` must be one such as bs.StateSpace(4), not {structure!r}.")
+        dims = Dims(record.ny, record.nu, record.dt)
+        return _adapted(structure, dims), dims
     dims = Dims(record.ny, record.nu, record.dt if structure.uses_dt else 1.0)
     structure.check(dims)
     return structure.snapshot(dims), dims
 
 
+def require_structure(structure: Any) -> None:
+    own = all(callable(getattr(structure, name, None)) for name in ("prior", "predictor"))
+    if isinstance(structure, type) or not (own or isinstance(structure, BaseStructure)):
+        raise ValueError(
+            "`structure` must be a structure such as bs.StateSpace(4), or an object of your own with the methods "
+            f"`prior` and `predictor`, not {structure!r}."
+        )
+
+
+def _adapted(user: Any, dims: Dims) -> BaseStructure:
+    sites, predictor = typical_sites(user, dims)
+    if not isinstance(predictor, Predictor | LinearPredictor):
+        raise ValueError(
+            f"`predictor` must return a bs.Predictor or a bs.LinearPredictor, not {predictor!r}."
+        )
+    try:
+        return (OwnLinear if isinstance(predictor, LinearPredictor) else Recurrent)(user, dims, sites)
+    except jax.errors.JAXTypeError as error:
+        raise ValueError(
+            f"{name_of(user)} failed: {str(error).splitlines()[0]} Its methods must use jax.numpy, and no Python "
+            "`if` on the parameters, the state or the signals."
+        ) from error
+
+
 def observation_of(
-    loss: str, inverse_temperature: float | None, huber_threshold: float | None = None
+    ny: int, loss: Any, inverse_temperature: float | None, huber_threshold: float | None = None
 ) -> Observation:
-    require_choice("loss", loss, LOSSES)
-    chosen = LOSSES[loss]
+    if callable(loss):
+        chosen: Loss = OwnLoss.of(loss, ny)
+    else:
+        require_choice("loss", loss, LOSSES)
+        chosen = LOSSES[loss]
     if huber_threshold is not None:
         if chosen != Huber() or inverse_temperature is None:
             raise ValueError(
@@ -83,9 +132,18 @@ def observation_of(
                 "threshold is the inferred noise scale."
             )
         chosen = Huber(require_number("huber_threshold", huber_threshold))
-    if inverse_temperature is None:
-        return Noise(chosen)
-    return Gibbs(chosen, require_number("inverse_temperature", inverse_temperature))
+    if chosen == Student():
+        if inverse_temperature is not None:
+            raise ValueError(
+                'loss="student" infers the noise, so leave out `inverse_temperature`. At a given temperature, '
+                "write the loss as a function."
+            )
+        return StudentNoise(chosen)
+    if inverse_temperature is not None:
+        return Gibbs(chosen, require_number("inverse_temperature", inverse_temperature))
+    if isinstance(chosen, OwnLoss):
+        chosen.require_density(ny)
+    return Noise(chosen)
 
 
 def _placed(problem: Problem) -> Problem:

@@ -15,12 +15,12 @@ from .sample import Sample
 from .tilt import lag_products
 
 
-def warn_of(posterior: Posterior) -> None:
+def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
     if not posterior.diagnostics.converged:
         advice = " ".join(posterior.diagnostics.problems)
-        warnings.warn(f"The chains have not converged. {advice}", ConvergenceWarning, stacklevel=3)
+        warnings.warn(f"The chains have not converged. {advice}", ConvergenceWarning, stacklevel=stacklevel)
     for message in filter(None, (poor_excitation(sample_of(posterior).problem), harmful_feedback(posterior))):
-        warnings.warn(message, SysIdWarning, stacklevel=3)
+        warnings.warn(message, SysIdWarning, stacklevel=stacklevel)
 
 
 def poor_excitation(problem: Problem) -> str | None:

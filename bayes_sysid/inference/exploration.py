@@ -54,7 +54,7 @@ def explore(problem: Problem, rng: np.random.Generator, solver: Solver | None = 
 
 def tilt_awaits_search(problem: Problem) -> bool:
     """At a given temperature the user has said how far to trust the loss, and the prior stays as it is."""
-    return problem.infer_noise and problem.design.structure.tilted_poles == "plant"
+    return problem.infer_noise and problem.tilt_follows_record == "plant"
 
 
 def search(problem: Problem, solver: Solver, rng: np.random.Generator, earlier: list[Mode]) -> list[Mode]:
@@ -62,7 +62,7 @@ def search(problem: Problem, solver: Solver, rng: np.random.Generator, earlier: 
     design, coordinates, f = problem.design, problem.coordinates, objective(solver)
     if not solver.size:
         return [Mode(np.zeros(0), f(np.zeros(0))[0], np.zeros((0, 0)))]
-    unrestrained = objective(solver.changed(restrained=False)) if problem.stable else f
+    unrestrained = objective(solver.changed(restrained=False)) if solver.has_edge else f
     guesses = [{}, *design.structure.starts(problem.samples(), design.dims)]
     starts = [np.pad(coordinates.pack(guess), (0, solver.size - coordinates.size)) for guess in guesses]
     starts = [*(mode.x for mode in earlier[:2]), *(x for x in starts if (np.abs(x) < 1e100).all())]
@@ -71,8 +71,12 @@ def search(problem: Problem, solver: Solver, rng: np.random.Generator, earlier: 
         return rng.standard_normal(solver.size) * (np.arange(solver.size) < coordinates.size)
 
     def descend(x: np.ndarray) -> tuple[float, np.ndarray]:
-        end = descend_from(unrestrained, _with_matching_noise(problem, unrestrained, x), problem.rows)
-        return descend_from(f, _made_stable(solver, end[1]), problem.rows) if problem.stable else end
+        value, x = descend_from(unrestrained, _with_matching_noise(problem, unrestrained, x), problem.rows)
+        if not solver.has_edge:
+            return value, x
+        if design.prior.knowledge and not np.isfinite(f(x)[0]):  # pull each quantity into its prior's support
+            x = descend_from(objective(solver.changed(restrained=False, pull=1e4)), x, problem.rows)[1]
+        return descend_from(f, _made_stable(solver, x) if problem.stable else x, problem.rows)
 
     return find_modes(f, descend, starts, scatter, multimodal=design.structure.states(design.dims) > 0)
 
@@ -82,7 +86,7 @@ def _require_modes(modes: list[Mode]) -> list[Mode]:
         raise DataError(
             "The loss is not finite at any starting point. Check the record for extreme values, the "
             "`inverse_temperature`, and that a grey box's priors give predictors that do not diverge, "
-            "and stable plants if that is required."
+            "and stable plants if that is required. With `priors`, check that the model can meet them."
         )
     return modes
 
@@ -96,6 +100,8 @@ def _with_matching_noise(problem: Problem, f: Objective, x: np.ndarray) -> np.nd
         for _ in range(3):
             ratio = 1 - f(x)[1][site.place] / site.scale / problem.rows
             x[site.place] += np.log(np.maximum(ratio, 1e-3)) / 2 / site.scale
+        if not site.gaussian:  # the user's own prior may end short of that size
+            x[site.place] = np.clip(x[site.place], -6.0, 4.0)
     return x
 
 

@@ -1,7 +1,7 @@
 """From a structure and records to a posterior."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from ..data.record import Data
 from ..errors import require_choice, require_count
+from ..model.draws import Draws
 from ..model.problem import Problem
+from ..model.protocols import Structure
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64, on_this_device, progress_bar
 from ..sampling.chains import WARMUP, Chains
@@ -33,15 +35,17 @@ MAX_STORED = 5 * 10**7
 
 
 def fit(
-    structure: BaseStructure,
+    structure: BaseStructure | Structure,
     data: Data | Sequence[Data],
     *,
-    loss: str = "quadratic",
+    loss: str | Callable[[Any], Any] = "quadratic",
     inverse_temperature: float | None = None,
     huber_threshold: float | None = None,
     offset: bool | None = None,
     initial_state: str | None = None,
     stable: bool = False,
+    priors: Mapping[str, Any] | None = None,
+    tilt_weight: float | None = None,
     chains: int = 4,
     draws: int | None = None,
     seed: int = 0,
@@ -51,15 +55,19 @@ def fit(
 
     A number `inverse_temperature` gives the Gibbs posterior, prior x exp(-inverse_temperature x mean loss),
     with the loss in the data's units. None infers the noise level, which is ordinary Bayes. `loss` is
-    "quadratic", "norm", "l1" or "huber".
+    "quadratic", "norm", "l1", "huber", "student", or a JAX function of one row's errors (ny,).
+
+    `priors` maps names to NumPyro distributions. That of a site replaces its prior. That of a derived quantity,
+    such as "dc_gain", multiplies the prior. `tilt_weight` fixes the weight of the prior's cost on slow poles,
+    which the record may otherwise raise above 1; 0 removes that cost.
 
     An operating point and each record's initial state are estimated; `offset=False` and
     `initial_state="zero"` turn that off. A grey box has no offset by default, and a bounded prior has neither.
     `stable=True` keeps only models whose plant is stable.
 
     `draws` is the number for each chain. If it is left out, 500 are drawn (300 past 200 coefficients),
-    and chains that have not converged
-    are retuned and run again for longer, up to three times. `progress=None` shows a bar on a terminal only.
+    and chains that have not converged are retuned and run again for longer, up to three times.
+    `progress=None` shows a bar on a terminal only.
     """
     problem = build_problem(
         structure,
@@ -70,6 +78,8 @@ def fit(
         offset=offset,
         initial_state=initial_state,
         stable=stable,
+        priors=priors,
+        tilt_weight=tilt_weight,
     )
     posterior = Posterior(run_sampler(problem, chains, draws, seed, progress))
     warn_of(posterior)
@@ -117,12 +127,8 @@ def _rounds(found: Exploration, chains: int, count: int, rounds: Any, rng: Any, 
         x = trace.x.reshape(chains * count, solver.size)
         points = solver.points(x, noise=rng.standard_normal((len(x), problem.design.count)))
         flat = solver.draws(points)
-        by_chain = {name: v.reshape(chains, count, -1) for name, v in problem.quantities(flat).items()}
-        r_hat, ess, worst = worst_mixing(by_chain)
-        share_unstable = float(problem.unstable(flat.spread_out(2000)).mean())
-        divergences, transitions = int(trace.diverging.sum()), chains * count * thin
-        counts = divergences, transitions
-        diagnostics = Diagnostics(r_hat, ess, *counts, worst, len(modes), share_unstable, evaluator)
+        transitions = chains * count * thin
+        diagnostics = diagnose(found, flat, chains, int(trace.diverging.sum()), transitions)
         work = 2 * (trace.steps.sum() + transitions) * gradient_cost(problem, evaluator)
         if diagnostics.converged or not sampler or work > WORK_LIMIT or index + 1 == len(rounds):
             break
@@ -132,7 +138,18 @@ def _rounds(found: Exploration, chains: int, count: int, rounds: Any, rng: Any, 
     prices = {"the round of sampling that was kept": -math.log(share)} if share < 1 else {}
     statistics = _statistics(trace, points.potential)
     kept = flat.in_chains(chains)
-    return Sample(problem, kept, estimates, statistics, diagnostics, mixture, prices, solver)
+    return Sample(problem, kept, estimates, statistics, diagnostics, mixture, prices, built_solver=solver)
+
+
+def diagnose(found: Exploration, flat: Draws, chains: int, divergences: int, transitions: int) -> Diagnostics:
+    quantities = found.problem.quantities(flat).items()
+    r_hat, ess, worst = worst_mixing(
+        {name: v.reshape(chains, len(flat) // chains, -1) for name, v in quantities}
+    )
+    unstable = found.problem.unstable_share(flat.spread_out(2000))
+    return Diagnostics(
+        r_hat, ess, divergences, transitions, worst, len(found.modes), unstable, found.evaluator
+    )
 
 
 def _statistics(trace: Trace, potential: np.ndarray) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..data.record import Data
+from ..model.protocols import Structure
 from ..model.structure import BaseStructure
 from ..runtime.threads import on_this_device
 from ..runtime.worker_warnings import Caught, collected_warnings
@@ -51,7 +52,7 @@ def map_jobs(
 
 
 def fit_many(
-    structure: BaseStructure,
+    structure: BaseStructure | Structure,
     records: Iterable[Data | Sequence[Data]],
     *,
     executor: Executor | None = None,

@@ -5,11 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from ..model.draws import Draws
+from ..model.problem import Problem
 from .sample import Sample
+from .variables import draw_variables, step_lags
 
 Group = dict[str, tuple[list[str], np.ndarray]]  # each variable's and coordinate's dimensions and values
 DIMENSIONS = {
     "impulse_response": ["lag", "output", "input"],
+    "step_response": ["step_lag", "output", "input"],
+    "dc_gain": ["output", "input"],
+    "poles": ["pole", "part"],
+    "A": ["next_state", "model_state"],
+    "B": ["model_state", "input"],
+    "C": ["output", "model_state"],
+    "D": ["output", "input"],
+    "K": ["model_state", "output"],
+    "coefficients": ["scaled_coefficient"],
+    "unit_coefficients": ["scaled_coefficient"],
     "noise_std": ["output"],
     "noise_scale": ["output"],
     "noise_coupling": ["output_pair"],
@@ -27,39 +40,49 @@ DIMENSIONS = {
 
 
 def posterior_groups(sample: Sample) -> dict[str, Group]:
-    """ArviZ's groups. There is no pointwise log-likelihood: LOO would ignore time order."""
-    problem, first, shape = sample.problem, sample.problem.records[0], sample.shape
-    known: dict[str, Any] = {"output": first.output_names, "input": first.input_names}
-    known["lag"] = problem.impulse_lags
-    own_names = set(getattr(problem.design.structure, "parameters", ()))
-
-    def dataset(variables: Group, indexed: bool = True) -> Group:
-        labels = {dim: known.get(dim, range(size)) for dim, size in sizes(variables).items()}
-        return variables | {dim: ([dim], np.array(labels[dim])) for dim in labels if dim in known or indexed}
-
-    def per_draw(name: str, values: np.ndarray) -> tuple[list[str], np.ndarray]:
-        numbered = [f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
-        dims = numbered if name in own_names else DIMENSIONS.get(name, numbered)
-        return ["chain", "draw", *dims], values.reshape(*shape, *values.shape[1:])
+    problem = sample.problem
 
     def joined(signal: str) -> np.ndarray:
         parts = [getattr(record, signal) for record in problem.records]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    lengths = [len(record) for record in problem.records]
-    constant = {"record_length": (["record"], np.array(lengths))}
-    if first.nu:
+    constant = {"record_length": (["record"], np.array([len(record) for record in problem.records]))}
+    if problem.design.dims.nu:
         constant["u"] = (["row", "input"], joined("u"))
+    statistics = {name: (["chain", "draw"], values) for name, values in sample.statistics.items()}
     return {
-        "posterior": dataset(
-            {name: per_draw(name, v) for name, v in problem.quantities(sample.draws).items()}
-        ),
-        "sample_stats": dataset(
-            {name: (["chain", "draw"], values) for name, values in sample.statistics.items()}
-        ),
-        "observed_data": dataset({"y": (["row", "output"], joined("y"))}, indexed=False),
-        "constant_data": dataset(constant, indexed=False),
+        "posterior": draws_group(problem, sample.draws, sample.shape),
+        "sample_stats": with_labels(problem, statistics),
+        "observed_data": with_labels(problem, {"y": (["row", "output"], joined("y"))}, indexed=False),
+        "constant_data": with_labels(problem, constant, indexed=False),
     }
+
+
+def draws_group(problem: Problem, draws: Draws, shape: tuple[int, ...], lags: range | None = None) -> Group:
+    """Every site of flat draws, and what follows from them. A name that the user has taken is theirs."""
+    structure, lags = problem.design.structure, lags or step_lags(problem, draws)
+    users = (
+        {*structure.priors(problem.design.dims), *structure.quantities}
+        if structure.physical and not structure.bounded
+        else set()
+    )
+    variables = {}
+    for name, values in draw_variables(problem, draws, lags).items():
+        numbered = [f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
+        dims = numbered if name in users else DIMENSIONS.get(name, numbered)
+        variables[name] = ["chain", "draw", *dims], values.reshape(*shape, *values.shape[1:])
+    return with_labels(problem, variables, step_lag=lags)
+
+
+def with_labels(problem: Problem, variables: Group, indexed: bool = True, **more: Any) -> Group:
+    """With the coordinates of their dimensions. Unless `indexed`, only the dimensions that have names get any."""
+    first = problem.records[0]
+    known = {"output": first.output_names, "input": first.input_names, "lag": problem.impulse_lags, **more}
+    known["part"] = ("real", "imaginary")
+    labels = {
+        dim: known.get(dim, range(size)) for dim, size in sizes(variables).items() if dim not in variables
+    }
+    return variables | {dim: ([dim], np.array(labels[dim])) for dim in labels if dim in known or indexed}
 
 
 def sizes(group: Group) -> dict[str, int]:

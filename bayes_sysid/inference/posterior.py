@@ -15,7 +15,10 @@ from .sample import Sample
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior:
-    """Draws from a Gibbs posterior, with their diagnostics and the three estimates. Made by `fit` or `load`."""
+    """Draws from a Gibbs posterior, with their diagnostics and the three estimates.
+
+    It is made by `fit`, `load` or `from_numpyro`.
+    """
 
     _sample: Sample
 
@@ -43,6 +46,7 @@ class Posterior:
 
     @property
     def loss(self) -> str:
+        """Its name, which is "custom" for a function."""
         return self._sample.problem.observation.loss.name
 
     @property
@@ -76,7 +80,10 @@ class Posterior:
     def __repr__(self) -> str:
         chains, draws = self._sample.shape
         state = "converged" if self.diagnostics.converged else "NOT converged"
-        return f"Posterior({self.structure}, {self._sample.problem.rows} rows, {chains} x {draws} draws, {state})"
+        problem = self._sample.problem
+        return (
+            f"Posterior({problem.design.structure}, {problem.rows} rows, {chains} x {draws} draws, {state})"
+        )
 
 
 def sample_of(value: Any) -> Sample:

@@ -31,6 +31,7 @@ class Sample:
     diagnostics: Diagnostics
     proposal: Mixture  # resembles the posterior of the solver's x
     prices: Mapping[str, float]  # nats owed for choices made on the record
+    imported: bool = False  # whether the draws came from the user's own inference
     built_solver: Solver | None = None
 
     @property
@@ -38,12 +39,18 @@ class Sample:
         return self.chains.flat()
 
     @property
+    def follows_posterior(self) -> bool:
+        """Whether a certificate may take the posterior's density for that of the draws."""
+        return self.diagnostics.converged and not self.imported
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return self.chains.coefficients.shape[:2]
 
     @property
     def solver(self) -> Solver:
-        self.built_solver = self.built_solver or build_solver(self.problem, self.diagnostics.evaluator)
+        evaluator, collapse = self.diagnostics.evaluator, not self.imported
+        self.built_solver = self.built_solver or build_solver(self.problem, evaluator, collapse)
         return self.built_solver
 
     def point(self, estimate: str, seed: int = 0) -> Draws:

@@ -13,6 +13,7 @@ from scipy.special import softmax
 from ..data.record import Data, as_records
 from ..errors import DataError, require_choice, require_count
 from ..model.problem import Problem
+from ..model.protocols import Structure, name_of
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64, progress_bar
 from ..sampling.modes import mixture_of
@@ -43,7 +44,7 @@ class Selection:
     failed: dict[str, str]
 
     def to_dict(self) -> dict[str, Any]:
-        ranking = [{**row._asdict(), "structure": str(row.structure)} for row in self.ranking]
+        ranking = [{**row._asdict(), "structure": name_of(row.structure)} for row in self.ranking]
         return {"ranking": ranking, "failed": self.failed}
 
     def to_frame(self) -> Any:
@@ -57,7 +58,7 @@ class Selection:
 
 
 def select(
-    structures: Sequence[BaseStructure],
+    structures: Sequence[BaseStructure | Structure],
     data: Data | Sequence[Data],
     *,
     executor: Executor | None = None,
@@ -88,7 +89,7 @@ def select(
     results = iter(map_jobs(partial(_log_evidence, seed=seed), jobs, executor))
     outcomes = [(problem, next(results) if isinstance(problem, Problem) else problem) for problem in posed]
 
-    named = zip(map(str, structures), outcomes, strict=True)
+    named = zip(map(name_of, structures), outcomes, strict=True)
     failed = {name: str(result) for name, (_, result) in named if isinstance(result, Exception)}
     scored = [(p, *result) for p, result in outcomes if isinstance(p, Problem) and isinstance(result, tuple)]
     if not scored:

@@ -115,6 +115,14 @@ class KernelModel:
                 z[row, : self.ny] = self._value(z[row - lags, channels][None])
         return np.where(np.isnan(z[:, : self.ny]), np.inf, z[:, : self.ny])
 
+    def _continued(self, history: Data, u: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The one-step predictions along a continuation of `history` with these inputs and this noise."""
+        (channels, lags), first = self.taps.T, self.initial_rows
+        z = np.vstack([np.hstack([history.y, history.u])[len(history) - first :], np.hstack([noise, u])])
+        for row in range(first, len(z)):
+            z[row, : self.ny] += self._value(z[row - lags, channels][None])[0]
+        return np.nan_to_num(z[first:, : self.ny] - noise, nan=np.inf, posinf=np.inf, neginf=-np.inf)
+
     @property
     def _feedback(self) -> int:
         """How many regressors are past outputs. They come first."""

@@ -69,9 +69,14 @@ def shifted(predictor: System, shift: int) -> System:
     if shift < 0:
         join, early = B.__array_namespace__().concat, B[..., ny:]
         return System(A, join([B[..., :ny], A @ early], axis=-1), C, join([D[..., :ny], C @ early], axis=-1))
-    size = n + shift * nu
-    wide = System(np.eye(size, k=nu), np.zeros((size, ny + nu)), np.zeros((ny, size)), np.zeros_like(D))
-    wide.A[:n] = 0.0
-    wide.A[:n, : n + nu], wide.C[:, : n + nu] = np.hstack([A, B[:, ny:]]), np.hstack([C, D[:, ny:]])
-    wide.B[:n, :ny], wide.B[-nu:, ny:] = B[:, :ny], np.eye(nu)
+    size, batch = n + shift * nu, B.shape[:-2]
+    shapes = (size, size), (size, ny + nu), (ny, size), (ny, ny + nu)
+    wide = System(*(np.zeros((*batch, *shape)) for shape in shapes))
+    wide.A[..., :n, :n], wide.A[..., :n, n : n + nu], wide.A[..., n:, :] = (
+        A,
+        B[..., ny:],
+        np.eye(size, k=nu)[n:],
+    )
+    wide.C[..., :n], wide.C[..., n : n + nu] = C, D[..., ny:]
+    wide.B[..., :n, :ny], wide.B[..., -nu:, ny:] = B[..., :ny], np.eye(nu)
     return wide

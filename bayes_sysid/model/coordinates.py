@@ -1,7 +1,7 @@
 """The vector x that the sampler moves: every parameter unconstrained, and about standard under its prior."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -85,6 +85,18 @@ def _middle_and_spread(prior: dist.Distribution) -> tuple[np.ndarray, np.ndarray
         return loc, scale
     if type(prior) is dist.Uniform:
         return np.zeros(prior.shape()), np.full(prior.shape(), 1.7)
-    sample = jax.jit(lambda: biject_to(prior.support).inv(prior.sample(jax.random.key(0), (400,))))()
-    low, middle, high = np.quantile(np.asarray(sample, float), [0.16, 0.5, 0.84], axis=0)
+    return _quantiles(lambda: biject_to(prior.support).inv(prior.sample(jax.random.key(0), (400,))))
+
+
+def typical(prior: dist.Distribution) -> tuple[np.ndarray, np.ndarray]:
+    """The middle and the spread of the values themselves. An entry that is masked out has no spread to speak of."""
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        if type(prior) is dist.Normal:
+            return _middle_and_spread(prior)
+        middle, spread = _quantiles(lambda: prior.sample(jax.random.key(0), (400,)))
+    return middle, np.where(getattr(prior, "_mask", True), spread, np.inf)
+
+
+def _quantiles(draw: Callable[[], Any]) -> tuple[np.ndarray, np.ndarray]:
+    low, middle, high = np.quantile(np.asarray(jax.jit(draw)(), float), [0.16, 0.5, 0.84], axis=0)
     return np.asarray(middle), np.asarray(high - low) / 2

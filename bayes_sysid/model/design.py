@@ -100,12 +100,24 @@ class Design:
     def plant_dynamics(self, template: Any, coefficients: Any) -> Any:
         return self.linear.plant_dynamics(template, self.split(coefficients).own, self.dims)
 
+    def unpack(self, x: jax.Array) -> tuple[Params, Any, Any]:
+        """The parameters, their log prior density before the tilt, and ln |det d parameters / dx|."""
+        params, log_prior, log_jacobian = self.prior.coordinates.unpack(x)
+        terms = self.structure.prior_terms(params)
+        for name in sorted(terms.log_densities.keys() - self.prior.given.keys()):
+            log_prior += terms.log_densities[name] - self.prior.sites[name].log_prob(params[name]).sum()
+        return params, log_prior + terms.log_factor, log_jacobian
+
     def log_tilt(self, params: Params) -> Any:
         """ln of a factor, at most 1, that multiplies the parameters' priors."""
         costs = self.prior.pole_costs.items()
         return 0.0 - sum(cost * self.structure.pole_memory(params[name]) for name, cost in costs)
 
     def coefficient_prior(self, params: Params, scale: Any) -> CoefficientPrior:
+        """If the user replaced it, this Gaussian only resembles theirs."""
+        if "coefficients" in self.prior.given:
+            middle, spread = self.prior.typical["coefficients"]
+            return CoefficientPrior(jnp.asarray(spread), mean=middle)
         own, offset, initial = self.sizes
         nothing = CoefficientPrior(np.zeros(0))
         prior = self.structure.coefficient_prior(params, self.dims, scale) if own else nothing
@@ -113,7 +125,17 @@ class Design:
         levels = np.repeat([self.prior.offset_std, self.prior.initial_std], [offset, initial])
         if prior.precision is not None:
             prior = prior._replace(precision=block_diag(prior.precision, np.eye(len(levels))))
-        return prior._replace(scale=jnp.concatenate([widths, levels]))
+        mean = jnp.pad(prior.mean, (0, len(levels))) if np.ndim(prior.mean) else 0.0
+        return prior._replace(scale=jnp.concatenate([widths, levels]), mean=mean)
+
+    def log_coefficient_prior(self, gaussian: CoefficientPrior, coefficients: jax.Array) -> jax.Array:
+        if (site := self.prior.coefficient_site) is None:
+            return gaussian.log_density(coefficients)
+        if site == "coefficients":
+            return self.prior.given[site].log_prob(coefficients).sum()
+        return (
+            self.prior.given[site].log_prob(gaussian.unit(coefficients)).sum() - jnp.log(gaussian.scale).sum()
+        )
 
 
 def stability_barrier(A: Any, rows: Any) -> Any:

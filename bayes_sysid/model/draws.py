@@ -18,8 +18,8 @@ class Draws:
     """Each site's values, the coefficients and the scaled noise covariance, with the same leading axes."""
 
     params: Params
-    coefficients: np.ndarray
-    noise_cov: np.ndarray
+    coefficients: Any
+    noise_cov: Any
 
     def __len__(self) -> int:
         return len(self.coefficients)

@@ -1,54 +1,136 @@
 """The NumPyro model that defines every posterior. Nothing is integrated out here; see `solvers` for that."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from .design import stability_barrier
+from .derived import Derived, derived_shapes, log_knowledge
+from .design import Design, stability_barrier
+from .draws import Draws
+from .given_priors import shaped_priors
+from .observations import Observation
+from .prior import Prior
 from .problem import Problem
+from .protocols import Params
+
+STATIC = {"static": True}
 
 
-def joint_model(problem: Problem) -> Callable[..., None]:
+class Weighted(dist.Distribution):
+    """`base` times a factor, which `sample` ignores. `numpyro.factor` would pass for an observation in ArviZ."""
+
+    pytree_data_fields, pytree_aux_fields = ("base",), ("log_weight",)
+
+    def __init__(self, base: dist.Distribution, log_weight: Callable[[Any], Any]) -> None:
+        self.base, self.log_weight = base, log_weight
+        super().__init__(base.batch_shape, base.event_shape, validate_args=False)
+
+    @property
+    def support(self) -> Any:  # type: ignore[override]
+        return self.base.support
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        return self.base.sample(key, sample_shape)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Any:
+        return self.base.log_prob(value) + self.log_weight(value)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PriorModel:
+    """The model's latent sites. The last of them carries the factors that belong to no single site."""
+
+    design: Design = field(metadata=STATIC)
+    stable: bool = field(metadata=STATIC)
+    observation: Observation
+    scale: Any
+    rows: Any
+    tilt_weight: Any
+
+    @classmethod
+    def of(cls, problem: Problem) -> PriorModel:
+        numbers = problem.scaling.scale, float(problem.rows), problem.tilt_weight
+        return cls(problem.design, problem.stable, problem.observation, *numbers)
+
+    def sample(
+        self, prefix: str = "", priors: Mapping[str, dist.Distribution] | None = None
+    ) -> tuple[Params, Any]:
+        """The parameters and the coefficients. `priors` come on top of the design's own."""
+        design, prior = self.design, self.design.prior.with_given(priors or {})
+        params: Params = {}
+
+        def draw(name: str, density: dist.Distribution, log_weight: Callable[[Any], Any]) -> Any:
+            return numpyro.sample(
+                prefix + name, Weighted(density.to_event(len(density.batch_shape)), log_weight)
+            )
+
+        def log_weight(name: str, earlier: Params, value: Any) -> Any:
+            cost = prior.pole_costs.get(name)
+            tilt = -self.tilt_weight * cost * design.structure.pole_memory(value) if cost else 0.0
+            last = not design.count and len(earlier) + 1 == len(prior.sites)
+            return tilt + (self._log_factor(prior, earlier | {name: value}, jnp.zeros(0)) if last else 0.0)
+
+        for name, density in prior.sites.items():
+            if name not in prior.given:
+                density = design.structure.prior_given(name, params) or density
+            params[name] = draw(name, density, partial(log_weight, name, dict(params)))
+        if not design.count:
+            return params, jnp.zeros(0)
+
+        gaussian, factor = (
+            design.coefficient_prior(params, self.scale),
+            partial(self._log_factor, prior, params),
+        )
+        if "coefficients" in prior.given or gaussian.precision is None:
+            density = prior.given.get("coefficients") or dist.Normal(gaussian.mean, gaussian.scale)
+            return params, draw("coefficients", density, factor)
+        # A kernel's late taps are far smaller than its first, so they are sampled in units of their prior size.
+        density = prior.given.get("unit_coefficients") or dist.MultivariateNormal(
+            jnp.zeros(design.count), precision_matrix=gaussian.precision
+        )
+        unit = draw("unit_coefficients", density, lambda g: factor(gaussian.at(g)))
+        return params, numpyro.deterministic(f"{prefix}coefficients", gaussian.at(unit))
+
+    def _log_factor(self, prior: Prior, params: Params, coefficients: Any) -> Any:
+        design, template = self.design, self.design.template(params)
+        point = Draws(params, coefficients, self.observation.covariance(params))
+        total = design.structure.prior_terms(params).log_factor
+        total += log_knowledge(prior.knowledge, Derived(design, self.scale, template, point))
+        if self.stable:
+            barrier = stability_barrier(design.plant_dynamics(template, coefficients), self.rows)
+            total -= jnp.where(jnp.isnan(barrier), jnp.inf, barrier)
+        return total
+
+
+def joint_model(problem: Problem, prefix: str = "") -> Callable[..., Params]:
     design, observation, scale = problem.design, problem.observation, problem.output_scale
     table = design.structure.table(design.dims, problem.signals, problem.rows)
-    y = np.concatenate([record.y[design.skip :] for record in problem.records])
+    y, latent = problem.outputs, PriorModel.of(problem)
 
-    def model(observe: bool = True) -> None:
-        sites = design.prior.sites.items()
-        params = {name: numpyro.sample(name, prior.to_event(len(prior.batch_shape))) for name, prior in sites}
-        numpyro.factor("pole_prior_tilt", problem.tilt_weight * design.log_tilt(params))
-        coefficients, template = _coefficients(problem, params), design.template(params)
-        if problem.stable:
-            dynamics = design.plant_dynamics(template, coefficients)
-            numpyro.factor("stability", -stability_barrier(dynamics, problem.rows))
+    def model(observe: bool = True, priors: Mapping[str, dist.Distribution] | None = None) -> Params:
+        params, coefficients = latent.sample(prefix, shaped_priors(priors or {}, design, observation))
+        template = design.template(params)
         errors = table.errors(template, design.full_vector(template, coefficients))
-        prediction = numpyro.deterministic("prediction", y - errors * scale[None])
-        covariance = observation.covariance(params)
-        covariance = errors.T @ errors / len(y) if covariance is None else covariance
-        for name, value in problem.responses(template, coefficients, covariance).items():
-            numpyro.deterministic(name, value)
-        if problem.infer_noise and observation.loss.quadratic:
-            noise = dist.MultivariateNormal(
-                prediction, scale_tril=scale[:, None] * jnp.linalg.inv(observation.whitener(params))
-            )
-            numpyro.sample("y", noise.to_event(1), obs=y if observe else None)
+        prediction, covariance = y - errors * scale[None], observation.covariance(params)
+        point = Draws(params, coefficients, errors.T @ errors / len(y) if covariance is None else covariance)
+        derived = Derived(design, problem.scaling.scale, template, point)
+        found = {name: derived(name) for name in derived_shapes(design)} | {"prediction": prediction}
+        for name, value in found.items():
+            numpyro.deterministic(prefix + name, value)
+
+        if (noise := observation.distribution(params, prediction, scale)) is not None:
+            numpyro.sample(f"{prefix}y", noise, obs=y if observe else None)
         else:
-            weights = observation.log_weights(params, errors, scale, len(y))
-            numpyro.factor("loss", weights.sum() - problem.log_units)
+            numpyro.factor(f"{prefix}loss", observation.log_weights(params, errors, scale, len(y)).sum())
+        return params | {"coefficients": coefficients} | found
 
     return model
-
-
-def _coefficients(problem: Problem, params: dict[str, Any]) -> Any:
-    if not problem.design.count:
-        return jnp.zeros(0)
-    prior = problem.design.coefficient_prior(params, problem.scaling.scale)
-    if prior.precision is None:
-        return numpyro.sample("coefficients", dist.Normal(0.0, prior.scale).to_event(1))
-    # A kernel's late taps are far smaller than its first, so they are sampled in units of their prior size.
-    unit = dist.MultivariateNormal(jnp.zeros(len(prior.scale)), precision_matrix=prior.precision)
-    return numpyro.deterministic("coefficients", prior.scale * numpyro.sample("unit_coefficients", unit))

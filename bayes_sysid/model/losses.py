@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
@@ -16,14 +18,16 @@ class Loss(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
     quadratic: ClassVar[bool] = False
+    convex: ClassVar[bool] = True
     homogeneous: ClassVar[bool] = True  # whether scaling the errors only scales the loss
 
     @abstractmethod
     def __call__(self, errors: Any) -> Any:
         """The loss of each row."""
 
-    @abstractmethod
-    def gradient(self, errors: np.ndarray) -> np.ndarray: ...
+    def gradient(self, errors: np.ndarray) -> np.ndarray:
+        """Only a convex loss needs one."""
+        raise NotImplementedError
 
     @property
     def options(self) -> dict[str, Any]:
@@ -36,8 +40,17 @@ class Loss(ABC):
     def log_volume(self, ny: int) -> float:
         return math.log(2 * math.pi ** (ny / 2) / math.gamma(ny / 2) * self._radial_integral(ny))
 
-    def variance(self, ny: int) -> float:
-        """Of each entry, under the density."""
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        """Draws (..., ny) from the density: a random direction, and a radius from a table of its distribution."""
+        radii, keys = np.linspace(0, 40 + 3 * shape[-1], 8001), jax.random.split(key)
+        middles = (radii[1:] + radii[:-1]) / 2
+        shares = special.softmax((shape[-1] - 1) * np.log(middles) - self.energy(middles[:, None]))
+        radius = jnp.interp(jax.random.uniform(keys[0], (*shape[:-1], 1)), np.r_[0, shares.cumsum()], radii)
+        direction = jax.random.normal(keys[1], shape)
+        return radius * direction / _size(direction)[..., None]
+
+    def variance(self, ny: int) -> float | None:
+        """Of each entry under the density, if it is known to be finite."""
         return self._radial_integral(ny + 2) / self._radial_integral(ny) / ny
 
     def _radial_integral(self, m: int) -> float:
@@ -83,6 +96,9 @@ class L1(Loss):
     def log_volume(self, ny: int) -> float:
         return ny * math.log(2)
 
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return jax.random.laplace(key, shape)
+
     def variance(self, ny: int) -> float:
         return 2.0
 
@@ -110,7 +126,19 @@ class Huber(Loss):
         return inner + math.exp(0.5) * math.gamma(m) * special.gammaincc(m, 1.0)
 
 
-LOSSES = {loss.name: loss for loss in (Quadratic(), Norm(), L1(), Huber())}
+class Student(Loss):
+    """That of Student's density with one degree of freedom. `StudentNoise` infers the number instead."""
+
+    name, title, convex, homogeneous = "student", "Student-t loss of the one-step error", False, False
+
+    def __call__(self, errors: Any) -> Any:
+        return errors.__array_namespace__().log1p((errors**2).sum(axis=-1))
+
+    def variance(self, ny: int) -> None:
+        return None
+
+
+LOSSES = {loss.name: loss for loss in (Quadratic(), Norm(), L1(), Huber(), Student())}
 
 
 def _size(errors: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,10 +12,12 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ..runtime.traced import Traced
-from .coordinates import Coordinates
+from .coordinates import Coordinates, typical
 from .observations import Observation
 from .protocols import Dims
 from .structure import BaseStructure
+
+COEFFICIENT_SITES = ("coefficients", "unit_coefficients")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +26,8 @@ class Prior:
 
     `feedback_floor` is added to the prior deviation of a filter's coefficients on past outputs. With measurement
     noise alone those are zero, and a deviation that could follow them down would pin the poles ever tighter: a
-    funnel, in which NUTS diverges. Equal priors share compiled code.
+    funnel, in which NUTS diverges. `given` has the user's own `priors=`: those of sites, which are then in `sites`
+    too, and those of derived quantities. Equal priors share compiled code.
     """
 
     sites: Mapping[str, dist.Distribution]
@@ -32,6 +35,7 @@ class Prior:
     initial_std: float
     offset_std: float = 10.0
     feedback_floor: float = 0.1
+    given: Mapping[str, dist.Distribution] = field(default_factory=dict)
 
     @classmethod
     def default(cls, structure: BaseStructure, dims: Dims, observation: Observation) -> Prior:
@@ -39,13 +43,36 @@ class Prior:
         costs = {name: cost for name, cost in structure.pole_costs().items() if name in sites}
         return cls(sites, costs, structure.initial_std)
 
+    def with_given(self, given: Mapping[str, dist.Distribution]) -> Prior:
+        """A site whose prior is replaced loses its tilt as well."""
+        sites = {name: given.get(name, prior) for name, prior in self.sites.items()}
+        costs = {name: cost for name, cost in self.pole_costs.items() if name not in given}
+        return replace(self, sites=sites, pole_costs=costs, given={**self.given, **given})
+
+    @property
+    def knowledge(self) -> dict[str, dist.Distribution]:
+        """The densities of derived quantities, which multiply the rest."""
+        return {
+            name: prior for name, prior in self.given.items() if name not in (*self.sites, *COEFFICIENT_SITES)
+        }
+
+    @property
+    def coefficient_site(self) -> str | None:
+        """The one whose prior the user replaced, if any."""
+        return next((name for name in COEFFICIENT_SITES if name in self.given), None)
+
     @property
     def coordinates(self) -> Coordinates:
         return _coordinates(self)
 
     @cached_property
+    def typical(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """A Gaussian's mean and deviation for each `given` density that is no site's. It only guides the sampler."""
+        return {name: typical(prior) for name, prior in self.given.items() if name not in self.sites}
+
+    @cached_property
     def _key(self) -> tuple[Any, ...]:
-        sites = [(name, fingerprint(prior)) for name, prior in self.sites.items()]
+        sites = [(name, fingerprint(prior)) for name, prior in (*self.sites.items(), *self.given.items())]
         return *sites, *self.pole_costs.items(), self.initial_std, self.offset_std, self.feedback_floor
 
     def __eq__(self, other: object) -> bool:

@@ -15,6 +15,7 @@ from ..errors import set_fields
 from ..lti.system import spectral_radius
 from ..runtime.programs import map_rows, take_rows
 from .coordinates import Coordinates
+from .derived import Derived
 from .design import Design
 from .draws import Draws
 from .observations import Observation
@@ -32,11 +33,21 @@ class Problem:
     observation: Observation
     stable: bool = False
     tilt_weight: float = 1.0  # on the prior's tilt against slow poles
+    tilt_is_given: bool = False  # so that no rule may change that weight
     whole_rows: int | None = None  # of the problem that this is a part of, whose compiled code it shares
 
     @property
     def infer_noise(self) -> bool:
         return self.observation.inverse_temperature is None
+
+    @property
+    def tilt_follows_record(self) -> str | None:
+        """Whose poles have a tilt that the record may still raise."""
+        return (
+            None
+            if self.tilt_is_given or not self.design.prior.pole_costs
+            else self.design.structure.tilted_poles
+        )
 
     @property
     def coordinates(self) -> Coordinates:
@@ -50,6 +61,11 @@ class Problem:
     def rows(self) -> int:
         """The N of the mean loss: all rows but those that serve only as history."""
         return sum(map(len, self.signals))
+
+    @property
+    def outputs(self) -> np.ndarray:
+        """Those rows' y, end to end."""
+        return np.concatenate([record.y[self.design.skip :] for record in self.records])
 
     @property
     def output_scale(self) -> np.ndarray:
@@ -69,7 +85,7 @@ class Problem:
         for record, signals in zip(self.records, self.signals, strict=True):
             records.append(record[: self.design.skip + rows if rows > 0 else 0])
             rows -= len(signals)
-        return replace(self, records=tuple(records), whole_rows=whole, tilt_weight=1.0)
+        return replace(self, records=tuple(records), whole_rows=whole, tilt_weight=1.0, tilt_is_given=False)
 
     def samples(self) -> list[np.ndarray]:
         """The scaled signals, cut to a length that is enough for a first guess."""
@@ -103,16 +119,8 @@ class Problem:
         linear, dims = self.design.structure.linear, self.design.dims
         return linear.impulse_lags(dims) if linear and dims.nu else np.zeros(0, dtype=int)
 
-    def responses(self, template: Any, coefficients: Any, noise_cov: Any) -> dict[str, Any]:
-        """The impulse response and the noise level in the user's units, in NumPy or JAX, with any batch axes."""
-        design = self.design
-        (sy, su) = np.split(self.scaling.scale, [self.design.dims.ny])
-        xp = noise_cov.__array_namespace__()
-        found = {}
-        if len(self.impulse_lags):
-            response = design.linear.impulse_response(template, design.split(coefficients).own, design.dims)
-            found["impulse_response"] = response * np.broadcast_to(sy[:, None] / su, response.shape)
-        return found | {"noise_std": xp.sqrt(xp.maximum(xp.linalg.diagonal(noise_cov), 0.0)) * sy}
+    def derived(self, draws: Draws) -> Derived:
+        return Derived(self.design, self.scaling.scale, self.templates(draws), draws)
 
     def sites(self, draws: Draws) -> Params:
         """The values of the NumPyro model's latent sites."""
@@ -123,15 +131,21 @@ class Problem:
 
     def quantities(self, draws: Draws) -> dict[str, np.ndarray]:
         """The responses and every parameter: what the chains must agree on."""
-        return self.responses(self.templates(draws), draws.coefficients, draws.noise_cov) | draws.params
+        derived, names = self.derived(draws), ["impulse_response"] if len(self.impulse_lags) else []
+        return {name: derived(name) for name in (*names, "noise_std")} | draws.params
 
     def unstable(self, draws: Draws) -> np.ndarray:
         """Whether each draw's plant has a pole on or outside the unit circle."""
         if not self.design.structure.linear:
-            return np.array([not model.stable for model in self.models(draws)])
+            return np.array([model.stable is False for model in self.models(draws)])
         parts = map(draws.take, np.array_split(np.arange(len(draws)), 1 + len(draws) // 500))
         matrices = (self.design.plant_dynamics(self.templates(part), part.coefficients) for part in parts)
         return np.concatenate([spectral_radius(A) >= 1 for A in matrices])
+
+    def unstable_share(self, draws: Draws) -> float | None:
+        """None for a structure whose stability cannot be told."""
+        unknown = not self.design.structure.linear and self.models(draws.take([0]))[0].stable is None
+        return None if unknown else float(self.unstable(draws).mean())
 
     def log_priors(self, x: np.ndarray) -> tuple[Params, np.ndarray, np.ndarray]:
         """The parameters at the coordinates x, the log density of x before the prior's tilt, and the tilt."""
@@ -147,9 +161,9 @@ def _coefficient_site(context: tuple[Design, Any], params: Params, coefficients:
     prior = context[0].coefficient_prior(params, context[1])
     if prior.precision is None:
         return {"coefficients": coefficients}
-    return {"unit_coefficients": coefficients / prior.scale}
+    return {"unit_coefficients": prior.unit(coefficients)}
 
 
 def _log_priors(design: Design, x: jax.Array) -> tuple[Params, jax.Array, jax.Array]:
-    params, log_prior, log_jacobian = design.prior.coordinates.unpack(x)
+    params, log_prior, log_jacobian = design.unpack(x)
     return params, log_prior + log_jacobian, design.log_tilt(params)

@@ -1,9 +1,12 @@
 """What a structure is told of a record, and what it gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
+
+from ..errors import require_count, require_number, set_fields
 
 Params = dict[str, Any]
 
@@ -16,9 +19,47 @@ class Dims:
     nu: int
     dt: float = 1.0
 
+    def __post_init__(self) -> None:
+        set_fields(self, ny=require_count("ny", self.ny, 1), nu=require_count("nu", self.nu))
+        set_fields(self, dt=require_number("dt", self.dt))
+
     @property
     def nz(self) -> int:
         return self.ny + self.nu
+
+
+class Predictor(NamedTuple):
+    """Any one-step predictor, written with `jax.numpy` in the data's units.
+
+    `predict(state, u)` gives a row's outputs (ny,) from its inputs (nu,). `update(state, y, u)` is then shown
+    the row's measured outputs, and returns the next state. `state` is the one at rest: an array, or a tuple or
+    dict of arrays.
+    """
+
+    state: Any
+    predict: Callable[[Any, Any], Any]
+    update: Callable[[Any, Any, Any], Any]
+
+
+class LinearPredictor(NamedTuple):
+    """The predictor of x+ = Ax + Bu + Ke, y = Cx + Du + e, in the data's units. A 0 fills a whole matrix."""
+
+    A: Any
+    B: Any
+    C: Any
+    D: Any = 0
+    K: Any = 0
+
+
+@runtime_checkable
+class Structure(Protocol):
+    """What a structure of your own needs: a prior, and a map from its parameters to a predictor."""
+
+    def prior(self, dims: Dims) -> Params:
+        """Call `numpyro.sample` for each parameter, and return whatever `predictor` needs."""
+
+    def predictor(self, params: Params, dims: Dims) -> Predictor | LinearPredictor:
+        """`params` is what `prior` returned."""
 
 
 class RowTable(Protocol):
@@ -26,3 +67,8 @@ class RowTable(Protocol):
 
     def errors(self, template: Any, vector: jax.Array) -> jax.Array:
         """The scaled one-step errors (rows, ny), for `Design.full_vector`."""
+
+
+def name_of(structure: Any) -> str:
+    """Its `repr`, unless that is only an address."""
+    return f"{type(structure).__name__}()" if type(structure).__repr__ is object.__repr__ else repr(structure)

@@ -29,11 +29,18 @@ IMPULSE_LAGS = 30
 
 
 class CoefficientPrior(NamedTuple):
-    """coefficients = scale * g, where g has mean zero and the given precision (None: the identity)."""
+    """coefficients = mean + scale * g, where g has mean zero and the given precision (None: the identity)."""
 
     scale: Any
     precision: Any = None
     log_det_precision: Any = 0.0
+    mean: Any = 0.0
+
+    def at(self, g: Any) -> Any:
+        return self.mean + self.scale * g
+
+    def unit(self, coefficients: Any) -> Any:
+        return (coefficients - self.mean) / self.scale
 
     @property
     def root(self) -> jax.Array:
@@ -41,7 +48,7 @@ class CoefficientPrior(NamedTuple):
         return jnp.eye(len(self.scale)) if self.precision is None else jnp.linalg.cholesky(self.precision).T
 
     def log_density(self, coefficients: jax.Array) -> jax.Array:
-        g = coefficients / self.scale
+        g = self.unit(coefficients)
         excess = 0.0 if self.precision is None else g @ self.precision @ g - g @ g
         return log_normal(g) - jnp.log(self.scale).sum() + (self.log_det_precision - excess) / 2
 
@@ -60,6 +67,14 @@ class Reads(NamedTuple):
     any_past: bool
 
 
+class PriorTerms(NamedTuple):
+    """What a prior that is a NumPyro program says at some parameters."""
+
+    log_densities: dict[str, Any]  # of each site, given those before it
+    log_factor: Any
+    quantities: dict[str, Any]
+
+
 class Units(NamedTuple):
     """What takes a predictor of the scaled signals back to the user's."""
 
@@ -75,6 +90,7 @@ class BaseStructure(ABC):
     prior: Any = None  # the user's choice, where a structure has that argument
     hyperparameters: tuple[str, ...] = ()  # parameters that shape the coefficients' prior and nothing else
     uses_dt = False
+    correlated = False  # whether `coefficient_prior` has a precision
     initial_std = 30.0  # the prior deviation of each entry of an initial state
 
     # The prior
@@ -82,6 +98,19 @@ class BaseStructure(ABC):
     @abstractmethod
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
         """The prior of each parameter."""
+
+    def prior_terms(self, params: Params) -> PriorTerms:
+        """If one site's prior depends on another, `priors` gives only a typical one, and this the real density."""
+        return PriorTerms({}, 0.0, {})
+
+    def prior_given(self, name: str, earlier: Params) -> dist.Distribution | None:
+        """That real prior of one site, if it can differ from what `priors` gives."""
+        return None
+
+    @property
+    def quantities(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each quantity in `prior_terms`."""
+        return {}
 
     def pole_costs(self) -> dict[str, float]:
         """For each parameter that sets poles, the nats that the prior charges for a sample of `pole_memory`."""
@@ -105,7 +134,7 @@ class BaseStructure(ABC):
 
     @property
     def bounded(self) -> bool:
-        return self.prior is not None
+        return self.prior is not None and self.prior.bounded
 
     @property
     def physical(self) -> bool:
@@ -221,6 +250,19 @@ class LinearStructure(BaseStructure):
     @abstractmethod
     def impulse_response(self, template: Any, own: Any, dims: Dims) -> Any:
         """The scaled plant's response (..., lags, ny, nu) at those lags."""
+
+    @abstractmethod
+    def step_response(self, template: Any, own: np.ndarray, dims: Dims, lags: range) -> np.ndarray:
+        """The same for a unit step, at evenly spaced lags from the first of those on. NumPy only."""
+
+    def steady_gains(self, template: Any, own: Any, dims: Dims) -> Any:
+        """The predictor's gain (..., ny, nz) at frequency zero."""
+        A, B, C, D = self.predictor(template, own, dims)
+        xp = B.__array_namespace__()
+        return C @ xp.linalg.solve(np.broadcast_to(np.eye(A.shape[-1]), A.shape) - A, B) + D
+
+    def has_poles(self, dims: Dims) -> bool:
+        return True
 
     @abstractmethod
     def excitation_needed(self, dims: Dims) -> int:

@@ -40,7 +40,7 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
     else:
         record = max(posterior.records, key=len)[:MAX_ROWS]
         where = f"{len(record)} of the fitted rows, which flatters the model"
-    runs_free = nu and posterior.diagnostics.unstable_share < 0.5
+    runs_free = nu and (posterior.diagnostics.unstable_share or 0) < 0.5
     kind, horizon = ("Simulation", None) if runs_free else ("One-step prediction", 1)
     plot = partial(plots.prediction, posterior, record, horizon=horizon)
     found["prediction"].append(_draw(plot, ny, 1, f"{kind} of {where}."))

@@ -15,6 +15,7 @@ from ..inference.cautions import harmful_feedback, poor_excitation
 from ..inference.posterior import Posterior, sample_of
 from ..inference.selection import Selection
 from ..lti.model import Model
+from ..model.protocols import name_of
 from ..validation.runs import start_up_rows
 from ..validation.scores import Comparison, compare
 from ..validation.whiteness import ResidualChecks, check_residuals
@@ -121,9 +122,13 @@ def describe(posterior: Posterior) -> str:
 def _short(structure: Any) -> str:
     """The structure as a call, without the options that are off."""
     if not dataclasses.is_dataclass(structure) or not structure.__dataclass_params__.repr:  # type: ignore[union-attr]
-        return repr(structure)
+        return name_of(structure)
     values = [(field, getattr(structure, field.name)) for field in dataclasses.fields(structure)]
-    shown = [f"{field.name}={value!r}" for field, value in values if field.repr and value != field.default]
+    shown = [
+        f"{field.name}={value!r}"
+        for field, value in values
+        if field.repr and repr(value) != repr(field.default)
+    ]
     return f"{type(structure).__name__}({', '.join(shown)})"
 
 
@@ -134,7 +139,7 @@ def described(posterior: Posterior) -> dict[str, Any]:
     listed = isinstance(model, Model) and model.order <= MAX_LISTED_ORDER
     values = {
         "version": __version__,
-        "structure": repr(posterior.structure),
+        "structure": name_of(posterior.structure),
         "inputs": first.input_names,
         "outputs": first.output_names,
         "input_units": first.input_units,

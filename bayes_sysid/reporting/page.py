@@ -132,7 +132,7 @@ def _model(findings: Findings) -> str:
 def _gains(posterior: Posterior) -> str:
     """The steady-state gains, where they exist for nearly all draws."""
     first = posterior.records[0]
-    if not first.nu or posterior.diagnostics.unstable_share > 0.025:
+    if not first.nu or (posterior.diagnostics.unstable_share or 0) > 0.025:
         return ""
     gains = np.array([model.frequency_response(0.0)[0].real for model in posterior.models(200)])
     names = [f"{source} to {output}" for output in first.output_names for source in first.input_names]

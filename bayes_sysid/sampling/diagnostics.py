@@ -17,8 +17,8 @@ class Diagnostics:
     """`r_hat` and `ess` (bulk) are the worst over the impulse response, the noise level and every parameter.
 
     `divergences` counts those in all `transitions` after warm-up. `unstable_share` is the share of draws whose
-    plant is unstable, `modes` the number of separate modes that the search found worth visiting, and
-    `evaluator` the way in which the loss was computed.
+    plant is unstable (None if that cannot be told), `modes` the number of separate modes that the search
+    found worth visiting, and `evaluator` the way in which the loss was computed.
     """
 
     r_hat: float
@@ -27,7 +27,7 @@ class Diagnostics:
     transitions: int
     worst: str
     modes: int
-    unstable_share: float
+    unstable_share: float | None
     evaluator: str
 
     @property
@@ -55,11 +55,11 @@ class Diagnostics:
         return tuple(found)
 
     def __str__(self) -> str:
+        unstable = "not known" if self.unstable_share is None else f"{self.unstable_share:.1%}"
         lines = [
             f"{'Converged' if self.converged else 'NOT CONVERGED'}: worst R-hat {self.r_hat:.3f}, smallest ESS "
             f"{self.ess:.0f}, {self.divergences} divergences in {self.transitions} transitions.",
-            f"Modes found: {self.modes}. Draws with an unstable plant: {self.unstable_share:.1%}. "
-            f"Evaluator: {self.evaluator}.",
+            f"Modes found: {self.modes}. Draws with an unstable plant: {unstable}. Evaluator: {self.evaluator}.",
         ]
         return "\n".join(lines + [textwrap.fill(problem, 100) for problem in self.problems])
 

@@ -42,7 +42,7 @@ def quadratic_sums(evaluator: str, design: Design, records: Sequence[Signals], r
 
 
 @float64
-def build_solver(problem: Problem, evaluator: str) -> Solver:
+def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Solver:
     design, signals, rows = problem.design, problem.signals, problem.whole_rows or problem.rows
     quadratic, length = problem.observation.loss.quadratic, padded_length(rows)
     fields = {
@@ -55,17 +55,19 @@ def build_solver(problem: Problem, evaluator: str) -> Solver:
         "scale": problem.scaling.scale,
         "tilt_weight": np.asarray(problem.tilt_weight, float),
         "restrained": np.asarray(True),
+        "pull": np.asarray(1.0),
         "marginal": np.asarray(True),
     }
-    if evaluator == SCAN:
-        return Solver(design.undelayed(), problem.stable, **jax.device_put(fields))
     weight, scale = (problem.observation.inverse_temperature or 0.0) / rows, problem.output_scale
     if quadratic:
         precision = np.sqrt(2 * weight) * scale
     else:  # a Lipschitz loss curves, on average, like a quadratic one divided by the errors' size
         precision = np.sqrt(weight * scale / rough_noise(problem.samples(), design.dims.ny))
-    fields |= {"sums": quadratic_sums(evaluator, design, signals, length), "whitener": np.diag(precision)}
-    return CollapsedSolver(design.undelayed(), problem.stable, **jax.device_put(fields))
+    fields["whitener"] = np.diag(precision)
+    if evaluator == SCAN:
+        return Solver(design.undelayed(), problem.stable, **jax.device_put(fields))
+    fields["sums"] = quadratic_sums(evaluator, design, signals, length)
+    return CollapsedSolver(design.undelayed(), problem.stable, collapse=collapse, **jax.device_put(fields))
 
 
 def gradient_cost(problem: Problem, evaluator: str) -> float:

@@ -1,10 +1,10 @@
 """The same density for predictors that are linear in their coefficients, which the quadratic loss integrates out.
 
-Under any other loss, or if the plant must be stable, x ends in a standard vector, from which the coefficients
+Under any other loss, or a prior that is not Gaussian in them, x ends in a standard vector, from which the coefficients
 follow through the mean and root that a quadratic loss would give them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,33 +12,34 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..model.coordinates import log_normal
+from ..model.joint import STATIC
 from ..model.protocols import Params
 from ..model.structure import CoefficientPrior
+from .conditional import Conditional
 from .gaussian import from_gram, from_rows
-from .scan import Conditional, Evaluation, Solver
+from .scan import Evaluation, Solver
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CollapsedSolver(Solver):
-    """`sums` gives the squared errors' Gram matrix, or a root of it. `whitener` serves if no noise is inferred."""
+    """`sums` gives the squared errors' Gram matrix, or a root of it."""
 
     sums: Any
-    whitener: Any
+    collapse: bool = field(metadata=STATIC)  # if not, the coefficients are always sampled
 
     @property
     def integrates(self) -> bool:
-        return self.observation.loss.quadratic and not self.stable
-
-    def whitener_at(self, params: Params) -> Any:
-        own = self.observation.whitener(params)
-        return self.whitener if own is None else own
+        gaussian = not (self.stable or self._known or self.design.prior.coefficient_site)
+        return self.collapse and self.observation.loss.quadratic and gaussian
 
     def _conditional(self, params: Params, template: Any, prior: CoefficientPrior) -> Conditional:
         fixed = self.design.fixed_vector(template)
         free = self.design.positions
         scale = prior.scale
         whitener = self.whitener_at(params)
+        if np.ndim(prior.mean):
+            fixed = fixed.at[free].add(prior.mean)
         precision = jnp.eye(len(free)) if prior.precision is None else prior.precision
         nothing = (jnp.zeros(0), jnp.zeros((0, 0)))
         if not hasattr(self.sums, "gram"):

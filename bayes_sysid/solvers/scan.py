@@ -1,7 +1,7 @@
 """The model's density, found by running the predictor over the rows. It serves every structure and observation.
 
 The sampled vector x holds the parameters' coordinates, and then a standard vector from which the coefficients
-follow through a mean and a root. Here those are the prior's own; `collapsed.py` has better ones.
+follow through a mean and a root. Here those come from the errors' linearisation; `collapsed.py` has exact ones.
 """
 
 from dataclasses import dataclass, field, replace
@@ -11,27 +11,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
+from numpyro.distributions import constraints
 
 from ..model.coordinates import log_normal
+from ..model.derived import OF_COEFFICIENTS, Derived, log_knowledge
 from ..model.design import Design, stability_barrier
 from ..model.draws import Draws
+from ..model.joint import STATIC
 from ..model.observations import Observation
 from ..model.protocols import Params
 from ..model.structure import CoefficientPrior
 from ..runtime.programs import map_rows, take_rows
 from ..runtime.threads import float64
-
-STATIC = {"static": True}
-
-
-class Conditional(NamedTuple):
-    """A Gaussian for the coefficients given the parameters, in units of their prior's scale."""
-
-    mean: Any
-    root: Any  # upper triangular, of the precision
-    value: Any = 0.0  # the quadratic energy at `mean`, with the root's ln det if marginal
-    squares: Any = 0.0  # the sum of the whitened errors' squares at `mean`, from lag sums
-    rounding: Any = 0.0  # a rough size, in nats, of the rounding error in `value`
+from .conditional import Conditional, misfit, updated
 
 
 class Evaluation(NamedTuple):
@@ -76,7 +68,9 @@ class Solver:
     whole_rows: Any  # over which a Gibbs posterior's loss is a mean
     scale: Any
     tilt_weight: Any
-    restrained: Any  # whether the barrier of `stable` is up. The search lowers it at first
+    whitener: Any  # a guess, which serves if no noise is inferred
+    restrained: Any  # whether the density has its edges. The search takes them away at first
+    pull: Any  # the weight of the Gaussians that then stand in for the priors of derived quantities
     marginal: Any  # cleared by `joint`
 
     @property
@@ -90,7 +84,8 @@ class Solver:
 
     @property
     def has_edge(self) -> bool:
-        return self.stable
+        real = constraints.real
+        return self.stable or any(prior.support != real for prior in self.design.prior.knowledge.values())
 
     @property
     def gradient_is_expensive(self) -> bool:
@@ -103,6 +98,10 @@ class Solver:
     def joint(self) -> Self:
         """Its potential is -ln of the joint density of parameters and coefficients, whose minimiser is the MAP."""
         return self.changed(marginal=False)
+
+    def whitener_at(self, params: Params) -> Any:
+        own = self.observation.whitener(params)
+        return self.whitener if own is None else own
 
     def potential(self, x: jax.Array) -> jax.Array:
         """-ln of the unnormalised density of x, whose integral is the evidence of the scaled outputs."""
@@ -144,34 +143,74 @@ class Solver:
 
     def _point(self, x: jax.Array, noise: jax.Array, coefficients: jax.Array) -> Point:
         design = self.design
-        params, log_prior, log_jacobian = design.prior.coordinates.unpack(x)
+        params, log_prior, log_jacobian = design.unpack(x)
         log_prior += self.tilt_weight * design.log_tilt(params)
         template, prior = design.template(params), design.coefficient_prior(params, self.scale)
-        given = self._conditional(params, template, prior)
-        at = Evaluation(params, template, prior, given)
+        at = Evaluation(params, template, prior, self._conditional(params, template, prior))
+        moved = at._replace(given=self._informed(at))
 
         noise = noise if self.integrates else x[design.prior.coordinates.size :]
-        drawn = prior.scale * (given.mean + (solve_triangular(given.root, noise) if design.count else 0.0))
-        energy = self._energy(at, noise, drawn)
-        if self.stable:
-            dynamics = jnp.where(self.restrained, design.plant_dynamics(template, drawn), 0.0)
-            energy += stability_barrier(dynamics, self.rows)
+        unit = moved.given.mean + (solve_triangular(moved.given.root, noise) if design.count else 0.0)
+        drawn = prior.at(unit)
+        if moved.given is not at.given:
+            energy = self._energy(at, at.given.root @ (unit - at.given.mean), drawn)
+            energy += self.marginal * (moved.log_det - at.log_det)
+        else:
+            energy = self._energy(at, noise, drawn)
         return Point(
-            potential=energy - log_prior - self.marginal * log_jacobian,
+            potential=energy - self._log_factor(at, drawn) - log_prior - self.marginal * log_jacobian,
             params=params,
-            mean=prior.scale * given.mean,
+            mean=prior.at(at.given.mean),
             drawn=drawn,
-            standardized=given.root @ (coefficients / prior.scale - given.mean),
-            log_det=at.log_det,
+            standardized=moved.given.root @ (prior.unit(coefficients) - moved.given.mean),
+            log_det=moved.log_det,
             log_jacobian=log_jacobian,
             log_prior=log_prior,
-            log_coefficient_prior=prior.log_density(coefficients),
-            squares=given.squares,
-            rounding=given.rounding,
+            log_coefficient_prior=design.log_coefficient_prior(prior, coefficients),
+            squares=at.given.squares,
+            rounding=at.given.rounding,
         )
 
     def _conditional(self, params: Params, template: Any, prior: CoefficientPrior) -> Conditional:
-        return Conditional(jnp.zeros(self.design.count), prior.root)
+        def whitened(g: jax.Array, _: Any) -> jax.Array:
+            errors, real = self._errors(template, prior.at(g))
+            return (errors * real[:, None] @ self.whitener_at(params).T).ravel()
+
+        start = Conditional(jnp.zeros(self.design.count), prior.root)
+        return updated(start, whitened, steps=1) if self.design.count else start
+
+    def _informed(self, at: Evaluation) -> Conditional:
+        """The conditional, drawn towards what the user knows of quantities that follow from the coefficients."""
+
+        def misfits(g: jax.Array, anchor: jax.Array) -> jax.Array:
+            here, there = (self._derived(at, at.prior.at(point)) for point in (g, anchor))
+            return jnp.concatenate([misfit(name, here, there) for name in self._known])
+
+        return updated(at.given, misfits, steps=3) if self._known else at.given
+
+    @property
+    def _known(self) -> list[str]:
+        return [
+            name for name in self.design.prior.knowledge if name in OF_COEFFICIENTS and self.design.sizes[0]
+        ]
+
+    def _derived(self, at: Evaluation, coefficients: jax.Array) -> Derived:
+        point = Draws(at.params, coefficients, self.observation.covariance(at.params))
+        return Derived(self.design, self.scale, at.template, point)
+
+    def _log_factor(self, at: Evaluation, drawn: jax.Array) -> Any:
+        """All that the prior holds beyond its sites' own densities and the coefficients' Gaussian."""
+        design, total = self.design, jnp.zeros(())
+        if design.prior.coefficient_site:
+            total += design.log_coefficient_prior(at.prior, drawn) - at.prior.log_density(drawn)
+        if knowledge := design.prior.knowledge:
+            derived = self._derived(at, drawn)
+            loose = -self.pull * sum((misfit(name, derived, derived) ** 2).sum() for name in knowledge) / 2
+            total += jnp.where(self.restrained, log_knowledge(knowledge, derived), loose)
+        if self.stable:
+            dynamics = jnp.where(self.restrained, design.plant_dynamics(at.template, drawn), 0.0)
+            total -= stability_barrier(dynamics, self.rows)
+        return total
 
     def _energy(self, at: Evaluation, noise: Any, drawn: Any) -> Any:
         """-ln of the density of the outputs and of the end of x, given the parameters."""

@@ -10,6 +10,8 @@ from ..inference.arguments import observation_of, prepared
 from ..inference.sample import Sample
 from ..model.design import Design
 from ..model.draws import Draws
+from ..model.given_priors import shaped_priors
+from ..model.own_loss import OwnLoss
 from ..model.prior import Prior
 from ..model.problem import Problem
 from ..sampling.diagnostics import Diagnostics
@@ -25,15 +27,24 @@ PRIOR = ("pole_costs", "initial_std", "offset_std", "feedback_floor")
 def content_of(sample: Sample) -> dict[str, Any]:
     """What holds the user's code is None. `needs` says what `load` must then be given again."""
     problem, design, observation = sample.problem, sample.problem.design, sample.problem.observation
-    structure, sites = description(design.structure), design.prior.sites
-    its_own = {} if structure else design.structure.priors(design.dims)
+    structure, prior = description(design.structure), design.prior
+    given = {name: description(density) for name, density in prior.given.items()}
+    elsewhere = {*given, *({} if structure else design.structure.priors(design.dims))}
+    needs = {
+        "structure": None if structure else repr(design.structure),
+        "loss": f"`{getattr(observation.loss.source, '__name__', 'function')}`"
+        if isinstance(observation.loss, OwnLoss)
+        else None,
+        "priors": ", ".join(repr(name) for name, node in given.items() if not node),
+    }
     return {
-        "needs": {} if structure else {"structure": repr(design.structure.source)},
+        "needs": {name: what for name, what in needs.items() if what},
         "structure": structure,
         "options": {"offset": design.offset, "at_rest": design.at_rest, "stable": problem.stable},
         "observation": {"inverse_temperature": observation.inverse_temperature, **observation.loss.options},
         "prior": {
-            "sites": {name: None if name in its_own else description(sites[name]) for name in sites},
+            "sites": {name: None if name in elsewhere else description(p) for name, p in prior.sites.items()},
+            "given": given,
             "tilt_weight": problem.tilt_weight,
             **_named(design.prior, PRIOR),
         },
@@ -51,6 +62,7 @@ def content_of(sample: Sample) -> dict[str, Any]:
         "statistics": sample.statistics,
         "diagnostics": _named(sample.diagnostics, DIAGNOSTICS),
         "prices": sample.prices,
+        "imported": sample.imported,
         "proposal": _named(sample.proposal, PROPOSAL),
     }
 
@@ -59,24 +71,31 @@ def sample_from(content: dict[str, Any], problem: Problem) -> Sample:
     saved = content["draws"], content["estimates"]
     chains, estimates = (Draws(d["sites"], d["coefficients"], d["noise_cov"]) for d in saved)
     diagnostics, proposal = Diagnostics(**content["diagnostics"]), Mixture(**content["proposal"])
-    return Sample(problem, chains, estimates, content["statistics"], diagnostics, proposal, content["prices"])
+    rest = proposal, content["prices"], content.get("imported", False)
+    return Sample(problem, chains, estimates, content["statistics"], diagnostics, *rest)
 
 
-def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, given: Any) -> Problem:
-    """`given` stands in for a structure that could not be stored, and brings the priors of its own sites."""
+def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: dict[str, Any]) -> Problem:
+    """`again` has what the file `needs`. A structure among that brings the priors of its own sites."""
     ends = np.cumsum([record["rows"] for record in content["records"]])
     options = content["options"]
     saved = content["prior"]
     rows = zip(np.split(y, ends[:-1]), np.split(u, ends[:-1]), content["records"], strict=True)
     records = tuple(Data(y, u, own["dt"], **{name: own[name] for name in LABELS}) for y, u, own in rows)
-    structure, dims = prepared(built(content["structure"]) or given, records[0])
+    structure, dims = prepared(built(content["structure"]) or again["structure"], records[0])
     its_own, numbers = structure.priors(dims), {name: saved[name] for name in PRIOR}
     if not content["structure"]:
         numbers["initial_std"] = structure.initial_std
-    sites = {name: built(node) if node else its_own[name] for name, node in saved["sites"].items()}
-    prior = Prior(sites, **numbers)
-    design = Design(structure, dims, len(records), options["offset"], options["at_rest"], prior)
-    observation, scaling = observation_of(**content["observation"]), Scaling(**content["scaling"])
+    loss = {"loss": again["loss"]} if "loss" in content["needs"] else {}
+    observation = observation_of(dims.ny, **content["observation"] | loss)
+    given = {name: built(node) for name, node in saved.get("given", {}).items()}
+    shape = structure, dims, len(records), options["offset"], options["at_rest"]
+    if missing := {name: again["priors"][name] for name, density in given.items() if density is None}:
+        given |= shaped_priors(
+            missing, Design(*shape, Prior.default(structure, dims, observation)), observation
+        )
+    sites = {name: built(node) or given.get(name) or its_own[name] for name, node in saved["sites"].items()}
+    design, scaling = Design(*shape, Prior(sites, given=given, **numbers)), Scaling(**content["scaling"])
     return Problem(design, records, scaling, observation, options["stable"], saved["tilt_weight"])
 
 

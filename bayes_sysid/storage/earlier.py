@@ -36,8 +36,9 @@ def converted(state: dict[str, Any], y: np.ndarray, u: np.ndarray, given: Any) -
         observation["huber_threshold"] = problem["huber_threshold"]
 
     structure, dims = built(described) or given, Dims(**design["dims"])
-    sites, costs = _prior(structure, dims, observation_of(**observation), built_in=bool(described))
+    sites, costs = _prior(structure, dims, observation_of(dims.ny, **observation), built_in=bool(described))
     content = {
+        "needs": {},
         "structure": described,
         "options": {"offset": design["offset"], "at_rest": design["at_rest"], "stable": problem["stable"]},
         "observation": observation,
@@ -60,7 +61,7 @@ def converted(state: dict[str, Any], y: np.ndarray, u: np.ndarray, given: Any) -
         "proposal": posterior["_mixture"],
         "checks": dict(zip(("responses", "potential"), state["checks"], strict=True)),
     }
-    unpack = problem_from(content, y, u, given).log_priors
+    unpack = problem_from(content, y, u, {"structure": given}).log_priors
     for name in ("draws", "estimates"):
         old = posterior[f"_{name}"]
         batch = old["x"].shape[:-1]

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ import numpy as np
 from .. import __version__
 from ..atomic import FilePath, as_path, write_files
 from ..errors import DataError
+from ..inference.arguments import require_structure
 from ..inference.idata import Group, posterior_groups, sizes
 from ..inference.posterior import Posterior, sample_of
 from ..inference.sample import Sample
 from ..lti.system import markov
-from ..model.structure import BaseStructure
 from ..runtime.threads import float64
 from .codec import decode, encode
 from .content import content_of, problem_from, sample_from
@@ -73,24 +74,29 @@ def _write_group(group: Any, dataset: Group) -> None:
 
 
 @float64
-def load(path: FilePath, *, structure: Any = None) -> Posterior:
+def load(path: FilePath, *, structure: Any = None, priors: Any = None, loss: Any = None) -> Posterior:
     """Read a file that `save` wrote.
 
-    A file cannot hold a function, so for a `GreyBox` pass the same one again as `structure`. It must
-    reproduce the saved responses and posterior density.
+    A file cannot hold code. So give again a `GreyBox` or a `structure` of your own, a `loss` that is a function,
+    and `priors` of a class that is not NumPyro's. They must reproduce the saved responses and posterior density.
     """
-    if structure is not None and not isinstance(structure, BaseStructure):
-        raise ValueError(f"`structure` must be a structure such as a bs.GreyBox, not {structure!r}.")
-    version, content, y, u = _read(as_path(path))
-    needs = content["needs"] if version > 2 else content["needs"] and {"structure": content["needs"]}
-    if needs and structure is None:
+    if structure is not None:
+        require_structure(structure)
+    if not (loss is None or callable(loss)) or not isinstance(priors, Mapping | None):
+        raise ValueError("`loss` must be a function and `priors` a dict, as they were in `fit`.")
+    (version, content, y, u), again = (
+        _read(as_path(path)),
+        {"structure": structure, "priors": priors, "loss": loss},
+    )
+    needs = content["needs"] if version > 2 else {"structure": content["needs"]} if content["needs"] else {}
+    for name in [name for name in needs if again[name] is None]:
         raise DataError(
-            f"{path} holds a posterior of {needs['structure']}, whose code cannot be stored. "
-            "In Python, give it again: bs.load(path, structure=...)."
+            f"{path} holds a posterior with the {name} {needs[name]}, whose code cannot be stored. "
+            f"In Python, give it again: bs.load(path, {name}=...)."
         )
     try:
         content = content if version > 2 else converted(content, y, u, structure)
-        posterior = Posterior(sample_from(content, problem_from(content, y, u, structure)))
+        posterior = Posterior(sample_from(content, problem_from(content, y, u, again)))
         same = _reproduces(sample_of(posterior), content["checks"])
     except UnknownPart as error:
         raise DataError(
@@ -103,10 +109,11 @@ def load(path: FilePath, *, structure: Any = None) -> Posterior:
             f"{path} was written by a version of bayes_sysid whose models this one does not reproduce. "
             "Open it with that version, or fit again."
         )
-    if not same or (structure is not None and structure != posterior.structure):
+    if not same or structure not in (None, posterior.structure):
+        saved = needs or {"structure": posterior.structure}
         raise DataError(
-            f"`structure` does not reproduce the {needs['structure'] if needs else posterior.structure} saved in "
-            f"{path}. Give the same model, with the same options and the same priors in the same order."
+            f"{' or '.join(f'`{name}`' for name in saved)} does not reproduce the posterior saved in {path}, "
+            f"which had {' and '.join(map(str, saved.values()))}. Give the same, with the same options and priors."
         )
     return posterior
 

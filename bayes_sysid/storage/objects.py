@@ -8,11 +8,22 @@ import numpyro.distributions as dist
 from ..model.prior import fingerprint
 from ..structures.bounded import TruncatedGaussianPrior, UniformPrior
 from ..structures.fir import ARX, FIR
+from ..structures.gaussian_prior import GaussianPrior
 from ..structures.kernel_regression import KernelRegression
 from ..structures.polynomial import ARMAX, BoxJenkins
 from ..structures.state_space import StateSpace
 
-OWN = (StateSpace, FIR, ARX, ARMAX, BoxJenkins, KernelRegression, UniformPrior, TruncatedGaussianPrior)
+OWN = (
+    StateSpace,
+    FIR,
+    ARX,
+    ARMAX,
+    BoxJenkins,
+    KernelRegression,
+    UniformPrior,
+    TruncatedGaussianPrior,
+    GaussianPrior,
+)
 DISTRIBUTIONS = [c for c in vars(dist).values() if isinstance(c, type) and issubclass(c, dist.Distribution)]
 CLASSES = {kind.__name__: kind for kind in (*OWN, *DISTRIBUTIONS)}
 DERIVED = ("validate_args", "covariance_matrix", "precision_matrix")  # arguments that repeat another

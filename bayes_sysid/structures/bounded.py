@@ -14,6 +14,7 @@ class UniformPrior:
     """Every coefficient is uniform within +-`bound`: one number, or one for each coefficient."""
 
     bound: float | tuple[float, ...]
+    bounded = True
 
     def __post_init__(self) -> None:
         set_fields(self, bound=positive_numbers("bound", self.bound))
@@ -29,6 +30,7 @@ class TruncatedGaussianPrior:
 
     std: float | tuple[float, ...]
     bound: float | tuple[float, ...]
+    bounded = True
 
     def __post_init__(self) -> None:
         set_fields(self, std=positive_numbers("std", self.std), bound=positive_numbers("bound", self.bound))
@@ -43,7 +45,10 @@ BoundedPrior = UniformPrior | TruncatedGaussianPrior
 
 def require_bounded(prior: Any) -> None:
     if prior is not None and not isinstance(prior, BoundedPrior):
-        raise ValueError(f"`prior` must be a bs.UniformPrior or a bs.TruncatedGaussianPrior, not {prior!r}.")
+        raise ValueError(
+            f"`prior` must be a bs.UniformPrior or a bs.TruncatedGaussianPrior, not {prior!r}. FIR and ARX also "
+            "take a bs.GaussianPrior. A NumPyro distribution goes to bs.fit(..., priors=...)."
+        )
 
 
 def each(name: str, values: float | tuple[float, ...], count: int) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..data.scaling import Signals
 from ..lti.predictors import filled, plant_of
-from ..lti.system import System, respond
+from ..lti.system import System, orbit, respond
 from ..model.protocols import Dims
 from ..model.structure import IMPULSE_LAGS, Coefficients, LinearStructure, Reads
 from .recursion import Recursion, recursion
@@ -102,6 +102,14 @@ class Filter(LinearStructure):
         while len(taps) <= lags[-1]:
             taps, B = [*taps, C @ B], A @ B
         return own.__array_namespace__().stack(taps[lags[0] :], axis=-3)
+
+    def step_response(self, template: System, own: np.ndarray, dims: Dims, lags: range) -> np.ndarray:
+        (A, B, C, D), n = plant_of(self.predictor(template, own, dims)), self.states(dims)
+        held = np.zeros((*B.shape[:-2], n + dims.nu, n + dims.nu))  # the input is a state that stays
+        held[..., :n, :n], held[..., :n, n:], held[..., n:, n:] = A, B, np.eye(dims.nu)
+        first = np.linalg.matrix_power(held, lags.start - self.shift)[..., n:]
+        states = orbit(np.linalg.matrix_power(held, lags.step), first, len(lags))
+        return np.concatenate([C, D], axis=-1)[..., None, :, :] @ states
 
     def excitation_needed(self, dims: Dims) -> int:
         return 2 * math.ceil(self.states(dims) / dims.ny)

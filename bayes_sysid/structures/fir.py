@@ -12,6 +12,7 @@ from ..errors import DataError, require_choice, require_count, require_number, s
 from ..model.protocols import Dims, Params
 from ..model.structure import MAX_DELAY, CoefficientPrior
 from .bounded import BoundedPrior, require_bounded
+from .gaussian_prior import GaussianPrior
 from .regression import LinearRegression
 from .tap_kernels import KERNELS, tap_prior
 
@@ -26,6 +27,7 @@ class _Taps(LinearRegression):
     decay: float | None
     correlation: float | None
 
+    correlated = True
     hyperparameters = ("kernel_scale", "decay_rate", "correlation_coordinate")
 
     def lags(self, dims: Dims) -> dict[int, range]:
@@ -34,7 +36,8 @@ class _Taps(LinearRegression):
 
     def _check_prior(self) -> None:
         require_choice("kernel", self.kernel, KERNELS)
-        require_bounded(self.prior)
+        if not isinstance(self.prior, GaussianPrior):
+            require_bounded(self.prior)
         set_fields(self, delay=require_count("delay", self.delay, 0, MAX_DELAY))
         for name, above, below, used in (
             ("scale", 0, np.inf, True),
@@ -44,20 +47,24 @@ class _Taps(LinearRegression):
             if getattr(self, name) is None:
                 continue
             if self.prior or not used:
-                owner = "a bounded `prior`" if self.prior else f"the kernel {self.kernel!r}"
+                owner = "a given `prior`" if self.prior else f"the kernel {self.kernel!r}"
                 raise ValueError(f"`{name}` means nothing to {owner}. Leave it out.")
             set_fields(self, **{name: require_number(name, getattr(self, name), above, below)})
 
     def check(self, dims: Dims) -> None:
         if not self.lags(dims):
             raise DataError(f"{self} needs an input. For a time series use bs.ARX(na, 0) or bs.StateSpace.")
+        if isinstance(self.prior, GaussianPrior):
+            self.prior.require_size(self.size(dims))
 
     def taps(self, dims: Dims) -> np.ndarray:
         return np.array([(channel, lag) for channel, lags in self.lags(dims).items() for lag in lags])
 
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
         if self.prior:
-            return {"bounded_coefficients": self.prior.over(dims.ny * self.width(dims))}
+            return (
+                {"bounded_coefficients": self.prior.over(dims.ny * self.width(dims))} if self.bounded else {}
+            )
         lengths = np.array([len(lags) for lags in self.lags(dims).values()])
         priors = {}
         if self.scale is None:
@@ -69,6 +76,8 @@ class _Taps(LinearRegression):
         return priors
 
     def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
+        if self.prior:
+            return self.prior.times((scale[None, self.taps(dims)[:, 0]] / scale[: dims.ny, None]).ravel())
         channels, blocks = np.array(list(self.lags(dims))), []
         for index, lags in enumerate(self.lags(dims).values()):
             rate = params["decay_rate"][index] if "decay_rate" in params else -np.log(self.decay or 1.0)
@@ -100,8 +109,8 @@ class FIR(_Taps):
 
     `kernel` is "tc", "dc", "ss" (stable spline) or "ridge". A hyperparameter that is left out is inferred:
     `scale` is the prior deviation of the first tap in the data's units, `decay` the ratio of successive taps'
-    variances, and `correlation` that of neighbouring taps under "dc". `prior` replaces the kernel by a prior
-    on a compact set.
+    variances, and `correlation` that of neighbouring taps under "dc". `prior` replaces the kernel by a
+    `GaussianPrior`, or by a prior on a compact set.
     """
 
     length: int
@@ -111,7 +120,7 @@ class FIR(_Taps):
     scale: float | None = None
     decay: float | None = None
     correlation: float | None = None
-    prior: BoundedPrior | None = None
+    prior: BoundedPrior | GaussianPrior | None = None
 
     def __post_init__(self) -> None:
         set_fields(self, length=require_count("length", self.length, 1, MAX_TAPS))
@@ -141,7 +150,7 @@ class ARX(_Taps):
     scale: float | None = None
     decay: float | None = None
     correlation: float | None = None
-    prior: BoundedPrior | None = None
+    prior: BoundedPrior | GaussianPrior | None = None
 
     def __post_init__(self) -> None:
         require_choice("feedthrough", self.feedthrough, (False, True))

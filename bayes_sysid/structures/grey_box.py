@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -18,6 +17,7 @@ from ..model.protocols import Dims, Params
 from ..model.structure import CoefficientPrior
 from ..runtime.traced import Traced
 from .filter import Filter
+from .matrices import predictor_system
 
 RESERVED = ("noise_scale", "noise_coupling", "noise_std", "impulse_response", "coefficients", "offset",
             "initial_state", "prediction", "loss", "y", "u", "chain", "draw", "lag", "input", "output", "record",
@@ -84,13 +84,7 @@ class GreyBox(Filter):
         returned = self.matrices(**{name: params[name] for name in self.parameters})
         if not isinstance(returned, tuple | list) or len(returned) not in (4, 5):
             raise ValueError("`matrices` must return (A, B, C, D) or (A, B, C, D, K).")
-        n = len(jnp.atleast_2d(jnp.asarray(returned[0])))
-        shapes = [(n, n), (n, dims.nu), (dims.ny, n), (dims.ny, dims.nu), (n, dims.ny)]
-        A, B, C, D, K = map(_matrix, "ABCDK", [*returned, 0][:5], shapes)
-        if self.continuous:
-            rates = jnp.pad(jnp.hstack([A, K, B]), ((0, dims.nz), (0, 0)))
-            A, K, B = jnp.split(_exponential(dims.dt * rates)[:n], [n, n + dims.ny], axis=1)
-        return System(A - K @ C, jnp.hstack([K, B - K @ D]), C, jnp.pad(D, ((0, 0), (dims.ny, 0))))
+        return predictor_system(returned, dims, "`matrices`", self.continuous)
 
     def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
         return CoefficientPrior(jnp.zeros(0))
@@ -134,19 +128,3 @@ class _Snapshot(GreyBox):
 
     def __hash__(self) -> int:
         return hash(self._template)
-
-
-def _exponential(rates: jax.Array) -> jax.Array:
-    """exp of [[A, B], [0, 0]] by scaling and squaring, kept as exp - I so that slow modes lose no digits."""
-    small = rates / 2.0**30
-    growth = small + small @ small / 2 + small @ small @ small / 6
-    return np.eye(len(rates)) + jax.lax.fori_loop(0, 30, lambda _, g: 2 * g + g @ g, growth)
-
-
-def _matrix(name: str, values: Any, shape: tuple[int, int]) -> jax.Array:
-    matrix = jnp.asarray(values, dtype=float)
-    if isinstance(values, int | float) and values == 0:
-        return jnp.zeros(shape)
-    if matrix.shape != shape and not (matrix.ndim < 2 and matrix.size == max(shape) == shape[0] * shape[1]):
-        raise ValueError(f"`matrices` returned {name} of shape {matrix.shape}; this record needs {shape}.")
-    return matrix.reshape(shape)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, count, islice
 from typing import Any, NamedTuple
 
 import jax
@@ -123,14 +124,30 @@ class LinearRegression(Regression, LinearStructure):
 
     def impulse_response(self, template: Any, own: Any, dims: Dims) -> Any:
         xp, direct = own.__array_namespace__(), self.tap_matrices(template, own, dims)[..., dims.ny :]
-        if self.channels(dims).min() >= dims.ny:
+        if not self.has_poles(dims):
             return direct[..., self.impulse_lags(dims), :, :]
-        row, taps = self._feedback(template, own, dims), []
+        return xp.stack(
+            list(islice(self._impulse(template, own, dims), len(self.impulse_lags(dims)))), axis=-3
+        )
+
+    def step_response(self, template: Any, own: np.ndarray, dims: Dims, lags: range) -> np.ndarray:
+        sums = accumulate(self._impulse(template, own, dims))
+        return np.stack(list(islice(sums, 0, lags.stop - lags.start, lags.step)), axis=-3)
+
+    def steady_gains(self, template: Any, own: Any, dims: Dims) -> Any:
+        return self.tap_matrices(template, own, dims).sum(axis=-3)
+
+    def has_poles(self, dims: Dims) -> bool:
+        return bool(self.channels(dims).min() < dims.ny)
+
+    def _impulse(self, template: Any, own: Any, dims: Dims) -> Iterator[Any]:
+        """The response at each lag, from the first of `impulse_lags` on."""
+        xp, direct = own.__array_namespace__(), self.tap_matrices(template, own, dims)[..., dims.ny :]
+        row = self._feedback(template, own, dims)
         past = xp.zeros((*row.shape[:-2], row.shape[-1], dims.nu))
-        for lag in self.impulse_lags(dims):
-            taps.append(row @ past + (direct[..., lag, :, :] if lag < direct.shape[-3] else 0.0))
-            past = xp.concat([taps[-1], past[..., : -dims.ny, :]], axis=-2)
-        return xp.stack(taps, axis=-3)
+        for lag in count(self.impulse_lags(dims)[0]):
+            yield (tap := row @ past + (direct[..., lag, :, :] if lag < direct.shape[-3] else 0.0))
+            past = xp.concat([tap, past[..., : -dims.ny, :]], axis=-2)
 
     def excitation_needed(self, dims: Dims) -> int:
         return int(np.sum(self.taps(dims)[:, 0] == dims.ny))

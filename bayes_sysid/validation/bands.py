@@ -1,7 +1,8 @@
-"""Pointwise bands from the draws' predictions, each of which is a mean with Gaussian noise around it."""
+"""Pointwise bands from the draws' predictions, each of which is a mean with Gaussian or Student noise around it."""
 
 import html
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,12 @@ class Band:
 
 
 def summarize(
-    means: np.ndarray, deviations: np.ndarray, level: float, *, robust: bool
+    means: np.ndarray, deviations: np.ndarray, level: float, *, robust: bool, df: Any = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The centre and the limits of an equal mixture of normals. The draws are axis 0 of both arrays."""
+    """The centre and the limits of an equal mixture of normals. The draws are axis 0 of both arrays.
+
+    Given each draw's degrees of freedom `df`, they are Student's densities, and `deviations` are their scales.
+    """
     shape, tail = means.shape[1:], (1 - level) / 2
     means, deviations = means.reshape(len(means), -1), deviations.reshape(len(means), -1)
     found = np.empty((3, means.shape[1]))
@@ -66,24 +70,27 @@ def summarize(
         lost = ~((np.abs(m) < HUGE) & (s < HUGE))
         m, s = np.where(lost, 0.0, m), np.where(lost, HUGE, np.maximum(s, 1 / HUGE))
         center = np.median(np.where(lost, HUGE, m), axis=0) if robust or lost.any() else m.mean(axis=0)
-        found[:, start : start + step] = center, -_upper_limit(-m, s, tail), _upper_limit(m, s, tail)
+        found[:, start : start + step] = center, -_upper_limit(-m, s, tail, df), _upper_limit(m, s, tail, df)
     found = np.where(np.abs(found) > HUGE / 1e3, np.copysign(np.inf, found), found)
     center, lower, upper = found.reshape(3, *shape)
     return center, lower, upper
 
 
-def _upper_limit(m: np.ndarray, s: np.ndarray, tail: float) -> np.ndarray:
+def _upper_limit(m: np.ndarray, s: np.ndarray, tail: float, df: Any) -> np.ndarray:
     """The point with mass `tail` above it, found in a bracket that wild draws cannot move."""
     from scipy.optimize.elementwise import find_root
 
     # All but tail/2 of the draws put tail/2 at most above `high`. A share sqrt(tail) put sqrt(tail) above `low`.
+    cdf, quantile = special.ndtr, special.ndtri
+    if df is not None:
+        cdf, quantile = partial(special.stdtr, df[:, None]), partial(special.stdtrit, df[:, None])
     count, root, unit = len(m), np.sqrt(tail), s.min(axis=0)
-    low = np.sort(m - s * special.ndtri(root), axis=0)[count - int(np.ceil(root * count))]
-    high = np.sort(m - s * special.ndtri(tail / 2), axis=0)[count - 1 - int(tail / 2 * count)]
+    low = np.sort(m - s * quantile(root), axis=0)[count - int(np.ceil(root * count))]
+    high = np.sort(m - s * quantile(tail / 2), axis=0)[count - 1 - int(tail / 2 * count)]
 
     def excess(t: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """On these scales it is nearly straight, and a bracket of any width closes fast."""
-        above = special.ndtr((m[:, rows] - low[rows] - unit[rows] * np.sinh(t)) / s[:, rows]).mean(axis=0)
+        above = cdf((m[:, rows] - low[rows] - unit[rows] * np.sinh(t)) / s[:, rows]).mean(axis=0)
         return special.ndtri(np.clip(above, 1e-300, 1 - 1e-16)) - special.ndtri(tail)
 
     with np.errstate(all="ignore"):

@@ -12,6 +12,7 @@ from ..errors import DataError, SysIdWarning, require_count, require_number
 from ..inference.posterior import Posterior, is_linear, sample_of
 from ..lti.model import Model
 from ..lti.system import respond
+from ..model.observations import StudentNoise
 from ..readers.index import index_of, require_even
 from .bands import Band, summarize
 from .runs import run, short_start_note, start_up_rows
@@ -49,7 +50,7 @@ def forecast(
     history, level = _checked(posterior, history, level)
     rng = np.random.default_rng(require_count("seed", seed))
     u = _future_inputs(posterior.records[0], history, future_u, steps)
-    if len(history) < (needed := max(posterior.structure.memory, 1)):
+    if len(history) < (needed := max(sample_of(posterior).problem.design.structure.memory, 1)):
         raise DataError(f"The model reads {needed} past rows, but `history` has {len(history)}. Give more.")
     models = _models(posterior, len(u) * history.ny)
     means, deviations = np.empty((2, len(models), len(u), history.ny))
@@ -112,18 +113,7 @@ def noisy_path(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The one-step predictions and the outputs along one simulated continuation of `history`."""
     noise = rng.multivariate_normal(np.zeros(model.ny), model.noise_cov, len(u), check_valid="ignore")
-    means, memory = np.full(noise.shape, np.inf), model.initial_rows
-    past = history[len(history) - memory :]
-    # Rows of zeros after the one predicted are never read. They only keep a window taller than it is wide.
-    spare = max(model.ny, model.nu)
-    y = np.vstack([past.y, np.zeros((len(u) + spare, model.ny))])
-    inputs = np.vstack([past.u, u, np.zeros((spare, model.nu))])
-    for step in range(len(u)):
-        window = slice(step, step + memory + spare)
-        means[step] = model.predict(Data(y[window], inputs[window], model.dt))[memory]
-        if not np.isfinite(means[step]).all():
-            break
-        y[memory + step] = means[step] + noise[step]
+    means = model._continued(history, u, noise)
     return means, means + noise
 
 
@@ -131,9 +121,15 @@ def _band(
     posterior: Posterior, data: Data, models: list[Any], runs: Any, level: float, kind: str, start: int
 ) -> Band:
     """`runs` holds the draws' means, and the deviations of their noise."""
-    unstable = float(np.mean([not model.stable for model in models]))
+    unstable = float(np.mean([model.stable is False for model in models]))
     runs_freely, notes = kind in ("simulation", "forecast"), []
-    mean, lower, upper = summarize(runs[0], runs[1], level, robust=runs_freely and unstable > 0)
+    sample, (means, deviations), df = sample_of(posterior), runs, None
+    params, observation = sample.draws.spread_out(len(models)).params, sample.problem.observation
+    alone = kind == "one-step prediction" or is_linear(posterior) and not models[0].K.any()
+    if isinstance(observation, StudentNoise) and alone:  # one innovation stands between prediction and output
+        scales = np.linalg.norm(observation.root(params), axis=-1) * sample.problem.output_scale
+        deviations, df = np.broadcast_to(scales[:, None], means.shape), params["noise_df"]
+    mean, lower, upper = summarize(means, deviations, level, robust=runs_freely and unstable > 0, df=df)
     if unstable and runs_freely:
         notes.append(
             f"{unstable:.1%} of the draws are unstable and diverge in a free run. They widen the band, and "

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import numpyro.distributions as dist
 from scipy import stats
 from systems import process_pool
 
@@ -18,31 +19,40 @@ from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.fit import run_sampler
 from bayes_sysid.model.draws import Draws
+from bayes_sysid.model.prior_draws import draw_from_prior
 from bayes_sysid.model.problem import Problem
 from bayes_sysid.runtime.programs import take_rows
 from bayes_sysid.solvers.choice import rough_noise
-from bayes_sysid.validation.prior import prior_draws
 
 ROWS, KEPT = 100, 49
 CASES = {
-    "FIR": (bs.FIR(6), 1),
-    "ARX": (bs.ARX(2, 2), 1),
-    "state-space, one output": (bs.StateSpace(2), 1),
-    "state-space, two outputs": (bs.StateSpace(2), 2),
+    "FIR": (bs.FIR(6), 1, {}),
+    "ARX": (bs.ARX(2, 2), 1, {}),
+    "state-space, one output": (bs.StateSpace(2), 1, {}),
+    "state-space, two outputs": (bs.StateSpace(2), 2, {}),
+    "ARX, Student-t noise": (bs.ARX(2, 2), 1, {"loss": "student"}),
+    "state-space, a prior on the DC gain": (
+        bs.StateSpace(2),
+        1,
+        {"priors": {"dc_gain": dist.Normal(1, 0.3)}},
+    ),
 }
 
 
-def simulated(structure: object, ny: int, rng: np.random.Generator) -> tuple[Problem, Draws]:
+def simulated(structure: object, ny: int, options: dict, rng: np.random.Generator) -> tuple[Problem, Draws]:
     z = rng.standard_normal((ROWS, ny + 1))
     problem = replace(
-        build_problem(structure, bs.Data(z[:, :ny], z[:, ny:])), scaling=Scaling.identity(ny + 1)
+        build_problem(structure, bs.Data(z[:, :ny], z[:, ny:]), **options), scaling=Scaling.identity(ny + 1)
     )
     design = problem.design
     while True:
-        truth, z = prior_draws(problem, rng, 1), rng.standard_normal((ROWS, ny + 1))
+        truth, z = draw_from_prior(problem, rng, 1), rng.standard_normal((ROWS, ny + 1))
         own, offset, initial = design.split(truth.coefficients[0])
         A, B, C, D = design.linear.predictor(take_rows(problem.templates(truth), 0), own, design.dims)
-        x, root = initial[0] if initial.size else np.zeros(len(A)), np.linalg.cholesky(truth.noise_cov[0])
+        x, params = initial[0] if initial.size else np.zeros(len(A)), take_rows(truth.params, 0)
+        root = np.linalg.inv(problem.observation.whitener(params))
+        if "noise_df" in params:
+            z[:, :ny] /= np.sqrt(rng.chisquare(params["noise_df"], (ROWS, 1)) / params["noise_df"])
         with np.errstate(all="ignore"):
             for t in range(ROWS):
                 if t >= design.skip:
@@ -83,10 +93,14 @@ def p_values(table: np.ndarray, bins: int = 10) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replications", type=int, default=500)
-    seeds = range(parser.parse_args().replications)
+    parser.add_argument("--only", default="", help="the cases whose names contain this")
+    args = parser.parse_args()
+    seeds = range(args.replications)
     print("| case | quantities ranked | smallest p x their number | p of the loss |")
     with process_pool() as pool:
         for case, copies in [*((case, 1) for case in CASES), ("FIR", 2)]:
+            if args.only not in case:
+                continue
             p = p_values(np.array(list(pool.map(partial(ranks, case, copies=copies), seeds))))
             label = case if copies == 1 else f"{case} at twice the inverse temperature"
             print(f"| {label} | {len(p)} | {min(p.min() * len(p), 1):.2g} | {p[-1]:.2g} |", flush=True)

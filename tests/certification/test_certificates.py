@@ -15,6 +15,7 @@ import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import Budgets, lead_in_of
 from bayes_sysid.certification.budget.choices import GRID_PRICES, paid_rescaling, power_price
 from bayes_sysid.certification.sequential.bound import sequential_excess
+from bayes_sysid.certification.sequential.from_losses import sequential_bound
 from bayes_sysid.certification.spectral.bound import spectral_factor
 from bayes_sysid.inference.posterior import sample_of
 
@@ -259,3 +260,24 @@ def test_all_certificates_side_by_side(ss_posterior):
 def test_bad_arguments_are_named(ss_posterior, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         bs.certify(ss_posterior, **options)
+
+
+def test_the_bound_from_losses_by_hand_and_on_coin_flips():
+    losses = np.random.default_rng(0).exponential(size=(3, 400))
+    certificate = sequential_bound(losses, 2.5, 4.0, 0.9)
+    rate, centre = (certificate.details[key] for key in ("rate", "centre"))
+    nats = 2.5 + math.log(10) + math.log(7) + certificate.prices["the rate"]
+    expected = (
+        centre - np.log(1 + rate * (centre - np.minimum(losses, 4))).mean() / rate + nats / (400 * rate)
+    )
+    assert certificate.bound == pytest.approx(expected) and rate * (4 - centre) < 1
+    assert sequential_bound(losses, 1e4, 4.0).vacuous
+
+    # The best of 500 coins, whose KL is ln 500. Too low a KL must show.
+    flips = np.random.default_rng(1).random((100, 500, 100)) < 0.5
+    best = [coins[coins.mean(axis=1).argmin()] for coins in flips]
+    misses = [
+        np.mean([sequential_bound(1.0 * b, kl, 1.0, 0.5).bound < 0.5 for b in best])
+        for kl in (math.log(500), -3)
+    ]
+    assert misses[0] < 0.05 and misses[1] > 0.5

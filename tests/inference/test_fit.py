@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 from helpers import flat
 from numpy.testing import assert_allclose, assert_array_equal
-from numpyro.infer import MCMC, NUTS, Predictive, init_to_value
-from plants import ARMAX_MODEL, TWO_BY_TWO, armax_record, lag_record, record_of
+from plants import ARMAX_MODEL, TWO_BY_TWO, armax_record, lag_record
 from scipy import linalg, optimize, signal, stats
 from scipy.special import logsumexp
 
 import bayes_sysid as bs
-from bayes_sysid.sampling.diagnostics import mixing
 from bayes_sysid.structures.orthonormal import pair
 
 
@@ -105,35 +103,6 @@ def test_first_order_evidence_and_kl_match_quadrature():
     )
 
 
-@pytest.mark.parametrize("name", ["ss_posterior", "fir_posterior"])
-def test_plain_numpyro_samples_the_same_posterior(request, name):
-    post = request.getfixturevalue(name)
-    model, beta = bs.numpyro_model(post.structure, post.records), post._sample.estimates.coefficients[0]
-    start = {key: value[0] for key, value in post._sample.estimates.params.items()}
-    with jax.enable_x64(True):
-        kernel = NUTS(
-            model, dense_mass=True, init_strategy=init_to_value(values={**start, "coefficients": beta})
-        )
-        mcmc = MCMC(kernel, num_warmup=500, num_samples=1000, progress_bar=False)
-        mcmc.run(jax.random.key(0))
-        samples = {key: np.asarray(values) for key, values in mcmc.get_samples().items()}
-    for key in post.idata["posterior"].data_vars:
-        theirs, ours = samples[key].reshape(1000, -1), flat(post, key).reshape(2000, -1)
-        if key.endswith("_scale"):  # the error below is that of a Gaussian, and a scale's tail is far heavier
-            theirs, ours = np.log(theirs), np.log(ours)
-        error = np.sqrt(1 / mixing(theirs.T[:, None])[1] + 1 / post.diagnostics.ess)
-        assert (np.abs(theirs.mean(axis=0) - ours.mean(axis=0)) < 4.5 * error * ours.std(axis=0)).all(), key
-        assert (np.abs(np.log(theirs.std(axis=0) / ours.std(axis=0))) < 4.5 * error).all(), key
-
-
-def test_the_numpyro_model_serves_predictive_in_float32():
-    drawn = Predictive(bs.numpyro_model(bs.StateSpace(2), record_of(TWO_BY_TWO, 50)), num_samples=200)(
-        jax.random.key(0), observe=False
-    )
-    standard = np.asarray((drawn["y"] - drawn["prediction"]) / drawn["noise_std"][:, None])
-    assert standard.shape == (200, 50, 2) and standard.std() == pytest.approx(1, abs=0.05)
-
-
 def test_the_map_is_regularised_prediction_error_minimisation(ss_posterior):
     data, scaling = ss_posterior.records[0], ss_posterior.scaling
     z = (np.hstack([data.y, data.u]) - scaling.center) / scaling.scale
@@ -210,7 +179,10 @@ def test_arviz_reads_the_posterior(mimo_posterior):
     assert idata["posterior"]["impulse_response"].dims == ("chain", "draw", "lag", "output", "input")
     assert_array_equal(idata["observed_data"]["y"].values, mimo_posterior.records[0].y)
     assert "log_likelihood" not in idata and idata["sample_stats"]["diverging"].dtype == bool
-    names = list(idata["posterior"].data_vars)
+    names = ["impulse_response", "noise_std", *mimo_posterior._sample.draws.params]
+    idata = (
+        idata["posterior"].to_dataset()[names] if hasattr(idata, "children") else idata["posterior"][names]
+    )
     assert diagnostics.r_hat == pytest.approx(
         max(az.rhat(idata)[name].values.max() for name in names), abs=1e-9
     )

@@ -7,10 +7,12 @@ Jacobian of that map, must be the same. Every derivative on the model's side is 
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro.infer.util import log_density
+from own_structures import Laguerre, SaturatedLag
 from plants import TWO_BY_TWO, lag_record, record_of
 from scipy import stats
 
@@ -29,7 +31,29 @@ WIDE = [
 ]
 NARROW = lag_record(50, noise=0.5)
 BOX = bs.GreyBox({"a": dist.Beta(2.0, 2.0), "b": dist.Gamma(2.0, 1.0)}, lambda a, b: (a, b, 1.0, 0, 0.2))
+LOG_COSH = {"loss": lambda e: jnp.logaddexp(e, -e)}
 CASES = {
+    "Student noise": (
+        bs.ARX(1, 1),
+        WIDE,
+        {"loss": "student", "priors": {"noise_df": dist.Uniform(1, 9)}},
+        LAG_SUMS,
+    ),
+    "own loss, own prior": (
+        bs.FIR(2),
+        NARROW,
+        {**LOG_COSH, "priors": {"coefficients": dist.Laplace()}},
+        LAG_SUMS,
+    ),
+    "Gaussian prior, unit site": (
+        bs.FIR(2, prior=bs.GaussianPrior([0.3, 0.5], [[1, 0.4], [0.4, 2]])),
+        NARROW,
+        {"priors": {"unit_coefficients": dist.StudentT(3.0), "noise_std": dist.Gamma(2.0)}},
+        LAG_SUMS,
+    ),
+    "known DC gain": (bs.StateSpace(1), NARROW, {"priors": {"dc_gain": dist.LogNormal(1.0, 0.1)}}, LAG_SUMS),
+    "own linear structure": (Laguerre(2), NARROW, {}, RECURSION),
+    "own nonlinear structure": (SaturatedLag(), [NARROW[:20], NARROW[20:]], {"offset": True}, SCAN),
     "state space": (bs.StateSpace(2, delay=1), WIDE, {}, LAG_SUMS),
     "output error, l1 loss": (
         bs.StateSpace(1, "output"),

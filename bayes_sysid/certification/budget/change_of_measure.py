@@ -19,8 +19,10 @@ from ...data.scaling import Scaling
 from ...errors import NotApplicableError, require_number
 from ...inference.sample import SELECTION, Sample
 from ...model.draws import Draws
+from ...model.given_priors import covers
+from ...model.prior import Prior
 from ...model.problem import Problem
-from ...runtime.threads import own_stream
+from ...runtime.threads import float64, own_stream
 from .choices import paid_rescaling
 from .draws import ESTIMATE_NAMES, CertifiedDraws, certified_draws
 from .reference import Reference, learn_reference
@@ -127,6 +129,7 @@ class Budgets:
         return Budget(sample, reference, drawn, moved, kl if LEAST_KL < kl < math.inf else math.inf, paid)
 
 
+@float64
 def lead_in_of(problem: Problem, fraction: float) -> tuple[Problem, float]:
     """The problem on the first rows, in their own scaling times powers of 4, and the price of those powers."""
     structure = problem.design.structure
@@ -139,10 +142,25 @@ def lead_in_of(problem: Problem, fraction: float) -> tuple[Problem, float]:
         )
     if rows < 4:
         raise NotApplicableError(f"A lead-in of {rows} rows is too short. Give more, or raise `lead_in`.")
-    lead = problem.head(rows)
+    lead = replace(problem.head(rows), design=replace(problem.design, prior=_without_given(problem)))
     if structure.physical or structure.seen_share:  # no scored row shaped its scaling
         return lead, 0.0
     own = Scaling.of([record for record in lead.records if len(record)], problem.design.centered)
     guess = np.where(own.scale > 1e-12 * np.abs(own.center), own.scale, 1.0)  # a constant has no scale
     scale, price = paid_rescaling(guess, problem.scaling.scale, 4.0)
     return replace(lead, scaling=Scaling(own.center, scale)), price
+
+
+def _without_given(problem: Problem) -> Prior:
+    """The prior less the user's `priors=`, which may then have been chosen with the scored rows in view.
+
+    A site keeps its given prior only if that reaches where the structure's own does not.
+    """
+    design, prior = problem.design, problem.design.prior
+    if not prior.given:
+        return prior
+    plain = Prior.default(design.structure, design.dims, problem.observation)
+    wider = {
+        name: p for name, p in prior.given.items() if name in plain.sites and not covers(plain.sites[name], p)
+    }
+    return plain.with_given(wider)

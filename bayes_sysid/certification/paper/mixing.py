@@ -92,7 +92,7 @@ def subject_of(sample: Sample, estimate: str, seed: int) -> Subject:
     require_choice("estimate", estimate, ("posterior", "map", "mep", "draw"))
     prices = fit_prices(sample)
     selection = prices.pop(SELECTION, 0.0)
-    if estimate in ("map", "mep") or (estimate == "draw" and not sample.diagnostics.converged):
+    if estimate in ("map", "mep") or (estimate == "draw" and not sample.follows_posterior):
         checked = "The bound holds for all parameters at once, so it needs no convergence."
         point, prices = sample.point(estimate, seed), prices if estimate == "draw" else {}
         return Subject(estimate, ESTIMATE_NAMES[estimate], point, selection, None, prices, (checked,))
@@ -107,7 +107,7 @@ def gap_certificate(setting: Setting, subject: Subject, failure: float, sign: in
     problem, family, prices = setting.problem, setting.family, dict(subject.prices)
     # With unbounded noise no number of nats buys a smaller failure probability, so each candidate gets its share.
     share = failure * math.exp(-subject.selection)
-    if subject.prices and not setting.data.bounded:
+    if (subject.prices or subject.kl is not None) and not setting.data.bounded:
         # Here the theorem gives an event and not a moment, so the step to the draws has a Markov of its own.
         share /= 2
         prices["the step from the posterior to its draws"] = -math.log(share)

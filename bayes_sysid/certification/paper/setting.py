@@ -176,6 +176,8 @@ def _family(problem: Problem) -> Family:
             "needs a bounded prior in the data's own units, but this prior is unbounded and refers to a "
             "scaling learned from the record"
         )
+    elif design.prior.given or not problem.observation.loss.convex:
+        reason = "is for the structure's own prior and the paper's losses, but this fit has others"
     elif design.offset:
         reason = "is for predictors without an offset, but this fit has one"
     elif not design.at_rest:

@@ -20,6 +20,7 @@ PROMISING = 0.6  # the least share of the best height at which another start is 
 APART = 1.0  # deviations of the surveyed poles. Closer starts are taken to be on the same hill
 SMALLEST_ROUND, LARGEST_ROUND = 48, 1024  # in goals
 RESTARTS = 64  # in each round
+TURNED = 24  # random members from which a surprising gain is also sought at other phases
 MAX_ROUNDS = 12
 PROGRESS = 0.005  # of a goal's height. A smaller gain starts no further round
 TOLERANCE = 1e-4  # of that height: the gain for each step at which a climb stops
@@ -100,38 +101,39 @@ class _Search:
             # Where another climb ended higher than a goal's own, it found a hill that was not known.
             overtaken = np.flatnonzero((self.best - expected > PROGRESS * self.best) & movable)
             overtaken = rng.permutation(overtaken)[:LARGEST_ROUND]
-            follow_up = _joined(
-                Climbs(overtaken, self.leaders[overtaken]), self._from_rivals(new, ends, heights)
-            )
+            rivals = self._from_rivals(new, ends, heights)
+            follow_up = _joined(Climbs(overtaken, self.leaders[overtaken]), rivals)
             # A goal that ends far above its first-order screen is likely to have further hills.
             surprise = np.clip(np.nan_to_num(self.best / self.promised.max(axis=0) - 1.1), 0.0, 1.0)
+            if (odds := surprise * fresh * movable).any():
+                follow_up = _joined(follow_up, self._from_other_phases(*self._at_random(rng, odds, TURNED)))
             # Of very many goals, the rest need no climb once a random round of them has gained nothing.
             fresh[new] = False
             fresh &= (self.best - before > PROGRESS * self.best)[new].any()
         return self._extremes()
 
     def _from_peaks(self, goals: np.ndarray) -> Climbs:
-        """From the slices that promise more than their neighbours. A gain has hills at other phases too."""
+        """From the slices that promise more than their neighbours."""
         height = self.promised[:, goals]
         rank = np.where(height >= PROMISING * height.max(axis=0), height, -np.inf)
         for neighbour in self.explorer.neighbours.T:
             rank[height[neighbour] > height] = -np.inf
-        top, chosen = self.centres[height.argmax(axis=0)], []
+        chosen = [self._from_other_phases(goals, self.centres[height.argmax(axis=0)])]
         places = self.explorer.places(self.centres)
         for _ in range(max(PEAKS, SMALLEST_ROUND // max(len(goals), 1))):
             rows, left = rank.argmax(axis=0), rank.max(axis=0) > -np.inf
             chosen.append(Climbs(goals[left], self.centres[rows[left]]))
             rank[spatial.distance.cdist(places, places[rows]) <= APART] = -np.inf
-        found = _joined(*chosen)
+        return _joined(*chosen)
 
-        if self.targets.measure != Measure.GAIN:
-            return found
+    def _from_other_phases(self, goals: np.ndarray, starts: np.ndarray) -> Climbs:
+        """A wide gain has hills at other phases too: a slow pole, stable or not, turns it either way."""
         width = self.spread[goals] / self.middle[self.entry[goals]]
         rows, turn = np.nonzero(width[:, None] > [least for least in TWISTS.values() for _ in (-1, 1)])
-        if not rows.size:
-            return found
-        twisted, twists = Climbs(goals[rows], top[rows]), np.outer(list(TWISTS), [-1, 1]).ravel()
-        return _joined(found, twisted._replace(starts=self._climb(twisted, twists[turn])))
+        if self.targets.measure != Measure.GAIN or not rows.size:
+            return Climbs(goals[:0], starts[:0])
+        twisted, twists = Climbs(goals[rows], starts[rows]), np.outer(list(TWISTS), [-1, 1]).ravel()
+        return twisted._replace(starts=self._climb(twisted, twists[turn]))
 
     def _from_rivals(self, goals: np.ndarray, ends: np.ndarray, heights: np.ndarray) -> Climbs:
         """From the highest of the other climbs' `ends` that lies far from the goal's leader."""
@@ -141,11 +143,11 @@ class _Search:
         close = height.max(axis=0) > PROMISING * self.best[goals]
         return Climbs(goals[close], ends[height.argmax(axis=0)[close]])
 
-    def _at_random(self, rng: np.random.Generator, odds: np.ndarray) -> Climbs:
+    def _at_random(self, rng: np.random.Generator, odds: np.ndarray, count: int = RESTARTS) -> Climbs:
         """The screen overlooks hills that rise only near an ellipsoid's surface, as those of unstable plants do."""
-        points, size = rng.choice(self.centres, RESTARTS), self.explorer.slices.size
+        points, size = rng.choice(self.centres, count), self.explorer.slices.size
         points[:, size:] = rng.standard_normal(points[:, size:].shape)
-        return Climbs(rng.choice(len(odds), RESTARTS, p=odds / odds.sum()), points)
+        return Climbs(rng.choice(len(odds), count, p=odds / odds.sum()), points)
 
     def _climb(self, climbs: Climbs, twist: float | np.ndarray = 0.0) -> np.ndarray:
         """An ellipsoid that shrinks to a point at the set's edge is a wall of its own. Without one, add a wall."""

@@ -1,0 +1,81 @@
+"""What `idata` holds of each draw: its sites, its matrices and its responses."""
+
+import jax
+import numpy as np
+
+from ..lti.predictors import plant_of, shifted
+from ..model.derived import Derived
+from ..model.design import Design
+from ..model.draws import Draws
+from ..model.problem import Problem
+from ..model.protocols import Params
+from ..runtime.programs import map_rows
+
+STEP_POINTS = 64
+MAX_STEP_LAGS = {True: 2**20, False: 2**13}  # by whether a state allows long leaps
+MAX_MATRIX_ENTRIES = 4 * 10**6
+SETTLED = 0.005  # of the response's largest value
+
+
+def draw_variables(problem: Problem, draws: Draws, lags: range) -> dict[str, np.ndarray]:
+    design, derived, found = problem.design, problem.derived(draws), problem.quantities(draws)
+    taken = {*draws.params, *design.structure.quantities}
+    if design.count:
+        found |= {"coefficients": draws.coefficients} | problem.sites(draws)
+    if design.structure.quantities:
+        found |= map_rows(_own_quantities, design, draws.params)
+    more: dict[str, np.ndarray] = {}
+    with np.errstate(all="ignore"):
+        if lags:
+            more |= {"dc_gain": _dc_gain(problem, draws), "step_response": derived.step_response(lags)}
+        if design.structure.linear and design.linear.has_poles(design.dims):
+            more |= _matrices(problem, derived)
+            parts = np.array_split(np.arange(len(draws)), 1 + len(draws) // 500)
+            more["poles"] = np.concatenate([problem.derived(draws.take(part)).poles() for part in parts])
+    return found | {name: values for name, values in more.items() if name not in taken and values.size}
+
+
+def step_lags(problem: Problem, draws: Draws) -> range:
+    """Evenly spaced lags, up to one by which 19 in 20 of the stable draws have settled."""
+    if not len(impulse := problem.impulse_lags):
+        return range(0)
+    design, first = problem.design, int(impulse[0])
+    if not design.linear.has_poles(design.dims):
+        return range(first, int(impulse[-1]) + 1)
+    some = draws.spread_out(100)
+    some = some.take(~problem.unstable(some))
+    lags = range(first, first + STEP_POINTS)
+    if len(some):
+        derived, final = problem.derived(some), _dc_gain(problem, some)[:, None]
+        while lags.stop < MAX_STEP_LAGS[design.structure.states(design.dims) > 0]:
+            steps = derived.step_response(lags)
+            late = np.abs(steps - final)[:, -STEP_POINTS // 4 :] <= SETTLED * np.abs(steps).max(
+                axis=1, keepdims=True
+            )
+            if late.all(axis=(1, 2, 3)).mean() >= 0.95:
+                break
+            lags = range(first, first + 2 * lags.step * STEP_POINTS, 2 * lags.step)
+    return lags
+
+
+def _dc_gain(problem: Problem, draws: Draws) -> np.ndarray:
+    try:
+        return problem.derived(draws).dc_gain()
+    except np.linalg.LinAlgError:  # an exact integrator, whose gain is infinite
+        return np.array([model.dc_gain() for model in problem.models(draws)])
+
+
+def _matrices(problem: Problem, derived: Derived) -> dict[str, np.ndarray]:
+    """Those of `Posterior.models`, unless a long delay or many lags make them too large."""
+    design, (sy, su) = problem.design, np.split(problem.scaling.scale, [problem.design.dims.ny])
+    if len(derived.draws) * problem.models(derived.draws.take([0]))[0].order ** 2 > MAX_MATRIX_ENTRIES:
+        return {}
+    predictor = shifted(
+        design.linear.predictor(derived.template, derived.own, design.dims), design.structure.shift
+    )
+    (A, B, C, D), K = plant_of(predictor), predictor.B[..., : len(sy)]
+    return {"A": A, "B": B / su, "C": sy[:, None] * C, "D": sy[:, None] * D / su, "K": K / sy}
+
+
+def _own_quantities(design: Design, params: Params) -> dict[str, jax.Array]:
+    return design.structure.prior_terms(params).quantities

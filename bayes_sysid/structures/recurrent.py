@@ -1,0 +1,147 @@
+"""A structure of the user's own whose predictor is any recursion (`Predictor`)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from ..data.scaling import Signals
+from ..model.protocols import Dims, Params
+from ..model.structure import Coefficients, Reads, Units
+from ..runtime.programs import map_rows
+from ..runtime.threads import float64
+from ..runtime.traced import Traced
+from .own import OwnStructure, predictor_at
+from .predictor_model import PredictorModel
+from .tables import require_room
+
+STRETCH = 2048  # rows that are run at once, for many draws
+
+
+@jax.tree_util.register_static
+class Recurrent(OwnStructure):
+    """Its template is the parameters and the state at rest. The coefficients are each record's start, measured
+    from that state, and the offset. The vector of its `RowTable` is those starts, and then the offset."""
+
+    def __init__(self, user: Any, dims: Dims, sites: dict[str, dist.Distribution]) -> None:
+        super().__init__(user, dims, sites)
+        rest = Traced(partial(_rest, user, dims), self.examples)
+        row = np.zeros(rest.result.shape), np.zeros(dims.nz), np.zeros(())
+        self.programs = rest, Traced(partial(_step, user, dims), self.examples, *row)
+
+    def step(self, params: Params, state: Any, z: Any, free: Any) -> tuple[jax.Array, jax.Array]:
+        """The next state and this row's prediction. In a `free` run, z holds what is added to that, in place of y."""
+        return self.programs[1](params, state, z, free)
+
+    def size(self, dims: Dims) -> int:
+        return 0
+
+    def states(self, dims: Dims) -> int:
+        return self.programs[0].result.shape[0]
+
+    @property
+    def memory(self) -> int:
+        return 0
+
+    def template(self, params: Params, dims: Dims) -> tuple[Params, jax.Array]:
+        return self.own(params), self.programs[0](self.own(params))
+
+    def fixed_vector(self, template: Any, dims: Dims, records: int) -> jax.Array:
+        return jnp.pad(jnp.tile(template[1], records), (0, dims.ny))
+
+    def positions(self, dims: Dims, records: int) -> Coefficients:
+        starts = records * self.states(dims)
+        return Coefficients(np.zeros(0, dtype=int), starts + np.arange(dims.ny), np.arange(starts))
+
+    def table(self, dims: Dims, records: Sequence[Signals], rows: int) -> Steps:
+        require_room(rows, (1 + self.states(dims)) * (1 + len(records) * self.states(dims)))
+        z = np.vstack([record.rows(0, len(record)) for record in records])
+        starts = np.concatenate([np.where(np.arange(len(r)), -1, index) for index, r in enumerate(records)])
+        # Padding repeats the very first row, on which the user's code is known to be finite.
+        return Steps(
+            self, np.vstack([z, np.tile(z[0], (rows - len(z), 1))]), np.pad(starts, (0, rows - len(z)))
+        )
+
+    def run(
+        self, template: Any, own: np.ndarray, initial: np.ndarray, dims: Dims, record: Signals
+    ) -> Iterator[np.ndarray]:
+        state = template[1] + initial
+        for start, stop in record.stretches(STRETCH):
+            z = record.rows(start, stop)
+            state, predicted = map_rows(
+                _stretch, (self, np.pad(z, ((0, STRETCH - len(z)), (0, 0)), mode="edge")), template[0], state
+            )
+            yield z[:, : dims.ny] - predicted[:, : len(z)]
+
+    def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> PredictorModel:
+        return PredictorModel(template[0], parts.offset, noise_cov, template[1], self, units.channels)
+
+    @float64
+    def reads(self, template: Any, dims: Dims) -> Reads:
+        """Found by changing each signal in turn."""
+        params, state = template
+        z = 0.37 + 0.5 * np.eye(dims.nz + 1, dims.nz)
+        states, predicted = map(
+            np.asarray, jax.vmap(lambda row: self.step(params, state + 0.23, row, 0.0))(z)
+        )
+        present = (predicted[dims.ny : -1] != predicted[-1]).any(axis=1)
+        return Reads(present, bool((states[: dims.ny] != states[-1]).any()), len(state) > 0)
+
+
+class Steps(NamedTuple):
+    """All records end to end. `starts` has a record's number at its first row, and -1 elsewhere."""
+
+    structure: Recurrent
+    z: np.ndarray
+    starts: np.ndarray
+
+    def errors(self, template: Any, vector: jax.Array) -> jax.Array:
+        params, rest = template
+        ny = self.structure.dims.ny
+        initial = vector[:-ny].reshape(-1 if len(rest) else 1, len(rest))[self.starts]
+
+        def advance(state: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
+            z, restart, start = row
+            return self.structure.step(params, jnp.where(restart, start, state), z, 0.0)
+
+        predicted = lax.scan(advance, rest, (self.z, self.starts >= 0, initial))[1]
+        return self.z[:, :ny] - predicted - vector[None, -ny:]
+
+
+def _stretch(
+    context: tuple[Recurrent, jax.Array], params: Params, state: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    return lax.scan(lambda x, z: context[0].step(params, x, z, 0.0), state, context[1])
+
+
+def _rest(user: Any, dims: Dims, params: Params) -> jax.Array:
+    return _flat(predictor_at(user, dims, params).state)[0]
+
+
+def _flat(state: Any) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
+    return ravel_pytree(jax.tree.map(lambda part: jnp.asarray(part, float), state))
+
+
+def _step(
+    user: Any, dims: Dims, params: Params, state: jax.Array, z: jax.Array, free: Any
+) -> tuple[jax.Array, jax.Array]:
+    """`predict` is never shown its own row's outputs, on which every certificate rests."""
+    predictor = predictor_at(user, dims, params)
+    named, (y, u) = _flat(predictor.state)[1](state), jnp.split(z, [dims.ny])
+    prediction = jnp.ravel(jnp.asarray(predictor.predict(named, u), float))
+    if prediction.shape != (dims.ny,):
+        raise ValueError(
+            f"`predict` returned {prediction.size} values, but the record has {dims.ny} outputs."
+        )
+    following = _flat(predictor.update(named, jnp.where(free, prediction + y, y), u))[0]
+    if following.shape != state.shape:
+        raise ValueError(f"`update` returned {following.size} values, but `state` has {state.size}.")
+    return following.astype(state.dtype), prediction
