@@ -1,10 +1,15 @@
 """Posteriors that many tests share. Compiling is most of a fit's cost, so reuse these structures where possible."""
 
+import os
+
 import jax
 import pytest
 from plants import TWO_BY_TWO, armax_record, lag_record, record_of
 
 import bayes_sysid as bs
+
+# The tests' records are small, so unoptimised machine code saves more in compiling than it costs in running.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 @pytest.fixture(scope="session", autouse=True)

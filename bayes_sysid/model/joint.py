@@ -116,18 +116,23 @@ def joint_model(problem: Problem, prefix: str = "") -> Callable[..., Params]:
     table = design.structure.table(design.dims, problem.signals, problem.rows)
     y, latent = problem.outputs, PriorModel.of(problem)
 
-    def model(observe: bool = True, priors: Mapping[str, dist.Distribution] | None = None) -> Params:
-        params, coefficients = latent.sample(prefix, shaped_priors(priors or {}, design, observation))
+    @jax.jit  # NumPyro first runs a model outside `jit`, where each small operation would compile alone
+    def follow(params: Params, coefficients: jax.Array) -> tuple[jax.Array, Params]:
         template = design.template(params)
         errors = table.errors(template, design.full_vector(template, coefficients))
-        prediction, covariance = y - errors * scale[None], observation.covariance(params)
+        covariance = observation.covariance(params)
         point = Draws(params, coefficients, errors.T @ errors / len(y) if covariance is None else covariance)
         derived = Derived(design, problem.scaling.scale, template, point)
-        found = {name: derived(name) for name in derived_shapes(design)} | {"prediction": prediction}
+        found = {name: derived(name) for name in derived_shapes(design)}
+        return errors, found | {"prediction": y - errors * scale[None]}
+
+    def model(observe: bool = True, priors: Mapping[str, dist.Distribution] | None = None) -> Params:
+        params, coefficients = latent.sample(prefix, shaped_priors(priors or {}, design, observation))
+        errors, found = follow(params, coefficients)
         for name, value in found.items():
             numpyro.deterministic(prefix + name, value)
 
-        if (noise := observation.distribution(params, prediction, scale)) is not None:
+        if (noise := observation.distribution(params, found["prediction"], scale)) is not None:
             numpyro.sample(f"{prefix}y", noise, obs=y if observe else None)
         else:
             numpyro.factor(f"{prefix}loss", observation.log_weights(params, errors, scale, len(y)).sum())

@@ -181,15 +181,17 @@ def _step(
         jax.random.wrap_key_data(now.key, impl="threefry2x32"),
         max_tree_depth=(now.depth, MAX_DEPTH),
     )
-    x, rate = tree.z_proposal, jnp.where(now.depth > 0, tree.sum_accept_probs / tree.num_proposals, 1.0)
+    x, diverging, inside = tree.z_proposal, tree.diverging, tree.num_proposals
+    if density.has_edge:
+        # A path that ends where the density is zero has met the posterior's edge. It missed nothing, and shorter
+        # steps would meet the edge too. `leapfrog` marks such an end by a gradient of zero.
+        at_edge = ~(tree.z_left_grad.any() & tree.z_right_grad.any())
+        diverging, inside = diverging & ~at_edge, inside - (at_edge & (inside > 1))
+    rate = jnp.where(now.depth > 0, tree.sum_accept_probs / inside, 1.0)
     _, costs, slopes = _shares(mixture, x)
     log_steps = state.log_steps + (jnp.arange(len(costs)) == k) * now.gain * (rate - acceptance)
     gradient = tree.z_proposal_grad @ mixture.inverses[k] - slopes[k]
     state = State(x, tree.z_proposal_pe - costs[k], gradient, log_steps)
-    energy, diverging = tree.z_proposal_energy - costs[k], tree.diverging
-    if density.has_edge:
-        # A path that ends where the density is zero has met the posterior's edge, and missed nothing.
-        # `leapfrog` marks such an end by a gradient of zero.
-        diverging &= tree.z_left_grad.any() & tree.z_right_grad.any()
+    energy = tree.z_proposal_energy - costs[k]
     work = tree.num_proposals, tree.depth
     return state, Trace(x, state.potential, energy, rate, diverging, *work, step_size, 0)

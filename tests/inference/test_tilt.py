@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpyro import handlers
 from plants import armax_record, lag_record
-from scipy import signal
+from scipy import signal, stats
 from step_tests import scores
 
 import bayes_sysid as bs
@@ -66,6 +66,7 @@ def test_the_fit_the_numpyro_model_and_a_saved_file_share_the_weight(tmp_path):
 
     model = handlers.substitute(bs.numpyro_model(structure, data), {"pole_coordinates": np.ones((1, 1))})
     with jax.enable_x64(True):
-        tilt = handlers.trace(handlers.seed(model, 0)).get_trace()["pole_prior_tilt"]["fn"].log_factor
+        site = handlers.trace(handlers.seed(model, 0)).get_trace()["pole_coordinates"]
+        tilt = site["fn"].log_prob(site["value"]) - stats.norm(0, 3).logpdf(1)
     pole = 0.9999 * np.tanh(1)
     assert float(tilt) == pytest.approx(-weight * 0.02 * pole**2 / (1 - pole**2))

@@ -94,7 +94,7 @@ def test_tap_kernels_match_their_formulas(kernel):
         "ridge": np.eye(6),
     }[kernel]
     with jax.enable_x64(True):
-        scale, precision, log_det = map(
+        scale, precision, log_det, _ = map(
             np.asarray, jax.jit(tap_prior, static_argnums=(0, 1))(kernel, 6, -np.log(0.8), -0.4)
         )
     assert_allclose(np.outer(scale, scale) * linalg.inv(precision), expected, atol=1e-9)

@@ -1,4 +1,6 @@
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
 from plants import NOISE, TWO_BY_TWO, A, B, C, armax_record, lag_record, record_of
@@ -104,19 +106,22 @@ def test_bad_arguments(ss_posterior):
 
 
 class Squaring:
-    """y[t] = y[t-1]^2 / 2 + u[t], with only what a nonlinear model offers."""
+    """y[t] = a y[t-1]^2 + u[t]."""
 
-    ny = nu = dt = initial_rows = 1
-    noise_cov = np.array([[0.01]])
+    def prior(self, dims):
+        return numpyro.sample("a", dist.Uniform(0.0, 0.5))
 
-    def predict(self, data):
-        return np.vstack([data.y[:1], data.y[:-1] ** 2 / 2 + data.u[1:]])
+    def predictor(self, a, dims):
+        return bs.Predictor(np.zeros(1), lambda last, u: a * last**2 + u, lambda last, y, u: y)
 
 
 def test_a_nonlinear_path_feeds_its_own_noise_back():
-    u = np.full((5, 1), 0.1)
-    means, y = noisy_path(Squaring(), bs.Data([3.0, 1.0], [0.0, 0.0]), u, np.random.default_rng(0))
-    assert_allclose(means, np.vstack([[1.0], y[:-1]]) ** 2 / 2 + u)
+    history, u = lag_record(30), np.full((5, 1), 0.1)
+    model = bs.prior_predictive(
+        Squaring(), history, draws=1, priors={"noise_scale": dist.Uniform(0.05, 0.1)}
+    ).models[0]
+    means, y = noisy_path(model, history, u, np.random.default_rng(0))
+    assert_allclose(means, model.params["a"] * np.vstack([history.y[-1:], y[:-1]]) ** 2 + u)
     assert 0 < np.abs(y - means).max() < 0.5
 
 
