@@ -8,7 +8,9 @@ from . import plots as plots
 from .certification.certificate import Certificate as Certificate
 from .certification.certify import certify as certify
 from .certification.overview import certify_all as certify_all
-from .certification.sets.confidence_set import confidence_set as confidence_set
+from .certification.sets.construction import confidence_set as confidence_set
+from .certification.sets.fading_memory import FadingMemory as FadingMemory
+from .certification.sweep import temperature_sweep as temperature_sweep
 from .control.dynamics import dynamics as dynamics
 from .control.loop import closed_loop as closed_loop
 from .data.gaps import split_at_gaps as split_at_gaps

@@ -4,6 +4,7 @@ Each must be refused by the package itself with a ValueError, or give a result w
 """
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import traceback
@@ -20,6 +21,7 @@ from plants import ARMAX_MODEL, lag_record
 
 import bayes_sysid as bs
 from bayes_sysid import certification as cert
+from bayes_sysid.certification.sweep import Sweep, SweepRow
 from bayes_sysid.inference.ridge import RidgeFit
 
 BAD = [
@@ -66,6 +68,9 @@ def calls(ss_posterior):
     boxed = bs.fit(
         bs.FIR(2, prior=bs.UniformPrior((1.0, 0.5))), bounded.simulate(300), inverse_temperature=30.0
     )
+    exact = bs.confidence_set(post, memory="auto")
+    row = SweepRow(1.0, "map", bs.certify(ARMAX_MODEL, data=data), None, True)
+    sweep = Sweep(boxed, (boxed,), (row,), "map")
     pairs, kernel = lag_record(30), bs.KernelRegression(length_scale=1.0)
     ridge = bs.kernel_ridge(kernel, pairs, ridge=0.1)
     fitted, run = {"structure": bs.StateSpace(2), "data": data}, {"posterior": post, "data": data}
@@ -138,6 +143,15 @@ def calls(ss_posterior):
         generator.error_system: {"model": model},
         generator.excitation: {},
         bs.certify: {"posterior": post, "method": "spectral", "generator": generator},
+        functools.partial(bs.certify): {"posterior": model, "data": data},
+        bs.temperature_sweep: {**fitted, "temperatures": [10.0], "test": data},
+        bs.FadingMemory: {"size": 5, "rate": 0.7},
+        bs.Model.from_scipy: {"system": model.to_scipy()},
+        bs.Model.from_control: {"system": model.to_control()},
+        region.certify_loop: {"controller": 0.1},
+        region.hankel_error: {},
+        exact.frequency_band: {"frequencies": [1.0]},
+        bs.plots.temperature: {"sweep": sweep, "ax": FRESH},
         bs.certify_all: {"posterior": post},
         bs.confidence_set: {"posterior": post},
         region.contains: {"model": model},
@@ -213,6 +227,7 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
         ("certification.budget.change_of_measure", "learn_reference"),
         ("certification.sets.search.figures", "ranges"),
         ("certification.sets.search.figures", "largest"),
+        ("certification.sets.search.loops", "largest"),
         ("reporting.page", "gather"),
     ]:
         monkeypatch.setattr(importlib.import_module(f"bayes_sysid.{module}"), name, stop)
@@ -225,5 +240,7 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
         for name in {*listed, *good} - {"_width", "_placement"}:
             for value in BAD:
                 if not (name == "ax" and value is None) and (fault := fault_of(call, {**good, name: value})):
-                    faults.append(f"{call.__qualname__}({name}={value!r:.14}): {fault}")
+                    faults.append(
+                        f"{getattr(call, 'func', call).__qualname__}({name}={value!r:.14}): {fault}"
+                    )
     assert not faults, "\n".join(faults)

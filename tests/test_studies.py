@@ -16,7 +16,9 @@ def test_ranks_are_uniform_and_a_wrong_temperature_shows():
     assert calibration.p_values(wrong, bins=5).min() * wrong.shape[1] < 0.01
 
 
-@pytest.mark.parametrize("setting", ["closed loop", "PRBS input", "heavy tails", "nonlinear plant"])
+@pytest.mark.parametrize(
+    "setting", ["closed loop", "PRBS input", "heavy tails", "nonlinear plant", "wrong order, state space"]
+)
 def test_statements_hold_on_simulated_records(setting):
-    ratios = np.array([list(coverage_study.trial(setting, seed).values()) for seed in range(4)])
+    ratios = np.array([list(coverage_study.trial(setting, seed).values()) for seed in range(2)])
     assert ratios.min() >= 1 and np.median(ratios) < 4

@@ -147,16 +147,20 @@ def against_confidence_set(posterior: Posterior, noise_std: float | None) -> lis
                 f"The residuals are {fault}, so the assumption that the structure holds the true system looks "
                 "false. Try a higher order or a noise model, or rely on the sequential certificate."
             )
-    if noise_std is None:
-        return found + against_gaussian(errors)
     measured = math.sqrt(np.linalg.eigvalsh(posterior.map().noise_cov)[-1])  # type: ignore[arg-type]
-    largest = np.abs(errors).max(initial=0.0)
-    if measured > noise_std * (1 + 3 / math.sqrt(problem.rows)):
-        found.append(
-            f"The residuals' deviation is {measured:.4g}, so the declared noise_std={noise_std:g} looks too small."
-        )
-    elif largest > noise_std * math.sqrt(2 * math.log(2 * max(errors.size, 1) / FALSE_ALARM)):
-        found.append(
-            f"One residual is {largest:.4g}, so the declared noise_std={noise_std:g} looks too small."
-        )
-    return found
+    return found + against_noise(errors, measured, noise_std)
+
+
+def against_noise(errors: np.ndarray, deviation: float, noise_std: float | None) -> list[str]:
+    """Against Gaussian noise, or a declared level. `deviation` is that of the `errors` in their widest direction."""
+    if noise_std is None:
+        return against_gaussian(errors)
+    largest, too_small = (
+        np.abs(errors).max(initial=0.0),
+        f"so the declared noise_std={noise_std:g} looks too small.",
+    )
+    if deviation > noise_std * (1 + 3 / math.sqrt(max(len(errors), 1))):
+        return [f"The residuals' deviation is {deviation:.4g}, {too_small}"]
+    if largest > noise_std * math.sqrt(2 * math.log(2 * max(errors.size, 1) / FALSE_ALARM)):
+        return [f"One residual is {largest:.4g}, {too_small}"]
+    return []

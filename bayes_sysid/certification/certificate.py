@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import SysIdWarning, set_fields
+from .scored_rows import ScoredRows
 
+WIDTH = 100
 RIVALS = {"mean": "predicting the mean", "persistence": "repeating the last sample", "zero": "the zero model"}
 
 
@@ -27,6 +29,9 @@ class Certificate:
     "zero" model's distance from the estimate instead. `guarantee` is False, which makes the result an estimate,
     when a constant was estimated from data or there are `warnings` that the record speaks against an assumption.
     `weights` multiply the outputs' errors inside the loss.
+
+    A bound on a squared error `horizon` rows ahead is also given as each output's `rmse`, in its own units, and
+    as a `fit_percent`. `scope` says what is not covered. Printing shows the claim, and `breakdown` all the rest.
     """
 
     method: str
@@ -49,6 +54,11 @@ class Certificate:
     details: Mapping[str, Any] = field(default_factory=dict)
     baselines: Mapping[str, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    scope: str = ""
+    horizon: int = 1
+    rmse: tuple[float, ...] = ()
+    fit_percent: float | None = None
+    _outputs: tuple[tuple[str, str], ...] = ()  # the name and the unit of each `rmse`
     _above: float = 0.0  # what a bound on a gap is added to, before it is compared with the baselines
 
     def __post_init__(self) -> None:
@@ -64,6 +74,11 @@ class Certificate:
     def informative(self) -> bool:
         """Whether the bound is not vacuous, and shows that the model beats each baseline that needs no model."""
         return not self.vacuous and not self._unbeaten
+
+    @property
+    def _rivals(self) -> dict[str, str]:
+        older = {"persistence": f"repeating the sample from {self.horizon} rows before"}
+        return RIVALS if self.horizon == 1 else RIVALS | older
 
     @property
     def _unbeaten(self) -> list[str]:
@@ -85,7 +100,7 @@ class Certificate:
     @property
     def _worth(self) -> str:
         def listed(names: list[str], joint: str) -> str:
-            return f" {joint} ".join(f"{RIVALS[name]} ({self.baselines[name]:.4g})" for name in names)
+            return f" {joint} ".join(f"{self._rivals[name]} ({self.baselines[name]:.4g})" for name in names)
 
         trivial = f"{self.trivial:.4g}, {self.trivial_reason}"
         rivals = [n for n in RIVALS if n in self.baselines]
@@ -99,22 +114,40 @@ class Certificate:
         lead = "Added to the measured loss, that" if self._above else "That"
         return f"{lead} beats {listed(rivals, 'and')}."
 
+    @property
+    def _in_plain_units(self) -> str:
+        if self.vacuous or not self.rmse:
+            return ""
+        sizes = [
+            f"{value:.3g} {unit}".rstrip() for value, (_, unit) in zip(self.rmse, self._outputs, strict=True)
+        ]
+        if len(sizes) > 1:
+            sizes = [f"{size} in {name}" for size, (name, _) in zip(sizes, self._outputs, strict=True)]
+        fit = "" if self.fit_percent is None else f", or a fit of {self.fit_percent:.1f}%"
+        return f"The bound is a root mean squared error of {' and '.join(sizes)}{fit}."
+
+    def _headlines(self) -> list[str]:
+        measured = f"The measured loss is {self.empirical:.4g}." if self.rmse else ""
+        lines = [self.statement, f"{self._in_plain_units} {measured}".strip()]
+        lines += [f"WARNING: {text}" for text in self.warnings]
+        if self.assumed:
+            lines.append(f"Assumed: {' '.join(self.assumed)}")
+        return [line for line in (*lines, self.scope or " ".join(self.notes[-1:])) if line]
+
     def _sections(self) -> dict[str, list[str]]:
         evidence = [f"rows scored: {self.rows}", f"KL: {self.kl:.4g} nats"]
         evidence += [f"paid for {name}: {price:.3g} nats" for name, price in self.prices.items()]
         if len(self.weights) > 1:
             evidence.append("weights of the outputs' errors: " + ", ".join(f"{w:.4g}" for w in self.weights))
-        titles = {**RIVALS, "unclipped": "the model, with no clip"}
+        titles = {**self._rivals, "unclipped": "the model, with no clip"}
         sections = {
-            "WARNING": list(self.warnings),
             "Measured on the same rows": [
                 f"{titles[name]}: {value:.4g}" for name, value in self.baselines.items()
             ],
             "The bound is the sum of": [f"{name}: {value:.4g}" for name, value in self.terms.items()],
             "It rests on": evidence,
             "Checked": list(self.checked),
-            "Assumed": list(self.assumed),
-            "Notes": list(self.notes),
+            "Notes": list(self.notes if self.scope else self.notes[:-1]),
         }
         return {title: lines for title, lines in sections.items() if lines}
 
@@ -123,11 +156,21 @@ class Certificate:
         return f"{self.method.capitalize()} certificate ({self.estimate})"
 
     def __str__(self) -> str:
-        lines = [self._title, textwrap.fill(self.statement, 100, initial_indent="  ", subsequent_indent="  ")]
+        more = f"{self._title}. For its terms and prices, print its `breakdown()`."
+        return "\n".join(
+            textwrap.fill(line, WIDTH, subsequent_indent="  ") for line in (*self._headlines(), more)
+        )
+
+    def breakdown(self) -> str:
+        """The whole certificate as text: the claim, its terms, its prices and what was checked."""
+        lines = [
+            self._title,
+            *(textwrap.fill(line, WIDTH, subsequent_indent="  ") for line in self._headlines()),
+        ]
         for title, items in self._sections().items():
-            lines.append(f"  {title}:")
+            lines.append(f"{title}:")
             lines += [
-                textwrap.fill(i, 100, initial_indent="    - ", subsequent_indent=" " * 6) for i in items
+                textwrap.fill(item, WIDTH, initial_indent="  - ", subsequent_indent="    ") for item in items
             ]
         return "\n".join(lines)
 
@@ -139,10 +182,13 @@ class Certificate:
         )
 
     def _repr_html_(self) -> str:
-        parts = [f"<h4>{html.escape(self._title)}</h4><p>{html.escape(self.statement)}</p>"]
-        for title, items in self._sections().items():
-            parts.append(f"<b>{title}</b><ul>{''.join(f'<li>{html.escape(i)}</li>' for i in items)}</ul>")
-        return f"<div>{''.join(parts)}</div>"
+        claim = "".join(f"<p>{html.escape(line)}</p>" for line in self._headlines())
+        parts = [
+            f"<b>{title}</b><ul>{''.join(f'<li>{html.escape(item)}</li>' for item in items)}</ul>"
+            for title, items in self._sections().items()
+        ]
+        details = f"<details><summary>Terms, prices and checks</summary>{''.join(parts)}</details>"
+        return f"<div><h4>{html.escape(self._title)}</h4>{claim}{details}</div>"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that strict JSON can hold: a number that is not finite becomes None."""
@@ -152,6 +198,17 @@ class Certificate:
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+
+def in_plain_units(bound: float, weights: np.ndarray, rows: ScoredRows) -> dict[str, Any]:
+    """The fields that restate a bound on the weighted squared errors. Each output alone may use all of it."""
+    record, root = rows.records[0], math.sqrt(bound) if bound >= 0 else math.inf
+    spread = math.sqrt(rows.variances() @ weights**2)
+    return {
+        "rmse": tuple(map(float, root / weights)),
+        "fit_percent": 100 * (1 - root / spread) if spread > 0 else None,
+        "_outputs": tuple(zip(record.output_names, record.output_units, strict=True)),
+    }
 
 
 def announced(certificate: Certificate) -> Certificate:

@@ -1,17 +1,23 @@
 """The way in to every bound on the prediction error."""
 
-from ..errors import require_choice, require_count, require_number
+from collections.abc import Sequence
+from typing import Any
+
+from ..data.record import Data, as_records, matched
+from ..errors import NotApplicableError, require_choice, require_count, require_number
 from ..inference.posterior import Posterior, sample_of
 from ..lti.generator import Generator
 from ..lti.model import Model
 from ..runtime.threads import float64
+from ..validation.runs import MAX_HORIZON, checked_model, require_model
 from .budget.change_of_measure import LEAD_IN, Budgets
 from .certificate import Certificate, announced
 from .paper.constants import DataBounds
 from .paper.mixing import mixing_certificate, subject_of
 from .paper.setting import setting_of
-from .sequential.certificate import sequential_certificate
-from .spectral.certificate import SpectrumSource, check_source, spectral_certificate
+from .sequential.fitted import certify_fitted
+from .sequential.unseen import certify_model, certify_posterior
+from .spectral.certificate import SpectrumSource, spectral_certificate
 
 METHODS = ("sequential", "spectral", "mixing")
 ESTIMATES = ("posterior", "map", "mep", "draw")
@@ -19,11 +25,13 @@ ESTIMATES = ("posterior", "map", "mep", "draw")
 
 @float64
 def certify(
-    posterior: Posterior,
+    posterior: Posterior | Model,
     method: str = "sequential",
-    estimate: str = "posterior",
+    estimate: str | Model = "posterior",
     confidence: float = 0.95,
     *,
+    data: Data | Sequence[Data] | None = None,
+    horizon: int = 1,
     generator: Generator | None = None,
     disturbance: Model | None = None,
     error_peak: float | None = None,
@@ -33,20 +41,26 @@ def certify(
     lead_in: float = LEAD_IN,
     seed: int = 0,
 ) -> Certificate:
-    """Bound the one-step prediction error of `estimate`, with probability `confidence` in all.
+    """Bound the prediction error of `estimate`, `horizon` rows ahead, with probability `confidence` in all.
 
-    "sequential" needs nothing more. "spectral" needs a Gaussian `generator`; or, for a designed input, a model
-    of the `disturbance`; or the declared `error_peak` and `error_memory`, in the data's units. "mixing" is the
-    paper's bound: it needs a bounded prior and a `generator` or `data_bounds`, and takes the `form` of `mixing_gap`.
+    `estimate` is "posterior" for the draws on average, "map", "mep", "draw" for `posterior.draw(seed)`, or any
+    model, even one that another tool fitted to the same rows. With `data`, the bound is on those rows instead,
+    which the model must not have seen. A model may then take the place of the posterior.
 
-    `lead_in` is the share of the rows from which the first two learn their reference prior. The single draw is
-    `posterior.draw(seed)`. Fix all arguments beforehand: keeping the best of several calls voids the guarantee.
+    "sequential" needs nothing more. The other methods are for one step ahead on the fitted rows. "spectral" needs a
+    Gaussian `generator`; or, for a designed input, a model of the `disturbance`; or the declared `error_peak` and
+    `error_memory`, in the data's units. "mixing" is the paper's bound: it needs a bounded prior and a `generator`
+    or `data_bounds`, and takes the `form` of `mixing_gap`.
+
+    `lead_in` is the share of the rows from which the first two learn their constants. Fix all arguments
+    beforehand: keeping the best of several calls voids the guarantee.
     """
-    sample = sample_of(posterior)
     require_choice("method", method, METHODS)
-    require_choice("estimate", estimate, ESTIMATES)
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
+    horizon = require_count("horizon", horizon, 1, MAX_HORIZON)
     for name, value, users in (
+        ("data", data, ("sequential",)),
+        ("horizon", horizon if horizon > 1 else None, ("sequential",)),
         ("generator", generator, ("spectral", "mixing")),
         ("disturbance", disturbance, ("spectral",)),
         ("error_peak", error_peak, ("spectral",)),
@@ -58,26 +72,38 @@ def certify(
             raise ValueError(
                 f'`{name}` means nothing to method="{method}". Use method="{users[0]}", or leave it out.'
             )
+    if not isinstance(posterior, Posterior):
+        require_model("posterior", posterior, "the result of `bs.fit`, or ")
+        if data is None or not (isinstance(estimate, str) and estimate == "posterior"):
+            raise ValueError(
+                "A model alone is certified on rows that it has not seen: bs.certify(model, data=test). On the "
+                "rows that it was fitted to, use bs.certify(post, estimate=model), with a posterior of those rows."
+            )
+        records = tuple(matched(record, posterior._channels) for record in as_records(data))
+        return announced(certify_model(posterior, records, confidence, horizon, lead_in))
+
+    sample, chosen = sample_of(posterior), checked_estimate(estimate, posterior.records[0])
+    if data is not None:
+        records = tuple(matched(record, posterior.records[0]._channels) for record in as_records(data))
+        if isinstance(chosen, str):
+            return announced(certify_posterior(sample, chosen, records, confidence, horizon, lead_in, seed))
+        return announced(certify_model(chosen, records, confidence, horizon, lead_in))
+    if method == "sequential":
+        return announced(certify_fitted(Budgets(sample, lead_in, seed), chosen, confidence, horizon))
+    if not isinstance(chosen, str) and (method == "mixing" or not isinstance(chosen, Model)):
+        raise NotApplicableError(
+            f'The {method} certificate does not cover this model. Use method="sequential".'
+        )
     if method == "mixing":
         setting = setting_of(sample.problem, generator, data_bounds, form)
-        return announced(mixing_certificate(setting, subject_of(sample, estimate, seed), confidence))
-    source = (
-        SpectrumSource(generator, disturbance, error_peak, error_memory) if method == "spectral" else None
-    )
-    return announced(from_budget(Budgets(sample, lead_in, seed), estimate, confidence, source))
+        return announced(mixing_certificate(setting, subject_of(sample, str(chosen), seed), confidence))
+    source = SpectrumSource(generator, disturbance, error_peak, error_memory)
+    return announced(spectral_certificate(Budgets(sample, lead_in, seed), chosen, confidence, source))
 
 
-def from_budget(
-    budgets: Budgets, estimate: str, confidence: float, source: SpectrumSource | None
-) -> Certificate:
-    """The spectral certificate if there is a `source`, and otherwise the sequential one."""
-    sample = budgets.sample
-    if source:
-        check_source(sample.problem, source)
-    # A draw from converged chains is covered by the lemma itself. Any other model is reached from the draws.
-    single = estimate == "draw" and sample.follows_posterior
-    budget = budgets.single if single else budgets.average
-    point = None if single or estimate == "posterior" else sample.point(estimate, budgets.seed)
-    if source:
-        return spectral_certificate(budget, estimate, point, confidence, source)
-    return sequential_certificate(budget, estimate, point, confidence)
+def checked_estimate(estimate: Any, fitted: Data) -> Any:
+    """One of the names, or a model with the channels of the `fitted` record."""
+    if isinstance(estimate, str):
+        require_choice("estimate", estimate, ESTIMATES)
+        return estimate
+    return checked_model("estimate", estimate, fitted, f"one of {', '.join(map(repr, ESTIMATES))}, or ")

@@ -5,16 +5,19 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import DataError, NotApplicableError, require_choice, require_count, require_number
+from ..errors import DataError, NotApplicableError, require_count, require_number
 from ..inference.posterior import Posterior, sample_of
 from ..lti.generator import Generator
+from ..lti.model import Model
 from ..runtime.threads import float64
 from .budget.change_of_measure import LEAD_IN, Budgets
 from .certificate import Certificate, announced
-from .certify import ESTIMATES, certify, from_budget
-from .sets.confidence_set import ConfidenceSet, set_from_budget
+from .certify import certify, checked_estimate
+from .sequential.fitted import certify_fitted
+from .sets.confidence_set import ConfidenceSet
+from .sets.construction import set_from_budget
 from .sets.level_set import require_set_applies
-from .spectral.certificate import SpectrumSource
+from .spectral.certificate import SpectrumSource, spectral_certificate
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +74,7 @@ def _verdict(certificate: Certificate) -> str:
 @float64
 def certify_all(
     posterior: Posterior,
-    estimate: str = "posterior",
+    estimate: str | Model = "posterior",
     confidence: float = 0.95,
     *,
     generator: Generator | None = None,
@@ -84,7 +87,7 @@ def certify_all(
     Without a `generator`, one is fitted to the records, and what rests on it is labelled an estimate.
     """
     sample = sample_of(posterior)
-    require_choice("estimate", estimate, ESTIMATES)
+    chosen = checked_estimate(estimate, posterior.records[0])
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
     noise_std = None if noise_std is None else require_number("noise_std", noise_std)
     budgets, region = Budgets(sample, lead_in, seed), None
@@ -97,9 +100,12 @@ def certify_all(
                 generator = Generator.from_data(posterior.records)
             if method == "mixing":
                 found = certify(posterior, method, estimate, confidence, generator=generator, seed=seed)
+            elif method == "spectral":
+                found = announced(
+                    spectral_certificate(budgets, chosen, confidence, SpectrumSource(generator))
+                )
             else:
-                source = SpectrumSource(generator) if method == "spectral" else None
-                found = announced(from_budget(budgets, estimate, confidence, source))
+                found = announced(certify_fitted(budgets, chosen, confidence))
             certificates[method] = found
         except (NotApplicableError, DataError) as error:
             refused[method] = str(error)

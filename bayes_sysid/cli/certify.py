@@ -21,9 +21,13 @@ def run(args: Namespace, warned: list[str]) -> Result:
         ("A generator", args.generator is not None or args.fit_generator, ("spectral", "mixing", "all")),
         ("--noise-std", args.noise_std is not None, ("set", "all")),
         ("--estimate", args.estimate != "posterior", ("sequential", "spectral", "mixing", "all")),
+        ("--horizon", args.horizon != 1, ("sequential",)),
+        ("--memory", args.memory is not None, ("set",)),
+        ("--details", args.details, ("sequential", "spectral", "mixing")),
     ):
         if given and args.method not in users:
             raise ValueError(f"{flag} means nothing to --method {args.method}. Use {' or '.join(users)}.")
+    memory = read_memory(args.memory)
     posterior, generator = bs.load(posterior_path(args.posterior)), None
     if args.generator is not None:
         generator = read_generator(args.generator, posterior.records[0])
@@ -34,10 +38,26 @@ def run(args: Namespace, warned: list[str]) -> Result:
     if args.method == "all":
         found = bs.certify_all(posterior, generator=generator, noise_std=args.noise_std, **options)
     elif args.method == "set":
-        found = bs.confidence_set(posterior, args.confidence, noise_std=args.noise_std, seed=args.seed)
+        found = bs.confidence_set(
+            posterior, args.confidence, noise_std=args.noise_std, memory=memory, seed=args.seed
+        )
     else:
-        found = bs.certify(posterior, args.method, generator=generator, **options)
-    return Result("", found.to_dict()) if args.json else Result(with_flags(str(found)), {})
+        found = bs.certify(posterior, args.method, generator=generator, horizon=args.horizon, **options)
+    if args.json:
+        return Result("", found.to_dict())
+    return Result(with_flags(found.breakdown() if args.details else str(found)), {})
+
+
+def read_memory(words: list[str] | None) -> Any:
+    if words is None or words == ["auto"]:
+        return words and "auto"
+    try:
+        size, rate = map(float, words)
+        return bs.FadingMemory(size, rate)
+    except ValueError:
+        raise ValueError(
+            "--memory takes a size and a rate below 1, such as 5 0.7, or the word auto."
+        ) from None
 
 
 def read_generator(path: str, record: Data) -> Generator:

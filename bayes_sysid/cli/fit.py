@@ -37,7 +37,8 @@ def run(args: Namespace, warned: list[str]) -> Result:
     options["inverse_temperature"] = args.temperature
     selection = bs.select(structures, train, **options) if len(structures) > 1 else None
     posterior = bs.fit(structures[0], train, **options) if selection is None else selection.best
-    findings = gather(posterior, records, confidence=args.confidence, seed=args.seed, selection=selection)
+    claim = {name: getattr(args, name) for name in ("confidence", "estimate", "horizon", "seed")}
+    findings = gather(posterior, records, selection=selection, **claim)
 
     text = with_flags(str(findings))
     values = {"source": args.file, "seed": args.seed, **findings.to_dict(), "files": list(map(str, paths))}

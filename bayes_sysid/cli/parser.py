@@ -84,7 +84,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--temperature", "--inverse-temperature", type=float, metavar="LAMBDA", help=gibbs)
     add("--chains", type=int, default=4, metavar="N", help="(4)")
     add("--draws", type=int, metavar="N", help="for each chain. By default 500, with more work if needed")
-    _confidence(parser, "of the certificate")
+    _claim(parser, "of the certificate")
     _out(parser, "DIR", "write posterior.nc, summary.json and report.html here", required=False)
     _reader(parser)
 
@@ -98,8 +98,16 @@ def _certify(parser: argparse.ArgumentParser) -> None:
         help="sequential (the default) needs nothing more; spectral and mixing need a generator; set is the "
         "confidence set, which holds the true system if the structure does",
     )
-    _estimate(parser)
-    _confidence(parser, "of the whole statement")
+    _claim(parser, "of the whole statement")
+    parser.add_argument(
+        "--details", action="store_true", help="also print the bound's terms, prices and checks"
+    )
+    parser.add_argument(
+        "--memory",
+        nargs="+",
+        metavar="VALUE",
+        help="for set: SIZE and RATE of the limit size x rate^k on the true predictor's weights, or 'auto'",
+    )
     parser.add_argument("--noise-std", type=float, metavar="S", help="for set and all: the noise level")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--generator", metavar="JSON", help="a file with A, K, C and noise_cov of the joint model of (y, u)")
@@ -121,7 +129,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 def _report(parser: argparse.ArgumentParser) -> None:
     _posterior(parser)
     parser.add_argument("file", metavar="FILE", nargs="?", help="a record whose unfitted rows are scored")
-    _confidence(parser, "of the certificate")
+    _claim(parser, "of the certificate")
     _out(parser, "HTML", "the page to write")
     _columns(parser)
     _reader(parser)
@@ -145,11 +153,15 @@ def _posterior(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("posterior", metavar="POSTERIOR", help="a saved posterior, or the folder of a fit")
 
 
-def _estimate(parser: argparse.ArgumentParser) -> None:
-    which = "the draws on average (the default), the mode, the mean or the one draw that --seed picks"
+def _claim(parser: argparse.ArgumentParser, of: str) -> None:
+    which = "certify the draws on average (the default), the mode, the mean or the one draw that --seed picks"
     parser.add_argument(
         "--estimate", choices=("posterior", "map", "mep", "draw"), default="posterior", help=which
     )
+    parser.add_argument(
+        "--horizon", type=_horizon, default=1, metavar="K", help="judge predictions K rows ahead (1)"
+    )
+    _confidence(parser, of)
 
 
 def _confidence(parser: argparse.ArgumentParser, of: str) -> None:
@@ -187,6 +199,12 @@ def _count_or_auto(text: str) -> Any:
     if text != "auto" and not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number or 'auto', not {text!r}")
     return text if text == "auto" else int(text)
+
+
+def _horizon(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 1000):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 to 1000, not {text!r}")
+    return int(text)
 
 
 def _probability(text: str) -> float:

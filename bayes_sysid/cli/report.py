@@ -18,7 +18,8 @@ def run(args: Namespace, warned: list[str]) -> Result:
     posterior = bs.load(source)
     found = [] if args.file is None else read_records_like(posterior.records[0], args)
     records = [as_selected(record, posterior.records[0]) for record in found]
-    findings = gather(posterior, records, confidence=args.confidence, seed=args.seed)
+    claim = {name: getattr(args, name) for name in ("confidence", "estimate", "horizon", "seed")}
+    findings = gather(posterior, records, **claim)
     page = render(findings, warnings=warned)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_files({out: page})

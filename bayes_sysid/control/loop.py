@@ -65,7 +65,7 @@ def closed_loop(posterior: Posterior, controller: Any, *, draws: int = 500) -> C
     signals bear the names of the plant's, they are wired by name.
     """
     models = linear_models(posterior, draws, "`closed_loop`")
-    system, nu = _as_system(controller, models[0]), models[0].nu
+    system, nu = as_controller(controller, models[0]), models[0].nu
     radius, found = np.empty(len(models)), np.zeros((len(models), nu, 2))
     for i, model in enumerate(models):
         loop = series(model.plant, system)
@@ -80,7 +80,7 @@ def closed_loop(posterior: Posterior, controller: Any, *, draws: int = 500) -> C
     return ClosedLoop(radius, found[..., 0], found[..., 1], posterior.records[0].input_names, tuple(notes))
 
 
-def _as_system(controller: Any, plant: Model) -> System:
+def as_controller(controller: Any, plant: Model) -> System:
     if hasattr(controller, "dt"):
         system = _state_space(controller)
         if system.A.size:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -19,7 +20,7 @@ def bandwidth(model: Model) -> np.ndarray:
     found = np.full((model.ny, model.nu), np.inf)
     if not found.size:
         return found
-    angles, level = _angles(model.A), DROP * np.abs(model.dc_gain())
+    angles, level = resonant_angles(model.A), DROP * np.abs(model.dc_gain())
     below = np.abs(frequency_response(model.plant, angles)) < level
     found[below[0]] = 0.0
     for i, j in np.argwhere(below.any(axis=0) & ~below[0]):
@@ -48,6 +49,14 @@ def closed(loop: System, channels: np.ndarray) -> System:
     return System(A - B @ feedback, B @ gain, C - D @ feedback, D @ gain)
 
 
+def loop_dynamics(plant: System, controller: System) -> Any:
+    """The state matrix under u = -controller(y). The plant may be in JAX, or in NumPy with batch axes."""
+    (A, B, C, D), xp, n, m = plant, plant.B.__array_namespace__(), plant.A.shape[-1], len(controller.A)
+    own, other = np.eye(n, n + m), np.eye(m, n + m, n)
+    u = xp.linalg.solve(np.eye(D.shape[-1]) + controller.D @ D, controller.C @ other - controller.D @ C @ own)
+    return xp.concat([A @ own + B @ u, controller.A @ other - controller.B @ (C @ own + D @ u)], axis=-2)
+
+
 def margins(loop: System, channel: int) -> tuple[float, float]:
     """The least change of gain (dB) and of phase (degrees), either way, that puts a pole on the unit circle.
 
@@ -59,7 +68,7 @@ def margins(loop: System, channel: int) -> tuple[float, float]:
     def response(w: np.ndarray) -> np.ndarray:
         return frequency_response(single, w)[:, 0, 0]
 
-    angles = _angles(A, closed(single, np.ones(1)).A)
+    angles = resonant_angles(A, closed(single, np.ones(1)).A)
     values = response(angles)
     real = response(_roots(lambda w: response(w).imag, angles[:-1], values.imag[:-1]))
     real = np.concatenate([real, values[[0, -1]]])  # it is real at both ends, unless it has a pole there
@@ -69,7 +78,7 @@ def margins(loop: System, channel: int) -> tuple[float, float]:
     return float(gain), float(np.abs(np.angle(-unit, deg=True)).min(initial=np.inf))
 
 
-def _angles(*matrices: np.ndarray) -> np.ndarray:
+def resonant_angles(*matrices: np.ndarray) -> np.ndarray:
     """A grid up to pi that is fine enough for delays, and finer around each lightly damped pole."""
     poles = np.concatenate([np.linalg.eigvals(A) for A in matrices])
     poles = poles[(poles.imag > 0) & (np.abs(poles) > 0.9)]

@@ -26,10 +26,15 @@ class Exploration(NamedTuple):
     solver: Solver
     modes: list[Mode]
 
-    def errors(self) -> Iterator[np.ndarray]:
-        """The best mode's scaled errors (rows, ny), a stretch at a time."""
+    @property
+    def best(self) -> Draws:
+        """The best mode, without its noise covariance."""
         point = self.solver.points(self.modes[0].x[None])
-        return (block[0] for block in self.problem.residuals(Draws(point.params, point.drawn, np.zeros(1))))
+        return Draws(point.params, point.drawn, np.zeros(1))
+
+    def errors(self) -> Iterator[np.ndarray]:
+        """Its scaled errors (rows, ny), a stretch at a time."""
+        return (block[0] for block in self.problem.residuals(self.best))
 
 
 @float64

@@ -17,7 +17,8 @@ from ..sampling.normalizer import Normalizer, estimate_normalizer
 from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
 
-SELECTION = "the choice of structure"  # the name of the price that `select` adds
+# The names of the prices that `select` and `temperature_sweep` add.
+SELECTION, TEMPERATURE = "the choice of structure", "the choice of temperature"
 
 
 @dataclass(eq=False, repr=False)
@@ -42,6 +43,11 @@ class Sample:
     def follows_posterior(self) -> bool:
         """Whether a certificate may take the posterior's density for that of the draws."""
         return self.diagnostics.converged and not self.imported
+
+    @property
+    def choices(self) -> dict[str, float]:
+        """The prices of having picked this posterior among several, as opposed to those of its draws."""
+        return {name: price for name, price in self.prices.items() if name in (SELECTION, TEMPERATURE)}
 
     @property
     def shape(self) -> tuple[int, ...]:

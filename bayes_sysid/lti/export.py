@@ -1,13 +1,15 @@
-"""A model in the forms that python-control, SciPy and MATLAB read."""
+"""A model to and from the forms of python-control, SciPy and MATLAB."""
 
 import io
+import math
 import os
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from ..atomic import as_path, write_files
-from ..errors import NotApplicableError, require_extra
+from ..errors import NotApplicableError, require_extra, require_number
 from .system import System
 
 
@@ -19,6 +21,61 @@ def to_scipy(plant: System, dt: float) -> Any:
     from scipy import signal
 
     return signal.StateSpace(*_matrices(plant), dt=dt)
+
+
+def from_control(system: Any, dt: float | None) -> tuple[System, float | None, dict[str, Any]]:
+    """The plant, its sampling time if it has one, and the names that the user gave its signals."""
+    control = require_extra("control", "control", "`from_control`")
+    if not isinstance(system, control.StateSpace | control.TransferFunction):
+        raise ValueError(
+            f"`system` must be a StateSpace or a TransferFunction of python-control, not {type(system).__name__}."
+        )
+    paths = [[system]]
+    if isinstance(system, control.TransferFunction):  # without Slycot, it converts only one path at a time
+        paths = [[system[i, j] for j in range(system.ninputs)] for i in range(system.noutputs)]
+    plant = _joined([[System(*control.ssdata(path)) for path in row] for row in paths])
+    labels = {"output_names": (system.output_labels, "y[0]"), "input_names": (system.input_labels, "u[0]")}
+    names = {side: given for side, (given, default) in labels.items() if default not in given}
+    return *_sampled(plant, system.dt, system.dt == 0 and len(plant.A) > 0, dt), names
+
+
+def from_scipy(system: Any, dt: float | None) -> tuple[System, float | None]:
+    from scipy import signal
+
+    if not isinstance(system, signal.lti | signal.dlti):
+        raise ValueError(
+            f"`system` must be an `lti` or a `dlti` of scipy.signal, not {type(system).__name__}."
+        )
+    form = system.to_ss()
+    return _sampled(System(form.A, form.B, form.C, form.D), system.dt, isinstance(system, signal.lti), dt)
+
+
+def _joined(paths: list[list[System]]) -> System:
+    """The system that has these as its blocks."""
+    rows = []
+    for row in paths:
+        A, B, C, D = zip(*row, strict=True)
+        rows.append(System(linalg.block_diag(*A), linalg.block_diag(*B), np.hstack(C), np.hstack(D)))
+    A, B, C, D = zip(*rows, strict=True)
+    return System(linalg.block_diag(*A), np.vstack(B), linalg.block_diag(*C), np.vstack(D))
+
+
+def _sampled(plant: System, own: Any, continuous: bool, dt: float | None) -> tuple[System, float | None]:
+    """`own` is the system's sampling time, which is True or None if it was left open."""
+    from scipy import signal
+
+    dt = None if dt is None else require_number("dt", dt)
+    if not len(plant.A):  # a plain gain gets a state that does nothing
+        plant = System(np.zeros((1, 1)), 0 * plant.D[:1], 0 * plant.D[:, :1], plant.D)
+    if continuous:
+        if dt is None:
+            raise ValueError("The system is in continuous time. Give `dt`, the record's sampling time.")
+        return System(*signal.cont2discrete(tuple(plant), dt)[:4]), dt
+    if not own or own is True:
+        return plant, dt
+    if dt is not None and not math.isclose(own, dt, rel_tol=1e-3):
+        raise ValueError(f"The system has dt = {own:g}, and `dt` is {dt:g}. Leave `dt` out.")
+    return plant, own
 
 
 def to_mat(values: dict[str, Any], path: str | os.PathLike[str]) -> None:

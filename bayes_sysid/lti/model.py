@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..data.channels import Channels, Clock, Order, channel_names
+from ..data.marks import Marks
 from ..data.record import Data, matched
 from ..errors import SysIdWarning, require_count, require_flag, require_number, set_fields
 from . import export
@@ -44,6 +45,7 @@ class Model:
     input_names: tuple[str, ...]
     estimated: bool
     _clock: Clock | None = field(default=None, init=False)
+    _fitted_to: Marks | None = field(default=None, init=False)
 
     def __init__(
         self,
@@ -80,6 +82,21 @@ class Model:
             estimated=require_flag("estimated", estimated),
             _clock=None if dt is None else Clock(stated=True),
         )
+
+    @classmethod
+    def from_control(cls, system: Any, dt: float | None = None, **options: Any) -> Model:
+        """From a python-control system. A continuous one is sampled at `dt`, with its inputs held.
+
+        The options are those of `Model`, such as `K`, `u_offset` and `y_offset`.
+        """
+        plant, step, names = export.from_control(system, dt)
+        return cls(*plant, dt=step, **names | options)
+
+    @classmethod
+    def from_scipy(cls, system: Any, dt: float | None = None, **options: Any) -> Model:
+        """The same from a `scipy.signal` system."""
+        plant, step = export.from_scipy(system, dt)
+        return cls(*plant, dt=step, **options)
 
     @property
     def order(self) -> int:
@@ -205,7 +222,9 @@ class Model:
         y, u = order
         cov = None if self.noise_cov is None else self.noise_cov[y][:, y]
         levels: dict[str, Any] = {"u_offset": self.u_offset[u], "y_offset": self.y_offset[y]}
-        return Model(self.A, self.B[:, u], self.C[y], self.D[y][:, u], self.K[:, y], noise_cov=cov, **levels)
+        model = Model(self.A, self.B[:, u], self.C[y], self.D[y][:, u], self.K[:, y], noise_cov=cov, **levels)
+        set_fields(model, _fitted_to=self._fitted_to)
+        return model
 
     @property
     def _noise_scale(self) -> np.ndarray:

@@ -31,6 +31,12 @@ def plant_of(predictor: System) -> System:
     return System(A + B[..., :ny] @ C, B[..., ny:] + B[..., :ny] @ D[..., ny:], C, D[..., ny:])
 
 
+def as_predictor(plant: System) -> System:
+    """The predictor that ignores the past outputs, and has this plant. NumPy only."""
+    A, B, C, D = plant
+    return System(A, np.pad(B, ((0, 0), (len(C), 0))), C, np.pad(D, ((0, 0), (len(C), 0))))
+
+
 def model_in_units(
     predictor: System, offset: np.ndarray, noise_cov: np.ndarray, scaling: Scaling, channels: Channels
 ) -> Model:

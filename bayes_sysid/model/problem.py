@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import jax
 import numpy as np
 
+from ..data.marks import Marks, marks_of
 from ..data.record import Data
 from ..data.scaling import Scaling, Signals
 from ..errors import set_fields
@@ -67,6 +70,10 @@ class Problem:
         """Those rows' y, end to end."""
         return np.concatenate([record.y[self.design.skip :] for record in self.records])
 
+    @cached_property
+    def marks(self) -> Marks:
+        return marks_of(self.records)
+
     @property
     def output_scale(self) -> np.ndarray:
         return self.scaling.scale[: self.design.dims.ny]
@@ -96,13 +103,18 @@ class Problem:
 
     def residuals(self, draws: Draws, first: int = 0) -> Iterator[np.ndarray]:
         """Scaled errors (draws, rows, ny) on the records' rows taken end to end, from row `first` on."""
+        for errors in chain.from_iterable(self.record_residuals(draws)):
+            if first < errors.shape[1]:
+                yield errors[:, first:]
+            first = max(first - errors.shape[1], 0)
+
+    def record_residuals(self, draws: Draws) -> Iterator[Iterator[np.ndarray]]:
+        """For each record, its stretches of scaled errors."""
         design, templates = self.design, self.templates(draws)
         own, offset, initial = design.split(draws.coefficients)
         for index, record in enumerate(self.signals):
-            for errors in design.structure.run(templates, own, initial[:, index], design.dims, record):
-                if first < errors.shape[1]:
-                    yield errors[:, first:] - offset[:, None]
-                first = max(first - errors.shape[1], 0)
+            blocks = design.structure.run(templates, own, initial[:, index], design.dims, record)
+            yield (errors - offset[:, None] for errors in blocks)
 
     def models(self, draws: Draws) -> list[Any]:
         design, templates, found = self.design, self.templates(draws), []
@@ -110,6 +122,7 @@ class Problem:
         for i, noise_cov in enumerate(draws.noise_cov):
             template, parts = take_rows(templates, i), design.split(draws.coefficients[i])
             found.append(design.structure.model(template, parts, noise_cov, units))
+            set_fields(found[-1], _fitted_to=self.marks)
             if design.structure.linear and np.array_equal(found[-1].A, found[0].A):
                 set_fields(found[-1], A=found[0].A)  # an FIR model's is large, and the same for every draw
         return found

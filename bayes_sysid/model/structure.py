@@ -17,6 +17,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ..data.channels import Channels
+from ..data.record import Data
 from ..data.scaling import Scaling, Signals
 from ..lti.model import Model
 from ..lti.predictors import model_in_units, shifted
@@ -186,6 +187,10 @@ class BaseStructure(ABC):
     @abstractmethod
     def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> Any:
         """One draw in the user's units, in NumPy."""
+
+    def predict_ahead(self, model: Any, initial: np.ndarray, record: Data, horizon: int) -> np.ndarray:
+        """A nonlinear draw's prediction from its own `initial` state, in the user's units."""
+        return model.predict(record, horizon)
 
     @abstractmethod
     def reads(self, template: Any, dims: Dims) -> Reads:

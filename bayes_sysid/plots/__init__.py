@@ -7,6 +7,7 @@ panels), or an array with one `Axes` for each panel. Each returns its `Axes`, or
 from .bounds import bound_against_rows, certificate
 from .responses import bode, impulse, poles_zeros, step
 from .signals import data, prediction, residuals
+from .sweep import temperature
 
 __all__ = [
     "bode",
@@ -18,4 +19,5 @@ __all__ = [
     "prediction",
     "residuals",
     "step",
+    "temperature",
 ]

@@ -19,7 +19,9 @@ def certificate(certificate: Certificate, *, ax: Any = None) -> Any:
     """The terms that add up to the bound, beside the baselines and the level at which it would say nothing."""
     if not isinstance(certificate, Certificate):
         raise ValueError(f"Expected the result of `bs.certify`, not {type(certificate).__name__}.")
-    rivals = {RIVALS[name]: value for name, value in certificate.baselines.items() if name in RIVALS}
+    rivals = {
+        certificate._rivals[name]: value for name, value in certificate.baselines.items() if name in RIVALS
+    }
     bound = "bound" if certificate.guarantee else "estimated bound"
     names = [*certificate.terms, bound, "trivial level", *rivals]
     values = np.array(

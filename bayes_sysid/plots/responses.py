@@ -5,16 +5,19 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MultipleLocator
 
+from ..certification.sets.confidence_set import ConfidenceSet
 from ..control.dynamics import linear_models
-from ..data.record import Data
+from ..data.record import Data, matched
 from ..errors import require_count, require_number
 from ..inference.posterior import Posterior
 from ..lti.model import Model, as_array
-from .canvas import BLUE, GREEN, GREY, INK, ORANGE, band, grid, label, legend, result, with_unit
+from .canvas import BLUE, GREEN, GREY, INK, ORANGE, RED, band, grid, label, legend, result, with_unit
 from .signals import band_name, time_label
 
 DRAWS = 200
 MAX_LAGS = 2000
+SEARCHED_FREQUENCIES = 48
+OUTER: dict[str, Any] = {"color": RED, "alpha": 0.16, "zorder": 0.8}
 ESTIMATES: dict[str, dict[str, Any]] = {
     "MAP": {"color": INK, "linewidth": 1.3},
     "MEP": {"color": ORANGE, "linewidth": 1.3, "linestyle": (0, (4, 3))},
@@ -23,9 +26,18 @@ ESTIMATES: dict[str, dict[str, Any]] = {
 
 
 def bode(
-    posterior: Posterior, *, frequencies: Any = None, level: float = 0.9, seed: int = 0, ax: Any = None
+    posterior: Posterior,
+    *,
+    frequencies: Any = None,
+    level: float = 0.9,
+    region: ConfidenceSet | None = None,
+    seed: int = 0,
+    ax: Any = None,
 ) -> Any:
-    """Gain above phase for each output (rows) and input (columns), against radians per unit of time."""
+    """Gain above phase for each output (rows) and input (columns), against radians per unit of time.
+
+    `region` adds the band of a confidence set, which holds at all frequencies at once.
+    """
     models, record = _estimates_and_draws(posterior, "A Bode plot", seed), posterior.records[0]
     level = require_number("level", level, 0, 1)
     chosen = _frequencies(posterior, models[0]) if frequencies is None else frequencies
@@ -41,10 +53,17 @@ def bode(
     lines = phase[: len(ESTIMATES)]
     lines[:, 1:][np.abs(np.diff(lines, axis=1)) > 180] = np.nan  # a line breaks where it changes turn
 
+    name, where, gains, phases = _region_name(region, record), omega, None, None
+    if region:
+        where, gains, phases = _bode_limits(region, omega, response[0], reference)
+        name = f"{name} ({_kind(region, phases is not None)})"
+
     axes = grid(ax, 2 * record.ny, record.nu)
     for i, j in np.ndindex(record.ny, record.nu):
-        for one, curves in ((axes[2 * i, j], gain), (axes[2 * i + 1, j], phase)):
+        for one, curves, limits in ((axes[2 * i, j], gain, gains), (axes[2 * i + 1, j], phase, phases)):
             _curves(one, omega, curves[..., i, j], level, band_name(posterior, level))
+            if limits is not None:
+                _outer_band(one, where, limits[..., i, j], name)
             one.set_xscale("log")
             one.grid(True, which="minor", axis="x", color="#f1f1f1", linewidth=0.5)
         span = np.ptp(axes[2 * i + 1, j].get_ylim())
@@ -61,17 +80,35 @@ def bode(
 
 
 def step(
-    posterior: Posterior, *, lags: int | None = None, level: float = 0.9, seed: int = 0, ax: Any = None
+    posterior: Posterior,
+    *,
+    lags: int | None = None,
+    level: float = 0.9,
+    region: ConfidenceSet | None = None,
+    seed: int = 0,
+    ax: Any = None,
 ) -> Any:
-    """The response of each output (rows) to a unit step in each input (columns)."""
-    return _in_time(posterior, "step", lags, level, seed, ax)
+    """The response of each output (rows) to a unit step in each input (columns).
+
+    `region` adds the band of a confidence set, which holds at all lags at once.
+    """
+    return _in_time(posterior, "step", lags, level, region, seed, ax)
 
 
 def impulse(
-    posterior: Posterior, *, lags: int | None = None, level: float = 0.9, seed: int = 0, ax: Any = None
+    posterior: Posterior,
+    *,
+    lags: int | None = None,
+    level: float = 0.9,
+    region: ConfidenceSet | None = None,
+    seed: int = 0,
+    ax: Any = None,
 ) -> Any:
-    """The response of each output (rows) to a unit sample, not divided by `dt`, in each input (columns)."""
-    return _in_time(posterior, "impulse", lags, level, seed, ax)
+    """The response of each output (rows) to a unit sample, not divided by `dt`, in each input (columns).
+
+    `region` adds the band of a confidence set, which holds at all lags at once.
+    """
+    return _in_time(posterior, "impulse", lags, level, region, seed, ax)
 
 
 def poles_zeros(posterior: Posterior, *, ax: Any = None) -> Any:
@@ -106,7 +143,9 @@ def poles_zeros(posterior: Posterior, *, ax: Any = None) -> Any:
     return one
 
 
-def _in_time(posterior: Posterior, kind: str, lags: int | None, level: float, seed: int, ax: Any) -> Any:
+def _in_time(
+    posterior: Posterior, kind: str, lags: int | None, level: float, region: Any, seed: int, ax: Any
+) -> Any:
     models, record = _estimates_and_draws(posterior, f"The {kind} response", seed), posterior.records[0]
     level = require_number("level", level, 0, 1)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -118,6 +157,10 @@ def _in_time(posterior: Posterior, kind: str, lags: int | None, level: float, se
     stable = [model.stable for model in models]
     unstable = 1 - np.mean(stable[len(ESTIMATES) :])
     name = band_name(posterior, level) + (f" ({100 * unstable:.3g}% unstable)" if unstable else "")
+    outer, limits = _region_name(region, record), None
+    if region:
+        found = getattr(region, f"{kind}_band")(lags)
+        outer, limits = f"{outer} ({_kind(region, found.exact)})", np.array(found[:2])
     axes = grid(ax, record.ny, record.nu, size=(7.5, 3.3))
     for i, j in np.ndindex(record.ny, record.nu):
         one: Any = axes[i, j]
@@ -127,6 +170,8 @@ def _in_time(posterior: Posterior, kind: str, lags: int | None, level: float, se
         if not all(stable):  # keep the typical draw readable
             reach, (low, high) = 4 * np.median(np.abs(curves).max(axis=1)), one.get_ylim()
             one.set_ylim(max(low, -reach), min(high, reach))
+        if limits is not None:
+            _outer_band(one, np.arange(lags) * record.dt, limits[..., i, j], outer, held=lags <= 150)
         quantity = with_unit(f"{kind.capitalize()} response", _ratio(record, i, j))
         label(one, y=quantity, title=_pair(record, i, j))
     for one in axes[-1]:
@@ -149,6 +194,49 @@ def _curves(
     lower, upper = np.quantile(curves[len(ESTIMATES) :], [(1 - level) / 2, (1 + level) / 2], axis=0)
     band(ax, x, lower, upper, label=name, step="post" if held else None)
     ax.margins(x=0)
+
+
+def _region_name(region: Any, record: Data) -> str:
+    if region is None:
+        return ""
+    if not isinstance(region, ConfidenceSet):
+        raise ValueError(f"`region` must be the result of `bs.confidence_set`, not {type(region).__name__}.")
+    matched(record, region._model("map")._channels)
+    return f"{100 * region.confidence:g}% set"
+
+
+def _kind(region: ConfidenceSet, exact: bool) -> str:
+    return "numerical" if not exact else "guaranteed" if region.guarantee else "estimated"
+
+
+def _bode_limits(
+    region: ConfidenceSet, omega: np.ndarray, response: np.ndarray, phase: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Frequencies, and limits there on the gain in dB and on the phase, near the `phase` of the MAP's `response`.
+
+    A search gives only the gain, and is slow, so it gets fewer frequencies.
+    """
+    phases = None
+    if region._proved:
+        centre, radius = region.frequency_band(omega)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            turn = np.where(radius < np.abs(centre), np.degrees(np.arcsin(radius / np.abs(centre))), np.inf)
+        phases = phase + np.angle(centre * response.conj(), deg=True) + np.array([-turn, turn])
+    else:
+        omega = omega[np.unique(np.linspace(0, len(omega) - 1, SEARCHED_FREQUENCIES).astype(int))]
+    with np.errstate(divide="ignore"):
+        return omega, 20 * np.log10(region.gain_band(omega)[:2]), phases
+
+
+def _outer_band(ax: Any, x: np.ndarray, limits: np.ndarray, name: str, *, held: bool = False) -> None:
+    """The frame grows to hold the band, but at most threefold. Where the band has no limit it leaves the frame."""
+    low, high = ax.get_ylim()
+    span, finite = high - low, limits[np.isfinite(limits)]
+    low = max(min(low, finite.min(initial=low) - span / 30), low - span)
+    high = min(max(high, finite.max(initial=high) + span / 30), high + span)
+    lower, upper = np.clip(limits, low - span, high + span)
+    band(ax, x, lower, upper, label=name, step="post" if held else None, **OUTER)
+    ax.set_ylim(low, high)
 
 
 def _frequencies(posterior: Posterior, model: Model) -> np.ndarray:

@@ -72,6 +72,8 @@ def gather(
     *,
     confidence: float,
     seed: int,
+    estimate: str = "posterior",
+    horizon: int = 1,
     certificate: Certificate | None = None,
     selection: Selection | None = None,
 ) -> Findings:
@@ -89,13 +91,16 @@ def gather(
     def scores() -> Comparison:
         if unseen is None:
             raise DataError("No rows were held out, so the prediction of new data was not measured.")
-        start = max(unseen.start, start_up_rows(posterior.map(), unseen.record))
-        return compare(posterior, unseen.record, start=start, seed=seed)
+        start = max(unseen.start, start_up_rows(posterior.map(), unseen.record) + horizon - 1)
+        return compare(posterior, unseen.record, start=start, horizon=horizon, seed=seed)
 
     comparison = attempt("comparison", scores)
     residuals = attempt("residuals", lambda: check_residuals(posterior))
     if certificate is None:
-        certificate = attempt("certificate", lambda: certify(posterior, confidence=confidence, seed=seed))
+        certificate = attempt(
+            "certificate",
+            lambda: certify(posterior, "sequential", estimate, confidence, horizon=horizon, seed=seed),
+        )
     cautions = poor_excitation(sample_of(posterior).problem), harmful_feedback(posterior)
     parts = comparison, residuals, certificate
     return Findings(posterior, unseen, *parts, *cautions, missing, selection, seed, len(records) > 1)

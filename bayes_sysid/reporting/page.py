@@ -44,7 +44,10 @@ def report(
     if certificate is not None and not isinstance(certificate, Certificate):
         raise ValueError(f"`certificate` must come from `bs.certify`, not be a {type(certificate).__name__}.")
     records = () if data is None else as_records(data)
-    findings = gather(posterior, records, confidence=confidence, seed=seed, certificate=certificate)
+    horizon = certificate.horizon if certificate else 1
+    findings = gather(
+        posterior, records, confidence=confidence, seed=seed, horizon=horizon, certificate=certificate
+    )
     write_files({target: render(findings, title=title)})
 
 

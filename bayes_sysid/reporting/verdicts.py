@@ -98,13 +98,14 @@ def guarantee(findings: Findings) -> Verdict:
     if certificate.method != "sequential":
         return Verdict("plain", f"At most {certificate.bound:.4g}", certificate.statement)
     units = findings.posterior.records[0].output_units
+    ahead = "one-step" if certificate.horizon == 1 else f"{certificate.horizon}-step"
     if len(units) > 1:
-        quantity = "expected clipped sum of weighted, squared one-step errors"
+        quantity = f"expected clipped sum of weighted, squared {ahead} errors"
     else:
-        quantity = "expected clipped, squared one-step error" + (f" in ({units[0]})²" if units[0] else "")
+        quantity = f"expected clipped, squared {ahead} error" + (f" in ({units[0]})²" if units[0] else "")
     return Verdict(
         "plain",
         f"Loss at most {certificate.bound:.4g}",
         f"With probability {level}, this bounds the {quantity} of {certificate.details['subject']}. "
-        f"{certificate._worth} {measured} It does not cover simulation.",
+        f"{certificate._in_plain_units} {certificate._worth} {measured} It does not cover simulation.",
     )

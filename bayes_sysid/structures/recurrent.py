@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from ..data.record import Data
 from ..data.scaling import Signals
 from ..model.protocols import Dims, Params
 from ..model.structure import Coefficients, Reads, Units
@@ -83,6 +84,9 @@ class Recurrent(OwnStructure):
 
     def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> PredictorModel:
         return PredictorModel(template[0], parts.offset, noise_cov, template[1], self, units.channels)
+
+    def predict_ahead(self, model: Any, initial: np.ndarray, record: Data, horizon: int) -> np.ndarray:
+        return model.predict(record, horizon, model._rest + initial)
 
     @float64
     def reads(self, template: Any, dims: Dims) -> Reads:

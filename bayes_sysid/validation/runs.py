@@ -1,12 +1,37 @@
-"""Running a posterior's models over a record, all with an initial state from the same first rows."""
+"""Running models over a record, all with an initial state from the same first rows."""
 
 from typing import Any
 
 import numpy as np
 
-from ..data.record import Data
+from ..data.channels import order_of
+from ..data.record import Data, matched
+from ..errors import DataError
+from ..kernels.model import KernelModel
 from ..lti.model import Model
 from ..lti.start_up import fewest_rows
+from ..structures.predictor_model import PredictorModel
+
+MAX_HORIZON = 1000
+
+
+def require_model(name: str, model: Any, otherwise: str = "") -> None:
+    if not isinstance(model, Model | KernelModel | PredictorModel):
+        raise ValueError(
+            f"`{name}` must be {otherwise}a bs.Model, not {type(model).__name__}. For another library's system, "
+            "use bs.Model.from_control or bs.Model.from_scipy."
+        )
+
+
+def checked_model(name: str, model: Any, record: Data, otherwise: str = "") -> Any:
+    """The user's model, once it is known to suit `record`. A linear one gets its channels in that order."""
+    require_model(name, model, otherwise)
+    if not isinstance(model, Model):
+        matched(record, model._channels)
+        return model
+    if (model.ny, model.nu) != (record.ny, record.nu):
+        raise DataError(f"The record is {record!r}, but `{name}` is a {model!r}. Give it the same channels.")
+    return model._in_order(order_of(model._channels, record._channels, "the model", "the record"))
 
 
 def start_up_rows(model: Any, data: Data) -> int:

@@ -3,21 +3,25 @@
 import html
 import math
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.record import Data, matched
 from ..errors import DataError, SysIdWarning, require_count
 from ..inference.posterior import Posterior, sample_of
+from ..lti.model import Model
 from ..model.coordinates import log_normal
 from ..model.draws import Draws
 from ..model.problem import Problem
 from ..runtime.threads import float64
-from .runs import run, short_start_note, start_up_rows
+from .runs import MAX_HORIZON, checked_model, require_model, run, short_start_note, start_up_rows
 
 AVERAGED_DRAWS = 100
+LABELS = {"map": "MAP", "mep": "MEP", "draw": "single draw", "posterior": "posterior average"}
 
 
 def fit_percent(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -33,10 +37,11 @@ def fit_percent(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
 class Comparison:
     """Fits in percent on `rows` rows from row `start`, for each estimate and output.
 
-    The keys are "map", "mep", "draw" and "posterior", which is the average of the draws' predictions.
-    `persistence` is the one-step fit of repeating the last sample. `mean_squared_error` is each output's, one
-    step ahead and in the data's units. `log_score` is the mean over the rows of ln of the density that was
-    predicted for the row, so higher is better. For "posterior" that density is the mixture of the draws'.
+    The keys are "map", "mep", "draw" and "posterior", which is the average of the draws' predictions, and the
+    names of any other models. `persistence` is the one-step fit of repeating the last sample. `mean_squared_error`
+    is each output's, one step ahead and in the data's units. Those that start with `k_step` are the same three
+    `horizon` rows ahead. `log_score` is the mean over the rows of ln of the density that was predicted one step
+    ahead, so higher is better. For "posterior" that is the mixture of the draws', and without a `noise_cov` None.
     """
 
     one_step: dict[str, np.ndarray]
@@ -47,43 +52,55 @@ class Comparison:
     rows: int
     notes: tuple[str, ...]
     mean_squared_error: dict[str, np.ndarray]
-    log_score: dict[str, float]
+    log_score: dict[str, float | None]
+    horizon: int
+    k_step: dict[str, np.ndarray]
+    k_step_squared_error: dict[str, np.ndarray]
+    k_step_persistence: np.ndarray
 
     def to_frame(self) -> Any:
         """A pandas table of the scores, averaged over the outputs and, if there are several, for each."""
         import pandas as pd
 
-        labels = {"map": "MAP", "mep": "MEP", "draw": "single draw", "posterior": "posterior average"}
-        columns = {}
-        for title, fits in (("one-step fit %", self.one_step), ("simulation fit %", self.simulation)):
-            table = np.array([fits[key] for key in labels])
-            columns[title] = table.mean(axis=1)
+        fits, squares = {"one-step": self.one_step}, {"one-step": self.mean_squared_error}
+        if self.horizon > 1:
+            fits[f"{self.horizon}-step"], squares[f"{self.horizon}-step"] = (
+                self.k_step,
+                self.k_step_squared_error,
+            )
+        columns: dict[str, Any] = {}
+        for title, values in (fits | {"simulation": self.simulation}).items():
+            columns[f"{title} fit %"] = (table := np.array(list(values.values()))).mean(axis=1)
             if len(self.outputs) > 1:
-                columns |= {f"{title} [{name}]": table[:, i] for i, name in enumerate(self.outputs)}
-        for i, name in enumerate(self.outputs):
-            title = "one-step MSE" if len(self.outputs) == 1 else f"one-step MSE [{name}]"
-            columns[title] = [self.mean_squared_error[key][i] for key in labels]
-        columns["log score"] = [self.log_score[key] for key in labels]
-        return pd.DataFrame(columns, index=list(labels.values()))
+                columns |= {f"{title} fit % [{name}]": table[:, i] for i, name in enumerate(self.outputs)}
+        for title, values in squares.items():
+            for name, column in zip(self.outputs, np.transpose(list(values.values())), strict=True):
+                columns[f"{title} MSE" if len(self.outputs) == 1 else f"{title} MSE [{name}]"] = column
+        columns["log score"] = np.array(list(self.log_score.values()), float)
+        return pd.DataFrame(columns, index=[LABELS.get(key, key) for key in self.one_step])
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self)}
 
     def _footer(self) -> list[str]:
+        further = f", and {self.k_step_persistence.mean():.2f} at {self.horizon}" if self.horizon > 1 else ""
         return [
             f"Rows {self.start} to {self.start + self.rows - 1}. 100 is perfect and 0 is as good as the mean. "
-            f"Repeating the last sample fits {self.persistence.mean():.2f} one step ahead.",
+            f"Repeating the last sample fits {self.persistence.mean():.2f} one step ahead{further}.",
             *self.notes,
         ]
 
     def _text_frame(self) -> Any:
-        frame = self.to_frame()
-        return frame.apply(
-            lambda column: column.map(_percent if "%" in column.name[:17] else "{:.4g}".format)
-        )
+        def text(column: Any) -> Any:
+            is_fit = column.name.split()[1] == "fit"
+            return column.map(
+                _percent if is_fit else lambda value: "" if math.isnan(value) else f"{value:.4g}"
+            )
+
+        return self.to_frame().apply(text)
 
     def __repr__(self) -> str:
-        table = self._text_frame().T if len(self.outputs) > 1 else self._text_frame()
+        table = self._text_frame().T if len(self.outputs) > 1 or self.horizon > 1 else self._text_frame()
         return "\n".join([table.to_string(), *self._footer()])
 
     def _repr_html_(self) -> str:
@@ -91,68 +108,140 @@ class Comparison:
         return self._text_frame().to_html(border=0) + notes
 
 
+class _Scored(NamedTuple):
+    """A model, and the function that gives ln of its noise's density at errors (rows, ny), if it has one."""
+
+    model: Any
+    log_density: Callable[[np.ndarray], np.ndarray] | None
+
+
 @float64
-def compare(posterior: Posterior, data: Data, *, start: int | None = None, seed: int = 0) -> Comparison:
+def compare(
+    posterior: Posterior | Model,
+    data: Data,
+    *,
+    start: int | None = None,
+    horizon: int = 1,
+    models: Mapping[str, Model] | None = None,
+    seed: int = 0,
+) -> Comparison:
     """Score the MAP, the MEP, the draw picked by `seed` and the posterior average on `data`.
+
+    `models` adds others by name, such as another tool's. One model may also take the posterior's place. A
+    `horizon` adds the scores that many rows ahead.
 
     Every model runs over the whole of `data`, and the rows from `start` on are scored. By default those are all
     but the first few, from which the initial state is estimated.
     """
-    sample = sample_of(posterior)
-    groups = {name: sample.point(name, seed) for name in ("map", "mep", "draw")}
-    groups["posterior"], best = sample.draws.spread_out(AVERAGED_DRAWS), posterior.map()
-    data = matched(data, posterior.records[0]._channels)
-    start_up = start_up_rows(best, data)
-    first = start_up if start is None else require_count("start", start)
-    start_up = max(start_up, min(first, best.initial_rows))
+    horizon, seed = require_count("horizon", horizon, 1, MAX_HORIZON), require_count("seed", seed)
+    groups = _groups(posterior, seed)
+    best = next(iter(groups.values()))[0].model
+    data = matched(data, best._channels)
+    if models is not None and not (isinstance(models, Mapping) and groups.keys().isdisjoint(models)):
+        raise ValueError('`models` must be a dict with names of its own, such as {"subspace": model}.')
+    for name, model in (models or {}).items():
+        groups[str(name)] = [_alone(checked_model("models", model, data))]
+
+    leaders = [best, *(groups[str(name)][0].model for name in models or ())]
+    start_up = max(start_up_rows(model, data) for model in leaders)
+    first = start_up + horizon - 1 if start is None else require_count("start", start)
+    start_up = max(start_up, min(first - horizon + 1, best.initial_rows))
     y = data.y[first:]
     if len(y) < 2:
         raise DataError(f"Scoring starts at row {first}, but the record has {len(data)} rows. Give more.")
     for name in np.array(data.output_names)[np.ptp(y, axis=0) == 0]:
         raise DataError(f"Output {str(name)!r} is constant from row {first} on, so it has no fit.")
 
-    one_step, simulation, squared, log_score = {}, {}, {}, {}
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, in the notes
-        for name, draws in groups.items():
-            ahead, free, log_density = 0 * y, 0 * y, np.full(len(y), -np.inf)
-            for i, model in enumerate(sample.problem.models(draws)):
-                predicted = run(model, data, 1, start_up)[first:]
-                ahead, free = ahead + predicted, free + run(model, data, None, start_up)[first:]
-                log_density = np.logaddexp(
-                    log_density, _log_densities(sample.problem, draws.take(i), y - predicted)
-                )
-            one_step[name], simulation[name] = (
-                fit_percent(y, ahead / len(draws)),
-                fit_percent(y, free / len(draws)),
-            )
-            squared[name] = np.nan_to_num(
-                ((y - ahead / len(draws)) ** 2).mean(axis=0), nan=np.inf, posinf=np.inf
-            )
-            log_score[name] = float(log_density.mean() - math.log(len(draws)))
+        runs = {name: _averages(group, data, first, horizon, start_up) for name, group in groups.items()}
+        fits = {
+            k: {name: fit_percent(y, own[k]) for name, (own, _) in runs.items()} for k in (1, horizon, None)
+        }
+        squares = {
+            k: {name: _mean_square(y - own[k]) for name, (own, _) in runs.items()} for k in (1, horizon)
+        }
+    repeated = {
+        k: fit_percent(y, data.y[np.maximum(np.arange(first, len(data)) - k, 0)]) for k in (1, horizon)
+    }
 
     notes = short_start_note(best, start_up)
-    if share := posterior.diagnostics.unstable_share:
+    if isinstance(posterior, Posterior) and (share := posterior.diagnostics.unstable_share):
         which = "is too" if not best.stable else "is not"
         notes.append(f"{share:.1%} of the draws are unstable, and diverge in simulation. The MAP {which}.")
-    if first < start_up:
+    if first - horizon + 1 < start_up:
         notes.append("Some scored rows were also used to estimate the initial state, which flatters the fit.")
-    previous = np.vstack([data.y[:1], data.y[:-1]])[first:]
-    persistence = fit_percent(y, previous)
-    rows = data.output_names, first, len(y)
-    return Comparison(one_step, simulation, persistence, *rows, tuple(notes), squared, log_score)
+    return Comparison(
+        one_step=fits[1],
+        simulation=fits[None],
+        persistence=repeated[1],
+        outputs=data.output_names,
+        start=first,
+        rows=len(y),
+        notes=tuple(notes),
+        mean_squared_error=squares[1],
+        log_score={name: score for name, (_, score) in runs.items()},
+        horizon=horizon,
+        k_step=fits[horizon],
+        k_step_squared_error=squares[horizon],
+        k_step_persistence=repeated[horizon],
+    )
+
+
+def _groups(posterior: Any, seed: int) -> dict[str, list[_Scored]]:
+    if not isinstance(posterior, Posterior):
+        require_model("posterior", posterior, "the result of `bs.fit`, or ")
+        return {"model": [_alone(posterior)]}
+    sample, problem = sample_of(posterior), sample_of(posterior).problem
+    drawn = {name: sample.point(name, seed) for name in ("map", "mep", "draw")}
+    drawn["posterior"] = sample.draws.spread_out(AVERAGED_DRAWS)
+    return {
+        name: [
+            _Scored(model, partial(_log_densities, problem, draws.take(i)))
+            for i, model in enumerate(problem.models(draws))
+        ]
+        for name, draws in drawn.items()
+    }
+
+
+def _alone(model: Any) -> _Scored:
+    return _Scored(model, None if model.noise_cov is None else partial(_log_gaussian, model.noise_cov))
+
+
+def _averages(
+    group: list[_Scored], data: Data, first: int, horizon: int, start_up: int
+) -> tuple[dict[int | None, np.ndarray], float | None]:
+    """The group's mean prediction from row `first` on, by horizon, and the log score of its mixture."""
+    y = data.y[first:]
+    means: dict[int | None, np.ndarray] = dict.fromkeys((1, horizon, None), 0 * y)
+    logs = np.full(len(y), -np.inf)
+    for model, log_density in group:
+        predicted = {k: run(model, data, k, start_up)[first:] for k in means}
+        means = {k: means[k] + predicted[k] / len(group) for k in means}
+        if log_density:
+            logs = np.logaddexp(
+                logs, np.nan_to_num(log_density(y - predicted[1]), nan=-np.inf, neginf=-np.inf)
+            )
+    return means, float(logs.mean() - math.log(len(group))) if group[0].log_density else None
+
+
+def _mean_square(errors: np.ndarray) -> np.ndarray:
+    return np.nan_to_num((errors**2).mean(axis=0), nan=np.inf, posinf=np.inf)
 
 
 def _log_densities(problem: Problem, draw: Draws, errors: np.ndarray) -> np.ndarray:
     """Of each row's errors. At a given temperature the noise is taken as Gaussian, with the fitted covariance."""
-    scale = problem.output_scale
+    scale, observation = problem.output_scale, problem.observation
     if problem.infer_noise:
-        logs = problem.observation.log_weights(draw.params, errors / scale, scale, len(errors))
-    else:
-        variances, axes = np.linalg.eigh(draw.noise_cov)
-        deviations = np.sqrt(np.maximum(variances, 1e-30))
-        logs = log_normal(errors / scale @ axes / deviations) - np.log(deviations).sum()
-    return np.where(np.isnan(logs), -np.inf, logs) - np.log(scale).sum()
+        return observation.log_weights(draw.params, errors / scale, scale, len(errors)) - np.log(scale).sum()
+    return _log_gaussian(scale[:, None] * draw.noise_cov * scale, errors)
+
+
+def _log_gaussian(covariance: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    sizes = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    variances, axes = np.linalg.eigh(covariance / sizes / sizes[:, None])
+    deviations = np.sqrt(np.maximum(variances, 1e-30))
+    return log_normal(errors / sizes @ axes / deviations) - np.log(deviations * sizes).sum()
 
 
 def _percent(value: float) -> str:

@@ -9,20 +9,29 @@ import argparse
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from coverage_cases import CASES
 from scipy import signal
 from systems import process_pool
+from truths import (
+    certified_errors,
+    conditional_risk,
+    gain_limit,
+    least_squares,
+    peak_sensitivity,
+    steady_state_error,
+    tightest_memory,
+)
 
 import bayes_sysid as bs
-from bayes_sysid.certification.budget.change_of_measure import Budget, Budgets
-from bayes_sysid.certification.sequential.certificate import sequential_certificate
-from bayes_sysid.certification.sets.confidence_set import set_from_budget
+from bayes_sysid.certification.budget.change_of_measure import Budgets
+from bayes_sysid.certification.sequential.fitted import certify_fitted
+from bayes_sysid.certification.sets.construction import set_from_budget
 from bayes_sysid.certification.spectral.certificate import SpectrumSource, spectral_certificate
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.model.draws import Draws
+from bayes_sysid.lti.system import markov
 
 ROWS, START_UP, NOISE = 400, 100, 0.3
 DYNAMICS = [[1.4, 1], [-0.6125, 0]]
@@ -50,13 +59,16 @@ class Setting(NamedTuple):
 
 
 SETTINGS = {
-    "one output": Setting(ARMAX, bs.StateSpace(2), ("spectral", "set")),
-    "two outputs": Setting(TWO_OUTPUTS, bs.ARX(1, 1), ("spectral", "set")),
+    "one output": Setting(ARMAX, bs.StateSpace(2), ("spectral", "set", "memory")),
+    "two outputs": Setting(TWO_OUTPUTS, bs.ARX(1, 1), ("spectral", "set", "memory")),
     "wrong order": Setting(ARMAX, bs.ARX(1, 1), ("spectral",)),
-    "closed loop": Setting(ARX, bs.ARX(2, 2), ("spectral", "set"), feedback=0.15),
+    "closed loop": Setting(ARX, bs.ARX(2, 2), ("spectral", "set", "memory"), feedback=0.15),
     "PRBS input": Setting(ARX, bs.ARX(2, 2), ("designed", "set"), binary=True),
     "heavy tails": Setting(ARX, bs.ARX(2, 2), (), heavy=True),
     "nonlinear plant": Setting(ARX, bs.ARX(2, 2), (), bend=np.tanh),
+    "wrong order, state space": Setting(ARMAX, bs.StateSpace(1), ("memory",)),
+    "two outputs, state space": Setting(TWO_OUTPUTS, bs.StateSpace(2), ("memory",)),
+    "closed loop, state space": Setting(ARMAX, bs.StateSpace(2), ("memory",), feedback=0.15),
 }
 
 
@@ -73,21 +85,26 @@ def run(setting: Setting, r: np.ndarray, e: np.ndarray) -> bs.Data:
     return bs.Data(y[START_UP:], u[START_UP:])
 
 
-def conditional_risk(
-    budget: Budget, draws: Draws, certificate: bs.Certificate, e: np.ndarray, fresh: Callable
-) -> float:
-    """`e` ends with the scored rows' innovations, and `fresh(shape)` draws new ones."""
-    bias = np.concatenate(list(budget.errors(draws)), axis=1) - e[-budget.rows :]
-    errors = (bias + fresh((max(1, 200 // len(bias)), *bias.shape))) * certificate.weights
-    return float(np.minimum((errors**2).sum(axis=-1), certificate.details["clip"]).mean())
-
-
-def steady_state_error(
-    budget: Budget, draws: Draws, certificate: bs.Certificate, generator: bs.Generator
-) -> float:
-    """With the operating point's small error included, which only makes the comparison harder."""
-    drawn = budget.sample.problem.models(draws)
-    return float(np.mean([generator.true_error(model, weights=certificate.weights) for model in drawn]))
+def memory_claims(region: Any, estimate: bs.Model, plant: bs.Model) -> dict[str, float]:
+    """Loops are tried at gains of either sign, from well inside the true limit to just beyond it."""
+    angles, loops = np.linspace(0, np.pi, 60), []
+    centre, radius = region.frequency_band(angles)
+    for direction in np.array([1.0, -1.0])[:, None, None] * np.eye(plant.nu, plant.ny):
+        for share in (0.3, 0.7, 1.0001):
+            gain = share * gain_limit(plant, direction) * direction
+            found = region.certify_loop(gain)
+            loops.append(
+                not found.stable or share < 1 and found.peak_sensitivity >= peak_sensitivity(plant, gain)
+            )
+    error = np.linalg.norm(markov(plant.predictor, 400) - markov(estimate.predictor, 400))
+    return {
+        "set with a memory": float(region.contains(plant)),
+        "set with a memory: discs": float(
+            (np.abs(plant.frequency_response(angles) - centre) <= radius).all()
+        ),
+        "set with a memory: loops": float(all(loops)),
+        "H2 error with a memory": region.h2_error(of="predictor").value / error,
+    }
 
 
 def trial(name: str, seed: int) -> dict[str, float]:
@@ -97,24 +114,33 @@ def trial(name: str, seed: int) -> dict[str, float]:
     r = 2.0 * signal.max_len_seq(9, length=total)[0] - 1 if setting.binary else rng.standard_normal(total)
     e = noise(setting, rng, (total, setting.plant.ny))
     post = bs.fit(setting.structure, run(setting, r, e), chains=2, draws=350, seed=seed)
-    budget, ratios = Budgets(sample_of(post), 0.2, seed).average, {}
-    for estimate, point in (("posterior", None), ("map", budget.sample.point("map"))):
-        certificate, draws = sequential_certificate(budget, estimate, point, 0.95), point or budget.draws
-        ratios[f"sequential, {estimate}"] = certificate.bound / conditional_risk(
-            budget, draws, certificate, e, partial(noise, setting, rng)
+    budgets, data, fresh = Budgets(sample_of(post), 0.2, seed), post.records[0], partial(noise, setting, rng)
+    budget, ratios, rival = budgets.average, {}, least_squares(data, 3)
+    claims = {"posterior": ("posterior", 1), "MAP": ("map", 1), "least squares": (rival, 1)}
+    if not setting.feedback:
+        claims |= {"posterior, 5 steps": ("posterior", 5), "MAP, 5 steps": ("map", 5)}
+    for label, (estimate, horizon) in claims.items():
+        certificate = certify_fitted(budgets, estimate, 0.95, horizon)
+        errors = certified_errors(budgets, estimate, horizon)
+        ratios[f"sequential, {label}"] = certificate.bound / conditional_risk(
+            errors, certificate, setting.plant, e, fresh
         )
+    early = least_squares(data[:100], 3)
+    certificate = bs.certify(early, data=data[100:])
+    errors = (data.y[100:] - early.predict(data[100:]))[None, -certificate.rows :]
+    ratios["sequential, unseen rows"] = certificate.bound / conditional_risk(
+        errors, certificate, setting.plant, e, fresh
+    )
     if "spectral" in setting.claims:
         controller = bs.Model(0, 1, setting.feedback, 0) if setting.feedback else None
         generator = bs.Generator.from_plant(
             setting.plant, controller=controller, **({"excite": "input"} if controller else {})
         )
-        certificate = spectral_certificate(budget, "posterior", None, 0.95, SpectrumSource(generator))
-        ratios["spectral"] = certificate.bound / steady_state_error(
-            budget, budget.draws, certificate, generator
-        )
+        certificate = spectral_certificate(budgets, "posterior", 0.95, SpectrumSource(generator))
+        ratios["spectral"] = certificate.bound / steady_state_error(post.models(), certificate, generator)
     if "designed" in setting.claims:
         certificate, losses = (
-            spectral_certificate(budget, "posterior", None, 0.95, SpectrumSource(disturbance=setting.plant)),
+            spectral_certificate(budgets, "posterior", 0.95, SpectrumSource(disturbance=setting.plant)),
             [],
         )
         problem = budget.sample.problem
@@ -126,6 +152,9 @@ def trial(name: str, seed: int) -> dict[str, float]:
     if "set" in setting.claims:
         for label, level in (("set, unknown noise", None), ("set, declared noise", NOISE)):
             ratios[label] = float(set_from_budget(budget, 0.95, level, seed).contains(setting.plant))
+    if "memory" in setting.claims:
+        region = set_from_budget(budget, 0.95, None, seed, tightest_memory(setting.plant, data))
+        ratios |= memory_claims(region, post.map(), setting.plant)
     return ratios
 
 

@@ -13,6 +13,21 @@ from systems import public_records
 import bayes_sysid as bs
 
 
+def of_the_map(post: bs.Posterior, horizon: int) -> str:
+    began = time.perf_counter()
+    found = bs.certify(post, estimate="map", horizon=horizon)
+    seconds, numbers = (
+        time.perf_counter() - began,
+        (found.empirical, found.bound, *[*found.baselines.values()][:2]),
+    )
+    verdict = "informative" if found.informative else "vacuous" if found.vacuous else "not informative"
+    verdict += ", feedback" if found.warnings else ""
+    sizes = ", ".join(f"{size:.3g}" for size in found.rmse)
+    return " | ".join(
+        [*(f"{n:.3g}" for n in numbers), verdict, sizes, f"{found.fit_percent:.1f}", f"{seconds:.1f}"]
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
@@ -23,9 +38,9 @@ def main() -> None:
     warnings.simplefilter("ignore", bs.SysIdWarning)
     task = "one_step" if args.noise == "innovation" else "simulation"
     print(
-        f"| record | {task} fit of the MAP | best peer | R-hat | ESS | converged | seconds | bound / loss | "
-        "the draws' bound | the MAP's bound |"
+        f"| record | {task} fit of the MAP | best peer | R-hat | ESS | converged | seconds | bound / loss |"
     )
+    lines = ["\n| record | steps | loss | bound | mean | last sample | verdict | RMS error | fit | seconds |"]
     for entry, data in public_records(args.folder):
         if args.only and entry["name"] not in args.only:
             continue
@@ -36,17 +51,16 @@ def main() -> None:
         seconds, checks, verdict = time.perf_counter() - began, post.diagnostics, ""
         fit = getattr(bs.compare(post, data, start=len(train)), task)["map"].mean()
         if args.noise == "innovation":
-            both = bs.certify(post), bs.certify(post, estimate="map")
-            words = [
-                "informative" if c.informative else "vacuous" if c.vacuous else "not informative"
-                for c in both
-            ]
-            verdict = " | ".join([f"{both[0].bound / both[0].empirical:.2f}", *words])
+            drawn = bs.certify(post)
+            verdict = f"{drawn.bound / drawn.empirical:.2f}{'' if drawn.informative else ', not informative'}"
+            lines += [f"| {entry['name']} | {horizon} | {of_the_map(post, horizon)} |" for horizon in (1, 10)]
         print(
             f"| {entry['name']} | {fit:.2f} | {entry[f'best_peer_{task}']['fit']} | {checks.r_hat:.3f} | "
             f"{checks.ess:.0f} | {'yes' if checks.converged else 'no'} | {seconds:.0f} | {verdict} |",
             flush=True,
         )
+    if args.noise == "innovation":
+        print("\n".join(lines))
 
 
 if __name__ == "__main__":

@@ -32,6 +32,21 @@ def s4_record(rows: int, seed: int) -> bs.Data:
     return bs.Data(y[500:], u[500:])
 
 
+def pair_model() -> bs.Model:
+    """One input, two outputs and three states, with correlated noise. The predictor's poles are within 0.5."""
+    A = np.array([[0.8, 0.3, 0.0], [-0.3, 0.8, 0.0], [0.0, 0.0, 0.7]])
+    C, K = np.array([[1.0, 0.0, 0.5], [0.0, 2.0, -1.0]]), np.array([[0.4, -0.1], [-0.2, 0.5], [0.1, 0.2]])
+    return bs.Model(A, [1.0, 0.3, 0.8], C, 0, K, noise_cov=[[0.09, 0.06], [0.06, 0.36]])
+
+
+def simulated(plant: bs.Model, rows: int, seed: int) -> tuple[bs.Data, np.ndarray]:
+    """A record under a white input, after 500 rows of start-up, and its innovations."""
+    standard = np.random.default_rng(seed).standard_normal((plant.nu + plant.ny, rows + 500)).T
+    u, e = standard[:, : plant.nu], standard[:, plant.nu :] @ np.linalg.cholesky(plant.noise_cov).T
+    system = plant.A, np.hstack([plant.B, plant.K]), plant.C, np.hstack([plant.D, np.eye(plant.ny)]), 1
+    return bs.Data(signal.dlsim(system, np.hstack([u, e]))[1][500:], u[500:]), e[500:]
+
+
 def public_records(folder: str) -> list[tuple[dict[str, Any], bs.Data]]:
     """The entries of `records.json` in `folder`, each with its record."""
     entries = json.loads((Path(folder) / "records.json").read_text())["records"]

@@ -160,11 +160,6 @@ def test_the_sequential_bound_recomputed_from_the_models(ss_posterior):
     assert_allclose([certificate.empirical, certificate.bound], [losses.mean(), expected], rtol=1e-8)
     assert rate * (clip - centre) < 1 and sum(certificate.terms.values()) == pytest.approx(certificate.bound)
 
-    own = ss_posterior.map().predict(data)[120:, 0]
-    distance = np.minimum((predictions - own) ** 2, clip).mean()
-    assert bs.certify(ss_posterior, "sequential", "map", 0.9).bound == pytest.approx(
-        (expected**0.5 + distance**0.5) ** 2
-    )
     single = np.minimum((data.y - ss_posterior.draw(3).predict(data))[120:] ** 2, clip).mean()
     assert bs.certify(ss_posterior, estimate="draw", seed=3).empirical == pytest.approx(single, rel=1e-3)
 

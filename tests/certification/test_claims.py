@@ -113,7 +113,9 @@ def test_the_baselines_recomputed_from_the_record(mimo_posterior, method):
         "unclipped": loss(y - mimo_posterior.map().predict(data)[120:], np.inf),
     }
     assert certificate.baselines == pytest.approx(expected) == certificate.to_dict()["baselines"]
-    assert certificate.informative and all(f"{value:.4g}" in str(certificate) for value in expected.values())
+    assert certificate.informative and all(
+        f"{value:.4g}" in certificate.breakdown() for value in expected.values()
+    )
 
 
 def test_no_baseline_crosses_from_one_record_to_the_next():

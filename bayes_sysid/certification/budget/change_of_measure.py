@@ -68,10 +68,10 @@ class Budget:
         return self.sample.problem.rows - self.first
 
     @property
-    def typical_nats(self) -> int:
+    def typical_nats(self) -> float:
         """A guess of K that no row went into, on which to centre a grid."""
         lead = self.reference.lead_in
-        return 6 + min(lead.design.count + lead.coordinates.size, 40)
+        return (6 + min(lead.design.count + lead.coordinates.size, 40)) / (2 if self.drawn.wide else 1)
 
     def errors(self, draws: Draws) -> Iterator[np.ndarray]:
         """One-step errors (draws, rows, ny) on the scored rows, in the user's units, a stretch at a time."""
@@ -81,12 +81,6 @@ class Budget:
     def nats(self, failure: float) -> float:
         """K itself."""
         return self.kl + sum(self.prices.values()) - math.log(failure)
-
-    def error_size(self, base: float) -> tuple[np.ndarray, float]:
-        """The lead-in's error size, brought within a factor `base` of the fit's, and the price of that."""
-        problem, covariance = self.sample.problem, self.sample.estimates.noise_cov[0]
-        fitted = np.sqrt(np.abs(np.diag(covariance))) * problem.output_scale
-        return paid_rescaling(self.reference.error_size, fitted, base)
 
     def loss_of_the_mean(self, weights: np.ndarray) -> float:
         """What predicting a constant achieves. It is something to compare a bound with, and enters none."""
@@ -107,23 +101,38 @@ class Budgets:
 
     @cached_property
     def average(self) -> Budget:
-        return self._of(None)
+        return self.of(certified_draws(self.sample, own_stream(self.seed, "covered draws")))
 
     @cached_property
     def single(self) -> Budget:
-        return self._of(self.seed)
+        return self.of(certified_draws(self.sample, own_stream(self.seed, "covered draws"), self.seed))
+
+    @property
+    def reference(self) -> Reference:
+        return self._reference[0]
+
+    def error_size(self, base: float) -> tuple[np.ndarray, float]:
+        """The lead-in's error size, brought within a factor `base` of the fit's, and the price of that."""
+        problem, covariance = self.sample.problem, self.sample.estimates.noise_cov[0]
+        fitted = np.sqrt(np.abs(np.diag(covariance))) * problem.output_scale
+        return paid_rescaling(self.reference.error_size, fitted, base)
 
     @cached_property
     def _reference(self) -> tuple[Reference, float]:
         lead, price = lead_in_of(self.sample.problem, self.lead_in)
         return learn_reference(lead, own_stream(self.seed, "reference")), price
 
-    def _of(self, single_seed: int | None) -> Budget:
+    @np.errstate(all="ignore")
+    def log_reference(self, draws: Draws) -> tuple[Transferred, np.ndarray]:
+        """The draws in the lead-in's scaling, and ln of the reference's density as one on the fit's coordinates."""
+        moved = transfer(self.sample.problem, self.reference.lead_in, draws)
+        return moved, moved.log_jacobian + self.reference.log_density(*moved[:2])
+
+    def of(self, drawn: CertifiedDraws) -> Budget:
         sample, (reference, scaling_price) = self.sample, self._reference
-        drawn = certified_draws(sample, own_stream(self.seed, "covered draws"), single_seed)
-        with np.errstate(all="ignore"):
-            moved = transfer(sample.problem, reference.lead_in, drawn.draws)
-            kl = float(np.mean(drawn.log_rho - moved.log_jacobian - reference.log_density(*moved[:2])))
+        moved, log_reference = self.log_reference(drawn.draws)
+        with np.errstate(invalid="ignore"):
+            kl = float(np.mean(drawn.log_rho - log_reference))
         prices = {**drawn.prices, "the channels' scaling": scaling_price}
         paid = {name: price for name, price in prices.items() if price}
         return Budget(sample, reference, drawn, moved, kl if LEAST_KL < kl < math.inf else math.inf, paid)

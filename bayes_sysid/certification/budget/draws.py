@@ -8,7 +8,12 @@ from ...inference.sample import Sample
 from ...model.draws import Draws
 from .choices import draw_count, draw_prices
 
-ESTIMATE_NAMES = {"map": "the MAP model", "mep": "the MEP model", "draw": "the single draw"}
+ESTIMATE_NAMES = {
+    "map": "the MAP model",
+    "mep": "the MEP model",
+    "draw": "the single draw",
+    "model": "the given model",
+}
 
 
 class CertifiedDraws(NamedTuple):
@@ -20,6 +25,7 @@ class CertifiedDraws(NamedTuple):
     prices: dict[str, float]
     checked: tuple[str, ...]
     assumed: tuple[str, ...]
+    wide: bool = False  # whether rho is about as wide as the reference, which halves its KL
 
     @property
     def name(self) -> str:

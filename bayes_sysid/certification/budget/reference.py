@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 
 from ...errors import DataError, NotApplicableError
 from ...inference.exploration import explore
+from ...model.draws import Draws
 from ...model.observations import NOISE_SITES
 from ...model.problem import Problem
 from ...model.protocols import Params
@@ -21,11 +22,12 @@ from ...solvers.scan import Solver
 
 
 class Reference(NamedTuple):
-    """A wide version of the lead-in's own posterior. `error_size` is each output's error there, in its units."""
+    """A wide version of the lead-in's own posterior. `error_size` is each output's, at its `best` mode."""
 
     lead_in: Problem
     solver: Solver
     mixture: Mixture
+    best: Draws
     error_size: np.ndarray
 
     def log_density(self, params: Params, coefficients: np.ndarray) -> np.ndarray:
@@ -63,7 +65,8 @@ def learn_reference(lead_in: Problem, rng: np.random.Generator) -> Reference:
     squares = sum((block**2).sum(axis=0) for block in found.errors())
     fitted = (lead_in.design.count + lead_in.coordinates.size) / lead_in.design.dims.ny
     size = np.sqrt(squares / max(lead_in.rows - fitted, lead_in.rows / 2))
-    return Reference(lead_in, solver, mixture, np.where(size > 1e-10, size, 1e-10) * lead_in.output_scale)
+    size = np.where(size > 1e-10, size, 1e-10) * lead_in.output_scale
+    return Reference(lead_in, solver, mixture, found.best, size)
 
 
 def _student(z: np.ndarray, df: float) -> np.ndarray:

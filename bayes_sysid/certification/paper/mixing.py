@@ -32,7 +32,7 @@ MOMENT, DISTANCE = "the record's randomness and the start from rest", "the chang
 class Subject(NamedTuple):
     """What is certified. `kl` is the draws' mean ln(rho / prior), or None for a model that C.21 covers.
 
-    `selection` is the price of the choice of structure, and `prices` are those of the step to the draws.
+    `selection` is the price of the choice of structure or temperature, and `prices` are those of the step to the draws.
     """
 
     estimate: str
@@ -90,8 +90,8 @@ def generalization_gap(
 
 def subject_of(sample: Sample, estimate: str, seed: int) -> Subject:
     require_choice("estimate", estimate, ("posterior", "map", "mep", "draw"))
-    prices = fit_prices(sample)
-    selection = prices.pop(SELECTION, 0.0)
+    prices = {name: price for name, price in fit_prices(sample).items() if name not in sample.choices}
+    selection = sum(sample.choices.values())
     if estimate in ("map", "mep") or (estimate == "draw" and not sample.follows_posterior):
         checked = "The bound holds for all parameters at once, so it needs no convergence."
         point, prices = sample.point(estimate, seed), prices if estimate == "draw" else {}
@@ -219,4 +219,4 @@ def _subject(sample: Sample, setting: Setting, values: str | Mapping[str, Any], 
         raise ValueError("`estimate` lies outside the prior's support, where the bound says nothing.")
     point = Draws(params, np.zeros((1, 0)), np.zeros(1))
     checked = "The bound holds for all parameters at once."
-    return Subject("given", "the given model", point, sample.prices.get(SELECTION, 0.0), checked=(checked,))
+    return Subject("given", "the given model", point, sum(sample.choices.values()), checked=(checked,))

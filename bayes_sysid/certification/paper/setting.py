@@ -19,7 +19,7 @@ from ...model.structure import BaseStructure
 from ...structures.fir import ARX, FIR
 from ...structures.state_space import StateSpace
 from .. import assumption_tests
-from ..baselines import measure_baselines
+from ..scored_rows import ScoredRows
 from .constants import DataBounds, product
 from .envelope import Family
 from .single import empirical_slope, risk_slope
@@ -117,7 +117,7 @@ def setting_of(
         )
     read, outputs = np.sqrt([squares[0 if family.reads_outputs else ny :].sum(), squares[:ny].sum()])
     sample_slope = empirical_slope(loss.name, data, family.bounds, regressor_rms=read, output_rms=outputs)
-    slope, baselines = risk_slope(loss.name, data, family.bounds), measure_baselines(problem, 0, loss)
+    slope, baselines = risk_slope(loss.name, data, family.bounds), ScoredRows.of(problem, 0).baselines(loss)
     objections = () if data.estimated else tuple(_objections(problem, generator, data))
     form = form or ("sharp" if data.bounded else "theorem")
     return Setting(problem, family, data, form, slope, sample_slope, zero_loss, baselines, objections)

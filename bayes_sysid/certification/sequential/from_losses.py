@@ -61,9 +61,7 @@ def sequential_bound(losses: Any, kl: float, clip: float, confidence: float = 0.
             "The prior, the loss and the clip were chosen without looking at these rows.",
             "`kl` is the mean of ln(rho / prior) at these very draws, which follow rho.",
         ),
-        notes=(
-            f"{np.mean(table > clip):.1%} of the losses were clipped, and the part beyond is not covered.",
-        ),
+        scope=f"Not covered: the part beyond the clip, which {np.mean(table > clip):.1%} of the losses have.",
         prices={"the centre": math.log(len(CENTRES)), "the rate": rate.price},
         details={"clip": clip, "rate": rate.value, "centre": float(centre), "draws": count},
         baselines={"unclipped": float(table.mean())},

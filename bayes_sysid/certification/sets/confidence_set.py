@@ -2,28 +2,28 @@
 
 import math
 import textwrap
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import SysIdWarning, require_choice, require_count, require_number
-from ...inference.posterior import Posterior, sample_of
+from ...control.loop import as_controller
+from ...errors import NotApplicableError, require_choice, require_count
 from ...lti.model import Model, as_array
 from ...lti.norms import h2_norm
-from ...model.draws import Draws
 from ...runtime.threads import float64
-from ...structures.regression import Regression
-from ..assumption_tests import against_confidence_set
-from ..budget.change_of_measure import LEAD_IN, Budget, Budgets
-from ..certificate import plain
-from .ellipsoid import Ellipsoid, ellipsoid
-from .level_set import LevelSet, excess_risk_bound, level_set, require_set_applies
+from ...validation.runs import checked_model
+from ..budget.change_of_measure import Budget
+from ..certificate import WIDTH, plain
+from .any_order import AnyOrder
+from .fading_memory import FadingMemory, channel_delays, envelope, scaled_weights
+from .level_set import LevelSet, excess_risk_bound
+from .loop import LoopCertificate, LoopFinding, advice
+from .proved import ProvedFigures
 from .search import figures
 from .search.explorer import SetExplorer
+from .search.loops import search_loop
 
 POINT_ESTIMATES = ("map", "mep", "draw")
 EXCESS_RISK_SHARE = 0.1  # of the failure probability, when the noise is declared
@@ -31,7 +31,7 @@ MAX_BAND_LAGS = 10**4
 
 
 class Figure(NamedTuple):
-    """An `exact` figure is guaranteed with the set. Any other comes from a search, which may fall short."""
+    """An `exact` figure is proved for the whole set. Any other comes from a search, which may fall short."""
 
     value: float
     exact: bool
@@ -41,215 +41,330 @@ class Figure(NamedTuple):
 
 
 class Band(NamedTuple):
-    """Limits (points, ny, nu) that hold at all points at once. `exact` is as for a `Figure`."""
+    """Limits that hold at all points at once, (points, ny, nu) for a response. `exact` is as for a `Figure`."""
 
     lower: np.ndarray
     upper: np.ndarray
     exact: bool
 
 
+class DiscBand(NamedTuple):
+    """At each frequency the complex response is within `radius` of `centre`. Both are (frequencies, ny, nu)."""
+
+    centre: np.ndarray
+    radius: np.ndarray
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ConfidenceSet:
-    """With probability `confidence`, this set holds the true system and every exact figure here holds too."""
+    """With probability `confidence`, this set holds the true system and every exact figure here holds too.
+
+    That is a `guarantee` unless there are `warnings`, or the `memory` was proposed from the record.
+    An `estimate` below is "map", "mep", "draw" or any `Model`.
+    """
 
     confidence: float
     noise_std: float | None
+    memory: FadingMemory | None
+    guarantee: bool
     kl: float
     assumed: tuple[str, ...]
     warnings: tuple[str, ...]
     _budget: Budget
-    _region: LevelSet
+    _region: LevelSet | AnyOrder
+    _proved: ProvedFigures | None
     _mean_loss: float
     _seed: int
-    _searched: dict[tuple[str, str], Figure] = field(default_factory=dict)
+    _found: dict[Any, Any] = field(default_factory=dict)
 
     def contains(self, model: Model) -> bool:
         """Whether `model`, with its operating point and the best initial state, is in the set."""
+        model = self._linear("model", model)
+        if self.memory and self._proved and not self._any_order:
+            lags = np.arange(model.order + 2)
+            limits = envelope(self.memory, lags[:, None], channel_delays(self._budget.sample))[:, None]
+            if not (
+                np.abs(scaled_weights(model, self._proved.tap_set.deviations, len(lags))) <= limits
+            ).all():
+                return False
         return self._region.contains(model)
 
     @property
     def radius(self) -> Figure:
         """The set's size in standard errors of the scored rows' least-squares estimate."""
-        if self._ellipsoid:
-            return Figure(self._ellipsoid.radius, True)
+        if self._proved:
+            return Figure(self._proved.tap_set.radius, True)
         room = self._explorer.room
         return Figure(math.inf if math.isnan(room) else math.sqrt(2 * max(room, 0.0)), False)
 
     @property
     def empty(self) -> bool:
-        """Whether no model of this structure was found in the set, which speaks against the assumptions."""
-        return self._ellipsoid.empty if self._ellipsoid else self._explorer.room < 0
+        """Whether no model was found in the set, which speaks against the assumptions."""
+        return self._proved.tap_set.empty if self._proved else self._explorer.room < 0
 
     @property
     def excess_risk(self) -> Figure | None:
-        """A bound on the draws' mean squared distance from the true one-step predictions. It needs `noise_std`."""
-        if self.noise_std is None:
+        """A bound on the draws' mean squared distance from the true one-step predictions.
+
+        It needs `noise_std`, and a structure that holds the true system.
+        """
+        if self.noise_std is None or not isinstance(region := self._region, LevelSet):
             return None
-        if self._ellipsoid:
-            least = self._ellipsoid.least_loss
+        if self._proved:
+            least = self._proved.tap_set.least_loss
         else:
-            least = 2 * self.noise_std**2 * (self._region.threshold - self._explorer.room) / self._region.rows
+            least = 2 * self.noise_std**2 * (region.threshold - self._explorer.room) / region.rows
         budget = self._budget.nats(EXCESS_RISK_SHARE * (1 - self.confidence))
         losses = {"mean_loss": self._mean_loss, "least_loss": least}
-        value = excess_risk_bound(**losses, budget=budget, noise_std=self.noise_std, rows=self._region.rows)
-        return Figure(value if value >= 0 else math.inf, self._ellipsoid is not None)
+        value = excess_risk_bound(**losses, budget=budget, noise_std=self.noise_std, rows=region.rows)
+        return Figure(value if value >= 0 else math.inf, self._proved is not None)
 
     @property
     def baselines(self) -> dict[str, float]:
         """The H2 distance of the "zero" model from the MAP, beside which to read `h2_error`."""
-        return {"zero": h2_norm(getattr(self._region.problem.models(self._point("map"))[0], self._part))}
+        return {"zero": h2_norm(getattr(self._model("map"), self._part))}
 
     @property
     def informative(self) -> bool:
-        """Whether the MAP's H2 error is less than its own size. For a time series, that of its predictor."""
+        """Whether the MAP's H2 error is less than its own size.
+
+        That is its plant's, but its predictor's for a time series and in a set of any order.
+        """
         return self.h2_error(of=self._part).value < self.baselines["zero"]
 
-    def parameter_error(self, estimate: str = "map") -> Figure:
+    def parameter_error(self, estimate: str | Model = "map") -> Figure:
         """The largest Euclidean distance from the estimate's parameters to the set.
 
-        The parameters are the taps of an FIR or ARX model in the data's units, a grey box's own, and otherwise
-        the pole coordinates and scaled coefficients. Offsets and initial states are left out.
+        The parameters are the predictor's taps in the data's units, for FIR, ARX and a set of any order. Otherwise
+        they are a grey box's own, or the pole coordinates and scaled coefficients. Offsets and initial states are
+        left out.
         """
-        point = self._point(estimate)
-        if self._ellipsoid:
-            value = math.inf if self.empty else self._ellipsoid.farthest_from(self._weights(point))
-            return Figure(value, True)
-        return self._largest(estimate, "parameters")
+        if self._proved:
+            return self.h2_error(estimate, "predictor")
+        if not isinstance(estimate, str):
+            self._model(estimate)
+            raise NotApplicableError("A `Model` does not have this structure's parameters. Use `h2_error`.")
+        return self._searched_error(estimate, "parameters")
 
-    def h2_error(self, estimate: str = "map", of: str = "plant") -> Figure:
+    def h2_error(self, estimate: str | Model = "map", of: str = "plant") -> Figure:
         """The largest H2 distance from the estimate's "plant" or "predictor" to one in the set, in the data's units."""
         require_choice("of", of, ("plant", "predictor"))
-        require_choice("estimate", estimate, POINT_ESTIMATES)
-        if self._ellipsoid and (of == "predictor" or self._finite_response):
-            return self.parameter_error(estimate)
-        return self._largest(estimate, of)
+        if self._proved and of == "predictor":
+            return Figure(self._proved.tap_set.distance(self._model(estimate).predictor), True)
+        if self._proved and self._responses_proved:
+            return Figure(self._proved.plant_distance(self._model(estimate).plant), True)
+        return self._searched_error(estimate, of)
+
+    def hankel_error(
+        self, estimate: str | Model = "map", block_rows: int = 10, block_columns: int = 10
+    ) -> Figure:
+        """The same for the Frobenius norm of a block Hankel matrix of the predictor's response, from lag 1 on."""
+        p = require_count("block_rows", block_rows, 1, MAX_BAND_LAGS)
+        q = require_count("block_columns", block_columns, 1, MAX_BAND_LAGS)
+        if self._proved:
+            counts = np.r_[0.0, np.convolve(np.ones(p), np.ones(q))]
+            return Figure(self._proved.tap_set.distance(self._model(estimate).predictor, counts), True)
+        return Figure(math.sqrt(min(p, q)) * self.h2_error(estimate, "predictor").value, False)
 
     def impulse_band(self, lags: int = 50) -> Band:
-        lags = require_count("lags", lags, 1, MAX_BAND_LAGS)
-        searched = partial(figures.response_range, lags=lags, summed=False)
-        return self._band(lambda at: np.arange(lags)[:, None] == at, searched)
+        return self._response_band(lags, summed=False)
 
     def step_band(self, lags: int = 50) -> Band:
-        lags = require_count("lags", lags, 1, MAX_BAND_LAGS)
-        searched = partial(figures.response_range, lags=lags, summed=True)
-        return self._band(lambda at: np.arange(lags)[:, None] >= at, searched)
+        return self._response_band(lags, summed=True)
 
     def gain_band(self, frequencies: Any) -> Band:
         """Limits on the magnitude of the frequency response, at `frequencies` in radians per unit of time."""
-        angles = as_array("frequencies", frequencies).ravel() * self._region.problem.records[0].dt
-        require_count("len(frequencies)", len(angles), 1, MAX_BAND_LAGS)
-        searched = partial(figures.gain_range, angles=angles)
-        band = self._band(lambda at: np.exp(-1j * np.outer(angles, at)), searched)
-        return band._replace(lower=np.maximum(band.lower, 0.0))
+        if self._proved:
+            centre, radius = self.frequency_band(frequencies)
+            return Band(np.maximum(np.abs(centre) - radius, 0.0), np.abs(centre) + radius, True)
+        angles = self._angles(frequencies)
+        lower, upper = (
+            figures.gain_range(self._explorer, angles) if self._searchable else self._no_limits(len(angles))
+        )
+        return Band(np.maximum(lower, 0.0), upper, False)
 
-    @cached_property
-    def _ellipsoid(self) -> Ellipsoid | None:
-        structure = self._region.problem.design.structure
-        return ellipsoid(self._region) if isinstance(structure, Regression) else None
+    def frequency_band(self, frequencies: Any) -> DiscBand:
+        """Exact discs that hold the complex frequency response, and so limit its phase too."""
+        angles = self._angles(frequencies)
+        if not self._proved:
+            raise NotApplicableError(
+                "Discs are proved only for FIR and ARX, and for a set with a `memory`. Use `gain_band`."
+            )
+        return DiscBand(*self._proved.discs(angles))
+
+    def dc_gain_interval(self) -> Band:
+        """Limits (ny, nu) on the gain at frequency zero, with its sign."""
+        if self._proved:
+            return _band(self._proved.dc_gain(), exact=True)
+        if "dc_gain" not in self._found:
+            limits = figures.dc_gain_range(self._explorer) if self._searchable else self._no_limits(1)
+            self._found["dc_gain"] = _band(limits[:, 0], exact=False)
+        return self._found["dc_gain"]
+
+    def parameter_intervals(self) -> dict[str, Band]:
+        """Limits on each named parameter of a grey box, or of a structure of your own. They come from a search."""
+        if "parameters" not in self._found:
+            named = figures.parameter_ranges(self._explorer, self._searchable) if self._has_names else {}
+            self._found["parameters"] = {name: _band(limits, exact=False) for name, limits in named.items()}
+        return dict(self._found["parameters"])
+
+    @float64
+    def certify_loop(self, controller: Any) -> LoopCertificate:
+        """Whether every plant in the set is stable under u = controller(r - y), and its peak sensitivity.
+
+        `controller` is as for `closed_loop`. It may be chosen after looking at the set, and any number may be tried.
+        """
+        record = self._budget.sample.problem.records[0]
+        if not record.nu:
+            raise NotApplicableError("`certify_loop` needs a model with inputs. Fit a record that has `u`.")
+        system = as_controller(controller, self._model("map"))
+        if self._proved:
+            found = self._proved.loop(system)
+        else:
+            found = search_loop(self._explorer, system) if self._searchable else LoopFinding("unbounded")
+        frequency = float(found.angle) / record.dt
+        per = record.time_unit or ("sample" if record.dt == 1 else "unit of time")
+        return LoopCertificate(
+            stable=found.fault is None,
+            peak_sensitivity=found.peak,
+            exact=self._proved is not None,
+            guarantee=self.guarantee and self._proved is not None,
+            confidence=self.confidence,
+            frequency=None if math.isnan(frequency) else frequency,
+            advice=advice(found, f"{frequency:.3g} rad/{per}"),
+            assumed=self.assumed,
+            warnings=self.warnings,
+        )
+
+    @property
+    def _any_order(self) -> bool:
+        return isinstance(self._region, AnyOrder)
+
+    @property
+    def _responses_proved(self) -> bool:
+        """An ARX model's responses in time are searched for, since the proved limits on them are far wider."""
+        return self._proved is not None and (self._any_order or self._proved.finite_response)
+
+    @property
+    def _has_names(self) -> bool:
+        structure = self._budget.sample.problem.design.structure
+        return structure.physical and not structure.bounded and not self._any_order
+
+    @property
+    def _part(self) -> str:
+        return "plant" if self._budget.sample.problem.design.dims.nu and not self._any_order else "predictor"
 
     @cached_property
     def _explorer(self) -> SetExplorer:
+        assert isinstance(self._region, LevelSet)
         return SetExplorer(self._budget.sample, self._region)
 
     @property
     def _searchable(self) -> bool:
         """If not, the set is empty or unbounded, or the numerics failed. A search then claims nothing."""
+        assert isinstance(self._region, LevelSet)
         return math.isfinite(self._region.threshold) and self._explorer.bounded and self._explorer.room > 0
 
-    @property
-    def _taps(self) -> np.ndarray:
-        design = self._region.problem.design
-        assert isinstance(design.structure, Regression)
-        return design.structure.taps(design.dims)
+    def _linear(self, name: str, model: Any, otherwise: str = "") -> Model:
+        model = checked_model(name, model, self._budget.sample.problem.records[0], otherwise)
+        if not isinstance(model, Model):
+            raise NotApplicableError("A confidence set holds linear models. Give a bs.Model.")
+        return model
 
-    @property
-    def _finite_response(self) -> bool:
-        return self._ellipsoid is not None and self._taps[:, 0].min() >= self._region.problem.design.dims.ny
-
-    @property
-    def _part(self) -> str:
-        return "plant" if self._region.problem.design.dims.nu else "predictor"
-
-    def _largest(self, estimate: str, of: str) -> Figure:
-        """The searched error of the estimate's "parameters", "plant" or "predictor". Each is found once."""
-        if (estimate, of) not in self._searched:
-            point = self._point(estimate)
-            value = figures.largest_error(self._explorer, point, of) if self._searchable else math.inf
-            self._searched[estimate, of] = Figure(value, False)
-        return self._searched[estimate, of]
-
-    def _point(self, estimate: str) -> Draws:
+    def _model(self, estimate: Any) -> Model:
+        if not isinstance(estimate, str):
+            return self._linear("estimate", estimate, '"map", "mep", "draw" or ')
         require_choice("estimate", estimate, POINT_ESTIMATES)
-        return self._budget.sample.point(estimate, self._seed)
+        return self._budget.sample.problem.models(self._budget.sample.point(estimate, self._seed))[0]
 
-    def _weights(self, point: Draws) -> np.ndarray:
-        """An FIR or ARX model's weights (ny, width), in the data's units."""
-        problem = self._region.problem
-        design, template = problem.design, problem.templates(point)
-        assert isinstance(design.structure, Regression)
-        scaled = design.structure.weights(template, design.split(point.coefficients).own, design.dims)[0]
-        return scaled * problem.output_scale[:, None] / problem.scaling.scale[self._taps[:, 0]]
+    def _searched_error(self, estimate: Any, of: str) -> Figure:
+        """The error of the estimate's "parameters", "plant" or "predictor". A named estimate's is found once."""
+        model = self._model(estimate)
+        if not self._searchable:
+            return Figure(math.inf, False)
+        if not isinstance(estimate, str):
+            return Figure(figures.largest_distance(self._explorer, model, of), False)
+        if (estimate, of) not in self._found:
+            point = self._budget.sample.point(estimate, self._seed)
+            self._found[estimate, of] = Figure(figures.largest_error(self._explorer, point, of), False)
+        return self._found[estimate, of]
 
-    def _band(
-        self, functional: Callable[[np.ndarray], np.ndarray], searched: Callable[[SetExplorer], np.ndarray]
-    ) -> Band:
-        """`functional` gives the response's weights on taps at given lags, for a model that has only taps."""
-        dims = self._region.problem.design.dims
-        shape = (len(functional(np.zeros(1))), dims.ny, dims.nu)
-        lower, upper = np.full(shape, -np.inf), np.full(shape, np.inf)
-        if not self._finite_response:
-            if dims.nu and self._searchable:
-                lower, upper = searched(self._explorer)
-        elif self._ellipsoid and not self.empty:
-            channels, lags = self._taps.T
-            for i, j in np.ndindex(shape[1:]):
-                weights = 1.0 * functional(lags) * (channels == dims.ny + j)
-                middle, reach = self._ellipsoid.range_of(i, weights)
-                middle = np.abs(middle) if np.iscomplexobj(middle) else middle
-                lower[:, i, j], upper[:, i, j] = middle - reach, middle + reach
-        return Band(lower, upper, self._finite_response)
+    def _response_band(self, lags: int, summed: bool) -> Band:
+        limits = self._no_limits(lags := require_count("lags", lags, 1, MAX_BAND_LAGS))
+        if limits.size and self._proved and self._responses_proved:
+            limits = self._proved.response_range(lags, summed)
+        elif limits.size and self._searchable:
+            limits = figures.response_range(self._explorer, lags, summed)
+        return _band(limits, exact=self._responses_proved)
+
+    def _angles(self, frequencies: Any) -> np.ndarray:
+        angles = as_array("frequencies", frequencies).ravel() * self._budget.sample.problem.records[0].dt
+        require_count("len(frequencies)", len(angles), 1, MAX_BAND_LAGS)
+        return angles
+
+    def _no_limits(self, points: int) -> np.ndarray:
+        dims = self._budget.sample.problem.design.dims
+        return np.multiply.outer([-np.inf, np.inf], np.ones((points, dims.ny, dims.nu)))
 
     def to_dict(self) -> dict[str, Any]:
-        found = {"radius": self.radius, "excess_risk": self.excess_risk}
+        found: dict[str, Any] = {"radius": self.radius, "excess_risk": self.excess_risk}
         for estimate in POINT_ESTIMATES:
             found[f"parameter_error_{estimate}"] = self.parameter_error(estimate)
             found[f"h2_error_{estimate}"] = self.h2_error(estimate)
-        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        verdicts = {"empty": self.empty, "baselines": self.baselines, "informative": self.informative}
-        return plain(public | verdicts | {k: f and f._asdict() for k, f in found.items()})
+        found["dc_gain"] = self.dc_gain_interval()
+        values = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        values |= {"empty": self.empty, "baselines": self.baselines, "informative": self.informative}
+        values["memory"] = self.memory and asdict(self.memory)
+        values["parameters"] = {name: band._asdict() for name, band in self.parameter_intervals().items()}
+        return plain(values | {name: figure and figure._asdict() for name, figure in found.items()})
 
     def __str__(self) -> str:
-        level, size = f"{100 * self.confidence:.10g}%", self.baselines["zero"]
+        level, size, record = f"{100 * self.confidence:.10g}%", self.baselines["zero"], self._model("map")
         lines = [
             f"If the assumptions below hold, the true system is in this set with probability at least {level}."
         ]
         if self.warnings:
             lines[0] += " Read the warnings first."
+        elif not self.guarantee:
+            lines[0] += (
+                " The memory was proposed from this record, so all of it is an estimate, not a guarantee."
+            )
         if self.empty:
-            lines.append("No model of this structure was found in it, so an assumption is probably false.")
-        lines += [
-            f"Its radius in standard errors is {self.radius}, on {self._region.rows} scored rows.",
-            _sentence("The MAP's parameter error", self.parameter_error()),
-            _sentence(f"The H2 error of the MAP's {self._part}", self.h2_error(of=self._part)),
-        ]
+            lines.append("No model was found in it, so an assumption is probably false.")
+        intervals, gain = self.parameter_intervals(), self.dc_gain_interval()
+        for name, band in intervals.items():
+            for index in np.ndindex(band.lower.shape):
+                lines.append(_interval(f"The parameter {name}{list(index) if index else ''}", band, index))
+        for i, j in np.ndindex(gain.lower.shape):
+            what = f"The DC gain from {record.input_names[j]} to {record.output_names[i]}"
+            lines.append(_interval(what, gain, (i, j)))
+        lines.append(_sentence(f"The H2 error of the MAP's {self._part}", self.h2_error(of=self._part)))
         if not self.informative:
             lines[-1] += f" That is NOT INFORMATIVE: the zero model is no farther from the MAP ({size:.4g})."
         else:
             lines[-1] += f" The zero model is {size:.4g} from the MAP."
+        if not self._any_order:
+            lines.append(_sentence("The MAP's parameter error", self.parameter_error()))
         if self.excess_risk:
-            subject = self._budget.subject("posterior")
-            lines.append(_sentence(f"The excess squared error of {subject},", self.excess_risk))
-        if not self._finite_response:
+            lines.append(
+                _sentence(f"The excess squared error of {self._budget.drawn.name},", self.excess_risk)
+            )
+        lines.append(f"The set's radius in standard errors is {self.radius}.")
+        if not self._responses_proved:
             lines.append(
                 "A numerical figure comes from a search. The true one can be larger, so it is no guarantee."
             )
         lines += [f"Assumed: {text}" for text in self.assumed]
         lines += [f"WARNING: {text}" for text in self.warnings]
-        filled = [textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    ") for line in lines]
+        filled = [textwrap.fill(line, WIDTH, initial_indent="  ", subsequent_indent="    ") for line in lines]
         return "\n".join(["Confidence set", *filled])
 
     def __repr__(self) -> str:
         return f"ConfidenceSet(confidence={self.confidence}, kl={self.kl:.4g}, warnings={len(self.warnings)})"
+
+
+def _band(limits: np.ndarray, exact: bool) -> Band:
+    return Band(limits[0], limits[1], exact)
 
 
 def _sentence(what: str, figure: Figure) -> str:
@@ -259,44 +374,13 @@ def _sentence(what: str, figure: Figure) -> str:
     return f"{what} is at most {figure}." if figure.exact else f"{what} was found to reach {figure}."
 
 
-@float64
-def confidence_set(
-    posterior: Posterior,
-    confidence: float = 0.95,
-    *,
-    noise_std: float | None = None,
-    lead_in: float = LEAD_IN,
-    seed: int = 0,
-) -> ConfidenceSet:
-    """The models that the scored rows cannot rule out, if the structure holds the true system.
-
-    Without `noise_std` the innovations are taken as Gaussian with unknown covariance. With it they need only be
-    sub-Gaussian at that level in every direction. Feedback is allowed, but for a structure that reads u[t] it
-    must not act within the sample. `lead_in` and `seed` are as in `certify`.
-    """
-    problem, confidence = sample_of(posterior).problem, require_number("confidence", confidence, 0, 1)
-    noise_std = None if noise_std is None else require_number("noise_std", noise_std)
-    require_set_applies(problem, noise_std)
-    budget = Budgets(sample_of(posterior), lead_in, require_count("seed", seed)).average
-    result = set_from_budget(budget, confidence, noise_std, seed)
-    for message in result.warnings:
-        warnings.warn(message, SysIdWarning, stacklevel=3)
-    return result
-
-
-def set_from_budget(budget: Budget, confidence: float, noise_std: float | None, seed: int) -> ConfidenceSet:
-    share = 1.0 if noise_std is None else 1 - EXCESS_RISK_SHARE
-    region, mean_loss = level_set(budget, noise_std, budget.nats(share * (1 - confidence)))
-    gaussian = "Gaussian, with one unknown covariance"
-    noise = gaussian if noise_std is None else f"sub-Gaussian at level {noise_std:g}"
-    assumed = (
-        f"The structure holds the true system, and given the past its innovations are {noise}.",
-        "The inputs are logged without noise, exactly as the plant received them.",
-        "Nothing that the model reads depends on the same row's noise. So if it reads u[t], no controller acts "
-        "within the sample. Other feedback is allowed.",
-        *budget.assumed,
-    )
-    objections = tuple(against_confidence_set(Posterior(budget.sample), noise_std))
-    return ConfidenceSet(
-        confidence, noise_std, budget.kl, assumed, objections, budget, region, mean_loss, seed
+def _interval(what: str, band: Band, index: tuple[int, ...]) -> str:
+    lower, upper = band.lower[index], band.upper[index]
+    if lower == -math.inf and upper == math.inf:
+        return _sentence(what, Figure(math.inf, band.exact))
+    limits = f"{lower:.4g} to {upper:.4g}"
+    return (
+        f"{what} is from {limits} (exact)."
+        if band.exact
+        else f"{what} was found to range from {limits} (numerical)."
     )

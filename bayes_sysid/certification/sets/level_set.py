@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...data.channels import order_of
 from ...data.scaling import Signals
-from ...errors import DataError, NotApplicableError
+from ...errors import NotApplicableError
 from ...lti.model import Model
 from ...lti.system import System, observability, respond
 from ...model.problem import Problem
@@ -66,14 +65,6 @@ class LevelSet:
         return np.linalg.inv(covariance + 1e-30 * np.eye(len(covariance)))
 
     def contains(self, model: Model) -> bool:
-        if not isinstance(model, Model):
-            raise ValueError(f"`contains` takes a bs.Model, not {type(model).__name__}.")
-        fitted = self.problem.records[0]
-        if (model.ny, model.nu) != (fitted.ny, fitted.nu):
-            raise DataError(
-                f"The set was made from {fitted!r}, but this is a {model!r}. Give it the same channels."
-            )
-        model = model._in_order(order_of(model._channels, fitted._channels, "the model", "the fitted record"))
         with np.errstate(all="ignore"):
             parts = self._errors_and_transients(model)
         if not all(np.isfinite(array).all() for part in parts for array in part):
@@ -108,14 +99,19 @@ def level_set(budget: Budget, noise_std: float | None, nats: float) -> tuple[Lev
     if noise_std is not None:
         level = set_threshold(mean_loss=mean_loss, budget=nats, noise_std=noise_std, rows=budget.rows)
         threshold = level / noise_std**2 * budget.rows / 2
-    else:  # a draw's covariance is what its parameters mean in the lead-in's scaling
-        lead = budget.reference.lead_in
-        whitener = lead.observation.whitener(budget.moved.params) * (scale / lead.output_scale)
+    else:
+        whitener = drawn_whiteners(budget)
         per_row = len(scale) * math.log(2 * math.pi) / 2 - np.linalg.slogdet(whitener)[1]
         squares = np.einsum("sij,sjk,sik->s", whitener, scatter, whitener)
         threshold = float(np.mean(squares / 2 + budget.rows * per_row)) + nats
     threshold = threshold if math.isfinite(threshold) else math.inf
     return LevelSet(problem, budget.first, noise_std, threshold), mean_loss
+
+
+def drawn_whiteners(budget: Budget) -> np.ndarray:
+    """For errors in the fit's scaling. A draw's covariance is what its parameters mean in the lead-in's."""
+    lead, scale = budget.reference.lead_in, budget.sample.problem.output_scale
+    return lead.observation.whitener(budget.moved.params) * (scale / lead.output_scale)
 
 
 def require_set_applies(problem: Problem, noise_std: float | None) -> None:

@@ -47,3 +47,8 @@ def distance_from_mean(own: System, others: list[System]) -> float:
     )
     mean = sum(markov(batch, lags).sum(axis=0) for batch in batches) / len(others)
     return float(np.linalg.norm(markov(own, lags) - mean) + tail(own) + np.mean([*map(tail, others)]))
+
+
+def distance_term(*, risk: float, squared_distance: float) -> float:
+    """What the triangle inequality adds to the draws' `risk`, for a model at that distance from them."""
+    return squared_distance + 2 * math.sqrt(risk * squared_distance)

@@ -1,7 +1,7 @@
 """The spectral inequality applied to a posterior, and put into words."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from ...lti.generator import Generator
 from ...lti.model import Model
 from ...lti.norms import lag_energy, peak_gain, series
 from ...lti.system import System
-from ...model.draws import Draws
 from ...model.problem import Problem
 from .. import assumption_tests
 from ..assumption_tests import (
@@ -20,12 +19,11 @@ from ..assumption_tests import (
     against_gaussian,
     against_generator,
 )
-from ..baselines import measure_baselines
-from ..budget.change_of_measure import Budget
-from ..certificate import Certificate
-from ..sequential.bound import distance_term
+from ..budget.change_of_measure import Budget, Budgets
+from ..certificate import Certificate, in_plain_units
+from ..scored_rows import ScoredRows
 from ..sequential.certificate import DISTANCE, KL, MEAN_LOSS, PAID
-from .bound import best_temperature, distance_from_mean
+from .bound import best_temperature, distance_from_mean, distance_term
 
 
 class SpectrumSource(NamedTuple):
@@ -69,10 +67,21 @@ def check_source(problem: Problem, source: SpectrumSource) -> None:
 
 
 def spectral_certificate(
-    budget: Budget, estimate: str, point: Draws | None, confidence: float, source: SpectrumSource
+    budgets: Budgets, chosen: Any, confidence: float, source: SpectrumSource
 ) -> Certificate:
-    problem, rows, designed = budget.sample.problem, budget.rows, source.disturbance is not None
-    size, size_price = budget.error_size(2.0)
+    """`chosen` is an estimate's name, or a model."""
+    sample, estimate = budgets.sample, chosen if isinstance(chosen, str) else "model"
+    check_source(problem := sample.problem, source)
+    # A draw from converged chains is covered by the lemma itself. Any other model is reached from the draws.
+    single = estimate == "draw" and sample.follows_posterior
+    budget, designed = budgets.single if single else budgets.average, source.disturbance is not None
+    rows, scored, model, own = budget.rows, ScoredRows.of(problem, budget.first), None, None
+    if estimate == "model":
+        model, own = chosen, scored.errors_of(chosen)
+    elif not single and estimate != "posterior":
+        point = sample.point(estimate, budgets.seed)
+        model, own = problem.models(point)[0], np.concatenate([block[0] for block in budget.errors(point)])
+    size, size_price = budgets.error_size(2.0)
     weights = np.ones(1) if len(size) == 1 else 1 / size
     typical_loss = float(((size * weights) ** 2).sum())
 
@@ -84,7 +93,7 @@ def spectral_certificate(
     else:  # they are declared in the data's units, and no error is weighted by more than this
         peak, memory = (float(value or 0.0) * float(weights.max()) ** 2 for value in source[2:])
 
-    average, empirical, apart = _mean_losses(budget, point, weights)
+    average, empirical, apart = _mean_losses(budget, own, weights)
     prices = {**budget.prices, "the errors' size": size_price}
     fixed = sum(prices.values()) - math.log(1 - confidence)
     guess = math.sqrt(budget.typical_nats * rows * len(size) / (1 + designed)) / typical_loss
@@ -101,8 +110,7 @@ def spectral_certificate(
         PAID: (fixed + prices["lambda"]) * per_nat,
         "the errors' memory": stretches * memory / rows,
     }
-    if point is not None and (risk := sum(terms.values())) >= 0:
-        model = problem.models(point)[0]
+    if model is not None and (risk := sum(terms.values())) >= 0:
         if source.generator is not None:
             distance = distance_from_mean(_error_filter(model, source, weights), filters)
         elif designed and not any(m.K.any() for m in (model, *drawn)):
@@ -129,14 +137,12 @@ def spectral_certificate(
             )
     given = source.generator or source.disturbance
     estimated = given is not None and given.estimated
-    notes = [f"The loss measured on the scored rows is {empirical:.4g}. It covers one-step prediction only."]
-    if not designed:
-        notes.append("A constant offset in the errors is not part of their variance.")
+    notes = []
     if estimated:
         notes.append(
             f"The {'disturbance' if designed else 'generator'} was fitted to data, so its constants are estimates."
         )
-    rivals = measure_baselines(problem, budget.first, lambda errors: ((errors * weights) ** 2).sum(axis=1))
+    rivals = scored.baselines(lambda errors: ((errors * weights) ** 2).sum(axis=1))
     return Certificate(
         method="spectral",
         estimate=estimate,
@@ -151,6 +157,8 @@ def spectral_certificate(
         terms={name: float(value) for name, value in terms.items()},
         checked=budget.checked,
         assumed=(condition, *budget.assumed),
+        scope="Not covered: longer horizons"
+        + ("." if designed else ", and a constant offset in the errors."),
         notes=tuple(notes),
         guarantee=not estimated,
         weights=tuple(map(float, weights)),
@@ -165,6 +173,7 @@ def spectral_certificate(
         },
         baselines={**rivals, "unclipped": empirical},
         warnings=tuple(_objections(budget, source, weights, peak)),
+        **in_plain_units(sum(terms.values()), weights, scored),
     )
 
 
@@ -203,12 +212,13 @@ def _error_filter(model: Model, source: SpectrumSource, weights: np.ndarray) -> 
     return System(A, B, weights[:, None] * C, weights[:, None] * D)
 
 
-def _mean_losses(budget: Budget, point: Draws | None, weights: np.ndarray) -> tuple[float, float, float]:
+def _mean_losses(budget: Budget, own: np.ndarray | None, weights: np.ndarray) -> tuple[float, float, float]:
     """The draws' mean loss, the certified model's, and its squared distance from the draws' mean prediction."""
-    count, sums = len(budget.draws), np.zeros(3)
-    for errors in budget.errors(budget.draws.joined(point)):
-        drawn = errors[:count] * weights
-        own = drawn if point is None else errors[count:] * weights
-        sums += [(part**2).sum() / len(part) for part in (drawn, own, own - drawn.mean(axis=0))]
+    done, sums = 0, np.zeros(3)
+    for errors in budget.errors(budget.draws):
+        drawn = errors * weights
+        mine = drawn if own is None else own[None, done : done + errors.shape[1]] * weights
+        sums += [(part**2).sum() / len(part) for part in (drawn, mine, mine - drawn.mean(axis=0))]
+        done += errors.shape[1]
     average, empirical, apart = map(float, sums / budget.rows)
     return average, empirical, apart

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from ....control.margins import loop_dynamics
 from ....lti.predictors import plant_of
 from ....lti.series import lyapunov
 from ....lti.system import System
@@ -23,12 +25,20 @@ class Measure(IntEnum):
     PLANT_DISTANCE = 5
     PREDICTOR_DISTANCE = 6
     PARAMETER_DISTANCE = 7
+    PARAMETER = 8
+    DC_GAIN = 9
+    LOOP_GROWTH = 10
+    SENSITIVITY = 11
+
+
+# The branch of `climb` that serves each measure. The last two are the only ones for an anchor with a controller.
+BRANCHES = np.array([0, 1, 1, 2, 3, 4, 5, 6, 7, 2, 0, 1])
 
 
 class Goal(NamedTuple):
     """Maximise asinh((measure - middle) / spread) + barrier ln(room). A negative `spread` minimises the measure.
 
-    `at` is a lag, or a frequency in radians per sample, of the path from input `source` to `output`. With a
+    `at` is a parameter's place, or a lag or an angle of the path from input `source` to `output`. With a
     `twist`, a gain is replaced by the response's component at that angle from the anchor's phase.
     """
 
@@ -42,11 +52,20 @@ class Goal(NamedTuple):
     twist: Any = 0.0
 
 
+class Controller(NamedTuple):
+    """With its `response` at the `angles` over which a sensitivity peaks."""
+
+    system: System
+    angles: Any
+    response: Any
+
+
 class Anchor(NamedTuple):
-    """The model from which distances are measured."""
+    """The model from which distances are measured, and the controller of a loop."""
 
     predictor: System
     parameters: Any
+    controller: Controller | None = None
 
 
 def climb(
@@ -83,10 +102,16 @@ def climb(
         lambda predictor, *_: _h2_distance(plant_of(predictor), plant_of(anchor.predictor)),
         lambda predictor, *_: _h2_distance(predictor, anchor.predictor),
         lambda predictor, parameters, room: jnp.linalg.norm(parameters - anchor.parameters),
+        lambda predictor, parameters, room: parameters[goal.at.astype(int)],
     ]
     if not slices.design.dims.nu:
         branches[1:3] = branches[:1] * 2
-    index = goal.measure.astype(int) - (goal.measure >= Measure.STEP)
+    if loop := anchor.controller:
+        branches = [
+            lambda predictor, *_: _growth(loop_dynamics(plant_of(predictor), loop.system)),
+            lambda predictor, *_: _peak_sensitivity(plant_of(predictor), loop),
+        ]
+    index = jnp.asarray(BRANCHES)[goal.measure.astype(int)]
     value, slope = jax.lax.switch(index, list(map(scaled, branches)), found)
     gradient = jax.lax.cond(goal.spread != 0, lambda: pull_back(slope)[0], lambda: jnp.zeros_like(point))
     good = jnp.isfinite(value + gradient.sum())
@@ -108,10 +133,23 @@ def _response(path: System, lag: jax.Array, summed: jax.Array) -> jax.Array:
 
 
 def _gain(path: System, anchor: System, goal: Goal) -> jax.Array:
-    z = jnp.exp(1j * goal.at) * jnp.eye(len(path.A))
-    own, other = (c @ jnp.linalg.solve(z - A, b + 0j) + d for A, b, c, d in (path, anchor))
+    z = jnp.exp(1j * goal.at)
+    own, other = (c @ jnp.linalg.solve(z * jnp.eye(len(A)) - A, b + 0j) + d for A, b, c, d in (path, anchor))
     turned = own * jnp.exp(-1j * (jnp.angle(other) + goal.twist))
-    return jnp.where(goal.twist == 0, jnp.abs(own), turned.real)
+    return jnp.where(
+        goal.measure == Measure.DC_GAIN, own.real, jnp.where(goal.twist == 0, jnp.abs(own), turned.real)
+    )
+
+
+def _peak_sensitivity(plant: System, controller: Controller) -> jax.Array:
+    A, B, C, D = plant
+
+    def inverse(angle: jax.Array, response: jax.Array) -> jax.Array:
+        gain = C @ jnp.linalg.solve(jnp.exp(1j * angle) * jnp.eye(len(A)) - A, B + 0j) + D
+        return jnp.linalg.svd(jnp.eye(len(C)) + gain @ response, compute_uv=False)[-1]
+
+    worst = jnp.argmin(jax.lax.stop_gradient(jax.vmap(inverse)(controller.angles, controller.response)))
+    return 1 / inverse(controller.angles[worst], controller.response[worst])
 
 
 def _growth(A: jax.Array) -> jax.Array:

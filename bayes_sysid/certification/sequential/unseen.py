@@ -1,0 +1,97 @@
+"""The sequential certificate on rows that a model has not seen, where there is no KL to pay."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...data.marks import Marks
+from ...data.record import Data
+from ...errors import require_number
+from ...inference.sample import Sample
+from ...lti.model import Model
+from ...lti.start_up import fewest_rows
+from ..budget.choices import draw_count, paid_rescaling
+from ..budget.draws import ESTIMATE_NAMES
+from ..certificate import Certificate
+from ..scored_rows import ScoredRows
+from .certificate import Grounds, sequential_certificate
+from .losses import Allowance, ClippedLoss, tally
+
+TYPICAL_NATS = 4.0
+FEWEST_ROWS = 4  # of the lead-in
+
+
+def certify_model(
+    model: Any, records: tuple[Data, ...], confidence: float, horizon: int, lead_in: float
+) -> Certificate:
+    fitted_to = getattr(model, "_fitted_to", None)
+    return _certificate([model], "model", fitted_to, records, confidence, horizon, lead_in)
+
+
+def certify_posterior(
+    sample: Sample,
+    estimate: str,
+    records: tuple[Data, ...],
+    confidence: float,
+    horizon: int,
+    lead_in: float,
+    seed: int,
+) -> Certificate:
+    count = draw_count(sum(map(len, records)), records[0].ny)
+    draws = sample.draws.spread_out(count) if estimate == "posterior" else sample.point(estimate, seed)
+    models, fitted_to = sample.problem.models(draws), sample.problem.marks
+    return _certificate(models, estimate, fitted_to, records, confidence, horizon, lead_in)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _certificate(
+    models: list[Any],
+    estimate: str,
+    fitted_to: Marks | None,
+    records: tuple[Data, ...],
+    confidence: float,
+    horizon: int,
+    lead_in: float,
+) -> Certificate:
+    """Each record's first rows give the state, and the next few the clip. No scored row goes into either."""
+    start_up = _start_up(models[0], max(map(len, records)))
+    usable = sum(max(len(record) - start_up, 0) for record in records)
+    first = max(int(require_number("lead_in", lead_in, 0, 1) * usable), FEWEST_ROWS)
+    rows = ScoredRows.after(records, start_up, first, horizon)
+    rows.require_enough()
+
+    lead = ScoredRows(
+        tuple(r[: s - horizon + 1] for r, s in zip(records, rows.starts, strict=True)),
+        (start_up,) * len(records),
+        horizon,
+    )
+    early = np.sqrt(
+        np.median([(lead.errors_of(model, start_up) ** 2).mean(axis=0) for model in models], axis=0)
+    )
+    errors = np.array([rows.errors_of(model, start_up) for model in models])
+    late = np.sqrt(np.median((errors**2).mean(axis=1), axis=0))
+    guess = np.where((early > 1e-150) & (early < 1e150), early, 1.0)
+    loss = ClippedLoss(*paid_rescaling(guess, late, math.sqrt(2)))
+    allowance = Allowance(0.0, loss.price - math.log(1 - confidence), len(rows) / horizon, TYPICAL_NATS)
+
+    subject = ESTIMATE_NAMES.get(estimate, f"{len(models)} posterior draws, on average")
+    checked = f"The initial state and every constant come from the first {start_up + first} rows, which are not scored."
+    assumed = "The model was neither fitted to these rows nor chosen by looking at them."
+    seen = fitted_to is not None and any(
+        fitted_to.found_in(record.y[start:]) for record, start in rows.parts()
+    )
+    warning = (
+        "The model was fitted to some of these rows, so the bound flatters it. Give rows that it has not seen, or "
+        "use bs.certify(post, estimate=model)."
+    )
+    details = {"lead_in_rows": start_up + first, "draws": len(models)}
+    grounds = Grounds(estimate, subject, 0.0, {}, (checked,), (assumed,), details, (warning,) if seen else ())
+    return sequential_certificate(tally([errors], loss, allowance), loss, rows, grounds, confidence)
+
+
+def _start_up(model: Any, rows: int) -> int:
+    """A slow linear model gets at most a quarter of the rows for its state."""
+    if not isinstance(model, Model):
+        return model.initial_rows
+    return min(model.initial_rows, max(fewest_rows(model.order), rows // 4))

@@ -1,0 +1,95 @@
+"""From a posterior to its confidence set."""
+
+import warnings
+
+from ...errors import SysIdWarning, require_count, require_number
+from ...inference.posterior import Posterior, sample_of
+from ...runtime.threads import float64
+from ...structures.regression import Regression
+from ..assumption_tests import against_confidence_set
+from ..budget.change_of_measure import LEAD_IN, Budget, Budgets
+from .any_order import AnyOrder, any_order
+from .assumptions import against_any_order, against_memory, assumptions
+from .confidence_set import EXCESS_RISK_SHARE, ConfidenceSet
+from .fading_memory import FadingMemory, channel_delays, drawn_weights, proposed_memory
+from .level_set import LevelSet, level_set, require_set_applies
+from .proved import ProvedFigures
+from .tap_set import TapSet, structure_set, unit_deviations
+
+
+@float64
+def confidence_set(
+    posterior: Posterior,
+    confidence: float = 0.95,
+    *,
+    noise_std: float | None = None,
+    memory: FadingMemory | str | None = None,
+    lead_in: float = LEAD_IN,
+    seed: int = 0,
+) -> ConfidenceSet:
+    """The models that the scored rows cannot rule out, if the structure holds the true system.
+
+    A `FadingMemory` takes the place of that assumption: the set then holds the true system whatever its order, and
+    its figures need no search. An FIR or ARX set keeps its structure, and is narrowed by the memory. "auto"
+    proposes a memory from the posterior, which makes the result an estimate.
+
+    Without `noise_std` the innovations are taken as Gaussian with unknown covariance. With it they need only be
+    sub-Gaussian at that level in every direction. Feedback is allowed, but for a structure that reads u[t] it
+    must not act within the sample. `lead_in` and `seed` are as in `certify`.
+    """
+    problem, confidence = sample_of(posterior).problem, require_number("confidence", confidence, 0, 1)
+    noise_std = None if noise_std is None else require_number("noise_std", noise_std)
+    if not (
+        memory is None or isinstance(memory, FadingMemory) or isinstance(memory, str) and memory == "auto"
+    ):
+        raise ValueError(f'`memory` must be a bs.FadingMemory(size, rate) or "auto", but is {memory!r}.')
+    require_set_applies(problem, noise_std)
+    budget = Budgets(sample_of(posterior), lead_in, require_count("seed", seed)).average
+    result = set_from_budget(budget, confidence, noise_std, seed, memory)
+    for message in result.warnings:
+        warnings.warn(message, SysIdWarning, stacklevel=3)
+    return result
+
+
+@float64
+def set_from_budget(
+    budget: Budget,
+    confidence: float,
+    noise_std: float | None,
+    seed: int,
+    given: FadingMemory | str | None = None,
+) -> ConfidenceSet:
+    sample, posterior, delays = budget.sample, Posterior(budget.sample), channel_delays(budget.sample)
+    weights = drawn_weights(sample, unit_deviations(posterior.records).scale) if given else None
+    memory = given
+    if isinstance(memory, str):
+        assert weights is not None
+        memory = proposed_memory(weights, delays)
+
+    region: LevelSet | AnyOrder
+    tap_set: TapSet | None
+    has_taps, free, mean_loss = isinstance(sample.problem.design.structure, Regression), None, 0.0
+    if memory and not has_taps:
+        region = free = any_order(budget, noise_std, 1 - confidence, memory)
+        tap_set, objections = free.tap_set, against_any_order(posterior, noise_std, free)
+    else:
+        share = 1.0 if noise_std is None else 1 - EXCESS_RISK_SHARE
+        region, mean_loss = level_set(budget, noise_std, budget.nats(share * (1 - confidence)))
+        tap_set = structure_set(region, memory, delays) if has_taps else None
+        objections = against_confidence_set(posterior, noise_std)
+    if memory and tap_set and weights is not None:
+        objections += against_memory(sample, memory, tap_set, weights)
+    return ConfidenceSet(
+        confidence=confidence,
+        noise_std=noise_std,
+        memory=memory,
+        guarantee=memory is given and not objections,
+        kl=budget.kl,
+        assumed=(*assumptions(noise_std, memory, free), *budget.assumed),
+        warnings=tuple(objections),
+        _budget=budget,
+        _region=region,
+        _proved=ProvedFigures(tap_set) if tap_set else None,
+        _mean_loss=mean_loss,
+        _seed=seed,
+    )

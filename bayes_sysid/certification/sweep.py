@@ -1,0 +1,163 @@
+"""The estimates and their certificates across inverse temperatures."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.record import Data, matched
+from ..errors import require_choice, require_count, require_number
+from ..inference.arguments import build_problem
+from ..inference.cautions import warn_of
+from ..inference.fit import run_sampler
+from ..inference.posterior import Posterior
+from ..inference.sample import TEMPERATURE
+from ..lti.model import as_array
+from ..model.protocols import Structure
+from ..model.structure import BaseStructure
+from ..runtime.threads import float64, progress_bar
+from ..validation.runs import MAX_HORIZON, start_up_rows
+from .budget.change_of_measure import LEAD_IN, Budgets
+from .budget.choices import draw_count
+from .certificate import Certificate, announced
+from .certify import ESTIMATES
+from .scored_rows import ScoredRows
+from .sequential.fitted import certify_fitted, clipped_loss
+
+LABELS = {"map": "MAP", "mep": "MEP", "draw": "single draw", "posterior": "draws on average"}
+MAX_TEMPERATURES = 100
+
+
+class SweepRow(NamedTuple):
+    """`held_out` is the mean squared error on the test record, unclipped and weighted like the certificate's."""
+
+    inverse_temperature: float
+    estimate: str
+    certificate: Certificate
+    held_out: float | None
+    converged: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """One row for each inverse temperature and estimate. All their certificates hold at once, under one loss.
+
+    `best` is the posterior at which `estimate` has the lowest bound, and its later certificates pay for that choice.
+    """
+
+    best: Posterior
+    posteriors: tuple[Posterior, ...]
+    rows: tuple[SweepRow, ...]
+    estimate: str
+
+    def to_frame(self) -> Any:
+        """A pandas table, with one line for each of the `rows`."""
+        import pandas as pd
+
+        table = [
+            {
+                "inverse_temperature": row.inverse_temperature,
+                "estimate": row.estimate,
+                "measured": row.certificate.empirical,
+                **({} if row.held_out is None else {"held_out": row.held_out}),
+                "kl": row.certificate.kl,
+                "bound": row.certificate.bound,
+                "informative": row.certificate.informative,
+                "converged": row.converged,
+            }
+            for row in self.rows
+        ]
+        return pd.DataFrame(table)
+
+    def _footer(self) -> str:
+        first = self.rows[0].certificate
+        claim = "hold together with probability" if first.guarantee else "are estimates, at a nominal"
+        return (
+            f"The bounds {claim} {100 * first.confidence:.10g}%. Their loss is clipped at {first.trivial:.4g}.\n"
+            f"The lowest bound for the {LABELS[self.estimate]} is at {self.best.inverse_temperature:g}."
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.to_frame().to_string(index=False, float_format='{:.4g}'.format)}\n{self._footer()}"
+
+    def _repr_html_(self) -> str:
+        table = self.to_frame().to_html(index=False, float_format="{:.4g}".format, border=0)
+        return f"{table}<p>{self._footer()}</p>"
+
+
+@float64
+def temperature_sweep(
+    structure: BaseStructure | Structure,
+    data: Data | Sequence[Data],
+    temperatures: Sequence[float],
+    *,
+    test: Data | None = None,
+    estimate: str = "posterior",
+    confidence: float = 0.95,
+    horizon: int = 1,
+    lead_in: float = LEAD_IN,
+    chains: int = 4,
+    draws: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+    **options: Any,
+) -> Sweep:
+    """Fit at each of the inverse `temperatures`, and certify the MAP, the MEP, one draw and the draws on average.
+
+    The best is that with the lowest bound for `estimate`. The `test` record is only scored, and has no say in it.
+    Choose the temperatures without looking at the scored rows. The options are `fit`'s.
+    """
+    grid = np.unique(as_array("temperatures", temperatures))
+    if not (0 < len(grid) <= MAX_TEMPERATURES and grid[0] > 0) or "inverse_temperature" in options:
+        raise ValueError(
+            f"`temperatures` must be a list of up to {MAX_TEMPERATURES} inverse temperatures above zero, such as "
+            "[10, 100, 1000]. It takes the place of `inverse_temperature`."
+        )
+    require_choice("estimate", estimate, ESTIMATES)
+    require_choice("progress", progress, (None, False, True))
+    confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
+    horizon, lead_in = (
+        require_count("horizon", horizon, 1, MAX_HORIZON),
+        require_number("lead_in", lead_in, 0, 1),
+    )
+    problems = [build_problem(structure, data, inverse_temperature=float(value), **options) for value in grid]
+    test = None if test is None else matched(test, problems[0].records[0]._channels)
+
+    posteriors, rows, loss = [], [], None
+    for problem in progress_bar(
+        progress, problems[::-1], desc="temperatures"
+    ):  # the first sets the loss for all
+        sample = run_sampler(problem, chains, draws, seed, False)
+        sample = replace(sample, prices={**sample.prices, TEMPERATURE: math.log(len(grid))})
+        budgets = Budgets(sample, lead_in, seed)
+        scored = ScoredRows.of(problem, budgets.reference.lead_in.rows, horizon)
+        loss = loss or clipped_loss(budgets, scored, "map")
+        posteriors.append(Posterior(sample))
+        for name in reversed(LABELS):
+            owed = {"the choice of estimate": math.log(len(LABELS))}
+            certificate = certify_fitted(budgets, name, confidence, horizon, loss, owed)
+            held_out = None if test is None else _held_out(budgets, name, test, horizon, loss.weights)
+            value = float(problem.observation.inverse_temperature)
+            rows.append(SweepRow(value, name, certificate, held_out, sample.diagnostics.converged))
+
+    lowest = min((row for row in rows if row.estimate == estimate), key=lambda row: row.certificate.bound)
+    best = next(post for post in posteriors if post.inverse_temperature == lowest.inverse_temperature)
+    warn_of(best, stacklevel=4)
+    announced(lowest.certificate)
+    return Sweep(best, tuple(posteriors[::-1]), tuple(rows[::-1]), estimate)
+
+
+def _held_out(budgets: Budgets, estimate: str, test: Data, horizon: int, weights: np.ndarray) -> float:
+    sample = budgets.sample
+    drawn = sample.draws.spread_out(min(draw_count(len(test), test.ny), 50))
+    models = sample.problem.models(drawn if estimate == "posterior" else sample.point(estimate, budgets.seed))
+    start_up = start_up_rows(sample.problem.models(sample.point("map"))[0], test)
+    rows = ScoredRows.after((test,), start_up, 0, horizon)
+    rows.require_enough()
+    with np.errstate(over="ignore", invalid="ignore"):
+        error = np.mean(
+            [((rows.errors_of(model, start_up) * weights) ** 2).sum(axis=1).mean() for model in models]
+        )
+    return math.inf if math.isnan(error) else float(error)
