@@ -12,7 +12,7 @@ from .parser import every_flag
 
 RENAMED = {"inverse_temperature": "temperature", "length": "order", "fraction": "train"}
 PHRASES = {
-    "print its `breakdown()`": "use `bayes-sysid certify --details`",
+    "For its terms and prices, print its `breakdown()`": "`bayes-sysid certify --details` gives its terms",
     "day_first=True": "--day-first",
     "day_first=False": "--no-day-first",
     "feedthrough=True": "--feedthrough",

@@ -129,9 +129,7 @@ def main() -> None:
             ]
             print(f"\n| {name}: median (least, largest) | 1,000 rows | 10,000 rows |")
             for claim in parts[0][0]:
-                spreads = (
-                    np.quantile([r[claim] for r in part], [0.5, 0, 1], method="midpoint") for part in parts
-                )
+                spreads = ([f([r[claim] for r in part]) for f in (np.median, min, max)] for part in parts)
                 print(
                     f"| {claim} |",
                     " | ".join("{:.4g} ({:.3g}, {:.3g})".format(*s) for s in spreads),

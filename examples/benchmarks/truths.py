@@ -30,10 +30,11 @@ def conditional_risk(
     `errors` (models, rows, ny) and the innovations `e` end with the record.
     """
     effects = markov(plant.plant._replace(B=plant.K, D=np.eye(plant.ny)), certificate.horizon)
-    rows, copies = errors.shape[1], max(1, 200 // len(errors))
+    (models, rows), copies = errors.shape[:2], max(1, 200 // len(errors))
     for lag, effect in enumerate(effects):
         errors = (
-            errors + (fresh((copies, 1, rows, plant.ny)) - e[len(e) - rows - lag : len(e) - lag]) @ effect.T
+            errors
+            + (fresh((copies, models, rows, plant.ny)) - e[len(e) - rows - lag : len(e) - lag]) @ effect.T
         )
     return float(
         np.minimum(((errors * certificate.weights) ** 2).sum(axis=-1), certificate.details["clip"]).mean()

@@ -312,3 +312,16 @@ def test_help_imports_nothing_heavy_and_survives_a_closed_pipe():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 141 and all(line.startswith("import time") for line in done.stderr.splitlines())
     assert "argparse" in imported and not imported & {"numpy", "jax", "pandas"}
+
+
+def test_the_command_certifies_the_map_further_ahead_and_a_set_with_a_memory(folder, no_pictures, tmp_path):
+    claim = ["--estimate", "map", "--horizon", "3"]
+    expected = bs.certify(bs.load(folder / "posterior.nc"), estimate="map", horizon=3)
+    values = values_of("report", folder, HEATER, *claim, "--out", tmp_path / "report.html")
+    assert values["certificate"]["bound"] == values_of("certify", folder, *claim)["bound"] == expected.bound
+    assert values["comparison"]["horizon"] == 3 and "3-step" in (tmp_path / "report.html").read_text()
+    short, whole = (run("certify", folder, *claim, *more)[1] for more in ([], ["--details"]))
+    assert "degC" in short and "--details" in short and "paid for" in whole and "paid for" not in short
+    region = values_of("certify", folder, "--method", "set", "--memory", "2", "0.9")
+    assert region["memory"] == {"size": 2, "rate": 0.9} and region["dc_gain"]["exact"]
+    assert run("certify", folder, "--method", "set", "--memory", "2")[0] == 2

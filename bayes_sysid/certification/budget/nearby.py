@@ -7,13 +7,14 @@ they are settled before the draws that are certified.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...inference.sample import Sample
 from ...model.coordinates import log_normal
 from ...model.draws import Draws
+from ...model.problem import Problem
 from ..scored_rows import ScoredRows
 from .change_of_measure import Budgets
 from .draws import CertifiedDraws
@@ -41,7 +42,7 @@ class Neighbourhood:
     """
 
     sample: Sample
-    part: Any
+    part: Problem
     rows: ScoredRows
     size: np.ndarray
     origin: np.ndarray
@@ -51,14 +52,17 @@ class Neighbourhood:
     def about(cls, sample: Sample, point: Draws, lead_in: float, size: np.ndarray) -> Neighbourhood:
         solver, problem, mixture = sample.solver, sample.problem, sample.proposal
         x = solver.coordinates(point)
-        if not np.isfinite(x).all():  # on the edge of a bounded prior
-            x = mixture.means[:1]
+        if (
+            problem.design.structure.bounded or not np.isfinite(x).all()
+        ):  # a prior's edge is infinitely far off
+            reach = np.linalg.norm(mixture.factors[0], axis=1)
+            x = np.clip(np.nan_to_num(x), mixture.means[0] - reach, mixture.means[0] + reach)
         noise = solver.points(x, coefficients=point.coefficients).standardized[0] if solver.integrates else []
         origin = np.concatenate([x[0], noise])
         factor = np.eye(len(origin))
         factor[: solver.size, : solver.size] = mixture.factors[np.argmax(mixture.component_scores(x[0]))]
-        enough = max(MAX_ENTRIES // (len(origin) * len(size)), 3 * len(origin))
-        part = problem.head(min(problem.rows, max(min(enough, MAX_ROWS), 3 * len(origin))))
+        enough = max(min(MAX_ENTRIES // (len(origin) * len(size)), MAX_ROWS), 3 * len(origin))
+        part = problem.head(min(problem.rows, enough))
         return cls(sample, part, ScoredRows.of(part, int(lead_in * part.rows)), size, origin, factor)
 
     def at(self, offsets: np.ndarray) -> tuple[Draws, np.ndarray]:

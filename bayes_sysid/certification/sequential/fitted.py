@@ -1,11 +1,12 @@
 """The sequential certificate on the rows that were fitted: of the posterior's draws, or of any one model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ...model.problem import Problem
 from ...runtime.threads import own_stream
 from ..budget.change_of_measure import Budget, Budgets
 from ..budget.choices import draw_count, paid_rescaling
@@ -95,7 +96,7 @@ def _size(errors: np.ndarray) -> np.ndarray:
     return np.sqrt((errors**2).mean(axis=0))
 
 
-def _errors(budgets: Budgets, estimate: Any, rows: ScoredRows, problem: Any) -> np.ndarray:
+def _errors(budgets: Budgets, estimate: Any, rows: ScoredRows, problem: Problem) -> np.ndarray:
     """(rows, ny), where `rows` are those of `problem`."""
     if not isinstance(estimate, str):
         return rows.errors_of(estimate)
@@ -122,7 +123,7 @@ def _pilot(
     estimate: Any,
     loss: ClippedLoss,
     horizon: int,
-    allowance: Any,
+    allowance: Callable[[Budget, float], Allowance],
     rng: np.random.Generator,
 ) -> tuple[Width, float, float]:
     """The width, the margin and its price that give the lowest bound on draws that are then thrown away."""

@@ -1,4 +1,4 @@
-"""An ellipsoid of tables, over which linear functions and norms have exact extremes."""
+"""An ellipsoid, over which linear functions and norms have exact extremes."""
 
 import math
 from typing import NamedTuple

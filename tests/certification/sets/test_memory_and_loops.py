@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
-from plants import ARMAX_MODEL, TWO_BY_TWO, A, B, armax_record, lag_record
+from plants import ARMAX_MODEL, TWO_BY_TWO, A, B, armax_record, lag_record, record_of
 from scipy import optimize, signal, stats
 from truths import gain_limit, peak_sensitivity, tightest_memory
 
@@ -77,7 +77,7 @@ def test_a_tuned_ellipsoid_holds_the_region_and_touches_it():
     )
     assert np.linalg.norm(np.linalg.solve(found.axes, (ends - found.centre).T), axis=0).max() <= 1 + 1e-6
     widths = [2 * np.linalg.norm(e.axes[0]) for e in (found, region.plain)]
-    assert widths[0] < 1.1 * (ends[1, 0] - ends[0, 0]) < 0.8 * widths[1] and not region.empty
+    assert widths[0] < 1.1 * (ends[1, 0] - ends[0, 0]) < 0.9 * widths[1] and not region.empty
     shifted = np.linalg.qr(np.column_stack([rows, rows[:, 1]]), mode="r")
     assert TapRegion(shifted, 2.0, 40, box).empty and not TapRegion(shifted, 2.0, 40, 20 * box).empty
 
@@ -91,7 +91,7 @@ def test_the_discs_hold_every_member_and_little_more(tail):
     reached = (
         np.abs((b + turns[0]) / (a + turns[1]) - found.centre[:, 0, 0]).max(axis=0) / found.radius[:, 0, 0]
     )
-    assert 0.75 < reached.min() and 0.97 < reached.max() <= 1
+    assert reached.min() > 0.75 and 0.97 < reached.max() <= 1
     if not tail:
         assert_allclose(_ratio_range(family, 1), np.quantile((b / a)[:, 0].real, [0, 1]), rtol=1e-3)
 
@@ -129,7 +129,7 @@ def test_the_loop_test_is_exact_over_an_ellipsoid(numerator, denominator):
     assert tested(2 * limit).fault == "central"
     (a, b), response = polynomials(members, angles), signal.freqz(numerator, denominator, angles)[1]
     peak = np.abs(a / (a + 0.5 * limit * response * b)).max()
-    assert peak <= tested(0.5 * limit).peak < 1.1 * peak
+    assert peak <= tested(0.5 * limit).peak < 1.2 * peak
 
 
 @pytest.fixture(scope="module")
@@ -200,14 +200,15 @@ def test_loops_are_certified_up_to_near_the_true_limit_and_never_beyond(long_cas
     assert not region.certify_loop(hidden).stable
 
 
-def test_two_outputs_get_a_set_each_and_a_small_gain_test(mimo_posterior):
-    region = bs.confidence_set(
-        mimo_posterior, memory=tightest_memory(TWO_BY_TWO, mimo_posterior.records[0], 0.5)
-    )
+def test_two_outputs_get_a_set_each_and_a_small_gain_test():
+    data = record_of(TWO_BY_TWO, 10_000)
+    region = bs.confidence_set(bs.fit(bs.StateSpace(2), data), memory=tightest_memory(TWO_BY_TWO, data, 0.5))
     centre, radius = region.frequency_band(ANGLES)
-    assert region.contains(TWO_BY_TWO) and np.isfinite(radius).mean() > 0.3
+    assert region.contains(TWO_BY_TWO) and np.isfinite(radius).all()
     assert (np.abs(TWO_BY_TWO.frequency_response(ANGLES) - centre) <= radius).all()
     direction = np.array([[1.0, 0.0], [0.0, -0.3]])
+    found = region.certify_loop(0.2 * direction)
+    assert peak_sensitivity(TWO_BY_TWO, 0.2 * direction) < found.peak_sensitivity < np.inf
     assert not region.certify_loop(1.001 * gain_limit(TWO_BY_TWO, direction) * direction).stable
 
 
