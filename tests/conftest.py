@@ -1,5 +1,6 @@
 """Posteriors that many tests share. Compiling is most of a fit's cost, so reuse these structures where possible."""
 
+import gc
 import os
 
 import jax
@@ -10,6 +11,13 @@ import bayes_sysid as bs
 
 # The tests' records are small, so unoptimised machine code saves more in compiling than it costs in running.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+jax.config.update("jax_traceback_in_locations_limit", 0)  # pytest's deep stacks make these slow to record
+gc.set_threshold(100_000, 20, 100)  # JAX's traces stay alive, and each full collection walks them all
+
+
+def pytest_collection_modifyitems(items):
+    """The few long files at the top go first, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name != "tests")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -237,13 +237,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--starts", type=int, default=4)
     parser.add_argument("--records", metavar="FOLDER")
+    parser.add_argument("--only", nargs="+", default=list(PROBLEMS), help="names of problems")
     args = parser.parse_args()
     if args.records:
         time_the_dryer(args.records)
         return
     print("| problem | farthest outside | median share of the band that it spans | members |")
     with process_pool() as pool:
-        for name, row in zip(PROBLEMS, pool.map(partial(trial, starts=args.starts), PROBLEMS), strict=True):
+        for name, row in zip(args.only, pool.map(partial(trial, starts=args.starts), args.only), strict=True):
             print(f"| {name} | {row[0]:.2%} | {row[1]:.1%} | {row[2]} |", flush=True)
 
 

@@ -61,7 +61,7 @@ def sequential_certificate(
         assumed=(*grounds.assumed, *assumed),
         scope=f"Not covered: errors beyond the clip ({found.clipped_share:.1%} of the rows), longer horizons, "
         "and conditions that the record did not visit.",
-        notes=("Nothing is assumed about the plant or the noise.",),
+        notes=(f"It covers {ahead} prediction only. Nothing is assumed about the plant or the noise.",),
         weights=tuple(map(float, loss.weights)),
         prices={**grounds.prices, "the clip": loss.price, "the rate": found.rate.price},
         details={

@@ -137,7 +137,7 @@ def spectral_certificate(
             )
     given = source.generator or source.disturbance
     estimated = given is not None and given.estimated
-    notes = []
+    notes = ["It covers one-step prediction only."]
     if estimated:
         notes.append(
             f"The {'disturbance' if designed else 'generator'} was fitted to data, so its constants are estimates."
