@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, require_number, set_fields
+from ..errors import DataError, require_choice, require_number, set_fields
 from ..readers.arrays import frame_table
 from ..readers.columns import Chosen, choose_columns
 from ..readers.index import require_even, shared_index
@@ -50,7 +50,9 @@ class Data:
         output_units: Sequence[str] | None = None,
         input_units: Sequence[str] | None = None,
         time_unit: str = "",
+        gaps: str = "error",
     ) -> None:
+        require_choice("gaps", gaps, ("error", "keep"))
         outputs = as_signal("y", y)
         if outputs.shape[1] == 0:
             raise DataError("`y` has no channels. Give at least one output.")
@@ -73,7 +75,8 @@ class Data:
             "time_unit": str(time_unit),
         }
         set_fields(self, **fields, _clock=Clock(dt is not None, step))
-        require_finite("y", self.y, self.output_names)
+        if gaps == "error":
+            require_finite("y", self.y, self.output_names)
         require_finite("u", self.u, self.input_names)
 
     @staticmethod
@@ -107,6 +110,13 @@ class Data:
     @property
     def nu(self) -> int:
         return self.u.shape[1]
+
+    def _with_outputs(self, y: np.ndarray) -> Data:
+        """The same record with other values, which are not checked."""
+        changed = copy.copy(self)
+        y.flags.writeable = False
+        set_fields(changed, y=y)
+        return changed
 
     @property
     def _channels(self) -> Channels:
