@@ -35,3 +35,9 @@ def record_of(model, rows=600, seed=0):
     e = rng.standard_normal((rows, model.ny)) @ np.linalg.cholesky(model.noise_cov).T
     system = (model.A, np.hstack([model.B, model.K]), model.C, np.hstack([model.D, np.eye(model.ny)]), 1)
     return bs.Data(signal.dlsim(system, np.hstack([u, e]))[1], u)
+
+
+def with_holes(data, share, seed=0):
+    """Each output value is missing with probability `share`."""
+    missing = np.random.default_rng([seed, 1]).random(data.y.shape) < share
+    return bs.Data(np.where(missing, np.nan, data.y), data.u, gaps="keep")

@@ -10,16 +10,19 @@ import numpy as np
 from scipy import fft, special
 
 from ..data.feedback import detect_feedback
+from ..data.missing import require_complete
 from ..data.record import Data
-from ..errors import DataError
+from ..errors import DataError, NotApplicableError
 from ..inference.cautions import harmful_feedback, poor_excitation
 from ..inference.posterior import Posterior, sample_of
 from ..lti.generator import Generator
 from ..lti.system import respond
+from ..model.problem import Problem
 from ..validation.whiteness import check_residuals, one_step_errors
 
 FALSE_ALARM = 1e-3  # of each test here
 MAX_ROWS = 2**16  # that a test reads
+GAPS = "Whether an output is missing does not depend on the outputs' values."
 
 
 def spectrum_reaches(signal: np.ndarray) -> float:
@@ -141,6 +144,7 @@ def against_confidence_set(posterior: Posterior, noise_std: float | None) -> lis
         errors = np.zeros((0, posterior.records[0].ny))
     else:
         errors = np.concatenate(one_step_errors(posterior.map(), posterior.records))
+        errors = errors[~np.isnan(errors).any(axis=1)]
         if not (checks.white and checks.uncorrelated):
             fault = "coloured" if not checks.white else "correlated with the input"
             found.append(
@@ -164,3 +168,14 @@ def against_noise(errors: np.ndarray, deviation: float, noise_std: float | None)
     if largest > noise_std * math.sqrt(2 * math.log(2 * max(errors.size, 1) / FALSE_ALARM)):
         return [f"One residual is {largest:.4g}, {too_small}"]
     return []
+
+
+def require_every_row(problem: Problem, what: str, gaps_allowed: bool = False) -> None:
+    """For the certificates that rest on a law of the noise, which a spike breaks, and on unbroken rows."""
+    if any(map(len, problem.spikes)):
+        raise NotApplicableError(
+            f"{what} does not hold on a record with spikes, and no certificate may drop a row for its value. Use "
+            "the sequential certificate, in which a spike counts up to the clip."
+        )
+    if not gaps_allowed:
+        require_complete(problem.records, what, "Use the sequential certificate, or cut")

@@ -205,7 +205,7 @@ def in_plain_units(bound: float, weights: np.ndarray, rows: ScoredRows) -> dict[
     record, root = rows.records[0], math.sqrt(bound) if bound >= 0 else math.inf
     spread = math.sqrt(rows.variances() @ weights**2)
     return {
-        "rmse": tuple(map(float, root / weights)),
+        "rmse": tuple(map(float, root / weights * np.sqrt(len(rows) / np.maximum(rows.counts, 1e-300)))),
         "fit_percent": 100 * (1 - root / spread) if spread > 0 else None,
         "_outputs": tuple(zip(record.output_names, record.output_units, strict=True)),
     }

@@ -19,6 +19,7 @@ from ..runtime.programs import take_rows
 from ..runtime.threads import float64
 from ..structures.kernel_regression import KernelRegression
 from ..structures.regression import Regression
+from .assumption_tests import require_every_row
 from .certificate import Certificate
 
 
@@ -205,6 +206,7 @@ def _ridge_of(estimate: RidgeFit | Posterior) -> _Ridge:
         raise ValueError(f"Expected what `bs.kernel_ridge` or `bs.fit` gives, not {type(estimate).__name__}.")
     problem, params = sample_of(estimate).problem, take_rows(sample_of(estimate).estimates.params, 0)
     design, structure, sy = problem.design, problem.design.structure, float(problem.output_scale[0])
+    require_every_row(problem, "The bound on a ridge estimate")
     least_squares = problem.observation.loss.quadratic and design.dims.ny == 1
     if not (isinstance(structure, Regression) and least_squares) or structure.prior or design.prior.given:
         raise NotApplicableError(

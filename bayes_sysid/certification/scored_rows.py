@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..data.missing import held, rows_holding
 from ..data.record import CHUNK_ROWS, Data
 from ..errors import NotApplicableError
+from ..lti.model import Model
+from ..lti.spikes import usual_size
 from ..model.draws import Draws
 from ..model.problem import Problem
 from ..validation.runs import run, start_up_rows
@@ -17,27 +21,56 @@ from ..validation.runs import run, start_up_rows
 
 @dataclass(frozen=True, eq=False)
 class ScoredRows:
-    """Each record's rows from its entry in `starts` on. Each is predicted from the outputs `horizon` rows before."""
+    """Each record's rows from its entry in `starts` on. Each is predicted from the outputs `horizon` rows before.
+
+    A row with no measured output is passed over, and one that lacks some has the error 0 in those. No row is left out
+    for its value. If they are `robust`, linear predictors skip what looks like a spike, whose own row still counts.
+    """
 
     records: tuple[Data, ...]
     starts: tuple[int, ...]
     horizon: int = 1
+    robust: bool = False
 
     @classmethod
-    def after(cls, records: tuple[Data, ...], history: int, lead_in: int, horizon: int = 1) -> ScoredRows:
+    def after(
+        cls, records: tuple[Data, ...], history: int, lead_in: int, horizon: int = 1, robust: bool = False
+    ) -> ScoredRows:
         """Without each record's `history`, the next `lead_in` rows in all, and those that follow too closely."""
         starts = []
         for record in records:
-            starts.append(history + lead_in + horizon - 1)
+            # Until an output has been measured, its placeholder is that first value.
+            unmeasured = rows_holding(record.y, 1) if history and np.isnan(record.y[:history]).any() else 0
+            starts.append(max(history + lead_in, unmeasured) + horizon - 1)
             lead_in = max(lead_in - max(len(record) - history, 0), 0)
-        return cls(records, tuple(starts), horizon)
+        return cls(records, tuple(starts), horizon, robust)
 
     @classmethod
     def of(cls, problem: Problem, lead_in: int, horizon: int = 1) -> ScoredRows:
-        return cls.after(problem.records, problem.design.skip, lead_in, horizon)
+        return cls.after(
+            problem.records, problem.design.skip, lead_in, horizon, problem.robust and problem.infer_noise
+        )
 
     def __len__(self) -> int:
-        return sum(len(record) - start for record, start in self.parts())
+        return int(self._counts[0])
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How many of each output's values are scored."""
+        return self._counts[1:]
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        seen = (~np.isnan(y) for y in self._outputs())
+        return sum(
+            (np.r_[s.any(axis=1).sum(), s.sum(axis=0)] for s in seen), np.zeros(1 + self.records[0].ny, int)
+        )
+
+    def size(self, errors: np.ndarray) -> np.ndarray:
+        """Each output's root mean square error, from what `errors_of` gives. Spikes do not inflate a robust one."""
+        if self.robust:
+            return np.array([usual_size(column[column != 0]) for column in errors.T])
+        return np.sqrt((errors**2).sum(axis=0) / np.maximum(self.counts, 1))
 
     def parts(self) -> list[tuple[Data, int]]:
         """The records that have a scored row, with their starts."""
@@ -53,52 +86,58 @@ class ScoredRows:
     @np.errstate(over="ignore", invalid="ignore")
     def errors_of(self, model: Any, start_up: int | None = None) -> np.ndarray:
         """(rows, ny). In each record the model estimates its state from the first `start_up` rows."""
-        return np.concatenate(
-            [
-                (
-                    r.y
-                    - run(model, r, self.horizon, start_up_rows(model, r) if start_up is None else start_up)
-                )[s:]
-                for r, s in self.parts()
-            ]
-        )
+        robust, found = self.robust and isinstance(model, Model) and model.noise_cov is not None, []
+        for record, start in self.parts():
+            first = start_up_rows(model, record) if start_up is None else start_up
+            predicted = run(model, record, self.horizon, first, robust)
+            found.append(_measured((record.y - predicted)[start:], record.y[start:]))
+        return np.concatenate(found)
 
-    def errors(self, problem: Problem, draws: Draws) -> Iterator[np.ndarray]:
-        """(draws, rows, ny) in the user's units, a stretch at a time. Each draw has its own initial states."""
+    def errors(self, problem: Problem, draws: Draws, covariances: Any = None) -> Iterator[np.ndarray]:
+        """(draws, rows, ny) in the user's units, a stretch at a time. Each draw has its own initial states.
+
+        Its Kalman filter takes its noise from its parameters, unless `covariances` are given.
+        """
         if self.horizon > 1 and not problem.design.structure.linear:
             yield from self._nonlinear_errors(problem, draws)
             return
-        effects = _noise_effects(problem, draws, self.horizon - 1)
-        for blocks, start in zip(problem.record_residuals(draws), self.starts, strict=True):
-            left = start - problem.design.skip
-            for errors in _accumulated(blocks, effects):
-                if left < errors.shape[1]:
-                    yield errors[:, left:] * problem.output_scale
-                left = max(left - errors.shape[1], 0)
+        problem = problem.as_logged()
+        every = problem.record_residuals(draws, self.horizon, robust=self.robust, covariances=covariances)
+        for blocks, record, start in zip(every, self.records, self.starts, strict=True):
+            row = problem.design.skip
+            for errors in blocks:
+                first, row = max(start, row), row + errors.shape[1]
+                if first < row and not np.isnan(record.y[first:row]).all():
+                    yield _measured(errors[:, first - row :] * problem.output_scale, record.y[first:row])
 
     def baselines(self, loss: Callable[[np.ndarray], np.ndarray]) -> dict[str, float]:
         """The mean `loss` of predicting these rows' own mean, and of repeating the last sample that is known.
 
         `loss` takes errors (rows, ny) in the data's units. A bound is compared with these, and none enters it.
         """
-        mean, k = self._mean(), self.horizon
+        mean, k, repeated, steps = self._mean(), self.horizon, 0.0, 0
         with np.errstate(over="ignore"):
-            constant = sum(loss(y - mean).sum() for y in self._outputs())
-            repeated = sum(loss(y[k:] - y[:-k]).sum() for y in self._outputs(before=k))
-        steps = sum(len(y[k:]) for y in self._outputs(before=k))
+            constant = sum(loss(_measured(y - mean, y)).sum() for y in self._outputs())
+            for record, start in self.parts():
+                last = held(record.y)
+                for first in range(max(start, k), len(record), CHUNK_ROWS):
+                    y = record.y[first : first + CHUNK_ROWS]
+                    losses = loss(_measured(y - last[first - k : first - k + len(y)], y))
+                    repeated, steps = repeated + losses.sum(), steps + len(losses)
         return {"mean": float(constant / len(self)), "persistence": float(repeated / max(steps, 1))}
 
     def variances(self) -> np.ndarray:
+        """Each output's share of the mean squared distance from the mean, over the scored rows."""
         mean = self._mean()
-        return np.sum([((y - mean) ** 2 / len(self)).sum(axis=0) for y in self._outputs()], axis=0)
+        return np.sum([np.nansum((y - mean) ** 2 / len(self), axis=0) for y in self._outputs()], axis=0)
 
     def _mean(self) -> np.ndarray:
-        return np.sum([y.sum(axis=0) / len(self) for y in self._outputs()], axis=0)
+        return np.sum([np.nansum(y, axis=0) / np.maximum(self.counts, 1) for y in self._outputs()], axis=0)
 
-    def _outputs(self, before: int = 0) -> Iterator[np.ndarray]:
+    def _outputs(self) -> Iterator[np.ndarray]:
         for record, start in self.parts():
             for first in range(start, len(record), CHUNK_ROWS):
-                yield record.y[max(first - before, 0) : first + CHUNK_ROWS]
+                yield record.y[first : first + CHUNK_ROWS]
 
     def _nonlinear_errors(self, problem: Problem, draws: Draws) -> Iterator[np.ndarray]:
         models, initial = problem.models(draws), problem.design.split(draws.coefficients).initial
@@ -111,29 +150,7 @@ class ScoredRows:
                 yield (record.y - np.array(runs))[:, start:]
 
 
-def _noise_effects(problem: Problem, draws: Draws, lags: int) -> list[np.ndarray]:
-    """What a scaled innovation adds to the outputs 1 to `lags` rows later, each (draws, ny, ny)."""
-    design = problem.design
-    effects: list[np.ndarray] = []
-    if lags:
-        own = design.split(draws.coefficients).own
-        A, B, C, _ = design.linear.predictor(problem.templates(draws), own, design.dims)
-        state = K = B[..., : design.dims.ny]
-        while K.any() and len(effects) < lags:
-            effects.append(C @ state)
-            state = A @ state + K @ effects[-1]
-    return effects
-
-
-def _accumulated(blocks: Iterator[np.ndarray], effects: list[np.ndarray]) -> Iterator[np.ndarray]:
-    """The error further ahead is the one-step error plus the effects of those since the last known output."""
-    if not effects:
-        yield from blocks
-        return
-    recent = np.zeros((len(effects[0]), len(effects), effects[0].shape[-1]))
-    for errors in blocks:
-        both, total = np.concatenate([recent, errors], axis=1), errors.copy()
-        for lag, effect in enumerate(effects, start=1):
-            total += both[:, len(effects) - lag : -lag] @ effect.mT
-        recent = both[:, -len(effects) :]
-        yield total
+def _measured(errors: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """`errors` (..., rows, ny) on the rows in which `y` has a value, and 0 in their gaps."""
+    seen = ~np.isnan(y)
+    return errors if seen.all() else np.where(seen, errors, 0.0)[..., seen.any(axis=1), :]

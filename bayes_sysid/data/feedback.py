@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from .missing import has_gaps, held
 from .record import Data
 from .scaling import Scaling, Signals
 
@@ -45,9 +46,16 @@ class Feedback(NamedTuple):
 
 
 def detect_feedback(records: Sequence[Data]) -> Feedback:
-    """A record that is too short for the test, or has too many channels, shows none."""
+    """A record that is too short for the test, or has too many channels, shows none. So does one that is mostly gaps.
+
+    Shorter gaps are held, which hides some feedback but makes none up, since a held value comes from the past.
+    """
     ny, nu = records[0].ny, records[0].nu
     result = Feedback(np.zeros(nu, bool), np.zeros(nu, bool), np.zeros(nu))
+    if has_gaps(records):
+        if np.isnan(np.concatenate([record.y for record in records])).mean() > 0.5:
+            return result
+        records = [record._with_outputs(held(record.y)) for record in records]
     lags = min(ORDERS[-1], MAX_COLUMNS // (ny + nu), sum(map(len, records)) // (8 * (ny + nu)))
     lags = min(lags, max(map(len, records)) // 4)
     if not nu or lags < 2:

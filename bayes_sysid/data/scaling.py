@@ -23,16 +23,23 @@ class Scaling:
 
     @classmethod
     def of(cls, records: Sequence[Data], centered: bool = True) -> Scaling:
-        """The mean and the deviation about it, or zero and the root mean square. A constant has scale 0."""
-        rows = sum(map(len, records))
-        low = np.min([z.min(axis=1) for z in _chunks(records)], axis=0)
-        high = np.max([z.max(axis=1) for z in _chunks(records)], axis=0)
-        size = np.maximum(np.maximum(-low, high), np.finfo(float).tiny)[:, None]  # no square can overflow
+        """The mean and the deviation about it, or zero and the root mean square. A constant has scale 0.
+
+        Only measured values count.
+        """
+        rows = np.maximum(sum((z == z).sum(axis=1, keepdims=True) for z in _chunks(records)), 1)
+        largest = [np.fmax.reduce(np.abs(z), axis=1, initial=np.finfo(float).tiny) for z in _chunks(records)]
+        size = np.max(largest, axis=0)[:, None]  # no square can overflow
         center = np.zeros_like(size)
         if centered:
-            center = sum((z / size).sum(axis=1, keepdims=True) for z in _chunks(records)) / rows + center
-        squares = np.sum([((z / size - center) ** 2).sum(axis=1) for z in _chunks(records)], axis=0)
-        return cls((center * size)[:, 0], np.sqrt(squares / rows) * size[:, 0])
+            center = sum(_sum(z / size) for z in _chunks(records)) / rows + center
+        squares = sum(_sum((z / size - center) ** 2) for z in _chunks(records))
+        return cls((center * size)[:, 0], (np.sqrt(squares / rows) * size)[:, 0])
+
+
+def _sum(values: np.ndarray) -> np.ndarray:
+    plain = values.sum(axis=1, keepdims=True)
+    return np.nansum(values, axis=1, keepdims=True) if np.isnan(plain).any() else plain
 
 
 def _chunks(records: Sequence[Data]) -> Iterator[np.ndarray]:

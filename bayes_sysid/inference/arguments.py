@@ -8,24 +8,29 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..data.missing import has_gaps, require_complete
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling, Signals
 from ..errors import DataError, require_choice, require_number
+from ..model.coordinates import Coordinates
 from ..model.design import Design
 from ..model.given_priors import require_usable, shaped_priors
 from ..model.losses import LOSSES, Huber, Loss, Student
-from ..model.observations import Gibbs, Noise, Observation, StudentNoise
+from ..model.observations import Gibbs, GivenCovariance, Noise, Observation, StudentNoise
 from ..model.own_loss import OwnLoss
 from ..model.prior import Prior
 from ..model.problem import Problem
 from ..model.protocols import Dims, LinearPredictor, Predictor, name_of
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64
+from ..structures.disturbance import KINDS, POLE_PRIORS, Disturbed
+from ..structures.filter import Filter
 from ..structures.own import OwnLinear, typical_sites
 from ..structures.recurrent import Recurrent
 from .tilt import weight_for_inputs
 
 MAX_COEFFICIENTS = 3000
+FEWEST_VALUES = 5  # of an output with gaps
 MAX_RECORDS = 200
 MAX_ROWS = 10**9
 
@@ -43,10 +48,19 @@ def build_problem(
     stable: bool = False,
     priors: Mapping[str, Any] | None = None,
     tilt_weight: float | None = None,
+    robust: bool = False,
+    disturbance: str | None = None,
 ) -> Problem:
     records = as_records(data)
     structure, dims = prepared(structure, records[0])
-    observation = observation_of(dims.ny, loss, inverse_temperature, huber_threshold)
+    require_choice("robust", robust, (False, True))
+    require_choice("disturbance", disturbance, (None, *KINDS))
+    if not structure.linear:
+        require_complete(records, "A nonlinear model", "Fit a linear one, or cut")
+        if robust or disturbance:
+            raise ValueError("`robust` and `disturbance` are for linear models. Leave them out.")
+    structure = disturbed(structure, dims, disturbance)
+    observation = observation_of(dims.ny, loss, inverse_temperature, huber_threshold, structure.innovations)
     require_choice("offset", offset, (None, False, True))
     require_choice("initial_state", initial_state, (None, "estimate", "zero"))
 
@@ -67,7 +81,7 @@ def build_problem(
     if stable and (structure.bounded or not structure.linear):
         raise ValueError("`stable=True` is for linear models with the default prior. Leave it out.")
     stable = stable and (structure.physical or bool(design.fed_back.any()))  # otherwise it always is
-    problem = Problem(design, records, scaling, observation, stable)
+    problem = Problem(design, records, scaling, observation, stable, robust=robust)
     if structure.seen_share:
         problem = _placed(problem)
     if priors is not None:
@@ -91,6 +105,30 @@ def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:
     dims = Dims(record.ny, record.nu, record.dt if structure.uses_dt else 1.0)
     structure.check(dims)
     return structure.snapshot(dims), dims
+
+
+def disturbed(structure: BaseStructure, dims: Dims, kind: str | None) -> BaseStructure:
+    """A structure with a state and a noise model of its own is coloured already."""
+    if (
+        kind is None
+        or kind == "coloured"
+        and isinstance(structure, Filter)
+        and _models_noise(structure, dims)
+    ):
+        return structure
+    assert structure.linear
+    result = Disturbed(structure.linear, kind)
+    for name in structure.priors(dims).keys() & {"drift_ratio", *POLE_PRIORS}:
+        raise ValueError(f"The parameter name {name!r} is taken by `disturbance`. Change it.")
+    return result
+
+
+def _models_noise(structure: Filter, dims: Dims) -> bool:
+    coordinates = Coordinates(structure.priors(dims))
+    template = jax.jit(lambda x: structure.template(coordinates.unpack(x)[0], dims))(
+        np.linspace(0.1, 0.4, coordinates.size)
+    )
+    return bool(structure.reads(jax.tree.map(np.asarray, template), dims).past_outputs)
 
 
 def require_structure(structure: Any) -> None:
@@ -118,7 +156,11 @@ def _adapted(user: Any, dims: Dims) -> BaseStructure:
 
 
 def observation_of(
-    ny: int, loss: Any, inverse_temperature: float | None, huber_threshold: float | None = None
+    ny: int,
+    loss: Any,
+    inverse_temperature: float | None,
+    huber_threshold: float | None = None,
+    given: GivenCovariance | None = None,
 ) -> Observation:
     if callable(loss):
         chosen: Loss = OwnLoss.of(loss, ny)
@@ -138,12 +180,12 @@ def observation_of(
                 'loss="student" infers the noise, so leave out `inverse_temperature`. At a given temperature, '
                 "write the loss as a function."
             )
-        return StudentNoise(chosen)
+        return StudentNoise(chosen, given=given)
     if inverse_temperature is not None:
         return Gibbs(chosen, require_number("inverse_temperature", inverse_temperature))
     if isinstance(chosen, OwnLoss):
         chosen.require_density(ny)
-    return Noise(chosen)
+    return Noise(chosen, given=given)
 
 
 def _placed(problem: Problem) -> Problem:
@@ -182,7 +224,7 @@ def _require_size(design: Design, records: tuple[Data, ...]) -> None:
                 f"prediction, and the record ends at row {len(record) - 1}. Use a longer record or fewer lags."
             )
     # A kernel prior copes with more taps than rows, but poles and initial states have to be seen.
-    states = structure.states(design.dims)
+    states = structure.undisturbed.states(design.dims)
     unknown = design.count + states if states else 0
     needed = max(10, unknown // design.dims.ny + 1) + design.skip * len(records)
     if rows < needed:
@@ -190,6 +232,14 @@ def _require_size(design: Design, records: tuple[Data, ...]) -> None:
             f"The data are too short: {structure} needs at least {needed} rows, and there are {rows}. "
             "Use a longer record or a smaller model."
         )
+    if has_gaps(records):
+        counts = np.sum([(~np.isnan(record.y[design.skip :])).sum(axis=0) for record in records], axis=0)
+        if counts.min() < FEWEST_VALUES or counts.sum() <= unknown:
+            name = records[0].output_names[counts.argmin()]
+            raise DataError(
+                f"Output {name!r} has only {counts.min()} measured values to fit, which is too few for {structure}. "
+                "Use a longer record or a smaller model, or leave that output out."
+            )
 
 
 def _require_informative(design: Design, records: tuple[Data, ...], scaling: Scaling) -> None:
@@ -209,7 +259,7 @@ def _require_informative(design: Design, records: tuple[Data, ...], scaling: Sca
 
     safe = Scaling(scaling.center, np.where(scaling.scale > 0, scaling.scale, 1.0))
     blocks = (s.rows(*rows) for s in map(Signals, records, [safe] * len(records)) for rows in s.stretches())
-    products = np.sum([z.T @ z for z in blocks], axis=0) / sum(map(len, records))
+    products = np.sum([z.T @ z for z in map(np.nan_to_num, blocks)], axis=0) / sum(map(len, records))
     copies = np.argwhere(np.triu(np.abs(products), 1) > 1 - 1e-13)
     for one, other in copies:
         if other < ny or (one >= ny and not design.structure.physical):

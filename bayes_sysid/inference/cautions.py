@@ -1,4 +1,4 @@
-"""What `fit` warns of: chains that disagree, a poor input, and feedback that makes the structure wrong."""
+"""What `fit` warns of: chains that disagree, spikes, a poor input, and feedback that makes the structure wrong."""
 
 import warnings
 
@@ -7,27 +7,76 @@ from scipy import special
 
 from ..data.excitation import excitation_warning
 from ..data.feedback import QUIET, detect_feedback
+from ..data.missing import LISTED, listed
 from ..errors import ConvergenceWarning, SysIdWarning
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
+from .cleaning import with_output_spikes
+from .exploration import false_input_spikes
 from .posterior import Posterior, sample_of
 from .sample import Sample
-from .tilt import lag_products
+from .tilt import lag_products, measured_rows
+
+MOST_SPIKES = 0.1  # of the values
+SCREENED_ROWS = 10**6  # in which a fit that is not robust looks for spikes
 
 
 def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
     if not posterior.diagnostics.converged:
         advice = " ".join(posterior.diagnostics.problems)
         warnings.warn(f"The chains have not converged. {advice}", ConvergenceWarning, stacklevel=stacklevel)
-    for message in filter(None, (poor_excitation(sample_of(posterior).problem), harmful_feedback(posterior))):
+    excitation = poor_excitation(sample_of(posterior).problem)
+    for message in filter(None, (spike_warning(posterior), excitation, harmful_feedback(posterior))):
         warnings.warn(message, SysIdWarning, stacklevel=stacklevel)
+
+
+def spike_warning(posterior: Posterior) -> str | None:
+    """The rows of spikes that a fit took at face value, or that a robust one set aside too many."""
+    sample = sample_of(posterior)
+    problem = sample.problem
+    if problem.robust:
+        share = sum(map(len, problem.spikes)) / max(problem.as_logged().counts.sum(), 1)
+        if share <= MOST_SPIKES:
+            return None
+        return (
+            f"{share:.0%} of the values were set aside as spikes. So many may be the plant's own behaviour, which "
+            "this model misses. Look at the rows in `outliers`, and try a larger model."
+        )
+    if not problem.design.structure.linear or not (
+        problem.observation.loss.quadratic or len(problem.fed_states)
+    ):
+        return None  # a heavy-tailed loss copes with a spike that no later prediction reads
+    problem = problem.head(SCREENED_ROWS) if problem.rows > SCREENED_ROWS else problem
+    found = with_output_spikes(problem, posterior.map(), thorough=False)
+    found = false_input_spikes(found, np.random.default_rng(0)) or found
+    if not found.spikes:
+        return None
+    return (
+        f"The record seems to have spikes: {spike_places(found)}. A few such values can ruin a fit. If they are faults "
+        "of the sensor or the log, fit with robust=True, which sets them aside. Rows count from 0."
+    )
+
+
+def spike_places(problem: Problem) -> str:
+    """Such as "output 'level' at rows 4 and 9"."""
+    first, places = problem.records[0], []
+    names = [
+        *(f"output {name!r}" for name in first.output_names),
+        *(f"input {name!r}" for name in first.input_names),
+    ]
+    for index, spikes in enumerate(problem.spikes):
+        owner = f" of record {index}" if len(problem.records) > 1 else ""
+        places += [
+            f"{names[c]} at {listed(spikes[spikes[:, 1] == c, 0])}{owner}" for c in np.unique(spikes[:, 1])
+        ]
+    return "; ".join(places[:LISTED]) + ("; and elsewhere" if len(places) > LISTED else "")
 
 
 def poor_excitation(problem: Problem) -> str | None:
     """A warning if the inputs are too poor in frequencies to pin down this many coefficients."""
     linear, dims = problem.design.structure.linear, problem.design.dims
     needed = linear.excitation_needed(dims) if linear and dims.nu else 0
-    return excitation_warning(problem.records, needed) if needed else None
+    return excitation_warning(problem.cleaned, needed) if needed else None
 
 
 def harmful_feedback(posterior: Posterior) -> str | None:
@@ -45,7 +94,7 @@ def harmful_feedback(posterior: Posterior) -> str | None:
     if models_noise and not reads_now.any():
         return None
 
-    feedback, names = detect_feedback(posterior.records), np.array(posterior.records[0].input_names)
+    feedback, names = detect_feedback(sample.problem.cleaned), np.array(posterior.records[0].input_names)
     if (hit := feedback.at_once & reads_now).any():
         return (
             f"The record looks like feedback within the sample: {_listed(names[hit])} seems to be computed from "
@@ -71,7 +120,7 @@ def _listed(names: np.ndarray) -> str:
 def _coloured(sample: Sample) -> bool:
     """The Box-Pierce test of the MAP's errors, at 1%."""
     problem, lags = sample.problem, 25
-    blocks = problem.residuals(sample.point("map"))
-    sums = np.sum([lag_products(block[0] - block[0].mean(axis=0), lags + 1) for block in blocks], axis=0)
-    statistic = problem.rows * ((sums[1:] / np.maximum(sums[0], 1e-300)) ** 2).sum(axis=0)
+    blocks = [measured_rows(block[0]) for block in problem.residuals(sample.point("map"))]
+    sums = np.sum([lag_products(e - e.mean(axis=0), lags + 1) for e in blocks if len(e)], axis=0)
+    statistic = sum(map(len, blocks)) * ((sums[1:] / np.maximum(sums[0], 1e-300)) ** 2).sum(axis=0)
     return bool((special.chdtrc(lags, statistic) * len(statistic) < 0.01).any())

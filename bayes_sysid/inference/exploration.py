@@ -1,23 +1,28 @@
-"""The search for modes, and the two things that are settled where it ends: the evaluator and the tilt."""
+"""The search for modes, and what is settled along the way: the evaluator, the spikes, the guide and the tilt."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from ..errors import DataError
 from ..model.draws import Draws
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
-from ..runtime.threads import float64
+from ..runtime.threads import float64, in_threads
 from ..sampling.density import Objective, objective
-from ..sampling.modes import Mode, descend_from, find_modes
-from ..solvers.choice import LAG_SUMS, RECURSION, build_solver, first_choice
+from ..sampling.modes import Mode, descend_from, find_modes, minimize_near, modes_among
+from ..solvers.choice import LAG_SUMS, RECURSION, build_solver, first_choice, needs_filter
 from ..solvers.scan import Solver
+from .cleaning import with_guide, with_input_spikes, with_output_spikes
 from .tilt import weight_for_residuals
 
 ROUNDING_LIMIT = 0.01  # nats
+CLEARLY = 5.0  # nats
+ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 6, 3, 3
+SPARSE = 0.6  # with a smaller share of its outputs measured, a completed record can mislead the search
 
 
 class Exploration(NamedTuple):
@@ -32,6 +37,11 @@ class Exploration(NamedTuple):
         point = self.solver.points(self.modes[0].x[None])
         return Draws(point.params, point.drawn, np.zeros(1))
 
+    @property
+    def model(self) -> Any:
+        """The same in the user's units."""
+        return self.problem.models(self.solver.draws(self.solver.points(self.modes[0].x[None])))[0]
+
     def errors(self) -> Iterator[np.ndarray]:
         """Its scaled errors (rows, ny), a stretch at a time."""
         return (block[0] for block in self.problem.residuals(self.best))
@@ -40,6 +50,31 @@ class Exploration(NamedTuple):
 @float64
 def explore(problem: Problem, rng: np.random.Generator, solver: Solver | None = None) -> Exploration:
     """`solver` is the problem's own under the first choice of evaluator, if the caller has built it."""
+    found = (
+        _across_gaps(problem, rng)
+        if problem.robust or needs_filter(problem)
+        else _direct(problem, rng, solver)
+    )
+    problem, evaluator, solver, modes = found
+    weight = weight_for_residuals(problem.cleaned, found.errors()) if tilt_awaits_search(problem) else 1.0
+    if weight == 1:
+        return found
+    problem, solver = replace(problem, tilt_weight=weight), solver.changed(tilt_weight=weight)
+    return Exploration(problem, evaluator, solver, _require_modes(search(problem, solver, rng, modes)))
+
+
+def false_input_spikes(problem: Problem, rng: np.random.Generator) -> Problem | None:
+    """The problem without its inputs' far-out values, if the outputs are clearly better explained that way."""
+    held = with_input_spikes(problem)
+    if held is problem:
+        return None
+    scores = [
+        _direct(p.as_complete(), rng).modes[0].potential + p.as_complete().log_units for p in (problem, held)
+    ]
+    return held if scores[1] < scores[0] - CLEARLY else None
+
+
+def _direct(problem: Problem, rng: np.random.Generator, solver: Solver | None = None) -> Exploration:
     evaluator = first_choice(problem.design.structure)
     solver = solver or build_solver(problem, evaluator)
     modes = search(problem, solver, rng, [])
@@ -48,13 +83,58 @@ def explore(problem: Problem, rng: np.random.Generator, solver: Solver | None = 
     if not exact:
         evaluator, solver = RECURSION, build_solver(problem, RECURSION)
         modes = search(problem, solver, rng, modes)
-    found = Exploration(problem, evaluator, solver, _require_modes(modes))
+    return Exploration(problem, evaluator, solver, _require_modes(modes))
 
-    weight = weight_for_residuals(problem.records, found.errors()) if tilt_awaits_search(problem) else 1.0
-    if weight == 1:
-        return found
-    problem, solver = replace(problem, tilt_weight=weight), solver.changed(tilt_weight=weight)
-    return Exploration(problem, evaluator, solver, _require_modes(search(problem, solver, rng, modes)))
+
+def _across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
+    """Fits to a completed record are cheap, and lead most of the way. The exact density then takes over."""
+    found = _direct(problem.as_complete(), rng)
+    for turn in range(ROUGH_TURNS):
+        revised = problem
+        if problem.robust:
+            revised = with_output_spikes(problem, found.model, thorough=False)
+            revised = (
+                with_output_spikes(problem, found.model, thorough=True) if revised is problem else revised
+            )
+            revised = (false_input_spikes(revised, rng) or revised) if turn == 0 else revised
+        if revised is problem and (turn > 1 or not problem.has_gaps):
+            break
+        # A model that spikes have spoilt is no guide.
+        problem = (
+            with_guide(revised, found.model, rng)
+            if revised.has_gaps and (turn or revised is problem)
+            else revised
+        )
+        found = _direct(problem.as_complete(), rng)
+
+    for turn in range(EXACT_TURNS):
+        if not needs_filter(problem):
+            return _direct(problem, rng) if turn or problem.has_gaps else found._replace(problem=problem)
+        found = _polished(
+            problem, found, rng, widely=turn == 0 and problem.counts.min() < SPARSE * problem.rows
+        )
+        revised = with_output_spikes(problem, found.model, thorough=True) if problem.robust else problem
+        if turn and revised is problem or turn + 1 == EXACT_TURNS:
+            break
+        # `found` keeps its scaling, and so the meaning of its parameters.
+        problem = with_guide(replace(revised, scaling=problem.scaling), found.model, rng)
+    return found
+
+
+def _polished(problem: Problem, near: Exploration, rng: np.random.Generator, widely: bool) -> Exploration:
+    """The exact modes, from those of a problem that differs in its placeholders or its spikes."""
+    solver = build_solver(problem, near.evaluator)
+    f, points = objective(solver), near.solver.points(np.array([mode.x for mode in near.modes[:KEPT_MODES]]))
+    starts = solver.coordinates(Draws(points.params, points.drawn, np.zeros(0)))
+
+    def descend(start: tuple[np.ndarray, Mode]) -> tuple[float, np.ndarray]:
+        x, mode = start
+        return minimize_near(f, x, linalg.block_diag(mode.factor, np.eye(solver.size - len(mode.x))))
+
+    f(starts[0])  # compile before the threads start
+    modes = modes_among(f, in_threads(descend, zip(starts, near.modes, strict=False)))
+    modes = search(problem, solver, rng, modes) if widely or not modes else modes
+    return Exploration(problem, near.evaluator, solver, _require_modes(modes))
 
 
 def tilt_awaits_search(problem: Problem) -> bool:
@@ -103,7 +183,7 @@ def _with_matching_noise(problem: Problem, f: Objective, x: np.ndarray) -> np.nd
         if problem.design.dims.ny > 1:
             x[problem.coordinates.sites["noise_coupling"].place] = 0.0
         for _ in range(3):
-            ratio = 1 - f(x)[1][site.place] / site.scale / problem.rows
+            ratio = 1 - f(x)[1][site.place] / site.scale / np.maximum(problem.counts, 1)
             x[site.place] += np.log(np.maximum(ratio, 1e-3)) / 2 / site.scale
         if not site.gaussian:  # the user's own prior may end short of that size
             x[site.place] = np.clip(x[site.place], -6.0, 4.0)
@@ -124,5 +204,5 @@ def _rounding_error(problem: Problem, solver: Any, x: np.ndarray) -> float:
     point = solver.points(x[None])
     whitener = np.asarray(solver.whitener_at(take_rows(point.params, 0)))
     errors = problem.residuals(Draws(point.params, point.mean, np.zeros(1)))
-    squares = sum(((block[0] @ whitener.T) ** 2).sum() for block in errors)
+    squares = sum(((np.nan_to_num(block[0]) @ whitener.T) ** 2).sum() for block in errors)
     return float(np.max([point.rounding[0], abs(squares - point.squares[0]) / 2]))

@@ -46,6 +46,8 @@ def fit(
     stable: bool = False,
     priors: Mapping[str, Any] | None = None,
     tilt_weight: float | None = None,
+    robust: bool = False,
+    disturbance: str | None = None,
     chains: int = 4,
     draws: int | None = None,
     seed: int = 0,
@@ -60,6 +62,10 @@ def fit(
     `priors` maps names to NumPyro distributions. That of a site replaces its prior. That of a derived quantity,
     such as "dc_gain", multiplies the prior. `tilt_weight` fixes the weight of the prior's cost on slow poles,
     which the record may otherwise raise above 1; 0 removes that cost.
+
+    Missing outputs are marginalised. `robust=True` finds spikes and treats them as missing; the result's `outliers`
+    lists their rows. `disturbance="coloured"` gives a noise model to a structure that has none, and "drift" adds a
+    wandering level to any linear one.
 
     An operating point and each record's initial state are estimated; `offset=False` and
     `initial_state="zero"` turn that off. A grey box has no offset by default, and a bounded prior has neither.
@@ -80,6 +86,8 @@ def fit(
         stable=stable,
         priors=priors,
         tilt_weight=tilt_weight,
+        robust=robust,
+        disturbance=disturbance,
     )
     posterior = Posterior(run_sampler(problem, chains, draws, seed, progress))
     warn_of(posterior)
@@ -95,19 +103,21 @@ def run_sampler(problem: Problem, chains: int, draws: int | None, seed: int, pro
 
     with progress_bar(progress, desc="searching and compiling", bar_format="{desc}") as bar:
         solver = build_solver(problem, first_choice(problem.design.structure))
-        with ThreadPoolExecutor(1) as pool:
-            compiled = pool.submit(on_this_device(_compile), solver)
+        with ThreadPoolExecutor(1) as pool:  # a robust search decides only later which solver is needed
+            compiled = pool.submit(on_this_device(_compile), None if problem.robust else solver)
             found = explore(problem, rng, solver)
             compiled.result()
         _compile(found.solver)
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
-        count = draws or (FEWER_DRAWS if solver.gradient_is_expensive else DEFAULT_DRAWS)
+        count = draws or (
+            FEWER_DRAWS if solver.gradient_is_expensive and not found.solver.gaps else DEFAULT_DRAWS
+        )
         return _rounds(found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
 
 
 @float64
-def _compile(solver: Solver) -> None:
-    if solver.size:
+def _compile(solver: Solver | None) -> None:
+    if solver and solver.size:
         compile_chain(solver)
 
 

@@ -48,7 +48,8 @@ def to_arviz(
         )
     start = require_count("start", start, 0, max(map(len, problem.records)) - 1)
     places = np.concatenate([np.arange(len(record)) for record in problem.records])
-    rows, chosen = np.flatnonzero(places >= max(start, skip)), places[places >= skip] >= start
+    chosen = (places[places >= skip] >= start) & ~np.isnan(problem.outputs).all(axis=1)
+    rows = np.flatnonzero(places >= skip)[chosen]
 
     groups, run = posterior_groups(sample), _runner(problem)
     drawn = draw_from_prior(problem, rng, count)

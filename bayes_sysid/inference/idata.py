@@ -32,6 +32,9 @@ DIMENSIONS = {
     "f_coordinates": ["output", "input", "f_lag"],
     "coefficient_scale": ["coefficient_group"],
     "kernel_scale": ["output", "channel"],
+    "disturbance_zeros": ["output", "disturbance_lag"],
+    "disturbance_poles": ["output", "disturbance_lag"],
+    "drift_ratio": ["output"],
     "amplitude": ["output"],
     "decay_rate": ["channel"],
     "correlation_coordinate": ["channel"],
@@ -62,7 +65,7 @@ def draws_group(problem: Problem, draws: Draws, shape: tuple[int, ...], lags: ra
     """Every site of flat draws, and what follows from them. A name that the user has taken is theirs."""
     structure, lags = problem.design.structure, lags or step_lags(problem, draws)
     users = (
-        {*structure.priors(problem.design.dims), *structure.quantities}
+        {*structure.undisturbed.priors(problem.design.dims), *structure.quantities}
         if structure.physical and not structure.bounded
         else set()
     )

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ..data.record import Data
 from ..data.scaling import Scaling
-from ..errors import require_count
+from ..errors import require_count, require_number
 from ..lti.model import Model
 from ..sampling.diagnostics import Diagnostics
 from .idata import container, posterior_groups
 from .sample import Sample
+from .summary import gains_and_noise, intervals, named_draws
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +48,14 @@ class Posterior:
         return self._sample.problem.tilt_weight
 
     @property
+    def outliers(self) -> list[np.ndarray]:
+        """For each record, the rows in which `robust=True` set a value aside, counted from 0."""
+        problem = self._sample.problem
+        return [np.unique(places[:, 0]) for places in problem.spikes] or [
+            np.zeros(0, int) for _ in problem.records
+        ]
+
+    @property
     def loss(self) -> str:
         """Its name, which is "custom" for a function."""
         return self._sample.problem.observation.loss.name
@@ -57,6 +68,13 @@ class Posterior:
     def idata(self) -> Any:
         """The draws in the installed ArviZ's own container."""
         return container(posterior_groups(self._sample))
+
+    def summary(self, level: float = 0.9) -> Any:
+        """A pandas table of medians and central intervals: any physical parameters, the DC gains and the noise."""
+        import pandas as pd
+
+        draws = named_draws(self._sample) | gains_and_noise(self._sample)
+        return pd.DataFrame.from_dict(intervals(draws, require_number("level", level, 0, 1)), orient="index")
 
     def map(self) -> Model:
         """The mode, with any hyperparameters at their own most probable values."""

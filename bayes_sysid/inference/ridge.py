@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..data.missing import require_complete
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling
 from ..errors import DataError, NotApplicableError, SysIdWarning, require_number
@@ -98,6 +99,7 @@ def kernel_ridge(
     if ridge is not None and (ridge := require_number("ridge", ridge, -math.inf)) < 0:
         raise ValueError(f"`ridge` must be zero or more, but is {ridge!r}.")
     records = as_records(data)
+    require_complete(records, "`kernel_ridge`")
     dims = Dims(records[0].ny, records[0].nu)
     structure.check(dims)
     if min(map(len, records)) <= structure.memory:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ..data.record import Data, as_records
+from ..data.scaling import Scaling
 from ..errors import DataError, require_choice, require_count
 from ..model.problem import Problem
 from ..model.protocols import Structure, name_of
@@ -85,7 +86,8 @@ def select(
 
     skip = max(problem.design.skip for problem in usable)  # evidences compare only on the same rows
     aligned = [replace(p, records=tuple(r[skip - p.design.skip :] for r in records)) for p in usable]
-    jobs = progress_bar(progress, aligned, desc="comparing structures")
+    compared = _without_common_spikes(usable, skip, seed) if usable[0].robust else aligned
+    jobs = progress_bar(progress, compared, desc="comparing structures")
     results = iter(map_jobs(partial(_log_evidence, seed=seed), jobs, executor))
     outcomes = [(problem, next(results) if isinstance(problem, Problem) else problem) for problem in posed]
 
@@ -103,6 +105,18 @@ def select(
     best = Posterior(replace(sample, prices={**sample.prices, SELECTION: math.log(len(structures))}))
     warn_of(best)
     return Selection(best, ranking, failed)
+
+
+def _without_common_spikes(problems: list[Problem], skip: int, seed: int) -> list[Problem]:
+    """Evidences compare only on the same values, so all go without the spikes that the largest structure finds."""
+    largest = max(problems, key=lambda problem: problem.design.count)
+    cleaned, found = explore(largest, np.random.default_rng(seed)).problem.cleaned, []
+    for problem in problems:
+        design = problem.design
+        scaling = problem.scaling if design.structure.physical else Scaling.of(cleaned, design.centered)
+        records = tuple(record[skip - design.skip :] for record in cleaned)
+        found.append(replace(problem, records=records, scaling=scaling, robust=False))
+    return found
 
 
 @float64

@@ -55,6 +55,7 @@ def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) 
     """
     sums, rows = np.zeros(()), 0
     for block in blocks:
+        block = measured_rows(block)
         sums, rows = sums + lag_products(block, _LAGS), rows + len(block)
     variance = np.maximum(sums[0] / rows, 1e-300)
     correlation = sums / rows / variance
@@ -62,6 +63,11 @@ def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) 
     time = 2 * (correlation * np.logical_and.accumulate(correlation > 0)).sum(axis=0) - 1
     weights = np.maximum(time * input_moves(records).max() / rows, MISFIT**2 / variance)
     return float(2 ** np.round(np.log2(min(weights[coloured].max(initial=1.0), MAX_WEIGHT_FOR_COLOUR))))
+
+
+def measured_rows(errors: np.ndarray) -> np.ndarray:
+    """Without the rows that have no value. Closing them up can only make the errors look whiter."""
+    return np.nan_to_num(errors[~np.isnan(errors).all(axis=1)])
 
 
 def lag_products(values: np.ndarray, lags: int) -> np.ndarray:

@@ -22,12 +22,11 @@ def draw_variables(problem: Problem, draws: Draws, lags: range) -> dict[str, np.
     taken = {*draws.params, *design.structure.quantities}
     if design.count:
         found |= {"coefficients": draws.coefficients} | problem.sites(draws)
-    if design.structure.quantities:
-        found |= map_rows(_own_quantities, design, draws.params)
+    found |= own_quantities(design, draws)
     more: dict[str, np.ndarray] = {}
     with np.errstate(all="ignore"):
         if lags:
-            more |= {"dc_gain": _dc_gain(problem, draws), "step_response": derived.step_response(lags)}
+            more |= {"dc_gain": dc_gains(problem, draws), "step_response": derived.step_response(lags)}
         if design.structure.linear and design.linear.has_poles(design.dims):
             more |= _matrices(problem, derived)
             parts = np.array_split(np.arange(len(draws)), 1 + len(draws) // 500)
@@ -46,7 +45,7 @@ def step_lags(problem: Problem, draws: Draws) -> range:
     some = some.take(~problem.unstable(some))
     lags = range(first, first + STEP_POINTS)
     if len(some):
-        derived, final = problem.derived(some), _dc_gain(problem, some)[:, None]
+        derived, final = problem.derived(some), dc_gains(problem, some)[:, None]
         while lags.stop < MAX_STEP_LAGS[design.structure.states(design.dims) > 0]:
             steps = derived.step_response(lags)
             late = np.abs(steps - final)[:, -STEP_POINTS // 4 :] <= SETTLED * np.abs(steps).max(
@@ -58,7 +57,7 @@ def step_lags(problem: Problem, draws: Draws) -> range:
     return lags
 
 
-def _dc_gain(problem: Problem, draws: Draws) -> np.ndarray:
+def dc_gains(problem: Problem, draws: Draws) -> np.ndarray:
     try:
         return problem.derived(draws).dc_gain()
     except np.linalg.LinAlgError:  # an exact integrator, whose gain is infinite
@@ -75,6 +74,11 @@ def _matrices(problem: Problem, derived: Derived) -> dict[str, np.ndarray]:
     )
     (A, B, C, D), K = plant_of(predictor), predictor.B[..., : len(sy)]
     return {"A": A, "B": B / su, "C": sy[:, None] * C, "D": sy[:, None] * D / su, "K": K / sy}
+
+
+def own_quantities(design: Design, draws: Draws) -> dict[str, np.ndarray]:
+    """Those that the user's structure derives from its parameters."""
+    return map_rows(_own_quantities, design, draws.params) if design.structure.quantities else {}
 
 
 def _own_quantities(design: Design, params: Params) -> dict[str, jax.Array]:

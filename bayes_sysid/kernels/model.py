@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..data.channels import Channels, channel_names, positions
+from ..data.missing import require_complete
 from ..data.record import Data, matched
 from ..errors import NotApplicableError, SysIdWarning, require_count
 from ..lti.model import as_array
@@ -134,6 +135,7 @@ class KernelModel:
 
     def _signals(self, data: Data) -> np.ndarray:
         data = matched(data, self._channels)
+        require_complete([data], "A nonlinear model")
         return np.hstack([data.y, data.u])
 
     def __getattr__(self, name: str) -> NoReturn:

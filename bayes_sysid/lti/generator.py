@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from ..data.channels import Channels, Clock, default_names, require_same_order
+from ..data.missing import require_complete
 from ..data.record import CHUNK_ROWS, Data, as_records
 from ..errors import require_choice, require_count, require_flag, require_number, set_fields
 from .model import Model, as_array
@@ -134,6 +135,7 @@ class Generator:
     def from_data(cls, data: Data | Sequence[Data], *, max_order: int = 30) -> Generator:
         """A Gaussian autoregression of each record's deviations from its mean; AIC picks the order."""
         records = as_records(data)
+        require_complete(records, "Fitting a generator")
         form = autoregression(records, require_count("max_order", max_order, 1, 1000))
         generator = cls(*form, outputs=records[0].ny, dt=records[0].dt, estimated=True)
         set_fields(generator, _labels=records[0]._channels)

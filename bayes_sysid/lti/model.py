@@ -13,10 +13,13 @@ import numpy as np
 
 from ..data.channels import Channels, Clock, Order, channel_names
 from ..data.marks import Marks
+from ..data.missing import held, rows_holding
 from ..data.record import Data, matched
 from ..errors import SysIdWarning, require_count, require_flag, require_number, set_fields
 from . import export
-from .start_up import rows_for_state, state_from
+from .across_gaps import Filtered, filtered
+from .kalman import Feedback, fed_states
+from .start_up import rows_for_state, state_across_gaps, state_from
 from .system import System, frequency_response, markov, observability, respond, spectral_radius
 
 MAX_LAGS = 10**6
@@ -46,6 +49,7 @@ class Model:
     estimated: bool
     _clock: Clock | None = field(default=None, init=False)
     _fitted_to: Marks | None = field(default=None, init=False)
+    _disturbance_states: int = field(default=0, init=False)  # the first so many, which no input reaches
 
     def __init__(
         self,
@@ -112,8 +116,9 @@ class Model:
 
     @property
     def plant(self) -> System:
-        """The system from u to y, about the operating point."""
-        return System(self.A, self.B, self.C, self.D)
+        """The system from u to y, about the operating point. It lacks the states that `disturbance=` added."""
+        own = slice(self._disturbance_states, None)
+        return System(self.A[own, own], self.B[own], self.C[:, own], self.D)
 
     @property
     def predictor(self) -> System:
@@ -127,7 +132,7 @@ class Model:
 
     @property
     def stable(self) -> bool:
-        return bool(spectral_radius(self.A) < 1)
+        return bool(spectral_radius(self.plant.A) < 1)
 
     @cached_property
     def initial_rows(self) -> int:
@@ -135,7 +140,7 @@ class Model:
         return rows_for_state(self.predictor, self._noise_scale)
 
     def poles(self) -> np.ndarray:
-        return np.linalg.eigvals(self.A).astype(complex)
+        return np.linalg.eigvals(self.plant.A).astype(complex)
 
     def zeros(self) -> np.ndarray:
         """The finite zeros from u to y. With several channels they are those of the whole system."""
@@ -145,9 +150,10 @@ class Model:
 
     def dc_gain(self) -> np.ndarray:
         """The gain (ny, nu) at frequency zero, infinite for an integrator."""
+        A, B, C, D = self.plant
 
         def gain(z: float) -> np.ndarray:
-            return self.C @ np.linalg.solve(z * np.eye(self.order) - self.A, self.B) + self.D
+            return C @ np.linalg.solve(z * np.eye(len(A)) - A, B) + D
 
         try:
             return gain(1.0)
@@ -169,8 +175,8 @@ class Model:
         return frequency_response(self.plant, as_array("frequencies", frequencies).ravel() * self.dt)
 
     def initial_state(self, data: Data) -> np.ndarray:
-        """The state at row 0 that minimises the one-step errors on the first `initial_rows` rows."""
-        return self._state(self._deviations(data, self.initial_rows))
+        """The state at row 0 that minimises the one-step errors on the first `initial_rows` measured rows."""
+        return self._state(self._deviations(data, self._start_up_rows(matched(data, self._channels).y)))
 
     def simulate(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The free run driven by `data.u`. `data.y` is read only to estimate a missing `initial_state`."""
@@ -180,24 +186,28 @@ class Model:
             message = f"The model is unstable (pole radius {radius:.6g}), so its free run diverges."
             warnings.warn(message + " Judge it by `predict` instead.", SysIdWarning, stacklevel=2)
         with np.errstate(over="ignore", invalid="ignore"):
-            y = respond(self.plant, w[:, self.ny :], self._start(w, initial_state))[0] + self.y_offset
+            y = respond(self._free_run, w[:, self.ny :], self._start(w, initial_state))[0] + self.y_offset
         return np.where(np.isnan(y), np.inf, y)
 
-    def predict(self, data: Data, horizon: int = 1, initial_state: Any = None) -> np.ndarray:
-        """Row t predicts y[t] from the outputs up to row t - horizon and the inputs up to row t."""
+    def predict(
+        self, data: Data, horizon: int = 1, initial_state: Any = None, *, robust: bool = False
+    ) -> np.ndarray:
+        """Row t predicts y[t] from the measured outputs up to row t - horizon and the inputs up to row t.
+
+        A `robust` predictor skips an output that it missed by over 5 deviations of `noise_cov`, up to 10 in a row.
+        """
         horizon = require_count("horizon", horizon, 1)
+        if require_flag("robust", robust) and self.noise_cov is None:
+            raise ValueError(
+                "`robust=True` judges a spike by `noise_cov`, which this model lacks. Give it one."
+            )
         w = self._deviations(data)
-        predicted = respond(self.predictor, w, self._start(w, initial_state))[0]
-        errors = w[:, : self.ny] - predicted
-        unseen = observability(self.A, self.C, min(horizon, len(w)) - 1) @ self.K
-        for lag, effect in enumerate(unseen, start=1):
-            predicted[lag:] -= errors[:-lag] @ effect.T
-        return predicted + self.y_offset
+        return self._ahead(w, self._start(w, initial_state), horizon, robust)[0] + self.y_offset
 
     def final_state(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The predictor's state after the last row, from which a continuation of the record starts."""
         w = self._deviations(data)
-        return respond(self.predictor, w, self._start(w, initial_state))[1]
+        return self._ahead(w, self._start(w, initial_state))[1]
 
     def to_control(self) -> Any:
         """The plant, about its operating point, as a discrete-time `control.StateSpace`."""
@@ -223,7 +233,7 @@ class Model:
         cov = None if self.noise_cov is None else self.noise_cov[y][:, y]
         levels: dict[str, Any] = {"u_offset": self.u_offset[u], "y_offset": self.y_offset[y]}
         model = Model(self.A, self.B[:, u], self.C[y], self.D[y][:, u], self.K[:, y], noise_cov=cov, **levels)
-        set_fields(model, _fitted_to=self._fitted_to)
+        set_fields(model, _fitted_to=self._fitted_to, _disturbance_states=self._disturbance_states)
         return model
 
     @property
@@ -231,12 +241,48 @@ class Model:
         scale = np.ones(self.ny) if self.noise_cov is None else np.sqrt(np.diag(self.noise_cov))
         return np.where(scale > 0, scale, 1.0)
 
+    @property
+    def _free_run(self) -> System:
+        return System(self.A, self.B, self.C, self.D)
+
+    @cached_property
+    def _feedback(self) -> tuple[np.ndarray, Feedback]:
+        """The states that past outputs reach, and their dynamics."""
+        predictor, scale = self.predictor, self._noise_scale
+        cov = np.eye(self.ny) if self.noise_cov is None else self.noise_cov
+        states = fed_states(predictor.A, self.K)
+        return states, Feedback.of(predictor, states, cov + np.diag(1e-12 * scale**2))
+
+    def _ahead(
+        self, w: np.ndarray, state: np.ndarray, horizon: int = 1, robust: bool = False
+    ) -> tuple[np.ndarray, np.ndarray, Filtered | None]:
+        """The predictions about the operating point, the last state, and the Kalman filter's run if one was needed."""
+        seen, w = ~np.isnan(w[:, : self.ny]), held(w)
+        predicted, state = respond(self.predictor, w, state)
+        errors = w[:, : self.ny] - predicted
+        unseen = observability(self.A, self.C, min(horizon, len(w)) - 1) @ self.K
+        for lag, effect in enumerate(unseen, start=1):
+            predicted[lag:] -= errors[:-lag] @ effect.T
+        if seen.all() and not robust:
+            return predicted, state, None
+        states, feedback = self._feedback
+        found = filtered(feedback, errors[..., None], seen, horizon=min(horizon, len(w) + 1), robust=robust)
+        state[states] += found.state.mean[:, 0]
+        return predicted + found.correction[..., 0], state, found
+
+    def _start_up_rows(self, y: np.ndarray) -> int:
+        """`initial_rows`, and more for the gaps among them, unless the state is soon forgotten anyway."""
+        forgets = not (self.K.any() or np.tril(self.A).any())
+        return self.initial_rows if forgets else rows_holding(y, self.initial_rows)
+
     def _state(self, w: np.ndarray) -> np.ndarray:
+        if np.isnan(w).any():
+            return state_across_gaps(self.predictor, self._feedback[1], w)
         return state_from(self.predictor, self._noise_scale, w)
 
     def _start(self, w: np.ndarray, given: Any) -> np.ndarray:
         if given is None:
-            return self._state(w[: self.initial_rows])
+            return self._state(w[: self._start_up_rows(w[:, : self.ny])])
         return as_array("initial_state", given, (self.order,))
 
     def _deviations(self, data: Data, rows: int | None = None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Predictors from (y, u) to y, and the plants and models that they stand for."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -86,3 +87,20 @@ def shifted(predictor: System, shift: int) -> System:
     wide.C[..., :n], wide.C[..., n : n + nu] = C, D[..., ny:]
     wide.B[..., :n, :ny], wide.B[..., -nu:, ny:] = B[..., :ny], np.eye(nu)
     return wide
+
+
+def further_ahead(blocks: Iterator[np.ndarray], effects: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """From stretches of one-step errors (draws, rows, ny), those of predictions one row further for each effect.
+
+    `effects` are what an innovation adds to the outputs 1, 2, ... rows later, each (draws, ny, ny).
+    """
+    if not effects:
+        yield from blocks
+        return
+    recent = np.zeros((len(effects[0]), len(effects), effects[0].shape[-1]))
+    for errors in blocks:
+        both, total = np.concatenate([recent, errors], axis=1), errors.copy()
+        for lag, effect in enumerate(effects, start=1):
+            total += both[:, len(effects) - lag : -lag] @ effect.mT
+        recent = both[:, -len(effects) :]
+        yield total

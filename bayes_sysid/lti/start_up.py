@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from ..data.missing import held
+from .across_gaps import filtered
+from .kalman import Feedback
 from .system import System, observability, respond
 
 START_UP_COST = 0.05  # of the noise's variance, on average over the rows that follow
@@ -45,6 +48,21 @@ def state_from(predictor: System, scale: np.ndarray, w: np.ndarray) -> np.ndarra
     if np.count_nonzero(regressors) == np.count_nonzero(diagonal) == n:  # as in FIR and ARX
         return targets[:n] / diagonal
     return np.linalg.lstsq(regressors, targets, rcond=1e-9)[0]
+
+
+def state_across_gaps(predictor: System, feedback: Feedback, w: np.ndarray) -> np.ndarray:
+    """The same by generalised least squares, where some outputs are missing."""
+    ny, n = predictor.C.shape
+    responses = _free_responses(predictor, np.sqrt(np.diag(feedback.cov)), len(w))
+    w = w[: max(min(MAX_ENTRIES // (n * ny), len(responses) + MAX_ROWS), len(responses))]
+    seen, w = ~np.isnan(w[:, :ny]), held(w)
+    columns = np.zeros((len(w), ny, n + 1))
+    columns[: len(responses), :, :n] = responses * np.sqrt(np.diag(feedback.cov))[:, None]
+    columns[..., n] = w[:, :ny] - respond(predictor, w, np.zeros(n))[0]
+    white = filtered(feedback, columns, seen).white.reshape(-1, n + 1)
+    if not np.isfinite(white).all():
+        return np.zeros(n)
+    return np.linalg.lstsq(white[:, :n], white[:, n], rcond=1e-9)[0]
 
 
 def _free_responses(predictor: System, scale: np.ndarray, rows: int) -> np.ndarray:

@@ -87,15 +87,16 @@ def spectral_radius(A: np.ndarray) -> np.ndarray:
 def respond(system: System, w: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The output (..., N, outputs) for the input `w` (N, inputs) from `state` (..., n), and the last state.
 
-    Rows are taken a block at a time, so that nearly all the work is in matrix products.
+    `w` may have the batch axes too. Rows are taken a block at a time, so that nearly all the work is in matrix
+    products.
     """
     A, B, C, D = system = system._replace(A=compact(system.A))
-    (rows, inputs), outputs, batch, n = w.shape, C.shape[-2], A.shape[:-2], A.shape[-1]
+    (rows, inputs), outputs, batch, n = w.shape[-2:], C.shape[-2], A.shape[:-2], A.shape[-1]
     if rows == 0:
         return np.empty((*batch, 0, outputs)), state
     size = min(math.isqrt(rows), max(16, 128 // max(1, math.isqrt(inputs * outputs))))
     count = rows // size
-    blocks = w[: count * size].reshape(count, size * inputs)
+    blocks = w[..., : count * size, :].reshape(*w.shape[:-2], count, size * inputs)
 
     reach = np.moveaxis(orbit(A, B, size)[..., ::-1, :, :], -3, -2).reshape(*batch, n, size * inputs)
     pushes = blocks @ reach.mT
@@ -110,5 +111,5 @@ def respond(system: System, w: np.ndarray, state: np.ndarray) -> tuple[np.ndarra
     toeplitz = taps[..., np.where(lag < 0, size, lag), :, :].swapaxes(-3, -2)
     z = blocks @ toeplitz.reshape(*batch, size * outputs, size * inputs).mT
     z += starts @ observability(A, C, size).reshape(*batch, size * outputs, n).mT
-    rest, state = respond(system, w[count * size :], state)
+    rest, state = respond(system, w[..., count * size :, :], state)
     return np.concatenate([z.reshape(*batch, count * size, outputs), rest], axis=-2), state

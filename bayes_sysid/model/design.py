@@ -50,9 +50,7 @@ class Design:
 
     def undelayed(self) -> Design:
         """A delay only shifts the data, so compiled code is shared by all delays."""
-        if self.structure.linear and self.structure.delay:
-            return replace(self, structure=replace(self.structure, delay=0))  # type: ignore[type-var]
-        return self
+        return replace(self, structure=self.linear.undelayed()) if self.structure.linear else self
 
     def signals(self, records: tuple[Data, ...], scaling: Scaling) -> list[Signals]:
         return [Signals(record, scaling, self.skip, self.structure.shift) for record in records]
@@ -111,7 +109,7 @@ class Design:
     def log_tilt(self, params: Params) -> Any:
         """ln of a factor, at most 1, that multiplies the parameters' priors."""
         costs = self.prior.pole_costs.items()
-        return 0.0 - sum(cost * self.structure.pole_memory(params[name]) for name, cost in costs)
+        return 0.0 - sum(cost * self.structure.pole_memory(name, params[name]) for name, cost in costs)
 
     def coefficient_prior(self, params: Params, scale: Any) -> CoefficientPrior:
         """If the user replaced it, this Gaussian only resembles theirs."""

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 from .derived import Derived, derived_shapes, log_knowledge
 from .design import Design, stability_barrier
 from .draws import Draws
+from .gaps import PartlyMeasured, Predictions
 from .given_priors import shaped_priors
 from .observations import Observation
 from .prior import Prior
@@ -75,7 +76,7 @@ class PriorModel:
 
         def log_weight(name: str, earlier: Params, value: Any) -> Any:
             cost = prior.pole_costs.get(name)
-            tilt = -self.tilt_weight * cost * design.structure.pole_memory(value) if cost else 0.0
+            tilt = -self.tilt_weight * cost * design.structure.pole_memory(name, value) if cost else 0.0
             last = not design.count and len(earlier) + 1 == len(prior.sites)
             return tilt + (self._log_factor(prior, earlier | {name: value}, jnp.zeros(0)) if last else 0.0)
 
@@ -114,28 +115,42 @@ class PriorModel:
 def joint_model(problem: Problem, prefix: str = "") -> Callable[..., Params]:
     design, observation, scale = problem.design, problem.observation, problem.output_scale
     table = design.structure.table(design.dims, problem.signals, problem.rows)
-    y, latent = problem.outputs, PriorModel.of(problem)
+    y, latent, rows = problem.outputs, PriorModel.of(problem), problem.loss_rows
+    gaps = problem.gaps(problem.rows) if problem.has_gaps else None
+    placeholders = problem.as_complete().outputs if gaps else y
 
     @jax.jit  # NumPyro first runs a model outside `jit`, where each small operation would compile alone
-    def follow(params: Params, coefficients: jax.Array) -> tuple[jax.Array, Params]:
-        template = design.template(params)
+    def follow(params: Params, coefficients: jax.Array) -> tuple[jax.Array, Predictions | None, Params]:
+        template, covariance, across = design.template(params), observation.covariance(params), None
         errors = table.errors(template, design.full_vector(template, coefficients))
-        covariance = observation.covariance(params)
-        point = Draws(params, coefficients, errors.T @ errors / len(y) if covariance is None else covariance)
+        if gaps:
+            spread = observation.spread(params, scale, rows)
+            across = gaps.predictions(gaps.feedback(design, template, coefficients, spread), errors)
+            errors, measured = across.errors, across.measured.covariance(spread)
+        else:
+            measured = errors.T @ errors / len(y)
+        point = Draws(params, coefficients, measured if covariance is None else covariance)
         derived = Derived(design, problem.scaling.scale, template, point)
         found = {name: derived(name) for name in derived_shapes(design)}
-        return errors, found | {"prediction": y - errors * scale[None]}
+        return errors, across, found | {"prediction": placeholders - errors * scale[None]}
 
     def model(observe: bool = True, priors: Mapping[str, dist.Distribution] | None = None) -> Params:
         params, coefficients = latent.sample(prefix, shaped_priors(priors or {}, design, observation))
-        errors, found = follow(params, coefficients)
+        errors, across, found = follow(params, coefficients)
         for name, value in found.items():
             numpyro.deterministic(prefix + name, value)
 
-        if (noise := observation.distribution(params, found["prediction"], scale)) is not None:
+        if problem.infer_noise:
+            noise = observation.distribution(params, found["prediction"], scale)
+            if across:
+                noise = PartlyMeasured(observation, params, found["prediction"], across, scale)
             numpyro.sample(f"{prefix}y", noise, obs=y if observe else None)
+        elif across:
+            numpyro.factor(
+                f"{prefix}loss", observation.log_weights_of(params, across.measured, scale, rows).sum()
+            )
         else:
-            numpyro.factor(f"{prefix}loss", observation.log_weights(params, errors, scale, len(y)).sum())
+            numpyro.factor(f"{prefix}loss", observation.log_weights(params, errors, scale, rows).sum())
         return params | {"coefficients": coefficients} | found
 
     return model

@@ -40,6 +40,10 @@ class Loss(ABC):
     def log_volume(self, ny: int) -> float:
         return math.log(2 * math.pi ** (ny / 2) / math.gamma(ny / 2) * self._radial_integral(ny))
 
+    def log_volumes(self, ny: int) -> list[float]:
+        """For a row in which 0 ... `ny` outputs were measured."""
+        return [0.0, *map(self.log_volume, range(1, ny + 1))]
+
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         """Draws (..., ny) from the density: a random direction, and a radius from a table of its distribution."""
         radii, keys = np.linspace(0, 40 + 3 * shape[-1], 8001), jax.random.split(key)

@@ -62,6 +62,11 @@ class OwnLoss(Loss):
     def log_volume(self, ny: int) -> float:
         return float(logsumexp(_quadrature(self, ny)[1]))
 
+    def log_volumes(self, ny: int) -> list[float]:
+        """Exact if the loss treats its outputs apart and alike. Otherwise a constant of the evidence is off."""
+        at_zero = _at_zero(self, ny)
+        return [0.0, *((self.log_volume(ny) + at_zero) * count / ny - at_zero for count in range(1, ny + 1))]
+
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         points, log_weights = _quadrature(self, shape[-1])
         return jax.random.choice(key, points, shape[:-1], p=softmax(log_weights))
@@ -72,6 +77,12 @@ class OwnLoss(Loss):
 
 def _summed(function: Callable[[Any], Any], shape: tuple[int, ...], errors: jax.Array) -> jax.Array:
     return jnp.asarray(function(errors.reshape(shape)), float).sum()
+
+
+@float64
+def _at_zero(loss: OwnLoss, ny: int) -> float:
+    with jax.ensure_compile_time_eval():
+        return float(loss(np.zeros((1, ny)))[0])
 
 
 @lru_cache(maxsize=16)

@@ -12,15 +12,20 @@ import jax
 import numpy as np
 
 from ..data.marks import Marks, marks_of
+from ..data.missing import filled, has_gaps, without_spikes
 from ..data.record import Data
 from ..data.scaling import Scaling, Signals
 from ..errors import set_fields
-from ..lti.system import spectral_radius
+from ..lti.across_gaps import filtered
+from ..lti.kalman import Feedback, fed_states
+from ..lti.predictors import further_ahead
+from ..lti.system import observability, spectral_radius
 from ..runtime.programs import map_rows, take_rows
 from .coordinates import Coordinates
 from .derived import Derived
 from .design import Design
 from .draws import Draws
+from .gaps import Gaps, vague_covariance
 from .observations import Observation
 from .protocols import Params
 from .structure import Units
@@ -28,7 +33,12 @@ from .structure import Units
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Its methods work in NumPy, on flat draws."""
+    """Its methods work in NumPy, on flat draws.
+
+    `records` are as they were logged. For each, `spikes` has the (row, channel of z) of the values that a `robust`
+    search has set aside. `guide` has plausible values for the missing outputs, which shape the sampler's coordinates
+    and nothing else.
+    """
 
     design: Design
     records: tuple[Data, ...]
@@ -38,6 +48,10 @@ class Problem:
     tilt_weight: float = 1.0  # on the prior's tilt against slow poles
     tilt_is_given: bool = False  # so that no rule may change that weight
     whole_rows: int | None = None  # of the problem that this is a part of, whose compiled code it shares
+    whole_count: float | None = None  # that problem's `loss_rows`
+    robust: bool = False
+    spikes: tuple[np.ndarray, ...] = ()
+    guide: tuple[np.ndarray, ...] | None = None
 
     @property
     def infer_noise(self) -> bool:
@@ -58,17 +72,80 @@ class Problem:
 
     @property
     def signals(self) -> list[Signals]:
-        return self.design.signals(self.records, self.scaling)
+        """With placeholders in the gaps."""
+        return self.design.signals(self.completed, self.scaling)
 
     @property
     def rows(self) -> int:
-        """The N of the mean loss: all rows but those that serve only as history."""
-        return sum(map(len, self.signals))
+        """All but those that serve only as history."""
+        return sum(max(len(record) - self.design.skip, 0) for record in self.records)
 
     @property
     def outputs(self) -> np.ndarray:
-        """Those rows' y, end to end."""
-        return np.concatenate([record.y[self.design.skip :] for record in self.records])
+        """Those rows' y, end to end, with NaN in the gaps."""
+        return np.concatenate([record.y[self.design.skip :] for record in self.cleaned])
+
+    @property
+    def spike_masks(self) -> list[np.ndarray]:
+        """For each record, (rows, nz)."""
+        masks = [np.zeros((len(record), self.design.dims.nz), bool) for record in self.records]
+        for mask, places in zip(masks, self.spikes, strict=False):
+            mask[tuple(places.T)] = True
+        return masks
+
+    @cached_property
+    def cleaned(self) -> tuple[Data, ...]:
+        return tuple(map(without_spikes, self.records, self.spike_masks)) if self.spikes else self.records
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return has_gaps(self.cleaned)
+
+    @cached_property
+    def completed(self) -> tuple[Data, ...]:
+        if not self.has_gaps:
+            return self.cleaned
+        guide = self.guide or [None] * len(self.records)
+        return tuple(
+            filled(record, values, self.design.skip)
+            for record, values in zip(self.cleaned, guide, strict=True)
+        )
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How many values of each output are fitted."""
+        return (
+            (~np.isnan(self.outputs)).sum(axis=0)
+            if self.has_gaps
+            else np.full(self.design.dims.ny, self.rows)
+        )
+
+    @cached_property
+    def loss_rows(self) -> float:
+        """The N of the mean loss: the values that were logged in the rows, for each output."""
+        return self.whole_count or float(self.as_logged().counts.mean())
+
+    @cached_property
+    def fed_states(self) -> np.ndarray:
+        """The states of a linear predictor that past outputs reach, for any of a few scattered parameters."""
+        design, x = self.design, np.random.default_rng(0).standard_normal((4, self.coordinates.size))
+        templates = self.templates(Draws(self.log_priors(x)[0], x, None))
+        A, B, _, _ = design.linear.predictor(
+            templates, np.full((len(x), design.sizes[0]), np.pi), design.dims
+        )
+        return fed_states((A != 0).any(axis=0) * 1.0, (B[..., : design.dims.ny] != 0).any(axis=0))
+
+    def gaps(self, rows: int) -> Gaps:
+        seen = [~np.isnan(record.y[self.design.skip :]) for record in self.cleaned]
+        return Gaps.of(self.fed_states, seen, [self._starts_vaguely(record) for record in self.cleaned], rows)
+
+    def as_logged(self) -> Problem:
+        """With nothing set aside, and no placeholder that depends on a later row."""
+        return replace(self, spikes=(), guide=None) if self.spikes or self.guide else self
+
+    def as_complete(self) -> Problem:
+        """As though the placeholders had been measured. Such a problem only shows a search where to start."""
+        return replace(self.as_logged(), records=self.completed, whole_count=self.loss_rows, robust=False)
 
     @cached_property
     def marks(self) -> Marks:
@@ -81,18 +158,19 @@ class Problem:
     @property
     def log_units(self) -> float:
         """What to subtract from a log density of the scaled outputs to get one of the outputs themselves."""
-        return self.infer_noise * self.rows * float(np.log(self.output_scale).sum())
+        return self.infer_noise * float(self.counts @ np.log(self.output_scale))
 
     def head(self, rows: int) -> Problem:
         """The same problem on the first `rows` rows only, at the same temperature for each row.
 
-        The tilt's weight was learned from all rows, so it is not passed on.
+        The tilt's weight, the spikes and the guide were learned from all rows, so they are not passed on.
         """
         records, whole = [], self.rows
-        for record, signals in zip(self.records, self.signals, strict=True):
+        for record in self.records:
             records.append(record[: self.design.skip + rows if rows > 0 else 0])
-            rows -= len(signals)
-        return replace(self, records=tuple(records), whole_rows=whole, tilt_weight=1.0, tilt_is_given=False)
+            rows -= max(len(record) - self.design.skip, 0)
+        part = replace(self.as_logged(), records=tuple(records), whole_rows=whole, whole_count=self.loss_rows)
+        return replace(part, tilt_weight=1.0, tilt_is_given=False)
 
     def samples(self) -> list[np.ndarray]:
         """The scaled signals, cut to a length that is enough for a first guess."""
@@ -102,19 +180,53 @@ class Problem:
         return map_rows(_template, self.design.undelayed(), draws.params, np.zeros(len(draws)))
 
     def residuals(self, draws: Draws, first: int = 0) -> Iterator[np.ndarray]:
-        """Scaled errors (draws, rows, ny) on the records' rows taken end to end, from row `first` on."""
+        """Scaled errors (draws, rows, ny) on the records' rows taken end to end, from row `first` on.
+
+        Each is given the measured past. They are NaN in the gaps.
+        """
         for errors in chain.from_iterable(self.record_residuals(draws)):
             if first < errors.shape[1]:
                 yield errors[:, first:]
             first = max(first - errors.shape[1], 0)
 
-    def record_residuals(self, draws: Draws) -> Iterator[Iterator[np.ndarray]]:
-        """For each record, its stretches of scaled errors."""
+    def record_residuals(
+        self, draws: Draws, horizon: int = 1, *, robust: bool = False, covariances: Any = None
+    ) -> Iterator[Iterator[np.ndarray]]:
+        """For each record, its stretches of scaled errors, `horizon` rows ahead if the structure is linear.
+
+        A `robust` predictor skips what looks like a spike. `covariances` replace the Kalman filter's own.
+        """
         design, templates = self.design, self.templates(draws)
-        own, offset, initial = design.split(draws.coefficients)
-        for index, record in enumerate(self.signals):
-            blocks = design.structure.run(templates, own, initial[:, index], design.dims, record)
-            yield (errors - offset[:, None] for errors in blocks)
+        parts, feedback, effects = design.split(draws.coefficients), None, []
+        if (self.has_gaps or robust or horizon > 1) and len(self.fed_states):
+            if covariances is None:
+                covariances = self.observation.spread(draws.params, self.output_scale, self.loss_rows)
+            covariances = np.broadcast_to(covariances, (len(draws), design.dims.ny, design.dims.ny))
+            predictor = design.linear.predictor(templates, parts.own, design.dims)
+            feedback = Feedback.of(predictor, self.fed_states, covariances)
+            effects = list(np.moveaxis(observability(feedback.A, feedback.C, horizon - 1), 1, 0) @ feedback.K)
+        for index, (record, signals) in enumerate(zip(self.cleaned, self.signals, strict=True)):
+            blocks = design.structure.run(
+                templates, parts._replace(initial=parts.initial[:, index]), design.dims, signals
+            )
+            if not (len(signals) and (self.has_gaps or robust)):
+                yield further_ahead(blocks, effects)
+                continue
+            errors, seen = np.concatenate(list(blocks), axis=1), ~np.isnan(record.y[design.skip :])
+            ahead = next(further_ahead(iter([errors]), effects)).copy()
+            for draw in range(len(draws)) if feedback else ():
+                own = take_rows(feedback, draw)
+                start = vague_covariance(own.cov, len(own.A)) if self._starts_vaguely(record) else None
+                found = filtered(
+                    own, errors[draw, ..., None], seen, horizon=horizon, robust=robust, start=start
+                )
+                ahead[draw] -= found.correction[..., 0]
+            yield iter([np.where(seen, ahead, np.nan)])
+
+    def _starts_vaguely(self, record: Data) -> bool:
+        """Whether the first prediction reads an output of the history that is missing."""
+        skip, lags = self.design.skip, self.design.linear.output_history(self.design.dims)
+        return bool(np.isnan(record.y[max(skip - lags, 0) : skip]).any())
 
     def models(self, draws: Draws) -> list[Any]:
         design, templates, found = self.design, self.templates(draws), []

@@ -23,6 +23,7 @@ from ..lti.model import Model
 from ..lti.predictors import model_in_units, shifted
 from ..lti.system import System
 from .coordinates import log_normal
+from .observations import GivenCovariance
 from .protocols import Dims, Params, RowTable
 
 MAX_DELAY = 1000
@@ -117,12 +118,17 @@ class BaseStructure(ABC):
         """For each parameter that sets poles, the nats that the prior charges for a sample of `pole_memory`."""
         return {}
 
-    def pole_memory(self, coordinates: Any) -> Any:
+    def pole_memory(self, name: str, coordinates: Any) -> Any:
         raise NotImplementedError
 
     @property
     def tilted_poles(self) -> str | None:
         """Whose poles those are, "predictor" or "plant", if a record may raise their cost."""
+        return None
+
+    @property
+    def innovations(self) -> GivenCovariance | None:
+        """The innovations' covariance as a function of the parameters, if they decide it."""
         return None
 
     @abstractmethod
@@ -179,10 +185,8 @@ class BaseStructure(ABC):
         """Padded to `rows` rows."""
 
     @abstractmethod
-    def run(
-        self, template: Any, own: np.ndarray, initial: np.ndarray, dims: Dims, record: Signals
-    ) -> Iterator[np.ndarray]:
-        """Many draws' errors (draws, rows, ny) without the offset, in NumPy and a stretch at a time."""
+    def run(self, template: Any, parts: Coefficients, dims: Dims, record: Signals) -> Iterator[np.ndarray]:
+        """Many draws' errors (draws, rows, ny), in NumPy and a stretch at a time. `parts` has this record's state."""
 
     @abstractmethod
     def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> Any:
@@ -216,6 +220,16 @@ class BaseStructure(ABC):
         return self
 
     @property
+    def disturbance(self) -> str | None:
+        """What `disturbance=` added."""
+        return None
+
+    @property
+    def undisturbed(self) -> BaseStructure:
+        """The structure without what `disturbance=` added."""
+        return self
+
+    @property
     def seen_share(self) -> float:
         """The share of the rows, from the first on, that `placed` looks at."""
         return 0.0
@@ -239,6 +253,10 @@ class LinearStructure(BaseStructure):
     @abstractmethod
     def predictor(self, template: Any, own: Any, dims: Dims) -> System:
         """From z, whose inputs are `shift` rows late, to the prediction without its offset."""
+
+    def vector_size(self, dims: Dims, records: int) -> int:
+        """That of `fixed_vector`."""
+        raise NotImplementedError
 
     @abstractmethod
     def channels(self, dims: Dims) -> np.ndarray:
@@ -266,6 +284,10 @@ class LinearStructure(BaseStructure):
         xp = B.__array_namespace__()
         return C @ xp.linalg.solve(np.broadcast_to(np.eye(A.shape[-1]), A.shape) - A, B) + D
 
+    def output_history(self, dims: Dims) -> int:
+        """How many of the rows of history give their outputs to the first prediction."""
+        return 0
+
     def has_poles(self, dims: Dims) -> bool:
         return True
 
@@ -285,6 +307,9 @@ class LinearStructure(BaseStructure):
     def rescaled(self, params: Params, dims: Dims, ratio: np.ndarray) -> tuple[Params, Any]:
         """The parameters of the same predictors for the signals `ratio * z`, and ln |det| of that map."""
         return params, 0.0
+
+    def undelayed(self) -> LinearStructure:
+        return replace(self, delay=0) if self.delay else self  # type: ignore[type-var]
 
     def unrestricted(self) -> LinearStructure:
         """The same predictors without a bounded prior, so that all linear coefficients are free."""

@@ -79,6 +79,11 @@ def line(ax: Axes, x: np.ndarray, y: np.ndarray, **style: Any) -> None:
     if len(y) > MAX_POINTS:
         starts = _stretches(len(y))
         x, y = x[starts].repeat(2), np.column_stack(_extremes(y, y, starts)).ravel()
+    missing = np.isnan(y)
+    if missing.any():  # a line would not show a value that has no neighbour
+        apart = missing | np.r_[False, x[1:] == x[:-1]]
+        alone = ~missing & np.r_[True, missing[:-1]] & np.r_[apart[1:], True]
+        style |= {"marker": ".", "markersize": 4, "markevery": alone.tolist()}
     ax.plot(x, y, **style)
 
 
@@ -94,4 +99,4 @@ def _stretches(count: int) -> np.ndarray:
 
 
 def _extremes(lower: np.ndarray, upper: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.minimum.reduceat(lower, starts), np.maximum.reduceat(upper, starts)
+    return np.fmin.reduceat(lower, starts), np.fmax.reduceat(upper, starts)

@@ -11,6 +11,7 @@ from ..data.record import Data, as_records, matched
 from ..errors import SysIdWarning
 from ..inference.posterior import Posterior, sample_of
 from ..validation.predictive import predict, simulate
+from ..validation.runs import without_its_spikes
 from ..validation.scores import fit_percent
 from ..validation.whiteness import ResidualChecks, check_residuals
 from .canvas import BAND, BLUE, GREY, INK, RED, band, grid, label, legend, line, result, with_unit
@@ -25,20 +26,26 @@ def band_name(posterior: Posterior, level: float) -> str:
 
 
 def data(data: Data | Sequence[Data] | Posterior, *, ax: Any = None) -> Any:
-    """One panel for each output, then for each input. Several records follow one another."""
+    """One panel for each output, then for each input. Several records follow one another.
+
+    Given a robust posterior, it marks the spikes that were set aside.
+    """
     records = data.records if isinstance(data, Posterior) else as_records(data)
+    spikes = sample_of(data).problem.spike_masks if isinstance(data, Posterior) else []
     first = records[0]
     names = map(with_unit, first.output_names + first.input_names, first.output_units + first.input_units)
     axes = grid(ax, first.ny + first.nu, 1, size=(7.5, 2.3))
     for channel, (one, name) in enumerate(zip(axes.flat, names, strict=True)):
         start = 0
-        for record in records:
+        for index, record in enumerate(records):
             time = (start + np.arange(len(record))) * first.dt
             if channel < first.ny:
                 line(one, time, record.y[:, channel], color=INK, linewidth=0.9)
             else:
                 held = record.u[:, channel - first.ny]
                 line(one, time, held, color=BLUE, linewidth=0.9, drawstyle="steps-post")
+            if spikes and (rows := spikes[index][:, channel]).any():
+                _mark(one, time[rows], np.hstack([record.y[rows], record.u[rows]])[:, channel])
             if start:
                 one.axvline(time[0], color=GREY, linestyle=":")
             start += len(record)
@@ -69,12 +76,14 @@ def prediction(
         warnings.simplefilter("ignore", SysIdWarning)  # the title says so
         ahead = simulate if horizon is None else partial(predict, horizon=horizon)
         found = ahead(posterior, record, level=level)
+    logged, record = record, without_its_spikes(posterior, record)[0]
     axes, time = grid(ax, record.ny, 1, size=(7.5, 3.3)), np.arange(len(record)) * record.dt
     for i, one in enumerate(axes.flat):
         y, start = record.y[:, i], found.start
         # A diverging run leaves the frame, so that the measurements stay readable.
-        span = np.ptp(y) or abs(y[0]) or 1.0
-        floor, ceiling = y.min() - span, y.max() + span
+        known = y[~np.isnan(y)] if not np.isnan(y).all() else found.mean[:, i]
+        span = np.ptp(known) or abs(known[0]) or 1.0
+        floor, ceiling = known.min() - span, known.max() + span
         mean, lower, upper = (
             np.clip(a[:, i], floor - span, ceiling + span) for a in (found.mean, found.lower, found.upper)
         )
@@ -85,10 +94,12 @@ def prediction(
             end = time[min(start, len(y) - 1)]
             one.axvspan(0, end, color=GREY, alpha=0.15, linewidth=0, label="sets the initial state")
         low, high = one.get_ylim()
+        if (rows := np.isnan(y) & ~np.isnan(logged.y[:, i])).any():
+            _mark(one, time[rows], np.clip(logged.y[rows, i], max(low, floor), min(high, ceiling)))
         one.set_ylim(max(low, floor), min(high, ceiling))
         one.margins(x=0)
         facts = []
-        if found.coverage is not None and np.ptp(y[start:]) > 0:
+        if found.coverage is not None and len(np.unique(y[start:][~np.isnan(y[start:])])) > 1:
             fit = fit_percent(y[start:], found.mean[start:, i])
             facts.append(f"Fit {fit:.1f}%" if fit > -1e4 else "Diverges")
             facts.append(f"band holds {found.coverage[i]:.0%} of rows")
@@ -123,6 +134,10 @@ def residuals(
         label(one, x="Lag [samples]")
     legend(axes)
     return result(axes)
+
+
+def _mark(ax: Any, time: np.ndarray, values: np.ndarray) -> None:
+    ax.plot(time, values, "x", color=RED, markersize=5, clip_on=False, label="spike, set aside")
 
 
 def _stems(ax: Any, lags: np.ndarray, values: np.ndarray, width: float) -> None:

@@ -6,16 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .. import __version__
 from ..certification.certificate import Certificate, plain
 from ..certification.certify import certify
 from ..data.record import Data, matched
 from ..errors import DataError, NotApplicableError
-from ..inference.cautions import harmful_feedback, poor_excitation
+from ..inference.cautions import harmful_feedback, poor_excitation, spike_places, spike_warning
 from ..inference.posterior import Posterior, sample_of
 from ..inference.selection import Selection
+from ..inference.summary import intervals, named_draws
 from ..lti.model import Model
 from ..model.protocols import name_of
+from ..structures.disturbance import KINDS
 from ..validation.runs import start_up_rows
 from ..validation.scores import Comparison, compare
 from ..validation.whiteness import ResidualChecks, check_residuals
@@ -35,6 +39,7 @@ class Findings:
     certificate: Certificate | None
     excitation: str | None
     feedback: str | None
+    spikes: str | None
     missing: dict[str, str]
     selection: Selection | None
     seed: int
@@ -51,7 +56,12 @@ class Findings:
         values = {name: None if (part := getattr(self, name)) is None else part.to_dict() for name in parts}
         if self.held_out and self.comparison:
             values["comparison"] = {**self.comparison.to_dict(), "record": self.held_out.index_of_record}
-        cautions = {"excitation": self.excitation, "feedback": self.feedback, "missing": self.missing}
+        cautions = {
+            "excitation": self.excitation,
+            "feedback": self.feedback,
+            "spikes": self.spikes,
+            "missing": self.missing,
+        }
         return plain({**described(self.posterior), **values, **cautions})
 
     def __str__(self) -> str:
@@ -61,8 +71,18 @@ class Findings:
             return f"{heading}{getattr(self, name)}"
 
         parts = [describe(self.posterior), *([] if self.selection is None else [str(self.selection)])]
+        if named := intervals(named_draws(sample_of(self.posterior)), 0.9):
+            lines = [
+                f"  {name}: {v['median']:.4g} ({v['lower']:.4g} to {v['upper']:.4g})"
+                for name, v in named.items()
+            ]
+            parts.append("\n".join(["Median and 90% interval:", *lines]))
         parts += [str(self.posterior.diagnostics), part("residuals")]
-        parts += [textwrap.fill(caution, 100) for caution in (self.excitation, self.feedback) if caution]
+        parts += [
+            textwrap.fill(caution, 100)
+            for caution in (self.spikes, self.excitation, self.feedback)
+            if caution
+        ]
         return "\n\n".join([*parts, part("comparison", f"On {self.scored_rows}:\n"), part("certificate")])
 
 
@@ -101,7 +121,11 @@ def gather(
             "certificate",
             lambda: certify(posterior, "sequential", estimate, confidence, horizon=horizon, seed=seed),
         )
-    cautions = poor_excitation(sample_of(posterior).problem), harmful_feedback(posterior)
+    cautions = (
+        poor_excitation(sample_of(posterior).problem),
+        harmful_feedback(posterior),
+        spike_warning(posterior),
+    )
     parts = comparison, residuals, certificate
     return Findings(posterior, unseen, *parts, *cautions, missing, selection, seed, len(records) > 1)
 
@@ -111,7 +135,7 @@ def labelled(names: Sequence[str], units: Sequence[str]) -> list[str]:
 
 
 def describe(posterior: Posterior) -> str:
-    """The structure, the channels and the rows, in two lines."""
+    """The structure, the channels and the rows, and then what was missing or set aside."""
     first, count = posterior.records[0], len(posterior.records)
     inputs = ", ".join(labelled(first.input_names, first.input_units)) or "No input"
     outputs = ", ".join(labelled(first.output_names, first.output_units))
@@ -121,7 +145,19 @@ def describe(posterior: Posterior) -> str:
         line += f", {posterior.loss} loss"
     if posterior.inverse_temperature is not None:
         line += f", inverse temperature {posterior.inverse_temperature:g}"
-    return f"{_short(posterior.structure)}\n{line}"
+    problem, lines = sample_of(posterior).problem, [_short(posterior.structure), line]
+    if kind := problem.design.structure.disturbance:
+        lines[0] += f" with {KINDS[kind]}"
+    if missing := _missing_values(posterior):
+        values = sum(record.y.size for record in posterior.records)
+        lines.append(f"{missing} of the {values} output values are missing, and are marginalised.")
+    if problem.robust:
+        lines.append(f"Spikes that were set aside: {spike_places(problem) or 'none'}.")
+    return "\n".join(lines)
+
+
+def _missing_values(posterior: Posterior) -> int:
+    return sum(int(np.isnan(record.y).sum()) for record in posterior.records)
 
 
 def _short(structure: Any) -> str:
@@ -152,6 +188,10 @@ def described(posterior: Posterior) -> dict[str, Any]:
         "dt": first.dt,
         "time_unit": first.time_unit,
         "fitted_rows": [len(record) for record in posterior.records],
+        "missing_values": _missing_values(posterior),
+        "outliers": posterior.outliers,
+        "disturbance": sample_of(posterior).problem.design.structure.disturbance,
+        "parameters": intervals(named_draws(sample_of(posterior)), 0.9),
         "loss": posterior.loss,
         "inverse_temperature": posterior.inverse_temperature,
         "chains": chains,

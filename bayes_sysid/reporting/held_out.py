@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.missing import held
 from ..data.record import Data
 
 PROBE = 10  # this many equal rows in succession count as the same stretch
@@ -37,12 +38,19 @@ def _last_shared_row(record: Data, fitted: Data) -> int:
 def _position(part: Data, whole: Data) -> int | None:
     """The first row from which `whole` repeats `part`, until one of them ends."""
     starts = np.arange(len(whole) - min(PROBE, len(part), len(whole)) + 1)
-    moves = np.flatnonzero((part.y[1:] != part.y[:-1]).any(axis=1))[:PROBE] + 1  # these rows tell most
+    moves = (
+        np.flatnonzero((np.abs(np.diff(held(part.y), axis=0)) > 0).any(axis=1))[:PROBE] + 1
+    )  # these rows tell most
     for row in (0, *moves):
         rows = np.minimum(starts + row, len(whole) - 1)
-        starts = starts[(starts + row >= len(whole)) | (whole.y[rows] == part.y[row]).all(axis=1)]
+        starts = starts[
+            (starts + row >= len(whole))
+            | np.isclose(whole.y[rows], part.y[row], 0, 0, equal_nan=True).all(axis=1)
+        ]
     for start in starts:
         tail = whole[start : start + len(part)]
-        if np.array_equal(tail.y, part.y[: len(tail)]) and np.array_equal(tail.u, part.u[: len(tail)]):
+        if np.array_equal(tail.y, part.y[: len(tail)], equal_nan=True) and np.array_equal(
+            tail.u, part.u[: len(tail)]
+        ):
             return int(start)
     return None

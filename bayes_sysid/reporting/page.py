@@ -14,6 +14,7 @@ from ..certification.certificate import Certificate
 from ..data.record import Data, as_records
 from ..errors import require_count, require_number
 from ..inference.posterior import Posterior, sample_of
+from ..inference.summary import named_draws
 from ..lti.model import Model
 from . import verdicts
 from .figures import Picture, pictures
@@ -119,6 +120,8 @@ def _model(findings: Findings) -> str:
     outputs = labelled(first.output_names, first.output_units)
     sample = sample_of(posterior)
     noise = np.sqrt(np.abs(np.diagonal(sample.draws.noise_cov, 0, 1, 2))) * sample.problem.output_scale
+    if named := named_draws(sample):
+        parts.append(_spread("Parameter", list(named), np.column_stack(list(named.values()))))
     parts.append(_spread("Deviation of the noise", outputs, noise))
     if isinstance(model, Model) and model.order <= MAX_PRINTED_ORDER:
         parts.append(_gains(posterior))

@@ -33,6 +33,8 @@ def checks(findings: Findings) -> list[Verdict]:
     else:
         found.append(Verdict("doubt", "The residuals are not pure noise.", " ".join(residuals.findings)))
 
+    if findings.spikes:
+        found.append(Verdict("doubt", "Spikes may have spoilt this model.", findings.spikes))
     if findings.excitation:
         found.append(Verdict("doubt", "The input is not rich enough.", findings.excitation))
     if findings.feedback:

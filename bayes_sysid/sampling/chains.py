@@ -37,8 +37,13 @@ class Chains:
         first, second, third = (stretch * count for count in WARMUP)
         self._run(first // (4 if self.density.gradient_is_expensive else 1), adapt=True)
         visited = self._run(second, adapt=True).x.reshape(-1, self.density.size)
+        before, rate = self.mixture, self.jump_rate
         self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
         self._run(third, adapt=True)
+        if (
+            self.density.gradient_is_expensive and self.jump_rate < rate
+        ):  # few points blur a shape that was right
+            self.mixture, self.jump_rate = before, rate
         steps = np.mean([state.log_steps for state in self.states], axis=0)
         self.states = [state._replace(log_steps=steps) for state in self.states]
 
@@ -59,7 +64,9 @@ class Chains:
 
     def _run(self, count: int, adapt: bool) -> Trace:
         # A jump costs one gradient. Where those are expensive and most jumps land, NUTS is needed only for the tails.
-        period = 16 if self.density.gradient_is_expensive and self.jump_rate > 0.5 else 1
+        period = 1
+        if self.density.gradient_is_expensive and self.jump_rate > 0.3:
+            period = 16 if self.jump_rate > 0.65 else 4
         gains = 3 / (3 + np.arange(count)) ** 0.75 if adapt else np.zeros(count)
         plan = Plan(np.arange(count) % period == 0, gains, self.acceptance)
 

@@ -44,8 +44,12 @@ def find_modes(
         ends += in_threads(descend, [centre * (k % 2) + 0.8 * scatter() for k in range(8)])
         if min(value for value, _ in ends) > best - 1 and len(ends) > 20:
             break
+    return modes_among(f, ends)
 
-    ends.sort(key=lambda end: end[0])
+
+def modes_among(f: Objective, ends: list[tuple[float, np.ndarray]]) -> list[Mode]:
+    """The distinct ones, heaviest first, at the `ends` of some descents."""
+    ends = sorted(ends, key=lambda end: end[0])
     modes: list[Mode] = []
     for value, x in ends:
         if not value < ends[0][0] + 2 * NEGLIGIBLE_NATS or len(modes) == MAX_COMPONENTS - 2:

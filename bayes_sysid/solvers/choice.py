@@ -11,11 +11,13 @@ from ..model.design import Design
 from ..model.problem import Problem
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64
+from ..structures.disturbance import MAX_ZERO, Disturbed
 from ..structures.filter import Filter
 from ..structures.recursion import recursion
 from ..structures.regression import Regression
 from ..structures.tables import padded_length, require_room
 from .collapsed import CollapsedSolver
+from .disturbed_sums import CascadeSums, FilteredColumns, tap_sums
 from .lag_sums import lag_sums
 from .normal_equations import factored_rows, normal_equations
 from .scan import Solver
@@ -25,6 +27,7 @@ LAG_SUMS, RECURSION, SCAN = "lag sums", "recursion", "scan"
 
 def first_choice(structure: BaseStructure) -> str:
     """Lag sums need a predictor that is linear in its coefficients, and stable for every draw."""
+    structure = structure.undisturbed
     if isinstance(structure, Filter):
         return LAG_SUMS if structure.max_pole else RECURSION
     return LAG_SUMS if isinstance(structure, Regression) else SCAN
@@ -32,6 +35,8 @@ def first_choice(structure: BaseStructure) -> str:
 
 def quadratic_sums(evaluator: str, design: Design, records: Sequence[Signals], rows: int) -> Any:
     structure, dims = design.structure, design.dims
+    if isinstance(structure, Disturbed):
+        return _disturbed_sums(evaluator, structure, design, records, rows)
     if isinstance(structure, Regression):
         return (normal_equations if evaluator == LAG_SUMS else factored_rows)(structure, dims, records)
     assert isinstance(structure, Filter)
@@ -41,24 +46,56 @@ def quadratic_sums(evaluator: str, design: Design, records: Sequence[Signals], r
     return recursion(records, rows)
 
 
+def _disturbed_sums(
+    evaluator: str, structure: Disturbed, design: Design, records: Sequence[Signals], rows: int
+) -> Any:
+    plant, dims = structure.plant, design.dims
+    if evaluator != LAG_SUMS:
+        size = structure.vector_size(dims, design.records)
+        require_room(rows, size * (structure.states(dims) + dims.ny))
+        return FilteredColumns(structure.table(dims, records, rows), np.eye(size))
+    if isinstance(plant, Regression):
+        return tap_sums(plant, dims, records)
+    assert isinstance(plant, Filter) and plant.max_pole
+    return CascadeSums(lag_sums(records, max(plant.max_pole, MAX_ZERO)))
+
+
+def drops_rows(problem: Problem) -> bool:
+    """Whether its gaps are whole rows that no other row reads, so that leaving them out is exact."""
+    if not (problem.has_gaps and isinstance(problem.design.structure, Regression)) or len(problem.fed_states):
+        return False
+    missing = np.isnan(problem.outputs)
+    return bool((missing == missing[:, :1]).all())
+
+
+def needs_filter(problem: Problem) -> bool:
+    return problem.has_gaps and not drops_rows(problem)
+
+
 @float64
 def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Solver:
     design, signals, rows = problem.design, problem.signals, problem.whole_rows or problem.rows
     quadratic, length = problem.observation.loss.quadratic, padded_length(rows)
+    gaps, count = problem.gaps(length) if needs_filter(problem) else None, problem.rows
+    if gaps:
+        require_room(length, 10 * (len(gaps.states) + design.dims.ny) ** 2)
+    elif problem.has_gaps:
+        signals, count = design.signals(problem.cleaned, problem.scaling), problem.counts[0]
     fields = {
         "observation": problem.observation,
         "table": design.structure.table(design.dims, signals, length)
-        if evaluator == SCAN or not quadratic
+        if evaluator == SCAN or not quadratic or gaps
         else None,
-        "rows": np.asarray(problem.rows, float),
-        "whole_rows": np.asarray(rows, float),
+        "gaps": gaps,
+        "rows": np.asarray(count, float),
+        "whole_rows": np.asarray(problem.loss_rows),
         "scale": problem.scaling.scale,
         "tilt_weight": np.asarray(problem.tilt_weight, float),
         "restrained": np.asarray(True),
         "pull": np.asarray(1.0),
         "marginal": np.asarray(True),
     }
-    weight, scale = (problem.observation.inverse_temperature or 0.0) / rows, problem.output_scale
+    weight, scale = (problem.observation.inverse_temperature or 0.0) / problem.loss_rows, problem.output_scale
     if quadratic:
         precision = np.sqrt(2 * weight) * scale
     else:  # a Lipschitz loss curves, on average, like a quadratic one divided by the errors' size
@@ -74,6 +111,8 @@ def gradient_cost(problem: Problem, evaluator: str) -> float:
     """In gradients of a small model."""
     design, has_state = problem.design, problem.design.structure.states(problem.design.dims) > 0
     cost = 1 + (design.count / (25 if has_state else 70)) ** 2
+    if needs_filter(problem):
+        return cost + problem.rows * (len(problem.fed_states) + design.dims.ny) ** 2 / 5000
     if not problem.observation.loss.quadratic or (evaluator != LAG_SUMS and has_state):
         cost *= 1 + problem.rows * design.dims.ny / 400
     return cost

@@ -1,7 +1,7 @@
 """The same density for predictors that are linear in their coefficients, which the quadratic loss integrates out.
 
-Under any other loss, or a prior that is not Gaussian in them, x ends in a standard vector, from which the coefficients
-follow through the mean and root that a quadratic loss would give them.
+Under any other loss, with gaps, or under a prior that is not Gaussian in them, x ends in a standard vector, from
+which the coefficients follow through the mean and root that a quadratic loss would give them.
 """
 
 from dataclasses import dataclass, field
@@ -31,13 +31,19 @@ class CollapsedSolver(Solver):
     @property
     def integrates(self) -> bool:
         gaussian = not (self.stable or self._known or self.design.prior.coefficient_site)
-        return self.collapse and self.observation.loss.quadratic and gaussian
+        return self.collapse and self._from_sums and gaussian
+
+    @property
+    def _from_sums(self) -> bool:
+        return self.observation.loss.quadratic and self.gaps is None
 
     def _conditional(self, params: Params, template: Any, prior: CoefficientPrior) -> Conditional:
         fixed = self.design.fixed_vector(template)
         free = self.design.positions
         scale = prior.scale
         whitener = self.whitener_at(params)
+        if self.gaps:  # the sums hold every row, though only a share was measured
+            whitener = whitener * jnp.sqrt((self.gaps.seen.sum(axis=0) + 1) / (self.rows + 1))[None]
         if np.ndim(prior.mean):
             fixed = fixed.at[free].add(prior.mean)
         precision = jnp.eye(len(free)) if prior.precision is None else prior.precision
@@ -65,7 +71,7 @@ class CollapsedSolver(Solver):
 
     def _energy(self, at: Evaluation, noise: Any, drawn: Any) -> Any:
         params, _, prior, given = at
-        if not self.observation.loss.quadratic:
+        if not self._from_sums:
             return super()._energy(at, noise, drawn)
         ny = self.design.dims.ny
         peak = self.observation.log_weights(params, jnp.zeros((1, ny)), self.scale[:ny], self.whole_rows)[0]
@@ -74,6 +80,8 @@ class CollapsedSolver(Solver):
         return energy if self.integrates else energy - log_normal(noise)
 
     def _error_covariance(self, params: Params, coefficients: jax.Array) -> jax.Array:
+        if self.gaps:
+            return super()._error_covariance(params, coefficients)
         template = self.design.template(params)
         vector = self.design.full_vector(template, coefficients)
 

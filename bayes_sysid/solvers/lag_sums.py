@@ -38,12 +38,15 @@ class LagSums(NamedTuple):
     filled: np.ndarray
     products: np.ndarray
 
+    def records(self, nz: int) -> int:
+        return (self.weights.shape[1] // (nz + 1) - nz) // 2
+
     def gram(self, template: System, whitener: jax.Array) -> jax.Array:
         """The Gram matrix of the columns that `columns.full_vector` multiplies."""
         A, C = template.A, whitener @ template.C
         n, nz = template.B.shape
-        records = self.weights.shape[1] // (nz + 1) - nz
-        records, driven = records // 2, nz + records // 2
+        records = self.records(nz)
+        driven = nz + records
 
         stack, leap = powers(A)
         sums = series(stack, leap, self.weights, self.filled)
@@ -63,9 +66,13 @@ class LagSums(NamedTuple):
         return jnp.block([[state, cross.T], [cross, jnp.kron(self.products, whitener.T @ whitener)]])
 
 
+def lags_needed(rows: int, max_pole: float) -> int:
+    return min(rows + 1, math.ceil(1.1 * math.log(NEGLIGIBLE) / math.log(max_pole)) + 4 * BLOCK)
+
+
 def lag_sums(records: Sequence[Signals], max_pole: float) -> LagSums:
     longest = max(map(len, records))
-    lags = min(longest + 1, math.ceil(1.1 * math.log(NEGLIGIBLE) / math.log(max_pole)) + 4 * BLOCK)
+    lags = lags_needed(longest, max_pole)
     used, table = -(-lags // BLOCK) * BLOCK, SMALLEST_TABLE
     while table < lags:
         table *= 10

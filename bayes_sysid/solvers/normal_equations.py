@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..data.missing import has_gaps
 from ..data.scaling import Signals
 from ..lti.system import triangular_factor
 from ..model.protocols import Dims
@@ -32,7 +33,7 @@ def factored_rows(structure: Regression, dims: Dims, records: Sequence[Signals])
 
 def normal_equations(structure: Regression, dims: Dims, records: Sequence[Signals]) -> NormalEquations:
     size = structure.width(dims) + 1 + dims.ny
-    if not structure.linear:
+    if not structure.linear or has_gaps([signals.record for signals in records]):
         blocks = structure.row_blocks(dims, records)
         return NormalEquations(sum((b.T @ b for b in blocks), np.zeros((size, size))))
     channels, lags = np.vstack([structure.taps(dims), [(dims.nz, 0)], [(i, 0) for i in range(dims.ny)]]).T

@@ -13,10 +13,12 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import constraints
 
+from ..lti.kalman import Feedback
 from ..model.coordinates import log_normal
 from ..model.derived import OF_COEFFICIENTS, Derived, log_knowledge
 from ..model.design import Design, stability_barrier
 from ..model.draws import Draws
+from ..model.gaps import Gaps, lanes_for
 from ..model.joint import STATIC
 from ..model.observations import Observation
 from ..model.protocols import Params
@@ -64,6 +66,7 @@ class Solver:
     stable: bool = field(metadata=STATIC)
     observation: Observation
     table: Any
+    gaps: Gaps | None
     rows: Any
     whole_rows: Any  # over which a Gibbs posterior's loss is a mean
     scale: Any
@@ -89,6 +92,8 @@ class Solver:
 
     @property
     def gradient_is_expensive(self) -> bool:
+        if self.gaps and self.gaps.states:
+            return len(self.gaps.seen) * (len(self.gaps.states) + self.design.dims.ny) ** 2 > 15_000
         return self.integrates and self.design.count > 200
 
     @float64
@@ -215,9 +220,27 @@ class Solver:
     def _energy(self, at: Evaluation, noise: Any, drawn: Any) -> Any:
         """-ln of the density of the outputs and of the end of x, given the parameters."""
         errors, real = self._errors(at.template, drawn)
-        scale = self.scale[: self.design.dims.ny]
-        weights = self.observation.log_weights(at.params, errors, scale, self.whole_rows)
-        return self.marginal * at.log_det - jnp.where(real, weights, 0.0).sum() - at.prior.log_density(drawn)
+        sizes, added = (self.scale[: self.design.dims.ny], self.whole_rows), 0.0
+        if self.gaps is None:
+            weights = self.observation.log_weights(at.params, errors, *sizes)
+        else:
+            feedback, lanes = self._feedback(at.params, at.template, drawn), lanes_for(len(errors))
+            if self.observation.loss.quadratic:
+                measured, added = self.gaps.gaussian_parts(feedback, errors, lanes)
+            else:
+                measured = self.gaps.predictions(feedback, errors, lanes).measured
+            weights = self.observation.log_weights_of(at.params, measured, *sizes)
+        return (
+            self.marginal * at.log_det
+            - jnp.where(real, weights, 0.0).sum()
+            - added
+            - at.prior.log_density(drawn)
+        )
+
+    def _feedback(self, params: Params, template: Any, coefficients: jax.Array) -> Feedback:
+        assert self.gaps
+        cov = self.observation.spread(params, self.scale[: self.design.dims.ny], self.whole_rows)
+        return self.gaps.feedback(self.design, template, coefficients, cov)
 
     def _errors(self, template: Any, coefficients: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each row's errors, and whether the row is real or only pads the table."""
@@ -225,5 +248,11 @@ class Solver:
         return errors, jnp.arange(len(errors)) < self.rows
 
     def _error_covariance(self, params: Params, coefficients: jax.Array) -> jax.Array:
-        errors, real = self._errors(self.design.template(params), coefficients)
+        template = self.design.template(params)
+        errors, real = self._errors(template, coefficients)
+        if self.gaps:
+            feedback = self._feedback(params, template, coefficients)
+            return self.gaps.predictions(feedback, errors, lanes_for(len(errors))).measured.covariance(
+                feedback.cov
+            )
         return errors.T @ (errors * real[:, None]) / self.rows

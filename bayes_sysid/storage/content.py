@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data.record import Data
 from ..data.scaling import Scaling
-from ..inference.arguments import observation_of, prepared
+from ..inference.arguments import disturbed, observation_of, prepared
 from ..inference.sample import Sample
 from ..model.design import Design
 from ..model.draws import Draws
@@ -27,11 +27,12 @@ PRIOR = ("pole_costs", "initial_std", "offset_std", "feedback_floor")
 def content_of(sample: Sample) -> dict[str, Any]:
     """What holds the user's code is None. `needs` says what `load` must then be given again."""
     problem, design, observation = sample.problem, sample.problem.design, sample.problem.observation
-    structure, prior = description(design.structure), design.prior
+    plain, prior = design.structure.undisturbed, design.prior
+    structure = description(plain)
     given = {name: description(density) for name, density in prior.given.items()}
-    elsewhere = {*given, *({} if structure else design.structure.priors(design.dims))}
+    elsewhere = {*given, *({} if structure else plain.priors(design.dims))}
     needs = {
-        "structure": None if structure else repr(design.structure),
+        "structure": None if structure else repr(plain),
         "loss": f"`{getattr(observation.loss.source, '__name__', 'function')}`"
         if isinstance(observation.loss, OwnLoss)
         else None,
@@ -40,7 +41,15 @@ def content_of(sample: Sample) -> dict[str, Any]:
     return {
         "needs": {name: what for name, what in needs.items() if what},
         "structure": structure,
-        "options": {"offset": design.offset, "at_rest": design.at_rest, "stable": problem.stable},
+        "options": {
+            "offset": design.offset,
+            "at_rest": design.at_rest,
+            "stable": problem.stable,
+            "robust": problem.robust,
+            "disturbance": design.structure.disturbance,
+        },
+        "spikes": problem.spikes,
+        "guide": problem.guide,
         "observation": {"inverse_temperature": observation.inverse_temperature, **observation.loss.options},
         "prior": {
             "sites": {name: None if name in elsewhere else description(p) for name, p in prior.sites.items()},
@@ -81,13 +90,14 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
     options = content["options"]
     saved = content["prior"]
     rows = zip(np.split(y, ends[:-1]), np.split(u, ends[:-1]), content["records"], strict=True)
-    records = tuple(Data(y, u, own["dt"], **{name: own[name] for name in LABELS}) for y, u, own in rows)
+    records = tuple(_record(y, u, own) for y, u, own in rows)
     structure, dims = prepared(built(content["structure"]) or again["structure"], records[0])
+    structure = disturbed(structure, dims, options.get("disturbance"))
     its_own, numbers = structure.priors(dims), {name: saved[name] for name in PRIOR}
     if not content["structure"]:
         numbers["initial_std"] = structure.initial_std
     loss = {"loss": again["loss"]} if "loss" in content["needs"] else {}
-    observation = observation_of(dims.ny, **content["observation"] | loss)
+    observation = observation_of(dims.ny, **content["observation"] | loss, given=structure.innovations)
     given = {name: built(node) for name, node in saved.get("given", {}).items()}
     shape = structure, dims, len(records), options["offset"], options["at_rest"]
     if missing := {name: again["priors"][name] for name, density in given.items() if density is None}:
@@ -96,7 +106,19 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
         )
     sites = {name: built(node) or given.get(name) or its_own[name] for name, node in saved["sites"].items()}
     design, scaling = Design(*shape, Prior(sites, given=given, **numbers)), Scaling(**content["scaling"])
-    return Problem(design, records, scaling, observation, options["stable"], saved["tilt_weight"])
+    messy = {
+        "robust": options.get("robust", False),
+        "spikes": content.get("spikes", ()),
+        "guide": content.get("guide"),
+    }
+    return Problem(design, records, scaling, observation, options["stable"], saved["tilt_weight"], **messy)
+
+
+def _record(y: np.ndarray, u: np.ndarray, saved: dict[str, Any]) -> Data:
+    """One of several records may have no measured output at all, which `Data` alone would refuse."""
+    return Data(np.nan_to_num(y), u, saved["dt"], **{name: saved[name] for name in LABELS})._with_outputs(
+        y.copy()
+    )
 
 
 def _draws(draws: Draws) -> dict[str, Any]:

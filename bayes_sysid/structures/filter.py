@@ -64,6 +64,9 @@ class Filter(LinearStructure):
         initial, direct = np.zeros(records * len(template.A)), template.D - np.eye(dims.ny, dims.nz)
         return jnp.concatenate([template.B.T.ravel(), initial, direct.T.ravel(), np.zeros(dims.ny)])
 
+    def vector_size(self, dims: Dims, records: int) -> int:
+        return (dims.nz + records) * self.states(dims) + (dims.nz + 1) * dims.ny
+
     def positions(self, dims: Dims, records: int) -> Coefficients:
         n, ny, nz = self.states(dims), dims.ny, dims.nz
         direct = (nz + records) * n
@@ -75,14 +78,12 @@ class Filter(LinearStructure):
         require_room(rows, self.states(dims) + dims.nz + len(records))
         return recursion(records, rows)
 
-    def run(
-        self, template: System, own: np.ndarray, initial: np.ndarray, dims: Dims, record: Signals
-    ) -> Iterator[np.ndarray]:
-        predictor, state = self.predictor(template, own, dims), initial
-        for start, stop in record.stretches(max(1024, 2**21 // max(len(own) * dims.ny, dims.nz))):
+    def run(self, template: System, parts: Coefficients, dims: Dims, record: Signals) -> Iterator[np.ndarray]:
+        predictor, state = self.predictor(template, parts.own, dims), parts.initial
+        for start, stop in record.stretches(max(1024, 2**21 // max(len(state) * dims.ny, dims.nz))):
             z = record.rows(start, stop)
             predicted, state = respond(predictor, z, state)
-            yield z[:, : dims.ny] - predicted
+            yield z[:, : dims.ny] - predicted - parts.offset[:, None]
 
     def reads(self, template: System, dims: Dims) -> Reads:
         _, B, _, D = self.predictor(template, np.full(self.size(dims), np.pi), dims)  # any value but zero

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -13,8 +14,9 @@ import numpyro.distributions as dist
 
 from ..errors import require_choice, require_number, set_fields
 from ..lti.system import System
+from ..model.observations import GivenCovariance
 from ..model.protocols import Dims, Params
-from ..model.structure import CoefficientPrior
+from ..model.structure import CoefficientPrior, PriorTerms
 from ..runtime.traced import Traced
 from .filter import Filter
 from .matrices import predictor_system
@@ -32,6 +34,11 @@ class GreyBox(Filter):
     `jax.numpy`, or (A, B, C, D, K) for the innovation form. With `continuous`, dx/dt = Ax + Bu + Ke is sampled
     at the record's `dt` with u and e held between samples. Each initial state has the prior N(0, initial_std^2).
 
+    (A, B, C, D, Q, R) gives the covariances of the process noise and the measurement noise in place of K, as matrices
+    or as vectors of variances. The model is then filtered by Kalman. In continuous time, Q is per unit of time.
+
+    `derived` maps further names to functions of the parameters, each of which takes those that it needs by name.
+
     A fit keeps `matrices` as it was at the call, along with any global variables that it reads.
     """
 
@@ -39,6 +46,7 @@ class GreyBox(Filter):
     matrices: Callable[..., Any]
     continuous: bool
     initial_std: float
+    derived: Mapping[str, Callable[..., Any]]
 
     delay = 0
     max_pole = None
@@ -52,16 +60,29 @@ class GreyBox(Filter):
         *,
         continuous: bool = False,
         initial_std: float = 1000.0,
+        derived: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         if not isinstance(parameters, Mapping) or not parameters or not callable(matrices):
             raise ValueError("GreyBox takes a dict from names to NumPyro priors, and a function of them.")
-        for name, prior in parameters.items():
+        derived = {} if derived is None else derived
+        if (
+            not isinstance(derived, Mapping)
+            or not all(map(callable, derived.values()))
+            or derived.keys() & parameters.keys()
+        ):
+            raise ValueError(
+                '`derived` must map new names to functions, such as {"ratio": lambda a, b: a / b}.'
+            )
+        for name in (*parameters, *derived):
             if not isinstance(name, str) or not name.isidentifier() or name in RESERVED:
                 raise ValueError(f"The parameter name {name!r} is reserved or no identifier. Change it.")
+        for name, prior in parameters.items():
             if not isinstance(prior, dist.Distribution) or prior.is_discrete:
                 raise ValueError(f"The prior of {name!r} must be a continuous NumPyro distribution.")
         require_choice("continuous", continuous, (False, True))
-        set_fields(self, parameters=dict(parameters), matrices=matrices, continuous=continuous)
+        set_fields(
+            self, parameters=dict(parameters), matrices=matrices, continuous=continuous, derived=dict(derived)
+        )
         set_fields(self, initial_std=require_number("initial_std", initial_std))
 
     def __repr__(self) -> str:
@@ -81,9 +102,12 @@ class GreyBox(Filter):
         return self.snapshot(dims).free(dims)
 
     def template(self, params: Params, dims: Dims) -> System:
+        return self._filter(params, dims)[0]
+
+    def _filter(self, params: Params, dims: Dims) -> tuple[System, Any]:
         returned = self.matrices(**{name: params[name] for name in self.parameters})
-        if not isinstance(returned, tuple | list) or len(returned) not in (4, 5):
-            raise ValueError("`matrices` must return (A, B, C, D) or (A, B, C, D, K).")
+        if not isinstance(returned, tuple | list) or len(returned) not in (4, 5, 6):
+            raise ValueError("`matrices` must return (A, B, C, D), (A, B, C, D, K) or (A, B, C, D, Q, R).")
         return predictor_system(returned, dims, "`matrices`", self.continuous)
 
     def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
@@ -95,17 +119,45 @@ class _Snapshot(GreyBox):
 
     _source: GreyBox
     _template: Traced
+    _derived: Traced | None
 
     def __init__(self, box: GreyBox, dims: Dims) -> None:
-        super().__init__(box.parameters, box.matrices, continuous=box.continuous, initial_std=box.initial_std)
+        super().__init__(
+            box.parameters,
+            box.matrices,
+            continuous=box.continuous,
+            initial_std=box.initial_std,
+            derived=box.derived,
+        )
         examples = {name: np.zeros(prior.shape()) for name, prior in self.parameters.items()}
         try:
-            set_fields(self, _source=box, _template=Traced(partial(box.template, dims=dims), examples))
+            set_fields(self, _source=box, _template=Traced(partial(box._filter, dims=dims), examples))
         except (TypeError, IndexError) as error:
             raise ValueError(
                 f"`matrices` failed: {str(error).splitlines()[0]} It is called with the keywords "
                 f"{list(self.parameters)}, and must use jax.numpy and no Python `if` on their values."
             ) from None
+        try:
+            set_fields(
+                self, _derived=Traced(partial(_evaluated, self.derived), examples) if self.derived else None
+            )
+        except (TypeError, IndexError) as error:
+            raise ValueError(
+                f"A function in `derived` failed: {str(error).splitlines()[0]} Its arguments must be among "
+                f"{list(self.parameters)}, and it must use jax.numpy."
+            ) from None
+
+    @property
+    def innovations(self) -> GivenCovariance | None:
+        return None if self._template.result[1] is None else GivenCovariance(self._template)
+
+    @property
+    def quantities(self) -> dict[str, tuple[int, ...]]:
+        return {name: self._derived.result[name].shape for name in self.derived} if self._derived else {}
+
+    def prior_terms(self, params: Params) -> PriorTerms:
+        own = {name: params[name] for name in self.parameters}
+        return PriorTerms({}, 0.0, self._derived(own) if self._derived else {})
 
     @property
     def source(self) -> GreyBox:
@@ -118,13 +170,27 @@ class _Snapshot(GreyBox):
         return self
 
     def free(self, dims: Dims) -> np.ndarray:
-        return np.zeros((self._template.result.A.shape[0] + dims.ny, dims.nz), dtype=bool)
+        return np.zeros((self._template.result[0].A.shape[0] + dims.ny, dims.nz), dtype=bool)
 
     def template(self, params: Params, dims: Dims) -> System:
-        return self._template({name: params[name] for name in self.parameters})
+        return self._template({name: params[name] for name in self.parameters})[0]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Snapshot) and self._template == other._template
+        return isinstance(other, _Snapshot) and (self._template, self._derived) == (
+            other._template,
+            other._derived,
+        )
 
     def __hash__(self) -> int:
         return hash(self._template)
+
+
+def _evaluated(functions: Mapping[str, Callable[..., Any]], params: Params) -> Params:
+    found = {}
+    for name, function in functions.items():
+        wanted = inspect.signature(function).parameters
+        takes_all = any(argument.kind is argument.VAR_KEYWORD for argument in wanted.values())
+        found[name] = jnp.asarray(
+            function(**{k: v for k, v in params.items() if takes_all or k in wanted}), float
+        )
+    return found

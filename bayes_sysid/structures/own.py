@@ -157,4 +157,4 @@ def _terms(user: Any, dims: Dims, params: Params) -> PriorTerms:
 
 
 def _system(user: Any, dims: Dims, params: Params) -> System:
-    return predictor_system(predictor_at(user, dims, params), dims, "`predictor`")
+    return predictor_system(predictor_at(user, dims, params), dims, "`predictor`")[0]

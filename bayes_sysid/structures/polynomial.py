@@ -40,7 +40,7 @@ def polynomial_coordinates(A: np.ndarray, radius: float) -> np.ndarray:
     return np.arctanh(reflections)
 
 
-def _observer(c: jax.Array) -> jax.Array:
+def observer(c: jax.Array) -> jax.Array:
     """The state matrix whose first state is its input filtered by 1 / C(q)."""
     return jnp.eye(len(c), k=1) - c[:, None] * np.eye(1, len(c))
 
@@ -79,7 +79,7 @@ class _Polynomial(Filter):
     def pole_costs(self) -> dict[str, float]:
         return {name: prior.cost for name, prior in POLE_PRIORS.items()}
 
-    def pole_memory(self, coordinates: Any) -> Any:
+    def pole_memory(self, name: str, coordinates: Any) -> Any:
         """A polynomial's coordinates, reversed and negated, are those of an orthonormal pair with its roots."""
         rows = coordinates.reshape(-1, coordinates.shape[-1])
         return sum(pair_memory(-row[::-1, None], self.max_pole) for row in rows)
@@ -138,7 +138,7 @@ class ARMAX(_Polynomial):
     def template(self, params: Params, dims: Dims) -> System:
         n, rows = self.states(dims) // dims.ny, params.get("c_coordinates", jnp.zeros((dims.ny, 0)))
         polynomials = [stable_polynomial(row, self.max_pole, n) for row in rows]
-        return self._stack([(_observer(c), c, np.eye(n)[0]) for c in polynomials], dims)
+        return self._stack([(observer(c), c, np.eye(n)[0]) for c in polynomials], dims)
 
 
 @dataclass(frozen=True)
@@ -183,9 +183,9 @@ class BoxJenkins(_Polynomial):
         blocks = []
         for i in range(dims.ny):  # the noise filter is driven by y less the plant's output
             c, d = polynomial("c_coordinates", (i,), noise), polynomial("d_coordinates", (i,), noise)
-            plants = [_observer(polynomial("f_coordinates", (i, j), plant)) for j in range(dims.nu)]
+            plants = [observer(polynomial("f_coordinates", (i, j), plant)) for j in range(dims.nu)]
             gain = jnp.pad(c - d, (len(from_plant), 0))
-            A = block_diag(*plants, _observer(c)) - jnp.outer(gain, jnp.pad(from_plant, (0, noise)))
+            A = block_diag(*plants, observer(c)) - jnp.outer(gain, jnp.pad(from_plant, (0, noise)))
             blocks.append((A, gain, np.concatenate([from_plant, np.arange(noise) == 0])))
         return self._stack(blocks, dims)
 

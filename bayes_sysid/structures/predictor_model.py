@@ -10,6 +10,7 @@ from jax import lax
 from scipy import optimize
 
 from ..data.channels import Channels
+from ..data.missing import require_complete
 from ..data.record import Data, matched
 from ..errors import require_count
 from ..lti.model import as_array
@@ -103,6 +104,7 @@ class PredictorModel:
 
     def _signals(self, data: Data) -> np.ndarray:
         data = matched(data, self._channels)
+        require_complete([data], "A nonlinear model")
         return np.hstack([data.y, data.u])
 
     def __repr__(self) -> str:

@@ -71,16 +71,14 @@ class Recurrent(OwnStructure):
             self, np.vstack([z, np.tile(z[0], (rows - len(z), 1))]), np.pad(starts, (0, rows - len(z)))
         )
 
-    def run(
-        self, template: Any, own: np.ndarray, initial: np.ndarray, dims: Dims, record: Signals
-    ) -> Iterator[np.ndarray]:
-        state = template[1] + initial
+    def run(self, template: Any, parts: Coefficients, dims: Dims, record: Signals) -> Iterator[np.ndarray]:
+        state = template[1] + parts.initial
         for start, stop in record.stretches(STRETCH):
             z = record.rows(start, stop)
             state, predicted = map_rows(
                 _stretch, (self, np.pad(z, ((0, STRETCH - len(z)), (0, 0)), mode="edge")), template[0], state
             )
-            yield z[:, : dims.ny] - predicted[:, : len(z)]
+            yield z[:, : dims.ny] - predicted[:, : len(z)] - parts.offset[:, None]
 
     def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> PredictorModel:
         return PredictorModel(template[0], parts.offset, noise_cov, template[1], self, units.channels)

@@ -58,10 +58,12 @@ class Regression(BaseStructure):
         return z[np.arange(self.memory, len(z))[:, None] - lags, channels]
 
     def row_blocks(self, dims: Dims, records: Sequence[Signals]) -> Iterator[np.ndarray]:
+        """A row that needs a missing value is left out."""
         for record in records:
             for start, stop in record.stretches(max(4096, 2**22 // self.width(dims))):
                 z = record.rows(start - self.memory, stop)
-                yield np.hstack([with_constant(self.regressors(z, dims)), z[self.memory :, : dims.ny]])
+                rows = np.hstack([with_constant(self.regressors(z, dims)), z[self.memory :, : dims.ny]])
+                yield rows[~np.isnan(rows).any(axis=1)] if np.isnan(z).any() else rows
 
     def fixed_vector(self, template: Any, dims: Dims, records: int) -> jax.Array:
         weights = self.weights(template, np.zeros(self.size(dims)), dims)
@@ -77,14 +79,12 @@ class Regression(BaseStructure):
         filled = np.vstack(list(self.row_blocks(dims, records)))
         return Rows(np.pad(filled, ((0, rows - len(filled)), (0, 0))))
 
-    def run(
-        self, template: Any, own: np.ndarray, initial: np.ndarray, dims: Dims, record: Signals
-    ) -> Iterator[np.ndarray]:
-        weights = self.weights(template, own, dims).reshape(-1, self.width(dims))
+    def run(self, template: Any, parts: Coefficients, dims: Dims, record: Signals) -> Iterator[np.ndarray]:
+        weights = self.weights(template, parts.own, dims).reshape(-1, self.width(dims))
         for start, stop in record.stretches(max(1024, 2**21 // max(weights.shape))):
             z = record.rows(start - self.memory, stop)
-            predicted = (weights @ self.regressors(z, dims).T).reshape(len(own), dims.ny, -1).mT
-            yield z[self.memory :, : dims.ny] - predicted
+            predicted = (weights @ self.regressors(z, dims).T).reshape(len(parts.own), dims.ny, -1).mT
+            yield z[self.memory :, : dims.ny] - predicted - parts.offset[:, None]
 
     def reads(self, template: Any, dims: Dims) -> Reads:
         channels, lags = self.taps(dims).T
@@ -94,6 +94,9 @@ class Regression(BaseStructure):
 
 class LinearRegression(Regression, LinearStructure):
     """The regressors are the past values themselves."""
+
+    def vector_size(self, dims: Dims, records: int) -> int:
+        return dims.ny * (self.width(dims) + 1 + dims.ny)
 
     def tap_matrices(self, template: Any, own: Any, dims: Dims) -> Any:
         """The weights as (..., lag, ny, nz), for at least lags 0 and 1."""
@@ -136,6 +139,10 @@ class LinearRegression(Regression, LinearStructure):
 
     def steady_gains(self, template: Any, own: Any, dims: Dims) -> Any:
         return self.tap_matrices(template, own, dims).sum(axis=-3)
+
+    def output_history(self, dims: Dims) -> int:
+        channels, lags = self.taps(dims).T
+        return int(lags[channels < dims.ny].max(initial=0))
 
     def has_poles(self, dims: Dims) -> bool:
         return bool(self.channels(dims).min() < dims.ny)

@@ -82,7 +82,7 @@ class StateSpace(Filter):
     def pole_costs(self) -> dict[str, float]:
         return {} if self.prior else {"pole_coordinates": self._poles.cost}
 
-    def pole_memory(self, coordinates: Any) -> Any:
+    def pole_memory(self, name: str, coordinates: Any) -> Any:
         return pair_memory(coordinates, self.max_pole)
 
     def _entries(self, dims: Dims) -> np.ndarray:

@@ -20,7 +20,7 @@ def padded_length(rows: int) -> int:
 def require_room(rows: int, columns: int) -> None:
     if rows * columns > MAX_TABLE:
         raise DataError(
-            "This fit has to go through the record row by row (a grey box, a loss that is not quadratic, or "
+            "This fit has to go through the record row by row (gaps, a grey box, a loss that is not quadratic, or "
             f"almost no noise), and for this model that is limited to {MAX_TABLE // columns:,} rows. "
             "Fit a shorter stretch."
         )

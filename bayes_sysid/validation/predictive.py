@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from ..data.channels import Clock, channel_names, default_names, positions, require_same_step
+from ..data.missing import has_gaps
 from ..data.record import Data, as_signal, matched, require_finite
 from ..errors import DataError, SysIdWarning, require_count, require_number
 from ..inference.posterior import Posterior, is_linear, sample_of
 from ..lti.model import Model
-from ..lti.system import respond
+from ..lti.system import observability, respond
 from ..model.observations import StudentNoise
 from ..readers.index import index_of, require_even
 from .bands import Band, summarize
-from .runs import run, short_start_note, start_up_rows
+from .runs import run, short_start_note, start_up_rows, without_its_spikes
 
 DRAWS, FEWEST_DRAWS = 200, 10
 MAX_STORED = 10**7  # predictions held at once. A long record gets fewer draws
@@ -47,7 +48,7 @@ def forecast(
     Row 0 of the result and of `future_u` is the first row after `history`. Only a nonlinear model, whose
     noise has to be simulated, uses `seed`.
     """
-    history, level = _checked(posterior, history, level)
+    history, level, notes = _checked(posterior, history, level)
     rng = np.random.default_rng(require_count("seed", seed))
     u = _future_inputs(posterior.records[0], history, future_u, steps)
     if len(history) < (needed := max(sample_of(posterior).problem.design.structure.memory, 1)):
@@ -58,14 +59,23 @@ def forecast(
         warnings.simplefilter("ignore", SysIdWarning)  # the record's labels were checked once, above
         for i, model in enumerate(models):
             if is_linear(posterior):
-                state = model.final_state(history, model._state(model._deviations(history)))
-                means[i] = respond(model.plant, u - model.u_offset, state)[0]
-                means[i] += model.y_offset
-                deviations[i] = noise_deviation(model, len(u), len(u))
+                means[i], deviations[i] = _continuation(model, history, u)
             else:
                 means[i] = noisy_path(model, history, u, rng)[0]
                 deviations[i] = np.sqrt(np.diag(model.noise_cov))
-    return _band(posterior, history, models, (means, deviations), level, "forecast", 0)
+    return _band(posterior, history, models, (means, deviations), level, "forecast", 0, notes)
+
+
+def _continuation(model: Model, history: Data, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its mean and its deviation, which includes what gaps at the end of `history` leave unknown."""
+    w = model._deviations(history)
+    _, state, across = model._ahead(w, model._state(w))
+    variance = noise_deviation(model, len(u), len(u)) ** 2
+    if across:
+        A, _, C, _ = model._feedback[1]
+        seen = observability(A, C, len(u))
+        variance += np.maximum((seen @ across.state.cov * seen).sum(axis=-1), 0.0)
+    return respond(model._free_run, u - model.u_offset, state)[0] + model.y_offset, np.sqrt(variance)
 
 
 def noise_deviation(model: Model, rows: int, horizon: int) -> np.ndarray:
@@ -80,14 +90,22 @@ def noise_deviation(model: Model, rows: int, horizon: int) -> np.ndarray:
 
 
 def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: float) -> Band:
-    data, level = _checked(posterior, data, level)
+    data, level, notes = _checked(posterior, data, level)
     start = start_up_rows(posterior.map(), data)
     models = _models(posterior, data.y.size, DRAWS if horizon or is_linear(posterior) else NONLINEAR_RUNS)
-    means, deviations = np.empty((2, len(models), *data.y.shape))
+    means, deviations, added = np.zeros((3, len(models), *data.y.shape))
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, for all draws
         for i, model in enumerate(models):
-            means[i] = run(model, data, horizon, start)
+            if horizon and is_linear(posterior):
+                w = model._deviations(data)
+                predicted, _, across = model._ahead(w, model._state(w[:start]), horizon)
+                means[i], added[i] = (
+                    predicted + model.y_offset,
+                    np.maximum(across.variance, 0) if across else 0.0,
+                )
+            else:
+                means[i] = run(model, data, horizon, start)
         if horizon == 1:
             deviations[:] = np.sqrt([np.diag(model.noise_cov) for model in models])[:, None]
         elif is_linear(posterior):
@@ -95,8 +113,9 @@ def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: f
                 deviations[i] = noise_deviation(model, len(data), horizon or len(data))
         else:
             deviations[:] = _own_error(posterior, horizon)
+        deviations = np.sqrt(deviations**2 + added) if added.any() else deviations
     kind = "simulation" if horizon is None else f"{'one' if horizon == 1 else horizon}-step prediction"
-    return _band(posterior, data, models, (means, deviations), level, kind, start)
+    return _band(posterior, data, models, (means, deviations), level, kind, start, notes)
 
 
 def _own_error(posterior: Posterior, horizon: int | None) -> np.ndarray:
@@ -118,14 +137,26 @@ def noisy_path(
 
 
 def _band(
-    posterior: Posterior, data: Data, models: list[Any], runs: Any, level: float, kind: str, start: int
+    posterior: Posterior,
+    data: Data,
+    models: list[Any],
+    runs: Any,
+    level: float,
+    kind: str,
+    start: int,
+    notes: list[str],
 ) -> Band:
     """`runs` holds the draws' means, and the deviations of their noise."""
     unstable = float(np.mean([model.stable is False for model in models]))
-    runs_freely, notes = kind in ("simulation", "forecast"), []
+    runs_freely = kind in ("simulation", "forecast")
     sample, (means, deviations), df = sample_of(posterior), runs, None
     params, observation = sample.draws.spread_out(len(models)).params, sample.problem.observation
-    alone = kind == "one-step prediction" or is_linear(posterior) and not models[0].K.any()
+    alone = (
+        kind == "one-step prediction"
+        and not has_gaps([data])
+        or is_linear(posterior)
+        and not models[0].K.any()
+    )
     if isinstance(observation, StudentNoise) and alone:  # one innovation stands between prediction and output
         scales = np.linalg.norm(observation.root(params), axis=-1) * sample.problem.output_scale
         deviations, df = np.broadcast_to(scales[:, None], means.shape), params["noise_df"]
@@ -146,7 +177,10 @@ def _band(
         notes += short_start_note(posterior.map(), start)
     coverage = None
     if kind != "forecast" and len(data) > start:
-        coverage = ((lower <= data.y) & (data.y <= upper))[start:].mean(axis=0)
+        counts = (~np.isnan(data.y[start:])).sum(axis=0)
+        coverage = ((lower <= data.y) & (data.y <= upper))[start:].sum(axis=0) / np.where(
+            counts, counts, np.nan
+        )
     return Band(mean, lower, upper, level, kind, data.output_names, coverage, start, unstable, tuple(notes))
 
 
@@ -154,9 +188,11 @@ def _models(posterior: Posterior, size: int, most: int = DRAWS) -> list[Any]:
     return posterior.models(max(min(most, MAX_STORED // size), FEWEST_DRAWS))
 
 
-def _checked(posterior: Posterior, data: Data, level: float) -> tuple[Data, float]:
+def _checked(posterior: Posterior, data: Data, level: float) -> tuple[Data, float, list[str]]:
     sample_of(posterior)
-    return matched(data, posterior.records[0]._channels), require_number("level", level, 0, 1)
+    data, level = matched(data, posterior.records[0]._channels), require_number("level", level, 0, 1)
+    data, notes = without_its_spikes(posterior, data)
+    return data, level, notes
 
 
 def _future_inputs(fitted: Data, history: Data, future_u: Any, steps: int | None) -> np.ndarray:

@@ -41,6 +41,7 @@ def prior_predictive(
     initial_state: str | None = None,
     priors: Mapping[str, Any] | None = None,
     tilt_weight: float | None = None,
+    disturbance: str | None = None,
 ) -> PriorPredictive:
     """Draw models from the prior that `fit` would use with these options, and drive each with `data.u`.
 
@@ -51,7 +52,13 @@ def prior_predictive(
     if not isinstance(data, Data):
         raise DataError(f"Expected one `Data`, but got {type(data).__name__}. Use bs.Data(y=..., u=...).")
     problem = build_problem(
-        structure, data, offset=offset, initial_state=initial_state, priors=priors, tilt_weight=tilt_weight
+        structure,
+        data,
+        offset=offset,
+        initial_state=initial_state,
+        priors=priors,
+        tilt_weight=tilt_weight,
+        disturbance=disturbance,
     )
     count = require_count("draws", draws, 1, max(10 * MAX_STORED // data.y.size, 1))
     rng = np.random.default_rng(require_count("seed", seed))

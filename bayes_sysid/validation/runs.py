@@ -1,14 +1,18 @@
 """Running models over a record, all with an initial state from the same first rows."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from ..data.channels import order_of
+from ..data.missing import listed, without_spikes
 from ..data.record import Data, matched
-from ..errors import DataError
+from ..errors import DataError, SysIdWarning
+from ..inference.posterior import Posterior, sample_of
 from ..kernels.model import KernelModel
 from ..lti.model import Model
+from ..lti.spikes import all_spikes, plain_spikes
 from ..lti.start_up import fewest_rows
 from ..structures.predictor_model import PredictorModel
 
@@ -38,7 +42,7 @@ def start_up_rows(model: Any, data: Data) -> int:
     """The rows that set the initial state. A slow model gets at most half of a short record."""
     if not isinstance(model, Model):
         return model.initial_rows
-    return min(model.initial_rows, max(fewest_rows(model.order), len(data) // 2))
+    return min(model._start_up_rows(data.y), max(fewest_rows(model.order), len(data) // 2))
 
 
 def short_start_note(model: Any, rows: int) -> list[str]:
@@ -50,9 +54,23 @@ def short_start_note(model: Any, rows: int) -> list[str]:
     ]
 
 
-def run(model: Any, data: Data, horizon: int | None, start_up: int) -> np.ndarray:
+def run(model: Any, data: Data, horizon: int | None, start_up: int, robust: bool = False) -> np.ndarray:
     """The prediction `horizon` steps ahead, or the free run if that is None."""
-    start = {}
+    start: dict[str, Any] = {"robust": True} if robust and horizon else {}
     if isinstance(model, Model):
         start["initial_state"] = model._state(model._deviations(data, start_up))
     return model.simulate(data, **start) if horizon is None else model.predict(data, horizon, **start)
+
+
+def without_its_spikes(posterior: Any, data: Data) -> tuple[Data, list[str]]:
+    """For a robust fit, `data` without the outputs that its MAP takes for spikes, and a note if there are any."""
+    if not (isinstance(posterior, Posterior) and sample_of(posterior).problem.robust):
+        return data, []
+    model = posterior.map()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SysIdWarning)  # the caller has checked the record's labels
+        mask = all_spikes(model, data, plain_spikes(model, data))
+    if not mask.any():
+        return data, []
+    note = f"The fit is robust, so spikes at {listed(np.flatnonzero(mask.any(axis=1)))} are taken as missing."
+    return without_spikes(data, mask), [note]

@@ -10,26 +10,41 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.missing import has_gaps, held
 from ..data.record import Data, matched
 from ..errors import DataError, SysIdWarning, require_count
 from ..inference.posterior import Posterior, sample_of
+from ..lti.across_gaps import Filtered
 from ..lti.model import Model
 from ..model.coordinates import log_normal
 from ..model.draws import Draws
 from ..model.problem import Problem
 from ..runtime.threads import float64
-from .runs import MAX_HORIZON, checked_model, require_model, run, short_start_note, start_up_rows
+from .runs import (
+    MAX_HORIZON,
+    checked_model,
+    require_model,
+    run,
+    short_start_note,
+    start_up_rows,
+    without_its_spikes,
+)
 
 AVERAGED_DRAWS = 100
 LABELS = {"map": "MAP", "mep": "MEP", "draw": "single draw", "posterior": "posterior average"}
 
 
 def fit_percent(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """100 (1 - |y - predicted| / |y - mean y|) for each output: 100 is perfect, and 0 is the mean's score."""
-    deviations = y - y.mean(axis=0)
+    """100 (1 - |y - predicted| / |y - mean y|) for each output: 100 is perfect, and 0 is the mean's score.
+
+    Only measured values count.
+    """
+    missing = np.isnan(y)
+    deviations = np.where(missing, 0.0, y - np.nanmean(y, axis=0))
+    errors = np.where(missing, 0.0, y - predicted)
     size = np.abs(deviations).max(axis=0)
     with np.errstate(over="ignore", invalid="ignore"):
-        ratio = np.linalg.norm((y - predicted) / size, axis=0) / np.linalg.norm(deviations / size, axis=0)
+        ratio = np.linalg.norm(errors / size, axis=0) / np.linalg.norm(deviations / size, axis=0)
     return np.where(np.isnan(ratio), -np.inf, 100 * (1 - ratio))
 
 
@@ -137,6 +152,7 @@ def compare(
     groups = _groups(posterior, seed)
     best = next(iter(groups.values()))[0].model
     data = matched(data, best._channels)
+    data, spike_notes = without_its_spikes(posterior, data)
     if models is not None and not (isinstance(models, Mapping) and groups.keys().isdisjoint(models)):
         raise ValueError('`models` must be a dict with names of its own, such as {"subspace": model}.')
     for name, model in (models or {}).items():
@@ -149,7 +165,10 @@ def compare(
     y = data.y[first:]
     if len(y) < 2:
         raise DataError(f"Scoring starts at row {first}, but the record has {len(data)} rows. Give more.")
-    for name in np.array(data.output_names)[np.ptp(y, axis=0) == 0]:
+    seen = ~np.isnan(y)
+    for name in np.array(data.output_names)[seen.sum(axis=0) < 2]:
+        raise DataError(f"Output {str(name)!r} was not measured twice from row {first} on, so it has no fit.")
+    for name in np.array(data.output_names)[np.nanmax(y, axis=0) == np.nanmin(y, axis=0)]:
         raise DataError(f"Output {str(name)!r} is constant from row {first} on, so it has no fit.")
 
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
@@ -159,13 +178,15 @@ def compare(
             k: {name: fit_percent(y, own[k]) for name, (own, _) in runs.items()} for k in (1, horizon, None)
         }
         squares = {
-            k: {name: _mean_square(y - own[k]) for name, (own, _) in runs.items()} for k in (1, horizon)
+            k: {name: _mean_square(y - own[k], seen) for name, (own, _) in runs.items()} for k in (1, horizon)
         }
     repeated = {
-        k: fit_percent(y, data.y[np.maximum(np.arange(first, len(data)) - k, 0)]) for k in (1, horizon)
+        k: fit_percent(y, held(data.y)[np.maximum(np.arange(first, len(data)) - k, 0)]) for k in (1, horizon)
     }
 
-    notes = short_start_note(best, start_up)
+    notes = short_start_note(best, start_up) + spike_notes
+    if not seen.all():
+        notes.append(f"{(~seen).sum()} of the {seen.size} output values are missing, and are not scored.")
     if isinstance(posterior, Posterior) and (share := posterior.diagnostics.unstable_share):
         which = "is too" if not best.stable else "is not"
         notes.append(f"{share:.1%} of the draws are unstable, and diverge in simulation. The MAP {which}.")
@@ -213,20 +234,38 @@ def _averages(
 ) -> tuple[dict[int | None, np.ndarray], float | None]:
     """The group's mean prediction from row `first` on, by horizon, and the log score of its mixture."""
     y = data.y[first:]
-    means: dict[int | None, np.ndarray] = dict.fromkeys((1, horizon, None), 0 * y)
+    means: dict[int | None, np.ndarray] = dict.fromkeys((1, horizon, None), np.zeros(y.shape))
     logs = np.full(len(y), -np.inf)
     for model, log_density in group:
-        predicted = {k: run(model, data, k, start_up)[first:] for k in means}
+        across = None
+        if isinstance(model, Model) and has_gaps([data]):  # one state and one run of the filter serve all
+            w = model._deviations(data)
+            state = model._state(w[:start_up])
+            runs = {k: model._ahead(w, state, k) for k in means if k}
+            predicted = {
+                k: (runs[k][0] + model.y_offset if k else model.simulate(data, state))[first:] for k in means
+            }
+            across = runs[1][2]
+        else:
+            predicted = {k: run(model, data, k, start_up)[first:] for k in means}
         means = {k: means[k] + predicted[k] / len(group) for k in means}
         if log_density:
-            logs = np.logaddexp(
-                logs, np.nan_to_num(log_density(y - predicted[1]), nan=-np.inf, neginf=-np.inf)
-            )
-    return means, float(logs.mean() - math.log(len(group))) if group[0].log_density else None
+            found = _log_across_gaps(across)[first:] if across else log_density(y - predicted[1])
+            logs = np.logaddexp(logs, np.nan_to_num(found, nan=-np.inf, neginf=-np.inf))
+    scored = logs[~np.isnan(y).all(axis=1)]
+    return means, float(scored.mean() - math.log(len(group))) if group[0].log_density else None
 
 
-def _mean_square(errors: np.ndarray) -> np.ndarray:
-    return np.nan_to_num((errors**2).mean(axis=0), nan=np.inf, posinf=np.inf)
+def _mean_square(errors: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    return np.nan_to_num((errors**2).mean(axis=0, where=seen), nan=np.inf, posinf=np.inf)
+
+
+def _log_across_gaps(across: Filtered) -> np.ndarray:
+    """The noise is taken as Gaussian, since only that has a closed form after a gap."""
+    return (
+        -(across.white[..., 0] ** 2 + across.log_variance + across.seen * math.log(2 * math.pi)).sum(axis=1)
+        / 2
+    )
 
 
 def _log_densities(problem: Problem, draw: Draws, errors: np.ndarray) -> np.ndarray:

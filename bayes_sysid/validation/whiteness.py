@@ -11,17 +11,19 @@ import numpy as np
 from scipy import linalg, special
 
 from ..data.feedback import detect_feedback
+from ..data.missing import has_gaps
 from ..data.record import Data, as_records, matched
 from ..errors import DataError, NotApplicableError, SysIdWarning, require_count
-from ..inference.posterior import Posterior
+from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
 from ..lti.start_up import fewest_rows
-from .runs import run
+from .runs import run, without_its_spikes
 
 FALSE_ALARM = 0.01  # of each verdict, over all channels together, and of each lag's band
 DEFAULT_LAGS = 25
 MAX_LAGS = 1000
 MIN_ROWS = 20
+FEWEST_PAIRS = 10  # of measured values, for a lag to be tested
 ROUNDING = 1e-11  # errors below this share of the output are not noise, and are not tested
 
 
@@ -125,17 +127,21 @@ def check_residuals(
     A posterior stands for its MAP, and `data` then defaults to the records it was fitted to. Each record's
     initial state is fitted to all of its rows, its first few are left out, and no lag crosses into the next.
     """
-    model = model_or_posterior
+    model, given = model_or_posterior, data is not None
     if isinstance(model, Posterior):
-        data, model = model.records if data is None else data, model.map()
+        data, model = sample_of(model).problem.cleaned if data is None else data, model.map()
     elif not hasattr(model, "initial_rows"):
         raise ValueError(f"Expected a posterior or a model, not {type(model).__name__}.")
     if data is None:
         raise ValueError("A model does not keep its record. Give the `data` on which to check it.")
     records = tuple(matched(record, model._channels) for record in as_records(data))
-    errors, inputs = _errors_and_inputs(model, records)
+    if given:
+        records = tuple(without_its_spikes(model_or_posterior, record)[0] for record in records)
+    errors, inputs, seen = _errors_and_inputs(model, records)
     rows, longest = sum(e.shape[1] for e in errors), max(e.shape[1] for e in errors)
-    lags = min(DEFAULT_LAGS, longest // 5) if lags is None else require_count("lags", lags, 1, MAX_LAGS)
+    share = sum(part.sum() for part in seen) / rows / model.ny
+    usual = min(int(DEFAULT_LAGS / max(share, 0.1)), longest // 5)  # sparse values need longer lags to meet
+    lags = usual if lags is None else require_count("lags", lags, 1, MAX_LAGS)
     if lags > longest // 2:
         raise DataError(f"`lags` is {lags}, but only {longest} rows are tested. Use at most {longest // 2}.")
 
@@ -149,13 +155,15 @@ def check_residuals(
     if _rejected(2 * tests[:, 0]).any() or _rejected(2 * tests[:, 1]).any():
         fed_back = detect_feedback(records).at_once
     # Bartlett's variance of a correlation between two independent coloured series.
-    whiteness = _whiteness_p(own, pairs)
+    whiteness, shown, compared = _whiteness_p(own, pairs), auto.copy(), rows
+    if share < 1:
+        whiteness, shown, compared = _across_gaps(own * rows, _products(seen, seen, lags))
     colour = auto[1:] * _rejected(whiteness)
     variance = np.maximum(1 + 2 * colour.T @ of_inputs[1:], 1 / lags) / rows
     z = special.ndtri(1 - FALSE_ALARM / 2)
     return ResidualChecks(
-        auto.copy(),
-        float(z / np.sqrt(rows)),
+        shown,
+        float(z / np.sqrt(compared)),
         _products(errors, inputs, lags) / rows,
         z * np.sqrt(variance),
         whiteness,
@@ -169,19 +177,31 @@ def check_residuals(
 
 
 def one_step_errors(model: Any, records: Sequence[Data]) -> list[np.ndarray]:
-    """For each record that is long enough, the errors (rows, ny) after its first few rows."""
+    """For each record that is long enough, the errors (rows, ny) after its first few rows.
+
+    With gaps they are NaN there. The others are then made independent, and sized as the model's innovations.
+    """
     first = _untested_rows(model)
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # the caller has checked the records' labels
-        return [(r.y - run(model, r, 1, len(r)))[first:] for r in records if len(r) > first + 1]
+        return [_errors(model, record)[first:] for record in records if len(record) > first + 1]
+
+
+def _errors(model: Any, record: Data) -> np.ndarray:
+    if not (isinstance(model, Model) and has_gaps([record])):
+        return record.y - run(model, record, 1, len(record))
+    w = model._deviations(record)
+    across = model._ahead(w, model._state(w))[2]
+    assert across
+    return np.where(across.seen, across.white[..., 0] * model._noise_scale, np.nan)
 
 
 def _untested_rows(model: Any) -> int:
     return fewest_rows(model.order) if isinstance(model, Model) else model.initial_rows
 
 
-def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Standardised, with time as the last axis."""
+def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.ndarray], ...]:
+    """Standardised, with time as the last axis. The third result is 1 where an output was measured, and else 0."""
     first = _untested_rows(model)
     if (longest := max(map(len, records))) < first + MIN_ROWS:
         raise DataError(
@@ -189,23 +209,30 @@ def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.n
             "Give a longer record."
         )
     kept = [record for record in records if len(record) > first + 1]
-    errors = one_step_errors(model, kept)
-    if not all(np.isfinite(e).all() for e in errors):
+    errors, seen = one_step_errors(model, kept), [~np.isnan(record.y[first:]) for record in kept]
+    if (fewest := np.concatenate(seen).sum(axis=0).min()) < MIN_ROWS - 1:
+        raise DataError(
+            f"The residual tests need {MIN_ROWS} values of each output, and one has {fewest}. Give more."
+        )
+    if not all(np.isfinite(e[known]).all() for e, known in zip(errors, seen, strict=True)):
         raise NotApplicableError("The predictions diverge and cannot be tested. Check the model's K.")
     return (
         _standardised(errors, [record.y for record in kept]),
         _standardised([record.u[first:] for record in kept], [record.u for record in kept]),
+        [known.T * 1.0 for known in seen],
     )
 
 
 def _standardised(parts: list[np.ndarray], references: list[np.ndarray]) -> list[np.ndarray]:
-    """Mean 0 and variance 1 over all parts. A channel that is rounding error beside its reference is 0."""
+    """Mean 0 and variance 1 over all parts. A channel that is rounding error beside its reference is 0, as is a gap."""
     x = np.concatenate(
         [part.T for part in parts], axis=1, out=np.empty((parts[0].shape[1], sum(map(len, parts))))
     )
-    x -= x.mean(axis=1, keepdims=True)
+    x = np.nan_to_num(x - np.nanmean(x, axis=1, keepdims=True), copy=False)
     size = np.abs(x).max(axis=1)
-    moves = size > ROUNDING * np.max([[np.abs(c).max() for c in r.T] for r in references], axis=0)
+    moves = size > ROUNDING * np.max(
+        [[np.fmax.reduce(np.abs(c), initial=0.0) for c in r.T] for r in references], axis=0
+    )
     x /= np.where(moves, size, np.inf)[:, None]
     x /= np.where(moves, x.std(axis=1), 1.0)[:, None]
     return np.split(x, np.cumsum([len(part) for part in parts])[:-1], axis=1)
@@ -227,6 +254,22 @@ def _whiteness_p(own: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     lags = len(own) - 1
     stretch = 1 + max(2 * lags - 5, 0) / pairs[0]  # on a short record its variance exceeds chi-squared's
     return special.chdtrc(max(rank, 1) * lags / stretch, statistic / stretch)
+
+
+def _across_gaps(products: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The same test where each lag has its own number of `pairs` (k, i, j) of measured values.
+
+    Also returns the autocorrelations over those pairs, and the usual number of them.
+    """
+    sizes = np.sqrt(np.diagonal(products[0]) / np.diagonal(pairs[0])) + 1e-300
+    used = pairs >= FEWEST_PAIRS
+    correlations = np.where(used, products / np.maximum(pairs, 1), 0.0) / sizes[:, None] / sizes
+    statistic, freedom = (correlations**2 * pairs)[1:].sum(axis=(0, 2)), used[1:].sum(axis=(0, 2))
+    stretch = 1 + 2 * freedom / np.diagonal(pairs[0])
+    own = np.diagonal(pairs[1:], axis1=1, axis2=2)
+    usual = np.median(own[own >= FEWEST_PAIRS]) if (own >= FEWEST_PAIRS).any() else 1.0
+    p = special.chdtrc(np.maximum(freedom, 1) / stretch, statistic / stretch)
+    return p, np.diagonal(correlations, axis1=1, axis2=2).copy(), float(usual)
 
 
 def _input_tests(

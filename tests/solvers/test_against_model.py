@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro.infer.util import log_density
 from own_structures import Laguerre, SaturatedLag
-from plants import TWO_BY_TWO, lag_record, record_of
+from plants import TWO_BY_TWO, lag_record, record_of, with_holes
 from scipy import stats
 
 import bayes_sysid as bs
@@ -31,6 +31,7 @@ WIDE = [
 ]
 NARROW = lag_record(50, noise=0.5)
 BOX = bs.GreyBox({"a": dist.Beta(2.0, 2.0), "b": dist.Gamma(2.0, 1.0)}, lambda a, b: (a, b, 1.0, 0, 0.2))
+NOISY_BOX = bs.GreyBox(BOX.parameters, lambda a, b: (a, 1.0, 1.0, 0, b, 0.3))
 LOG_COSH = {"loss": lambda e: jnp.logaddexp(e, -e)}
 CASES = {
     "Student noise": (
@@ -72,6 +73,12 @@ CASES = {
         LAG_SUMS,
     ),
     "kernel regression": (bs.KernelRegression(nb=1, length_scale=1.0, rank=4), NARROW, {}, LAG_SUMS),
+    "gaps, ARX, Student noise": (bs.ARX(2, 1), [with_holes(r, 0.4) for r in WIDE], {"loss": "student"}, LAG_SUMS),
+    "gaps, FIR, Gibbs": (bs.FIR(2), with_holes(NARROW, 0.4), {"inverse_temperature": 30.0}, LAG_SUMS),
+    "gaps, drift, Gibbs": (bs.StateSpace(1), with_holes(NARROW, 0.4), {"disturbance": "drift", "inverse_temperature": 30.0}, LAG_SUMS),
+    "coloured output error": (bs.StateSpace(1, "output", feedthrough=True), WIDE, {"disturbance": "coloured"}, LAG_SUMS),
+    "ARX with drift": (bs.ARX(2, 3), WIDE, {"disturbance": "drift"}, LAG_SUMS),
+    "stochastic grey box with drift": (NOISY_BOX, NARROW, {"disturbance": "drift"}, RECURSION),
     "grey box": (BOX, NARROW, {}, RECURSION),
     "state space, scan": (bs.StateSpace(1), NARROW, {}, SCAN),
     "FIR, scan, Gibbs": (

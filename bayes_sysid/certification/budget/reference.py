@@ -4,6 +4,7 @@
 rows, and neither can anything that a certificate takes from its result.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -62,9 +63,15 @@ def learn_reference(lead_in: Problem, rng: np.random.Generator) -> Reference:
         chains.warm_up()
         mixture = chains.mixture
 
-    squares = sum((block**2).sum(axis=0) for block in found.errors())
+    lead_in = replace(
+        found.problem, tilt_weight=lead_in.tilt_weight
+    )  # with the spikes that it found in itself
+    squares, counts = (
+        sum(np.nansum(block**2, axis=0) for block in found.errors()),
+        np.maximum(lead_in.counts, 1),
+    )
     fitted = (lead_in.design.count + lead_in.coordinates.size) / lead_in.design.dims.ny
-    size = np.sqrt(squares / max(lead_in.rows - fitted, lead_in.rows / 2))
+    size = np.sqrt(squares / np.maximum(counts - fitted, counts / 2))
     size = np.where(size > 1e-10, size, 1e-10) * lead_in.output_scale
     return Reference(lead_in, solver, mixture, found.best, size)
 

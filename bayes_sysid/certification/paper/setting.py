@@ -19,6 +19,7 @@ from ...model.structure import BaseStructure
 from ...structures.fir import ARX, FIR
 from ...structures.state_space import StateSpace
 from .. import assumption_tests
+from ..assumption_tests import require_every_row
 from ..scored_rows import ScoredRows
 from .constants import DataBounds, product
 from .envelope import Family
@@ -169,7 +170,10 @@ def theory_temperature(
 
 def _family(problem: Problem) -> Family:
     design, structure = problem.design, problem.design.structure
-    if not isinstance(structure, FIR | ARX | StateSpace):
+    require_every_row(problem, "The mixing certificate")
+    if structure.undisturbed is not structure:
+        reason = "does not cover an added `disturbance`"
+    elif not isinstance(structure, FIR | ARX | StateSpace):
         reason = f"is available for FIR, ARX and StateSpace, not for {type(structure).__name__}"
     elif not structure.bounded:
         reason = (

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...data.feedback import detect_feedback
+from ...data.missing import has_gaps
+from ..assumption_tests import GAPS
 from ..certificate import Certificate, in_plain_units
 from ..scored_rows import ScoredRows
 from .losses import ClippedLoss, Tally
@@ -43,11 +45,12 @@ def sequential_certificate(
     ahead = "one-step" if k == 1 else f"{k}-step"
     error = f"squared {ahead} error" if ny == 1 else f"sum of squared, weighted {ahead} errors"
     given = "pasts" if k == 1 or not rows.records[0].nu else "pasts and inputs"
+    skipping = " if it skips spikes" if rows.robust else ""
     assumed, warnings = _about_feedback(rows)
     return Certificate(
         method="sequential",
         estimate=grounds.estimate,
-        quantity=f"the {error} (clipped at {loss.clip * unit:.4g}) to be expected of {grounds.subject}, "
+        quantity=f"the {error} (clipped at {loss.clip * unit:.4g}) to be expected of {grounds.subject}{skipping}, "
         f"from the same {given} with fresh noise,",
         confidence=confidence,
         bound=found.bound * unit,
@@ -58,10 +61,14 @@ def sequential_certificate(
         rows=len(rows),
         terms={name: value * unit for name, value in terms.items()},
         checked=grounds.checked,
-        assumed=(*grounds.assumed, *assumed),
+        assumed=(*grounds.assumed, *assumed, *([GAPS] if has_gaps(rows.records) else [])),
         scope=f"Not covered: errors beyond the clip ({found.clipped_share:.1%} of the rows), longer horizons, "
-        "and conditions that the record did not visit.",
-        notes=(f"It covers {ahead} prediction only. Nothing is assumed about the plant or the noise.",),
+        + ("the missing outputs, " if has_gaps(rows.records) else "")
+        + "and conditions that the record did not visit.",
+        notes=(
+            f"It covers {ahead} prediction only. Nothing is assumed about the plant or the noise.",
+            *_about_messy_rows(rows),
+        ),
         weights=tuple(map(float, loss.weights)),
         prices={**grounds.prices, "the clip": loss.price, "the rate": found.rate.price},
         details={
@@ -80,6 +87,17 @@ def sequential_certificate(
         horizon=k,
         **in_plain_units(found.bound * unit, loss.weights, rows),
     )
+
+
+def _about_messy_rows(rows: ScoredRows) -> list[str]:
+    notes = []
+    if has_gaps(rows.records):
+        notes.append(
+            "Each measured output is predicted from the measured past, by the Kalman filter across the gaps."
+        )
+    if rows.robust:
+        notes.append("Every spike's row counts. The predictor is that of `Model.predict(data, robust=True)`.")
+    return notes
 
 
 def _about_feedback(rows: ScoredRows) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -78,22 +78,16 @@ def clipped_loss(budgets: Budgets, rows: ScoredRows, estimate: Any) -> ClippedLo
     guess = reference.error_size
     if rows.horizon > 1:
         lead, every = reference.lead_in, (reference.lead_in.design.skip,) * len(problem.records)
+        parts = [ScoredRows(lead.records, every, k, rows.robust) for k in (1, rows.horizon)]
         near, far = (
-            _size(
-                np.concatenate(list(ScoredRows(lead.records, every, k).errors(lead, reference.best)), axis=1)[
-                    0
-                ]
-            )
-            for k in (1, rows.horizon)
+            part.size(np.concatenate(list(part.errors(lead, reference.best)), axis=1)[0]) for part in parts
         )
         guess = guess * np.where(np.isfinite(far / near) & (far > 0), far / near, 1.0)
-    elif isinstance(estimate, str):
+    elif isinstance(estimate, str) and not problem.has_gaps:
         return ClippedLoss(*budgets.error_size(math.sqrt(2)))
-    return ClippedLoss(*paid_rescaling(guess, _size(_errors(budgets, estimate, rows, problem)), math.sqrt(2)))
-
-
-def _size(errors: np.ndarray) -> np.ndarray:
-    return np.sqrt((errors**2).mean(axis=0))
+    return ClippedLoss(
+        *paid_rescaling(guess, rows.size(_errors(budgets, estimate, rows, problem)), math.sqrt(2))
+    )
 
 
 def _errors(budgets: Budgets, estimate: Any, rows: ScoredRows, problem: Problem) -> np.ndarray:
@@ -101,7 +95,7 @@ def _errors(budgets: Budgets, estimate: Any, rows: ScoredRows, problem: Problem)
     if not isinstance(estimate, str):
         return rows.errors_of(estimate)
     point = budgets.sample.point(estimate, budgets.seed)
-    return np.concatenate([block[0] for block in rows.errors(problem, point)])
+    return np.concatenate([block[0] for block in rows.errors(problem, point, point.noise_cov)])
 
 
 @np.errstate(all="ignore")

@@ -41,7 +41,9 @@ def certify_posterior(
     count = draw_count(sum(map(len, records)), records[0].ny)
     draws = sample.draws.spread_out(count) if estimate == "posterior" else sample.point(estimate, seed)
     models, fitted_to = sample.problem.models(draws), sample.problem.marks
-    return _certificate(models, estimate, fitted_to, records, confidence, horizon, lead_in)
+    return _certificate(
+        models, estimate, fitted_to, records, confidence, horizon, lead_in, sample.problem.robust
+    )
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -53,24 +55,24 @@ def _certificate(
     confidence: float,
     horizon: int,
     lead_in: float,
+    robust: bool = False,
 ) -> Certificate:
     """Each record's first rows give the state, and the next few the clip. No scored row goes into either."""
-    start_up = _start_up(models[0], max(map(len, records)))
+    start_up = _start_up(models[0], max(records, key=len))
     usable = sum(max(len(record) - start_up, 0) for record in records)
     first = max(int(require_number("lead_in", lead_in, 0, 1) * usable), FEWEST_ROWS)
-    rows = ScoredRows.after(records, start_up, first, horizon)
+    rows = ScoredRows.after(records, start_up, first, horizon, robust)
     rows.require_enough()
 
     lead = ScoredRows(
         tuple(r[: s - horizon + 1] for r, s in zip(records, rows.starts, strict=True)),
         (start_up,) * len(records),
         horizon,
+        robust,
     )
-    early = np.sqrt(
-        np.median([(lead.errors_of(model, start_up) ** 2).mean(axis=0) for model in models], axis=0)
-    )
+    early = np.median([lead.size(lead.errors_of(model, start_up)) for model in models], axis=0)
     errors = np.array([rows.errors_of(model, start_up) for model in models])
-    late = np.sqrt(np.median((errors**2).mean(axis=1), axis=0))
+    late = np.median([rows.size(own) for own in errors], axis=0)
     guess = np.where((early > 1e-150) & (early < 1e150), early, 1.0)
     loss = ClippedLoss(*paid_rescaling(guess, late, math.sqrt(2)))
     allowance = Allowance(0.0, loss.price - math.log(1 - confidence), len(rows) / horizon, TYPICAL_NATS)
@@ -90,8 +92,8 @@ def _certificate(
     return sequential_certificate(tally([errors], loss, allowance), loss, rows, grounds, confidence)
 
 
-def _start_up(model: Any, rows: int) -> int:
+def _start_up(model: Any, record: Data) -> int:
     """A slow linear model gets at most a quarter of the rows for its state."""
     if not isinstance(model, Model):
         return model.initial_rows
-    return min(model.initial_rows, max(fewest_rows(model.order), rows // 4))
+    return min(model._start_up_rows(record.y), max(fewest_rows(model.order), len(record) // 4))

@@ -2,11 +2,12 @@
 
 import warnings
 
+from ...data.missing import require_complete
 from ...errors import SysIdWarning, require_count, require_number
 from ...inference.posterior import Posterior, sample_of
 from ...runtime.threads import float64
 from ...structures.regression import Regression
-from ..assumption_tests import against_confidence_set
+from ..assumption_tests import GAPS, against_confidence_set
 from ..budget.change_of_measure import LEAD_IN, Budget, Budgets
 from .any_order import AnyOrder, any_order
 from .assumptions import against_any_order, against_memory, assumptions
@@ -70,6 +71,7 @@ def set_from_budget(
     tap_set: TapSet | None
     has_taps, free, mean_loss = isinstance(sample.problem.design.structure, Regression), None, 0.0
     if memory and not has_taps:
+        require_complete(posterior.records, "A set of any order", "Leave out `memory`, or cut")
         region = free = any_order(budget, noise_std, 1 - confidence, memory)
         tap_set, objections = free.tap_set, against_any_order(posterior, noise_std, free)
     else:
@@ -85,7 +87,11 @@ def set_from_budget(
         memory=memory,
         guarantee=memory is given and not objections,
         kl=budget.kl,
-        assumed=(*assumptions(noise_std, memory, free), *budget.assumed),
+        assumed=(
+            *assumptions(noise_std, memory, free),
+            *([GAPS] if sample.problem.has_gaps else []),
+            *budget.assumed,
+        ),
         warnings=tuple(objections),
         _budget=budget,
         _region=region,

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from ...errors import NotApplicableError
 from ...lti.model import Model
 from ...lti.system import System, observability, respond
 from ...model.problem import Problem
+from ...structures.filter import Filter
+from ...structures.regression import Regression
+from ..assumption_tests import require_every_row
 from ..budget.change_of_measure import Budget
 
 
@@ -40,13 +44,23 @@ class LevelSet:
 
     @property
     def rows(self) -> int:
-        return self.problem.rows - self.first
+        return int(self.scored.sum()) if self.problem.has_gaps else self.problem.rows - self.first
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        """Which rows after the lead-in have all their outputs, and all that their predictions read."""
+        design, found = self.problem.design, []
+        reach = design.linear.output_history(design.dims)
+        for record in self.problem.records:
+            gaps = np.r_[np.zeros(reach + 1, int), np.isnan(record.y).any(axis=1).cumsum()]
+            found.append((gaps[reach + 1 :] == gaps[: len(record)])[design.skip :])
+        return np.concatenate(found)[self.first :]
 
     @property
     def scored_signals(self) -> list[Signals]:
         """Each record with its share of the lead-in turned into history."""
         scored, first = [], self.first
-        for signals in self.problem.signals:
+        for signals in self.problem.design.signals(self.problem.records, self.problem.scaling):
             scored.append(replace(signals, skip=signals.skip + min(first, len(signals))))
             first = max(first - len(signals), 0)
         return scored
@@ -80,12 +94,15 @@ class LevelSet:
         design, scale, first = self.problem.design, self.problem.output_scale, self.first
         A, B, C, D = model.predictor
         free, parts = System(A, B, C / scale[:, None], D / scale[:, None]), []
-        for record, signals in zip(self.problem.records, self.problem.signals, strict=True):
+        scored = self.scored
+        for record, signals in zip(self.problem.completed, self.problem.signals, strict=True):
             if first < len(signals):
                 w = np.hstack([record.y - model.y_offset, record.u - model.u_offset])
                 start = design.skip + first
                 errors = (w[:, : model.ny] / scale - respond(free, w, np.zeros(len(A)))[0])[start:]
                 transients = _transients(free, start, len(errors))
+                kept, scored = np.split(scored, [len(errors)])
+                errors, transients = errors * kept[:, None], transients * kept[: len(transients), None, None]
                 parts.append((errors, transients[..., :0] if design.at_rest else transients))
             first = max(first - len(signals), 0)
         return parts
@@ -94,18 +111,24 @@ class LevelSet:
 def level_set(budget: Budget, noise_std: float | None, nats: float) -> tuple[LevelSet, float]:
     """The set for the budget K = `nats`, and the draws' mean loss in the user's units."""
     problem, scale = budget.sample.problem, budget.sample.problem.output_scale
-    scatter = sum((block / scale).mT @ (block / scale) for block in budget.errors(budget.draws))
-    mean_loss = float(np.diagonal(scatter, axis1=-2, axis2=-1).mean(axis=0) @ scale**2 / budget.rows)
+    region, blocks = LevelSet(problem, budget.first, noise_std, math.inf), budget.errors(budget.draws)
+    if problem.has_gaps:
+        blocks = iter([np.concatenate(list(blocks), axis=1)[:, region.scored]])
+    if (rows := region.rows) <= problem.design.count and problem.has_gaps:
+        raise NotApplicableError(
+            f"Only {rows} scored rows are clear of the gaps, which is too few for a set."
+        )
+    scatter = sum((block / scale).mT @ (block / scale) for block in blocks)
+    mean_loss = float(np.diagonal(scatter, axis1=-2, axis2=-1).mean(axis=0) @ scale**2 / rows)
     if noise_std is not None:
-        level = set_threshold(mean_loss=mean_loss, budget=nats, noise_std=noise_std, rows=budget.rows)
-        threshold = level / noise_std**2 * budget.rows / 2
+        level = set_threshold(mean_loss=mean_loss, budget=nats, noise_std=noise_std, rows=rows)
+        threshold = level / noise_std**2 * rows / 2
     else:
         whitener = drawn_whiteners(budget)
         per_row = len(scale) * math.log(2 * math.pi) / 2 - np.linalg.slogdet(whitener)[1]
         squares = np.einsum("sij,sjk,sik->s", whitener, scatter, whitener)
-        threshold = float(np.mean(squares / 2 + budget.rows * per_row)) + nats
-    threshold = threshold if math.isfinite(threshold) else math.inf
-    return LevelSet(problem, budget.first, noise_std, threshold), mean_loss
+        threshold = float(np.mean(squares / 2 + rows * per_row)) + nats
+    return replace(region, threshold=threshold if math.isfinite(threshold) else math.inf), mean_loss
 
 
 def drawn_whiteners(budget: Budget) -> np.ndarray:
@@ -117,6 +140,18 @@ def drawn_whiteners(budget: Budget) -> np.ndarray:
 def require_set_applies(problem: Problem, noise_std: float | None) -> None:
     if not problem.design.structure.linear:
         raise NotApplicableError('Confidence sets are for linear models. Use bs.certify(post, "sequential").')
+    structure = problem.design.structure
+    by_rows = (
+        isinstance(structure, Regression)
+        or isinstance(structure, Filter)
+        and problem.has_gaps
+        and not len(problem.fed_states)
+    )
+    require_every_row(problem, "This structure's confidence set", gaps_allowed=by_rows)
+    if structure.bounded and structure.undisturbed is not structure:
+        raise NotApplicableError(
+            "A confidence set takes a bounded prior or a `disturbance`, not both. Drop one."
+        )
     if noise_std is None and not problem.infer_noise:
         raise NotApplicableError(
             "This posterior has a given temperature, so it holds no draws of the noise. Declare `noise_std=`, or "

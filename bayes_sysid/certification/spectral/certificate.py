@@ -1,6 +1,7 @@
 """The spectral inequality applied to a posterior, and put into words."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ def check_source(problem: Problem, source: SpectrumSource) -> None:
     dims, fitted = problem.design.dims, problem.records[0]._channels
     if not problem.design.structure.linear:
         raise NotApplicableError('The spectral certificate is for linear models. Use method="sequential".')
+    assumption_tests.require_every_row(problem, "The spectral certificate")
     if sum([generator is not None, disturbance is not None, peak is not None or memory is not None]) != 1:
         raise NotApplicableError(
             "The spectral certificate needs one source for its constants: `generator=`, or `disturbance=` for a "
@@ -75,7 +77,12 @@ def spectral_certificate(
     # A draw from converged chains is covered by the lemma itself. Any other model is reached from the draws.
     single = estimate == "draw" and sample.follows_posterior
     budget, designed = budgets.single if single else budgets.average, source.disturbance is not None
-    rows, scored, model, own = budget.rows, ScoredRows.of(problem, budget.first), None, None
+    rows, scored, model, own = (
+        budget.rows,
+        replace(ScoredRows.of(problem, budget.first), robust=False),
+        None,
+        None,
+    )
     if estimate == "model":
         model, own = chosen, scored.errors_of(chosen)
     elif not single and estimate != "posterior":

@@ -154,7 +154,7 @@ def slices_of(region: LevelSet, evaluator: str, noise_cov: np.ndarray, units: np
     states = np.repeat(np.logical_or(cut, not design.at_rest), design.structure.states(design.dims))
     loose = replace(design, structure=design.linear.unrestricted(), at_rest=False)
     arrays = {
-        "quadratic": quadratic_sums(evaluator, loose, signals, padded_length(region.rows)),
+        "quadratic": quadratic_sums(evaluator, loose, signals, padded_length(sum(map(len, signals)))),
         "free": np.concatenate([np.ones(design.sizes[1]), states]),
         "whitener": np.linalg.cholesky(region.weight(noise_cov)[::-1, ::-1]).T[::-1, ::-1],
         "rows": np.asarray(float(region.rows)),

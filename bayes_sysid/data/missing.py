@@ -1,0 +1,68 @@
+"""Missing outputs, which a record marks by NaN."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import NotApplicableError, set_fields
+from .record import Data
+
+LISTED = 8  # rows in a message
+
+
+def has_gaps(records: Sequence[Data]) -> bool:
+    return any(np.isnan(record.y.min(initial=0.0)) for record in records)
+
+
+def require_complete(records: Sequence[Data], what: str, otherwise: str = "") -> None:
+    if has_gaps(records):
+        raise NotApplicableError(
+            f"{what} needs a record without missing outputs. {otherwise or 'Cut'} the record at its gaps, with "
+            'gaps="split" or bs.split_at_gaps.'
+        )
+
+
+def held(values: np.ndarray) -> np.ndarray:
+    """Each NaN replaced by the last value before it in its column, or else by the first, or else by zero.
+
+    The result is a placeholder for arithmetic, and never counts as a measurement.
+    """
+    if not np.isnan(values.min(initial=0.0)):
+        return values
+    seen = ~np.isnan(values)
+    last = np.maximum.accumulate(np.where(seen, np.arange(len(values))[:, None], 0), axis=0)
+    return np.nan_to_num(np.take_along_axis(values, np.maximum(last, seen.argmax(axis=0)), axis=0))
+
+
+def filled(record: Data, values: np.ndarray | None, history: int) -> Data:
+    """With placeholders in its gaps: `values` if there are any, but held outputs in the first `history` rows."""
+    y = held(record.y)
+    if values is not None and len(values):
+        y[np.isnan(record.y)] = values
+        y[:history] = held(record.y)[:history]
+    return record._with_outputs(y)
+
+
+def without_spikes(record: Data, mask: np.ndarray) -> Data:
+    """Under the mask (rows, ny or nz), outputs are made missing and inputs are held."""
+    outputs, inputs = np.split(mask, [record.ny], axis=1)
+    cleaned = record._with_outputs(np.where(outputs, np.nan, record.y) if outputs.any() else record.y)
+    if inputs.any():
+        set_fields(cleaned, u=held(np.where(inputs, np.nan, record.u)))
+    return cleaned
+
+
+def rows_holding(y: np.ndarray, count: int) -> int:
+    """How many of the first rows it takes to hold `count` values of each output that has that many."""
+    if not np.isnan(y[:count]).any():
+        return count
+    totals = np.cumsum(~np.isnan(y), axis=0)
+    return max(count, int((totals < np.minimum(count, totals[-1])).sum(axis=0).max()) + 1)
+
+
+def listed(rows: np.ndarray) -> str:
+    """Such as "rows 4, 9 and 20"."""
+    words = [str(row) for row in rows[:LISTED]] + (
+        [f"{len(rows) - LISTED} more"] if len(rows) > LISTED else []
+    )
+    return f"row {words[0]}" if len(words) == 1 else f"rows {', '.join(words[:-1])} and {words[-1]}"
