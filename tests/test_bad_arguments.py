@@ -114,6 +114,7 @@ def calls(ss_posterior):
         ridge.model.predict: {"data": pairs},
         ridge.model.simulate: {"data": pairs},
         post.draw: {},
+        post.summary: {},
         post.models: {"count": 2},
         bs.evidence: {"posterior": post, "samples": 100},
         bs.compare: run,

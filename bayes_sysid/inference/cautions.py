@@ -12,7 +12,7 @@ from ..errors import ConvergenceWarning, SysIdWarning
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from .cleaning import with_output_spikes
-from .exploration import false_input_spikes
+from .exploration import explore, false_input_spikes
 from .posterior import Posterior, sample_of
 from .sample import Sample
 from .tilt import lag_products, measured_rows
@@ -47,8 +47,10 @@ def spike_warning(posterior: Posterior) -> str | None:
     ):
         return None  # a heavy-tailed loss copes with a spike that no later prediction reads
     problem = problem.head(SCREENED_ROWS) if problem.rows > SCREENED_ROWS else problem
-    found = with_output_spikes(problem, posterior.map(), thorough=False)
-    found = false_input_spikes(found, np.random.default_rng(0)) or found
+    found, rng = with_output_spikes(problem, posterior.map(), thorough=False), np.random.default_rng(0)
+    if found.spikes:  # a model that these have not spoilt shows the smaller ones too
+        found = with_output_spikes(found, explore(found.as_complete(), rng).model, thorough=True)
+    found = false_input_spikes(found, rng) or found
     if not found.spikes:
         return None
     return (

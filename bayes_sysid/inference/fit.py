@@ -139,7 +139,11 @@ def _rounds(found: Exploration, chains: int, count: int, rounds: Any, rng: Any, 
         flat = solver.draws(points)
         transitions = chains * count * thin
         diagnostics = diagnose(found, flat, chains, int(trace.diverging.sum()), transitions)
-        work = 2 * (trace.steps.sum() + transitions) * gradient_cost(problem, evaluator)
+        work = (
+            2
+            * (trace.steps.sum() + transitions / (5 if solver.gaps else 1))
+            * gradient_cost(problem, evaluator)
+        )
         if diagnostics.converged or not sampler or work > WORK_LIMIT or index + 1 == len(rounds):
             break
         sampler.learn(x)

@@ -10,11 +10,13 @@ import numpy as np
 from ..runtime.programs import compiled
 from ..runtime.threads import float64
 from .kalman import Belief, Feedback, measured, predicted
+from .system import observability
 
 STRETCH = 2048  # rows in one compiled call
 SPIKE = 5.0  # deviations. A robust predictor skips a value that it missed by more,
 LONGEST_SPIKE = 10  # but only so many in a row, since the plant may really have moved
 FAR = 1e8  # times the noise's variance: a value with this much more noise says next to nothing
+UNKNOWN = 1e4  # the same for the first outputs, before any has been measured
 
 
 class Filtered(NamedTuple):
@@ -63,10 +65,18 @@ def filtered(
 
 @float64
 def left_out(feedback: Feedback, errors: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How far each value (rows, ny) lies from what all other measured ones say of it, and the variance of that."""
+    """How far each value (rows, ny) lies from what all other measured ones say of it, and the variance of that.
+
+    The state at row 0 is taken as unknown, or it would hide a spike in the rows that it was fitted to.
+    """
     size = max(STRETCH, 1 << (len(errors) - 1).bit_length())
     noise = np.where(seen, 0.0, FAR * np.diag(feedback.cov))
-    slopes = _smoothed(feedback, *(_padded(values, size) for values in (errors, noise, np.ones_like(seen))))
+    early = observability(
+        feedback.A, np.linalg.solve(np.linalg.cholesky(feedback.cov), feedback.C), len(feedback.A) + 5
+    )
+    start = UNKNOWN * np.linalg.pinv((early.mT @ early).sum(axis=0), 1e-8, hermitian=True)
+    rows = (_padded(values, size) for values in (errors, noise, np.ones_like(seen)))
+    slopes = _smoothed(feedback, start[..., None], *rows)
     pull, precision = (np.asarray(values)[: len(errors)] for values in slopes)
     return pull / precision, 1 / precision - noise
 
@@ -97,19 +107,21 @@ def _stretch(
 
 
 @compiled
-def _smoothed(feedback: Feedback, errors: Any, noise: Any, real: Any) -> tuple[jax.Array, jax.Array]:
+def _smoothed(
+    feedback: Feedback, cov: Any, errors: Any, noise: Any, real: Any
+) -> tuple[jax.Array, jax.Array]:
     """The outputs' precision matrix times their errors, and its diagonal: both are derivatives of the filter's sums."""
     n = len(feedback.A)
 
     def sums(shift: jax.Array, noise: jax.Array) -> tuple[jax.Array, jax.Array]:
         def advance(state: Belief, row: Any) -> tuple[Belief, Any]:
-            mean, cov = predicted(feedback, state, row[0][:, None])
+            mean, spread = predicted(feedback, state, row[0][:, None])
             mean = mean - jnp.pad(row[1], ((0, n), (0, 0)))[:, None]
-            cov = cov + jnp.diag(jnp.pad(row[2][:, 0], (0, n)))[..., None]
-            state, own, variances = measured(Belief(mean, cov), row[3])
+            spread = spread + jnp.diag(jnp.pad(row[2][:, 0], (0, n)))[..., None]
+            state, own, variances = measured(Belief(mean, spread), row[3])
             return state, (own[:, 0], variances)
 
-        start = Belief(jnp.zeros((n, 1, 1)), jnp.zeros((n, n, 1)))
+        start = Belief(jnp.zeros((n, 1, 1)), cov)
         own, variances = jax.lax.scan(advance, start, (errors, shift, noise, real))[1]
         return (own**2 / variances).sum() / 2, jnp.log(variances).sum()
 

@@ -112,7 +112,7 @@ def gradient_cost(problem: Problem, evaluator: str) -> float:
     design, has_state = problem.design, problem.design.structure.states(problem.design.dims) > 0
     cost = 1 + (design.count / (25 if has_state else 70)) ** 2
     if needs_filter(problem):
-        return cost + problem.rows * (len(problem.fed_states) + design.dims.ny) ** 2 / 5000
+        return cost + 6 + problem.rows * (len(problem.fed_states) + design.dims.ny) ** 2 / 2500
     if not problem.observation.loss.quadratic or (evaluator != LAG_SUMS and has_state):
         cost *= 1 + problem.rows * design.dims.ny / 400
     return cost

@@ -88,7 +88,9 @@ class TapSums(NamedTuple):
         )
         P = lyapunov(leap, seen.T @ seen)
         M = K.T @ P @ A - W @ C
-        pairs, heads, ends, whole = jnp.split(sums, len(sums) - records * np.array([2 * width + 1, width + 1, 1]))
+        pairs, heads, ends, whole = jnp.split(
+            sums, len(sums) - records * np.array([2 * width + 1, width + 1, 1])
+        )
         heads, ends = heads.reshape(records, width, n, n), ends.reshape(records, width, n, n)
 
         half = self._along_diagonals(

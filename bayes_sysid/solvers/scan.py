@@ -92,8 +92,8 @@ class Solver:
 
     @property
     def gradient_is_expensive(self) -> bool:
-        if self.gaps and self.gaps.states:
-            return len(self.gaps.seen) * (len(self.gaps.states) + self.design.dims.ny) ** 2 > 15_000
+        if self.gaps:
+            return bool(self.gaps.states) or len(self.gaps.seen) > 3000
         return self.integrates and self.design.count > 200
 
     @float64

@@ -30,8 +30,7 @@ from .recursion import restarted_run
 
 KINDS = {"coloured": "a coloured disturbance", "drift": "drift"}
 ORDER = 2  # of a coloured disturbance
-MAX_ZERO, MAX_POLE = 0.999, 0.9999  # the radii of the roots of C and of D
-LEVEL_POLE = 1 - 1e-6  # a random walk, but one that leaves the model stable
+MAX_ZERO, MAX_POLE = 0.999, 0.9999  # the radii of the roots of C and of D. A drifting level has the latter
 POLE_PRIORS = {"disturbance_zeros": (NOISE_POLES, MAX_ZERO), "disturbance_poles": (PLANT_POLES, MAX_POLE)}
 
 
@@ -97,7 +96,7 @@ class Disturbed(LinearStructure):
             self.kind == "drift"
         ):  # the Kalman gain of a level whose steps are `drift_ratio` times the white noise
             gains = 2 / (1 + jnp.sqrt(1 + 4 / params["drift_ratio"] ** 2))
-            zeros, poles = -MAX_ZERO * (1 - gains[:, None]), jnp.full((dims.ny, 1), -LEVEL_POLE)
+            zeros, poles = -MAX_ZERO * (1 - gains[:, None]), jnp.full((dims.ny, 1), -MAX_POLE)
         else:
             zeros, poles = (
                 jnp.stack([stable_polynomial(row, radius, ORDER) for row in params[name]])

@@ -78,7 +78,8 @@ class ResidualChecks:
             lines = [
                 f"The errors of {names} are NOT white ({_p(self.whiteness_p)}, largest autocorrelation "
                 f"{np.abs(self.autocorrelation[1:, failed]).max():.2f}), so the posterior's bands may be too "
-                "narrow. Raise the order, or use a structure with a noise model, such as StateSpace or ARMAX."
+                "narrow. Raise the order, or add a noise model: StateSpace and ARMAX have one, and "
+                'disturbance="coloured" gives one to any other.'
             ]
         if (failed := _rejected(2 * self.input_p)).any():
             lines.append(

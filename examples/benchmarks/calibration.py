@@ -36,11 +36,15 @@ CASES = {
         1,
         {"priors": {"dc_gain": dist.Normal(1, 0.3)}},
     ),
+    "state-space, one output, 30% missing": (bs.StateSpace(2), 1, {"missing": 0.3}),
+    "state-space, two outputs, 30% missing": (bs.StateSpace(1), 2, {"missing": 0.3}),
+    "ARX, 30% missing": (bs.ARX(2, 2), 1, {"missing": 0.3}),
 }
 
 
 def simulated(structure: object, ny: int, options: dict, rng: np.random.Generator) -> tuple[Problem, Draws]:
-    z = rng.standard_normal((ROWS, ny + 1))
+    z, options = rng.standard_normal((ROWS, ny + 1)), dict(options)
+    missing = options.pop("missing", 0.0)
     problem = replace(
         build_problem(structure, bs.Data(z[:, :ny], z[:, ny:]), **options), scaling=Scaling.identity(ny + 1)
     )
@@ -59,7 +63,9 @@ def simulated(structure: object, ny: int, options: dict, rng: np.random.Generato
                     z[t, :ny] = C @ x + D @ z[t] + offset + root @ z[t, :ny]
                 x = A @ x + B @ z[t]
         if np.abs(z).max() < 200 and rough_noise([np.column_stack([z, np.ones(ROWS)])], ny).min() > 0.01:
-            return replace(problem, records=(bs.Data(z[:, :ny], z[:, ny:]),)), truth
+            if missing:
+                z[design.skip :, :ny][rng.random((ROWS - design.skip, ny)) < missing] = np.nan
+            return replace(problem, records=(bs.Data(z[:, :ny], z[:, ny:], gaps="keep"),)), truth
 
 
 def ranks(case: str, seed: int, copies: int = 1) -> np.ndarray:
@@ -71,12 +77,13 @@ def ranks(case: str, seed: int, copies: int = 1) -> np.ndarray:
     fitted = replace(
         problem, design=replace(problem.design, records=copies), records=problem.records * copies
     )
+    thinning = 10 if problem.has_gaps else 4  # most iterations are then only a jump
     draws = truth.joined(
-        run_sampler(fitted, chains=1, draws=4 * KEPT, seed=seed, progress=False).draws.spread_out(KEPT)
+        run_sampler(fitted, chains=1, draws=thinning * KEPT, seed=seed, progress=False).draws.spread_out(KEPT)
     )
     errors = np.concatenate(list(problem.residuals(draws)), axis=1)
     params = [values.reshape(len(draws), -1) for values in draws.params.values()]
-    table = np.column_stack([*params, draws.coefficients, (errors**2).mean(axis=(1, 2))])
+    table = np.column_stack([*params, draws.coefficients, np.nanmean(errors**2, axis=(1, 2))])
     return (table[1:] < table[0]).sum(axis=0)
 
 

@@ -43,7 +43,9 @@ def innovation_filter(model, data, state):
 def likelihoods(problem, x):
     """At the sampler's x: the draw, the NumPyro model's log likelihood of each row, and the solver's sum."""
     solver = build_solver(problem, first_choice(problem.design.structure))
-    point = solver.points(x[None, : solver.size], noise=x[None, -problem.design.count :] if problem.design.count else None)
+    point = solver.points(
+        x[None, : solver.size], noise=x[None, -problem.design.count :] if problem.design.count else None
+    )
     draws = solver.draws(point)
 
     @jax.jit
@@ -58,7 +60,11 @@ def likelihoods(problem, x):
 
 @pytest.mark.parametrize(
     ("structure", "options", "share"),
-    [(bs.StateSpace(2), {}, 0.3), (bs.StateSpace(2), {}, 0.95), (bs.FIR(3), {"disturbance": "coloured"}, 0.3)],
+    [
+        (bs.StateSpace(2), {}, 0.3),
+        (bs.StateSpace(2), {}, 0.95),
+        (bs.FIR(3), {"disturbance": "coloured"}, 0.3),
+    ],
 )
 def test_the_likelihood_is_that_of_statsmodels(structure, options, share):
     data = with_holes(record_of(TWO_BY_TWO, 250), share)
@@ -75,10 +81,14 @@ def test_a_stochastic_grey_box_is_filtered_by_kalman():
         A = jnp.array([[-rate, rate], [0.2, -0.5]])
         return A, jnp.array([1.0, 0.0]), jnp.array([1.0, 0.0]), 0, jnp.array([process, 0.1]), sensor
 
-    box = bs.GreyBox(dict.fromkeys(("rate", "process", "sensor"), dist.LogNormal(0.0, 1.0)), matrices, continuous=True)
+    box = bs.GreyBox(
+        dict.fromkeys(("rate", "process", "sensor"), dist.LogNormal(0.0, 1.0)), matrices, continuous=True
+    )
     record = with_holes(lag_record(120), 0.3)
     data = bs.Data(record.y, record.u, 0.7, gaps="keep")
-    draws, rows, total = likelihoods(build_problem(box, data, initial_state="zero"), np.array([0.4, -0.8, -1.5]))
+    draws, rows, total = likelihoods(
+        build_problem(box, data, initial_state="zero"), np.array([0.4, -0.8, -1.5])
+    )
     rate, process, sensor = (draws.params[name][0] for name in box.parameters)
     rates, C = np.array([[-rate, rate], [0.2, -0.5]]), np.eye(1, 2)
     A, intensity = linalg.expm(0.7 * rates), np.diag([process, 0.1])
@@ -95,7 +105,9 @@ def test_a_model_predicts_through_gaps_as_statsmodels_does():
     expected = innovation_filter(TWO_BY_TWO, data, state)
     C, D = TWO_BY_TWO.C, TWO_BY_TWO.D
     predicted = expected.predicted_state[:2].T
-    np.testing.assert_allclose(TWO_BY_TWO.predict(data, 1, state), predicted[:-1] @ C.T + data.u @ D.T, atol=1e-9)
+    np.testing.assert_allclose(
+        TWO_BY_TWO.predict(data, 1, state), predicted[:-1] @ C.T + data.u @ D.T, atol=1e-9
+    )
     np.testing.assert_allclose(TWO_BY_TWO.final_state(data, state), predicted[-1], atol=1e-9)
     for row in (5, 700, 2099):  # three rows ahead is one row ahead with two more rows missing
         y = np.where(np.arange(len(data))[:, None] > row - 3, np.nan, data.y)
@@ -112,7 +124,9 @@ def test_placeholders_cancel_and_lanes_agree_with_a_dense_gaussian():
     for known, values in zip(parts, np.split(y, [25]), strict=True):
         count = len(known)
         H = np.block([[taps[t - s] * (t >= s) for s in range(count)] for t in range(count)])[known.ravel()]
-        expected += stats.multivariate_normal(cov=H @ np.kron(np.eye(count), feedback.cov) @ H.T).logpdf(values[known])
+        expected += stats.multivariate_normal(cov=H @ np.kron(np.eye(count), feedback.cov) @ H.T).logpdf(
+            values[known]
+        )
 
     @jax.jit
     def totals(errors):

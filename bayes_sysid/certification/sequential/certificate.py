@@ -45,13 +45,13 @@ def sequential_certificate(
     ahead = "one-step" if k == 1 else f"{k}-step"
     error = f"squared {ahead} error" if ny == 1 else f"sum of squared, weighted {ahead} errors"
     given = "pasts" if k == 1 or not rows.records[0].nu else "pasts and inputs"
-    skipping = " if it skips spikes" if rows.robust else ""
+    skipping = ", less what it takes for spikes," if rows.robust else ""
     assumed, warnings = _about_feedback(rows)
     return Certificate(
         method="sequential",
         estimate=grounds.estimate,
-        quantity=f"the {error} (clipped at {loss.clip * unit:.4g}) to be expected of {grounds.subject}{skipping}, "
-        f"from the same {given} with fresh noise,",
+        quantity=f"the {error} (clipped at {loss.clip * unit:.4g}) to be expected of {grounds.subject}, "
+        f"from the same {given}{skipping} with fresh noise,",
         confidence=confidence,
         bound=found.bound * unit,
         empirical=found.loss * unit,
