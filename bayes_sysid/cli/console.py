@@ -63,6 +63,15 @@ def with_flags(message: str) -> str:
     pattern = r"""\w+\([^()]*\)|`(?P<quoted>\w+)=?`|\b(?P<name>\w+)=(?P<value>"[^"]*"|'[^']*')"""
     for phrase, replacement in PHRASES.items():
         message = re.sub(rf"(?<!, ){re.escape(phrase)}", replacement, message)
+    message = re.sub(r"\blong=\((.+?), (.+?)\)(?=[,.] )", r"--long \1 \2", message)
+    message = re.sub(
+        r"\bmissing=\[([-+.\de, ]+)\]", lambda found: f"--missing {found[1].replace(',', '')}", message
+    )
+    message = re.sub(
+        r"(?:(?<=[Pp]ass )|(?<=, or ))(dt|resample|skip_rows|time)=(?=\d)",
+        lambda found: f"--{found[1].replace('_', '-')} ",
+        message,
+    )
     return re.sub(pattern, lambda found: flag(found) if found.lastindex else found[0], message)
 
 

@@ -1,5 +1,6 @@
 """The files that the flags name."""
 
+import copy
 import errno
 import math
 import os
@@ -10,25 +11,36 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import bayes_sysid as bs
 
-from ..data.channels import SAME_STEP
+from ..data.channels import SAME_STEP, Clock
 from ..data.record import Data
-from ..errors import DataError
+from ..errors import DataError, set_fields
+from ..readers.table import warn
 
 POSTERIOR_FILE = "posterior.nc"
 
 
 def reader_options(args: Namespace) -> dict[str, Any]:
-    names = ("decimal", "day_first", "separator", "encoding", "skip_rows", "sheet")
+    names = ("missing", "long", "decimal", "day_first", "separator", "encoding", "skip_rows", "sheet")
     return {name: getattr(args, name) for name in names}
 
 
 def read_records(args: Namespace, **replaced: Any) -> list[Data]:
     options = {name: _columns(getattr(args, name)) for name in ("inputs", "outputs", "time")}
-    options |= {"dt": args.dt, "gaps": args.gaps, "min_rows": args.min_rows, **reader_options(args)}
+    options |= {"dt": args.dt, "gaps": args.gaps, "min_rows": args.min_rows, "resample": args.resample}
+    options |= reader_options(args)
     found = bs.read(args.file, **{**options, **replaced})
-    return found if isinstance(found, list) else [found]
+    records = found if isinstance(found, list) else [found]
+    rows, lost = sum(map(len, records)), sum(np.isnan(record.y).sum(axis=0) for record in records)
+    for name, count in zip(records[0].output_names, np.ravel(lost), strict=True):
+        if count and not (args.resample or args.long):  # a new grid has its own note
+            warn(
+                f"The output {name!r} is missing in {count:,} of {rows:,} rows. The gaps are kept, not filled in."
+            )
+    return records
 
 
 def read_records_like(fitted: Data, args: Namespace) -> list[Data]:
@@ -40,7 +52,9 @@ def read_records_like(fitted: Data, args: Namespace) -> list[Data]:
         defaults["inputs"] = fitted.input_names
     by_name = bool(defaults)
     untimed = fitted.dt == 1 and not fitted.time_unit
-    if args.dt is None and args.time is None and not untimed:
+    if args.long:
+        defaults["resample"] = args.resample or args.dt or fitted.dt
+    elif args.dt is None and args.time is None and not untimed:
         summary = bs.inspect_file(args.file, **reader_options(args))  # a time column must not go unchecked
         defaults |= {"time": summary.time, "dt": fitted.dt if summary.time is summary.dt is None else None}
     try:
@@ -71,8 +85,9 @@ def as_selected(record: Data, fitted: Data) -> Data:
         in_place = all(name == other or name not in wanted for name, other in zip(own, wanted, strict=True))
         swapped = set(own) & {*fitted.output_names, *fitted.input_names} - set(wanted)
         names[side] = wanted if in_place and not swapped else own
-    units = {name: getattr(record, name) for name in ("output_units", "input_units", "time_unit")}
-    return Data(record.y, record.u, None if record.dt == 1 else record.dt, **names, **units)
+    selected = copy.copy(record)
+    set_fields(selected, **names, _clock=Clock(record.dt != 1))
+    return selected
 
 
 def _columns(given: list[str] | None) -> list[str] | None:

@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import re
 from functools import cache, partial
 from typing import Any
 
@@ -179,13 +180,28 @@ def _columns(parser: argparse.ArgumentParser, required: bool = False) -> None:
     several = partial(add, nargs="+", action="extend", metavar="COLUMN")
     several("--inputs", help="none for a time series")
     several("--outputs", required=required, help="one or more")
-    several("--time", help="numbers or dates that give the sampling time; or a date and a time of day")
+    several(
+        "--time",
+        help="numbers or dates that give the sampling time; or a date and a time of day; or one for each signal",
+    )
     add("--dt", type=float, help="the sampling time, if no column gives it")
-    add("--gaps", choices=("error", "split"), default="error", help="refuse gaps (the default), or cut there")
+    gaps = "keep gaps as missing samples (the default), refuse them, or cut the record there"
+    add("--gaps", choices=("keep", "error", "split"), default="keep", help=gaps)
+    add("--resample", type=float, metavar="STEP", help="put the signals on an even grid; seconds for dates")
     add("--min-rows", type=int, default=10, metavar="N", help="leave out shorter stretches after a cut (10)")
 
 
 def _reader(parser: argparse.ArgumentParser) -> None:
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # argparse would take -9.9E+37 for a flag
+    add = parser.add_argument_group("logs").add_argument
+    add(
+        "--missing",
+        nargs="+",
+        action="extend",
+        metavar="CODE",
+        help="what stands for no value, such as -9999",
+    )
+    add("--long", nargs=2, metavar=("TAG", "VALUE"), help="the columns of a file with one value in each row")
     add = parser.add_argument_group("reading", "Needed only where a file is ambiguous.").add_argument
     add("--decimal", metavar="MARK", help="the decimal mark, '.' or ','")
     add("--day-first", action=argparse.BooleanOptionalAction, help="whether 01/02/2024 is 1 February")

@@ -1,17 +1,15 @@
 """Cut a log at its gaps into records, so that time is never closed up."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, SysIdWarning, require_count, set_fields
+from ..errors import set_fields
 from ..readers.index import check_index, shared_index
 from .channels import Clock, channel_names
 from .record import Data, as_signal
-
-MIN_ROWS = 10
+from .stretches import MIN_ROWS, stretches
 
 
 def split_at_gaps(
@@ -48,25 +46,4 @@ def split_at_gaps(
         good &= np.isfinite(inputs).all(axis=1)
     index = check_index(shared_index(y, u))
     set_fields(whole, _clock=Clock(dt is not None, index.step))
-    return cut(whole, good, index.breaks, min_rows)
-
-
-def cut(whole: Data, good: np.ndarray, breaks: Sequence[int], min_rows: int) -> list[Data]:
-    """The runs of good rows, cut also before each row in `breaks`."""
-    min_rows = require_count("min_rows", min_rows, 1)
-    joined = np.r_[False, good[:-1] & good[1:], False]  # whether each row continues the one before
-    joined[list(breaks)] = False
-    starts, ends = np.flatnonzero(good & ~joined[:-1]), np.flatnonzero(good & ~joined[1:]) + 1
-    lengths = ends - starts
-    kept = lengths >= min_rows
-    if not lengths.size:
-        raise DataError("Every row has a missing value. Leave out the channel that is empty.")
-    if not kept.any():
-        raise DataError(
-            f"The longest stretch without a gap has {lengths.max()} rows, and `min_rows` is {min_rows}. "
-            "Leave out the channel with the most gaps, or lower `min_rows`."
-        )
-    if not kept.all():
-        lost = f"{lengths[~kept].sum()} rows are left out, in {(~kept).sum()} of {len(kept)} stretches"
-        warnings.warn(f"{lost}, as those are shorter than min_rows={min_rows}.", SysIdWarning, stacklevel=3)
-    return [whole[start:end] for start, end in zip(starts[kept], ends[kept], strict=True)]
+    return [whole[rows] for rows in stretches(good, index.breaks, min_rows)]

@@ -1,14 +1,14 @@
 """Read a record from a file of any supported format."""
 
+from collections.abc import Sequence
 from typing import Literal, TypedDict, Unpack, overload
 
 from ..atomic import FilePath
-from ..errors import require_choice
-from ..readers.columns import Keys, choose_columns
+from ..readers.choose import checked, choose
 from ..readers.files import open_table
-from ..readers.table import Dialect
-from .gaps import MIN_ROWS, cut
+from ..readers.table import Dialect, Key, Keys, Request
 from .record import Data
+from .stretches import MIN_ROWS
 
 
 class _Options(TypedDict, total=False):
@@ -16,6 +16,9 @@ class _Options(TypedDict, total=False):
     time: Keys | None
     dt: float | None
     min_rows: int
+    missing: Sequence[float | str] | float | str | None
+    resample: float | None
+    long: Sequence[Key] | None
     decimal: str | None
     day_first: bool | None
     separator: str | None
@@ -43,6 +46,9 @@ def read(
     dt: float | None = None,
     gaps: str = "error",
     min_rows: int = MIN_ROWS,
+    missing: Sequence[float | str] | float | str | None = (),
+    resample: float | None = None,
+    long: Sequence[Key] | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
     separator: str | None = None,
@@ -50,7 +56,7 @@ def read(
     skip_rows: int = 0,
     sheet: str | int | None = None,
 ) -> Data | list[Data]:
-    """Read a text table (gzipped or not), or a .mat, .npz, .xlsx or Parquet file.
+    """Read a text table (plain, gzipped or zipped), or a .mat, .npz, .xlsx or Parquet file.
 
     Parameters
     ----------
@@ -59,17 +65,23 @@ def read(
         that name, and otherwise a position.
     time
         The column of numbers or dates that gives `dt` and is checked for gaps, or a pair (date, time of day).
+        If each signal has its own time column, list them all.
     dt
         The sampling time. With `time` it must agree with the file to 2%. Without either it is 1.
     gaps
-        "error" refuses missing values and uneven time. "split" cuts there and returns a list of records,
-        leaving out those of fewer than `min_rows` rows.
+        "error" refuses missing values and uneven time. "keep" marks a missing output as NaN and holds a
+        missing input; only a long gap in an input cuts the record, and a list is then returned. "split" cuts at
+        every gap and always returns a list. After a cut, stretches of fewer than `min_rows` rows are left out.
+    missing
+        Numbers or words that stand for a missing value, such as [-9999].
+    resample
+        The step of an even grid for the signals, in the unit of `time`, which is seconds for dates.
+    long
+        The columns of the tags and of the values, if each row holds one value. `inputs` and `outputs` then
+        name tags.
     decimal, day_first, separator, encoding, skip_rows, sheet
         These are found from the file. Where it is ambiguous, the error names the one to give.
     """
-    require_choice("gaps", gaps, ("error", "split"))
     dialect = Dialect(decimal, day_first, separator, encoding, skip_rows, sheet)
-    split, remedy = gaps == "split", 'Pass gaps="split" to cut the record there.'
-    chosen = choose_columns(open_table(path, dialect), (inputs, outputs, time), dt, remedy, split, dialect)
-    whole = Data._from_columns(chosen)
-    return cut(whole, chosen.good, chosen.breaks, min_rows) if split else whole
+    request = checked(Request(outputs, inputs, time, dt, gaps, missing, resample, long, dialect))
+    return Data._from_columns(choose(open_table(path, dialect), request), gaps, min_rows)

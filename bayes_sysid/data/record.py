@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +11,13 @@ import numpy as np
 
 from ..errors import DataError, require_choice, require_number, set_fields
 from ..readers.arrays import frame_table
-from ..readers.columns import Chosen, choose_columns
+from ..readers.choose import checked, choose
+from ..readers.columns import Chosen
 from ..readers.index import require_even, shared_index
-from ..readers.table import Dialect, warn
+from ..readers.table import Key, Keys, Request, warn
 from .channels import Channels, Clock, Order, channel_names, default_names, labels, order_of
+from .keep import Rows, fill, place_rows
+from .stretches import MIN_ROWS, stretches
 
 MAX_CHANNELS = 64
 CHUNK_ROWS = 1 << 18  # long records are always walked in pieces, so they may be memory-mapped
@@ -27,6 +30,9 @@ class Data:
     Without inputs, `u` has shape (N, 0). The arrays are read-only copies; a float64 `numpy.memmap` is
     viewed instead, so that it stays on disk. A unit that is not known is the empty string, and
     `dt` is 1 unless it is given. pandas objects lend their names, and their indexes must agree and have no gap.
+
+    With `gaps="keep"`, a missing output is NaN in `y`, and the samples that an index skips are added as such.
+    A missing input is held over a short gap, with a warning, so `u` is always finite.
     """
 
     y: np.ndarray
@@ -63,7 +69,9 @@ class Data:
                 f"sample: `u` should have shape ({len(outputs)}, number of inputs)."
             )
         ny, nu = outputs.shape[1], inputs.shape[1]
-        step = require_even(shared_index(y, u), "the record", "Use bs.split_at_gaps to cut it there.")
+        remedy = 'Pass gaps="keep" to add the samples that it skips, or use bs.split_at_gaps to cut it there.'
+        index = shared_index(y, u)
+        rows = place_rows(index) if gaps == "keep" else Rows(step=require_even(index, "the record", remedy))
         fields = {
             "y": outputs,
             "u": inputs,
@@ -74,34 +82,59 @@ class Data:
             "input_units": labels("input_units", input_units, nu),
             "time_unit": str(time_unit),
         }
-        set_fields(self, **fields, _clock=Clock(dt is not None, step))
-        if gaps == "error":
+        set_fields(self, **fields, _clock=Clock(dt is not None, rows.step))
+        if gaps == "keep":
+            self._keep_gaps(rows)
+        else:
             require_finite("y", self.y, self.output_names)
-        require_finite("u", self.u, self.input_names)
+            require_finite("u", self.u, self.input_names)
+
+    def _keep_gaps(self, rows: Rows) -> None:
+        """A signal that needs no change is not copied."""
+        names = self.output_names + self.input_names
+        for name, values in zip(names, [*self.y.T, *self.u.T], strict=True):
+            if _first_where(np.isfinite, values[:, None]) is None:
+                raise DataError(f"The channel {name!r} has no value in any row. Leave it out.")
+        new_outputs = rows.numbers is not None or _first_where(np.isinf, self.y) is not None
+        new_inputs = rows.numbers is not None or _first_where(_not_finite, self.u) is not None
+        if new_outputs or new_inputs:
+            y, u, notes = fill(self.y, self.u, names, rows)
+            y.flags.writeable = u.flags.writeable = False
+            set_fields(self, y=y if new_outputs else self.y, u=u if new_inputs else self.u)
+            for note in notes:
+                warn(note)
 
     @staticmethod
     def from_frame(
         frame: Any,
         *,
-        inputs: str | int | Sequence[str | int] | None = (),
-        outputs: str | int | Sequence[str | int],
-        time: str | int | Sequence[str | int] | None = None,
+        inputs: Keys | None = (),
+        outputs: Keys,
+        time: Keys | None = None,
         dt: float | None = None,
-    ) -> Data:
-        """Select columns of a pandas DataFrame as `read` does. An index of dates or durations is the time."""
-        table = frame_table("The frame", "frame", frame)
-        remedy = "Use bs.split_at_gaps, which cuts at missing values and at jumps in the index."
-        return Data._from_columns(
-            choose_columns(table, (inputs, outputs, time), dt, remedy, False, Dialect())
-        )
+        gaps: str = "error",
+        min_rows: int = MIN_ROWS,
+        missing: Sequence[float | str] | float | str | None = (),
+        resample: float | None = None,
+        long: Sequence[Key] | None = None,
+    ) -> Any:
+        """Select columns of a pandas DataFrame as `read` does. An index of dates or durations is the time.
+
+        It returns one `Data`, or a list of them where `read` would.
+        """
+        request = checked(Request(outputs, inputs, time, dt, gaps, missing, resample, long))
+        return Data._from_columns(choose(frame_table("The frame", "frame", frame), request), gaps, min_rows)
 
     @staticmethod
-    def _from_columns(chosen: Chosen) -> Data:
-        data = Data(**chosen.arguments)
-        set_fields(data, _clock=Clock(chosen.arguments["dt"] is not None, chosen.index_step))
+    def _from_columns(chosen: Chosen, gaps: str, min_rows: int) -> Data | list[Data]:
+        whole = Data(**chosen.arguments)
+        set_fields(whole, _clock=Clock(chosen.arguments["dt"] is not None, chosen.index_step))
         for doubt in chosen.doubts:
             warn(doubt)
-        return data
+        if gaps == "error" or gaps == "keep" and not chosen.breaks:
+            return whole
+        parts = [whole[rows] for rows in stretches(chosen.good, chosen.breaks, min_rows)]
+        return parts[0] if gaps == "keep" and len(parts) == 1 else parts
 
     @property
     def ny(self) -> int:
@@ -221,6 +254,8 @@ def as_signal(name: str, values: Any) -> np.ndarray:
     else:
         if np.ma.isMaskedArray(values):
             values = np.ma.filled(values.astype(float), np.nan)
+        if hasattr(values, "iloc") and np.asarray(values).dtype == object:  # pandas' NA is no float
+            values = values.astype(object).where(values.notna(), np.nan)
         try:
             if np.asarray(values).dtype.kind in "cMm":
                 raise TypeError("they are complex numbers or dates")
@@ -246,12 +281,27 @@ def as_signal(name: str, values: Any) -> np.ndarray:
 
 
 def require_finite(name: str, signal: np.ndarray, channels: Sequence[str]) -> None:
+    if found := _first_where(_not_finite, signal):
+        row, channel = found
+        remedy = (
+            'Dropping rows would close up time. Pass gaps="keep" to keep the gaps as missing samples, or cut '
+            "there with bs.split_at_gaps(y=..., u=...), which gives a list of records that `fit` accepts."
+        )
+        raise DataError(
+            f"`{name}` is NaN or infinite at row {row}, channel {channel} ({channels[channel]!r}). "
+            f"{remedy if name in ('y', 'u') else 'Give a value for every row.'}"
+        )
+
+
+def _not_finite(values: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(values)
+
+
+def _first_where(test: Callable[[np.ndarray], np.ndarray], signal: np.ndarray) -> tuple[int, int] | None:
+    """The row and channel of the first value that meets the `test`."""
     for start in range(0, len(signal), CHUNK_ROWS):
-        good = np.isfinite(signal[start : start + CHUNK_ROWS])
-        if not good.all():
-            row, channel = np.argwhere(~good)[0]
-            raise DataError(
-                f"`{name}` is NaN or infinite at row {start + row}, channel {channel} "
-                f"({channels[channel]!r}). Dropping rows would close up time. Use "
-                "bs.split_at_gaps(y=..., u=...), which gives a list of records that `fit` accepts."
-            )
+        met = test(signal[start : start + CHUNK_ROWS])
+        if met.any():
+            row, channel = np.argwhere(met)[0]
+            return start + int(row), int(channel)
+    return None

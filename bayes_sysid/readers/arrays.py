@@ -9,8 +9,8 @@ import numpy as np
 
 from ..errors import DataError, require_extra
 from .index import check_index
-from .layout import TEXT, build_table
-from .table import Column, Dialect, Table, labelled, warn
+from .layout import HEAD_ROWS, Grid, Row, build_table, find_layout
+from .table import TEXT, Column, Dialect, Table, labelled, require_size, warn
 
 Variables = Iterator[tuple[str, np.ndarray]]
 
@@ -23,9 +23,10 @@ def read_mat(source: str, stream: IO[bytes]) -> Table:
     def walk(name: str, value: Any) -> Variables:
         if type(value) is not np.ndarray:  # objects, sparse matrices and the file's own header
             return
-        if value.dtype.names and value.size == 1:
-            for field in value.dtype.names:
-                yield from walk(f"{name}.{field}", value.flat[0][field])
+        if value.dtype.names:
+            for index, item in enumerate(value.flat, 1):
+                for field in value.dtype.names:
+                    yield from walk(f"{name}{f'({index})' if value.size > 1 else ''}.{field}", item[field])
         elif value.dtype.kind in "fiubc":
             yield name, value
 
@@ -37,21 +38,21 @@ def read_mat(source: str, stream: IO[bytes]) -> Table:
 def read_hdf5_mat(source: str, stream: IO[bytes]) -> Table:
     import h5py
 
-    def walk(prefix: str, group: Any) -> Variables:
-        for name in group:
-            if name.startswith("#") or not isinstance(group.get(name, getlink=True), h5py.HardLink):
-                continue
-            item = group[name]
-            kind = item.attrs.get("MATLAB_class", "")
-            kind = kind.decode() if isinstance(kind, bytes) else kind
-            if isinstance(item, h5py.Group):
-                if kind == "struct":
-                    yield from walk(f"{prefix}{name}.", item)
-            elif kind.startswith(_MATLAB_NUMBERS) and "MATLAB_empty" not in item.attrs:
-                if item.external or item.is_virtual:  # would read other files
-                    continue
-                value = np.asarray(item).T  # MATLAB stores by columns
-                yield prefix + name, value["real"] + 1j * value["imag"] if value.dtype.names else value
+    def walk(name: str, item: Any) -> Variables:
+        kind = item.attrs.get("MATLAB_class", "")
+        kind = kind.decode() if isinstance(kind, bytes) else kind
+        if isinstance(item, h5py.Group):
+            for field in item if kind == "struct" or not name else ():
+                if not field.startswith("#") and isinstance(item.get(field, getlink=True), h5py.HardLink):
+                    yield from walk(f"{name}.{field}".lstrip("."), item[field])
+        elif item.external or item.is_virtual or "MATLAB_empty" in item.attrs:  # two would read other files
+            return
+        elif not kind and "." in name and h5py.check_ref_dtype(item.dtype):  # a field of several structs
+            for index, target in enumerate(item[()].flat, 1):
+                yield from walk(f"({index}).".join(name.rsplit(".", 1)), item.file[target])
+        elif kind.startswith(_MATLAB_NUMBERS):
+            value = np.asarray(item).T  # MATLAB stores by columns
+            yield name, value["real"] + 1j * value["imag"] if value.dtype.names else value
 
     with h5py.File(stream, "r") as file:
         return _from_variables(source, "mat (v7.3)", walk("", file))
@@ -82,12 +83,17 @@ def read_numpy(source: str, stream: IO[bytes]) -> Table:
 def _from_variables(source: str, format: str, variables: Variables) -> Table:
     """A column for each vector, and for each channel of a matrix, whose longer side is time."""
     columns = []
-    steps = set()
-    for name, value in variables:
+    steps = {}
+    for name, value in sorted(variables, key=lambda variable: ")." in variable[0]):
         value = np.squeeze(value.astype(TEXT) if value.dtype.kind == "U" else value)
         short = name.rpartition(".")[2]
-        if value.ndim == 0 and short.lower() in ("ts", "dt") and value.dtype.kind in "fiu":
-            steps.add(float(value))
+        if (
+            value.ndim == 0
+            and short.lower() in ("ts", "dt")
+            and value.dtype.kind in "fiu"
+            and 0 < value < np.inf
+        ):
+            steps[name] = float(value)
         if value.dtype.kind not in "fiubcMmT" or not value.size:
             continue
         if value.ndim == 1:
@@ -104,9 +110,13 @@ def _from_variables(source: str, format: str, variables: Variables) -> Table:
             "or timeseries, take them out first, as in y = data.y; save('log.mat', 'y')."
         )
     longest = max(len(column.cells) for column in columns)
-    rows = np.arange(1, longest + 1) if format.startswith("mat") else None
-    dt = steps.pop() if len(steps) == 1 and 0 < min(steps) < np.inf else None
-    return Table(source, format, tuple(columns), rows, dt=dt)
+    signals = [column.label for column in columns if len(column.cells) == longest]
+    # A sampling time counts at the top, or in a struct with the signals. Elsewhere it may be a controller's.
+    own = {dt for name, dt in steps.items() if any(label.startswith(name[:-2]) for label in signals)}
+    dt = own.pop() if len(own) == 1 else None
+    stray = "" if dt else ", ".join(f"{name} = {dt:g}" for name, dt in list(steps.items())[:5])
+    first, counted = (1, "row") if format.startswith("mat") else (0, "index")
+    return Table(source, format, tuple(columns), np.arange(longest) + first, counted, dt=dt, stray_dt=stray)
 
 
 def read_excel(source: str, stream: IO[bytes], dialect: Dialect) -> Table:
@@ -119,10 +129,15 @@ def read_excel(source: str, stream: IO[bytes], dialect: Dialect) -> Table:
 
     def table(name: str) -> Table:
         book[name].reset_dimensions()  # some writers state too small a size
-        rows = [[_as_text(cell, decimal) for cell in row] for row in book[name].iter_rows(values_only=True)]
-        width = max(map(len, rows), default=0)
-        padded = [(number, cells + [""] * (width - len(cells))) for number, cells in enumerate(rows, 1)]
-        return build_table(f"{source}, sheet {name!r}", "xlsx", padded[skip_rows:])
+        rows: list[Row] = []
+        for number, row in enumerate(
+            book[name].iter_rows(min_row=skip_rows + 1, values_only=True), skip_rows + 1
+        ):
+            used = max((i + 1 for i, cell in enumerate(row) if cell is not None), default=0)
+            rows.append((number, [_as_text(cell, decimal) for cell in row[:used]]))
+        place, head = f"{source}, sheet {name!r}", [row for row in rows if row[1]][:HEAD_ROWS]
+        layout = find_layout(place, "xlsx", _grid(place, head, max((len(row[1]) for row in head), default=0)))
+        return build_table(layout, _grid(place, rows[layout.first_row - 1 - skip_rows :], layout.width))
 
     if sheet is not None:
         if sheet not in names and str(sheet) not in map(str, range(len(names))):
@@ -142,9 +157,22 @@ def read_excel(source: str, stream: IO[bytes], dialect: Dialect) -> Table:
     return tables[long[0]]
 
 
+def _grid(source: str, rows: list[Row], width: int) -> Grid:
+    require_size(source, len(rows) * width, "cells")
+    cells = np.zeros((len(rows), width), dtype=TEXT)
+    for index, (_, row) in enumerate(rows):
+        cells[index, : len(row)] = row[:width]
+    return Grid(np.array([number for number, _ in rows]), cells, np.full(len(rows), width))
+
+
 def _as_text(cell: Any, decimal: str | None) -> str:
     if isinstance(cell, float):  # exact, and with an exponent it cannot be taken for grouped thousands
         return f"{cell:.16e}".replace(".", decimal or ".")
+    if isinstance(cell, datetime.datetime) and (cell.year, cell.month) == (
+        1900,
+        1,
+    ):  # a clock that passed 24:00
+        cell -= datetime.datetime(1899, 12, 31)
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(cell.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
@@ -182,13 +210,8 @@ def frame_table(source: str, format: str, frame: Any) -> Table:
     if timed or index.name is not None and index.name not in frame.columns:
         name = "index" if index.name is None or index.name in frame.columns else str(index.name)
         columns.append(labelled(name, cells(index.to_series())))
-    found = check_index(index)
+    found, time = check_index(index), len(columns) - 1 if timed else None
+    rows = np.arange(len(frame))
     return Table(
-        source,
-        format,
-        tuple(columns),
-        after_empty=found.breaks,
-        index_break=found.cause if found.certain else "",
-        index_step=found.step,
-        time=len(columns) - 1 if timed else None,
+        source, format, tuple(columns), rows, "index", after_empty=found.breaks, time=time, labels=found
     )

@@ -1,13 +1,13 @@
-"""Numbers as people write them: decimal commas, grouped thousands, words for a missing value."""
+"""Numbers as people write them: decimal commas, grouped thousands, units, words for a missing value."""
 
-import math
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
-from .table import Table
+from .table import TEXT, Table
 
 MISSING = frozenset(
     {"", "nan", "-nan", "+nan", "nat", "na", "<na>", "n/a", "n.a.", "null", "none", "-", "--", "---", "?"}
@@ -16,21 +16,38 @@ MISSING = frozenset(
 )
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width forms
 _TO_ASCII |= str.maketrans("−\xa0\u202f\u2009", "-   ")
-_SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
+_WORDS = dict.fromkeys(MISSING, "inf") | {"true": "1", "false": "0", "on": "1", "off": "0"}
 
 NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u202f\u2009]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eEdD][-+−]?\d+)?")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[ap]m)?(?: ?(?:Z|[a-z]{2,3}[TC]))?(?: ?[-+]\d\d:?\d\d|[-+]\d\d)?"
+_TIME = (
+    r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[ap]m)?(?: ?(?:Z|[a-z]{2,3}[TCZ]))?(?: ?[-+]\d\d:?\d\d|[-+]\d\d)?"
+)
 MOMENT = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\d\d?[-/. ]+{_MONTH}[-/, ]+\d{{2,4}}"
-    rf"|{_MONTH} +\d\d?,? +\d{{2,4}})(?:[T, _]+{_TIME})?|{_TIME}",
+    rf"|{_MONTH} +\d\d?,? +\d{{2,4}})(?:[T, _]+{_TIME})?|(?:-?\d+ days?,? \+?)?{_TIME}|\d+ days?"
+    r"|[12]\d{3}[-/](?:0[1-9]|1[0-2])",
     re.IGNORECASE,
 )
+_SYMBOL = (
+    r"(?:[pnuµμmcdhkMG]?(?:s|m|g|A|V|W|Wh|N|Nm|Pa|Hz|J|K|l|L|bar|rad|mol|Ohm|Ω)"
+    r"|(?i:secs?|seconds?|min|minutes?|hr?|hours?|days?|deg ?[CF]?|degrees?|rpm|psi[ag]?|ppm|volts?|amps?"
+    r"|watts?|counts?|percent|celsius|kelvin|ft|in|lbf?|gpm|dB|pu|sequence)|[°º] ?[CF]?|℃|C|F|%|-|1)"
+    r"(?:\^?-?[23²³])?"
+)
+UNIT = re.compile(rf"\[.*\]|\(.*\)|{_SYMBOL}(?:[/*·. ]{_SYMBOL})*")
+_QUANTITY = re.compile(rf"({NUMBER.pattern}) ?(?![-\d(\[])({UNIT.pattern})")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or about a thousand
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other}'’ ]\d{{3}})+(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
 }
+
+
+class Numbers(NamedTuple):
+    values: np.ndarray  # float64, with NaN for what is missing, infinite or unread
+    unit: str
+    unread: np.ndarray  # the rows whose text is neither a number nor a word for a missing one
 
 
 def is_value(cell: str) -> bool:
@@ -43,64 +60,73 @@ def is_missing(cell: str) -> bool:
     return cell.strip().lower() in MISSING
 
 
+def without_unit(cell: str) -> tuple[str, str]:
+    """The number and the unit of "19.5 °C". Any other cell is returned whole."""
+    match = _QUANTITY.fullmatch(_plain(cell))
+    return (match[1], match[2]) if match else (cell, "")
+
+
 def decimal_marks(cells: Iterable[str]) -> str:
     """The decimal marks that these cells prove to be in use: "", ".", "," or both."""
     return "".join(sorted({_proven_mark(_plain(cell)) for cell in cells}))
 
 
-def to_numbers(table: Table, position: int, decimal: str | None) -> np.ndarray:
-    """The column as float64, with NaN for missing and infinite values."""
-    cells = table.columns[position].cells
-    if cells.dtype.kind in "fiub":
-        values = cells.astype(np.float64)
-    elif cells.dtype.kind == "T":
-        values = _parse(table, position, decimal)
-    else:
+def parse_numbers(table: Table, position: int, decimal: str | None) -> Numbers:
+    import pandas as pd
+
+    cells, unit = table.columns[position].cells, table.columns[position].unit
+    if cells.dtype.kind not in "fiubT":
         held = "complex numbers" if cells.dtype.kind == "c" else "dates or times"
         raise DataError(f"{table.source}: {table.title(position)} holds {held}. Select real numbers.")
-    values[np.isinf(values)] = np.nan
-    return values
+    unread = np.zeros(len(cells), dtype=bool)
+    if cells.dtype.kind == "T":
+        cells, suffix = _strip_unit(cells)
+        unit, mark = unit or suffix, decimal or _choose_mark(table, position, cells)
+        text = cells if mark == "." else np.strings.replace(np.strings.replace(cells, ".", "?"), ",", ".")
+        unusual = np.isnan(pd.to_numeric(text.astype(object), errors="coerce").astype(float))
+        spelled = np.array([_respell(cell, mark) for cell in cells[unusual].tolist()], dtype=TEXT)
+        cells, unread[unusual] = text.copy(), spelled == "nan"
+        cells[unusual] = spelled
+    values = cells.astype(np.float64)  # exact, while pandas' own floats may be off in the last digit
+    return Numbers(np.where(np.isinf(values), np.nan, values), unit, np.flatnonzero(unread))
 
 
-def _parse(table: Table, position: int, decimal: str | None) -> np.ndarray:
-    cells = table.columns[position].cells.tolist()
-    mark = decimal or _choose_mark(table, position, cells)
-    other = "," if mark == "." else "."
-    values = []
-    for index, cell in enumerate(cells):
-        try:
-            if other in cell or "_" in cell:  # float() would take 1_0 for ten
-                raise ValueError
-            values.append(float(cell.replace(mark, ".")))
-        except ValueError:
-            value = _unusual(_plain(cell), mark, other)
-            if value is None:
-                fix = "Correct it, or empty it if the value is missing."
-                if NUMBER.fullmatch(cell.strip()):
-                    fix = f"The decimal mark is taken to be {mark!r}: correct the cell, or set `decimal`."
-                elif table.rows is not None and index < 20:
-                    fix += f" If this row holds the column names, pass skip_rows={table.rows[index] - 1}."
-                raise DataError(
-                    f"{table.where(index)}: {cell.strip()[:60]!r} in {table.title(position)} "
-                    f"is not a number. {fix}"
-                ) from None
-            values.append(value)
-    return np.array(values, dtype=np.float64)
+def require_read(table: Table, position: int, unread: np.ndarray) -> None:
+    for index in unread[:1]:
+        cell = table.columns[position].cells[index].strip()
+        fix = "Correct it, or list it in `missing` if it stands for no value."
+        if NUMBER.fullmatch(cell):
+            fix = "Its decimal mark is not that of the column: correct the cell, or set `decimal`."
+        elif table.counted == "row" and index < 20:
+            fix += f" If this row holds the column names, pass skip_rows={table.rows[index] - 1}."
+        raise DataError(
+            f"{table.where(index)}: {cell[:60]!r} in {table.title(position)} is not a number. {fix}"
+        )
 
 
-def _choose_mark(table: Table, position: int, cells: list[str]) -> str:
+def _strip_unit(cells: np.ndarray) -> tuple[np.ndarray, str]:
+    """Only a unit that every number bears is taken off: one "5m" among bare numbers is a slip."""
+    first = next((cell for cell in cells if re.match(r"\s*[-+−.,]?\d", cell)), "")
+    unit = without_unit(first)[1]
+    if not unit or any(NUMBER.fullmatch(cell.strip()) for cell in cells):
+        return cells, ""
+    pairs = zip(cells, map(without_unit, cells), strict=True)
+    return np.array([number if own == unit else cell for cell, (number, own) in pairs], dtype=TEXT), unit
+
+
+def _choose_mark(table: Table, position: int, cells: np.ndarray) -> str:
     """The mark that the column proves. A thousands separator is never assumed without such proof."""
-    doubtful = None
-    for index, cell in enumerate(cells):
-        if "," in cell or "." in cell:
-            if mark := _proven_mark(_plain(cell)):
-                return mark
-            if doubtful is None and _EITHER.fullmatch(_plain(cell)):
-                doubtful = index
+    marked = np.flatnonzero((np.strings.find(cells, ",") >= 0) | (np.strings.find(cells, ".") >= 0))
+    if mark := next(filter(None, (_proven_mark(_plain(cells[index])) for index in marked)), ""):
+        return mark
+    doubtful = next((index for index in marked if _EITHER.fullmatch(_plain(cells[index]))), None)
     if doubtful is None:
         return "."
     cell = cells[doubtful].strip()
-    if "." in cell and table.marks != ",":
+    # Dates like 31.01.2024, or 886 beside 1.518, speak for a point that groups thousands.
+    dotted = any(re.match(r"\d\d?\.\d\d?\.\d\d", str(column.cells[0])) for column in table.columns)
+    hinted = table.format != "csv" and (dotted or any(re.fullmatch(r" *-?\d{3} *", cell) for cell in cells))
+    if "." in cell and ("." in table.marks or not (table.marks or hinted)):
         return "."
     if "," in cell and table.marks == ",":
         return ","
@@ -124,17 +150,11 @@ def _plain(cell: str) -> str:
     return (cell if cell.isascii() else cell.translate(_TO_ASCII)).strip()
 
 
-def _unusual(cell: str, mark: str, other: str) -> float | None:
-    word = cell.lower()
-    if word in MISSING:
-        return math.nan
-    if word in _SWITCHES:
-        return _SWITCHES[word]
-    if _GROUPED[mark].fullmatch(cell):
-        word = re.sub(f"[{other}'’ ]", "", word)
-    if other in word or not NUMBER.fullmatch(word):
-        return None
-    try:
-        return float(word.replace(mark, ".").replace("d", "e"))  # Fortran writes 1.5D+03
-    except ValueError:
-        return None
+def _respell(cell: str, mark: str) -> str:
+    """A cell that pandas cannot read, as a plain number: "inf" if it is missing, and "nan" if it is none."""
+    word = _plain(cell).lower()
+    if _GROUPED[mark].fullmatch(word):
+        word = re.sub(rf"[^-+\d{mark}]", "", word)
+    if re.fullmatch(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([ed][-+]?\d+)?", word):
+        return word.replace(mark, ".").replace("d", "e")  # Fortran writes 1.5D+03
+    return _WORDS.get(word, "nan")

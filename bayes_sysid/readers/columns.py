@@ -5,16 +5,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, require_number
-from .cells import to_numbers
-from .table import Dialect, Key, Table
-from .time_steps import TIME_NAME, describe_break, measure
+from ..errors import DataError
+from .missing import Reading, read_values
+from .order import oldest_first, with_both_rows
+from .table import Column, Keys, Request, Table
+from .time_steps import Sampling, describe_break, measure, untimed_doubts
 
-Keys = Key | Sequence[Key]
+
+class Choice(NamedTuple):
+    """Positions of columns."""
+
+    outputs: list[int]
+    inputs: list[int]
+    clock: list[int]
+
+
+class Selection(NamedTuple):
+    table: Table  # oldest row first
+    choice: Choice
+    readings: list[Reading]  # of the outputs, then the inputs
+    sampling: Sampling
 
 
 class Chosen(NamedTuple):
-    """`arguments` are those of `Data`. Rows that are not `good` miss a value, and time jumps before `breaks`."""
+    """`arguments` are those of `Data`. Rows that are not `good` are unusable, and time jumps before `breaks`."""
 
     arguments: dict[str, Any]
     index_step: float | None
@@ -23,101 +37,88 @@ class Chosen(NamedTuple):
     doubts: tuple[str, ...]
 
 
-def choose_columns(
-    table: Table, keys: Sequence[Any], dt: float | None, remedy: str, split: bool, dialect: Dialect
-) -> Chosen:
-    """`keys` select the inputs, outputs and time. Unless the caller will `split` at a gap, `remedy` is advised."""
-    decimal, day_first = dialect.decimal, dialect.day_first
-    dt = None if dt is None else require_number("dt", dt)
-    ins, outs, clock = (_positions(table, side) for side in keys)
-    if not clock and table.time is not None:
-        clock = [table.time]
-    _check_choice(table, ins, outs, clock)
-    values = {position: to_numbers(table, position, decimal) for position in outs + ins}
-    y, u = (np.nan_to_num([values[position] for position in side]).T for side in (outs, ins))
+def positions(table: Table, keys: Keys | None) -> list[int]:
+    several = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+    return [] if keys is None else [position for key in several for position in table.find(key)]
 
-    breaks, problems, doubts, unit = [], [], [], ""
-    if clock:
-        sampling = measure(table, clock, decimal=decimal, day_first=day_first, dt=dt)
-        dt, unit, doubts, breaks = sampling.dt, sampling.unit, sampling.doubts, sampling.breaks.tolist()
-        values[clock[0]] = sampling.times
-        problems += [(index, describe_break(sampling, index)) for index in breaks[:1]]
+
+def find_columns(table: Table, request: Request) -> Choice:
+    outs, ins, clock = (positions(table, keys) for keys in (request.outputs, request.inputs, request.time))
+    clock = clock or ([] if table.time is None else [table.time])
+    if not outs:
+        raise DataError("`outputs` is empty. Select at least one column.")
+    for position in outs + ins + clock:
+        if (outs + ins + clock).count(position) > 1:
+            raise DataError(f"{table.source}: {table.title(position)} is selected twice. Give it one role.")
+    return Choice(outs, ins, clock)
+
+
+def select(table: Table, choice: Choice, request: Request) -> Selection:
+    signals = choice.outputs + choice.inputs
+    table.require_same_length(signals + choice.clock)
+    table = oldest_first(table, choice.clock, signals)
+    readings = [read_values(table, position, request) for position in signals]
+    if choice.clock:
+        sampling = measure(table, choice.clock, request.dialect, request.dt)
+        if request.resample is None:
+            sampling = with_both_rows(
+                table, sampling, [own.values for own in readings[len(choice.outputs) :]]
+            )
     else:
-        breaks = list(table.after_empty)
-        dt = dt or table.dt
-        if table.index_break:
-            problems.append((breaks[0], table.index_break))
-        doubts = _untimed_doubts(table, ins + outs, dt, split, remedy)
+        doubts = [] if request.dt else untimed_doubts(table, signals, request.dialect)
+        sampling = Sampling(request.dt or table.dt, "", np.zeros(0), np.array(table.after_empty, int), doubts)
+    return Selection(table, choice, readings, sampling)
 
-    problems += [(index, "the row has too few or too many fields") for index in table.damaged[:1]]
-    good = np.ones(len(y), dtype=bool)
-    for position, column in values.items():
-        missing = np.isnan(column)
-        if missing.all():
-            raise DataError(f"{table.source}: {table.title(position)} has no values. Select another.")
-        if missing.any():
-            cause = f"the value in {table.title(position)} is missing or infinite ({missing.sum()} in all)"
-            problems.append((int(missing.argmax()), cause))
+
+def as_they_stand(selection: Selection, split: bool) -> Chosen:
+    """The rows as samples. A gap is an error, unless the caller will `split` there."""
+    table, choice, readings, sampling = selection
+    breaks, doubts = sampling.breaks.tolist(), [*table.doubts, *sampling.doubts]
+    remedy = 'Pass gaps="keep" to keep the gaps as missing samples, or gaps="split" to cut the record there.'
+    problems = [(index, "the row has too few or too many fields") for index in table.damaged[:1]]
+    if breaks and (choice.clock or table.labels.certain):
+        problems.insert(
+            0, (breaks[0], describe_break(sampling, breaks[0]) if choice.clock else table.labels.cause)
+        )
+    elif breaks and not split:
+        before = (
+            "a jump in the index" if table.labels.breaks else "an empty row, or one that is commented out"
+        )
+        doubts.append(
+            f"{table.where(breaks[0])} follows {before}, and is taken as the next sample. "
+            f"If samples were lost there, time is now closed up. {remedy}"
+        )
+    columns = dict(zip(choice.outputs + choice.inputs, (own.values for own in readings), strict=True))
+    good = np.ones(len(readings[0].values), dtype=bool)
+    for position, values in (columns | dict.fromkeys(choice.clock[:1], sampling.times)).items():
+        missing = np.isnan(values)
+        for index in np.flatnonzero(missing)[:1]:
+            cell = str(table.columns[position].cells[index]).strip()
+            found = f"{repr(cell[:60]) if cell else 'the value'} in {table.title(position)}"
+            problems.append((index, f"{found} is missing or infinite ({missing.sum()} in all)"))
         good &= ~missing
     if problems and not split:
         index, cause = min(problems, key=lambda problem: problem[0])
         raise DataError(f"{table.where(index)}: {cause}. A model needs evenly spaced samples. {remedy}")
-
-    names = _channel_names(table, outs, ins)
-    arguments: dict[str, Any] = {"y": y, "u": u if ins else None, "dt": dt, "time_unit": unit}
-    for side, positions, own in (("output", outs, names[: len(outs)]), ("input", ins, names[len(outs) :])):
-        arguments |= {f"{side}_names": own, f"{side}_units": [table.columns[i].unit for i in positions]}
-    return Chosen(arguments, table.index_step, good, breaks, (*table.doubts, *doubts))
-
-
-def _positions(table: Table, keys: Keys | None) -> list[int]:
-    if keys is None:
-        return []
-    several = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
-    return [position for key in several for position in table.find(key)]
+    values, ny = np.nan_to_num(np.column_stack(list(columns.values()))), len(choice.outputs)
+    arguments = {"y": values[:, :ny], "u": values[:, ny:], "dt": sampling.dt, "time_unit": sampling.unit}
+    arguments |= channel_labels([own.column for own in readings], choice)
+    doubts += [note for own in readings for note in own.notes]
+    return Chosen(arguments, table.labels.step, good, breaks, tuple(doubts))
 
 
-def _check_choice(table: Table, ins: list[int], outs: list[int], clock: list[int]) -> None:
-    if not outs:
-        raise DataError("`outputs` is empty. Select at least one column.")
-    chosen = outs + ins + clock
-    for position in chosen:
-        if chosen.count(position) > 1:
-            raise DataError(f"{table.source}: {table.title(position)} is selected twice. Give it one role.")
-        length, first = (len(table.columns[i].cells) for i in (position, chosen[0]))
-        if length != first:
-            raise DataError(
-                f"{table.source}: {table.title(position)} has {length} rows and {table.title(chosen[0])} "
-                f"has {first}. Select columns of the same length."
-            )
-
-
-def _untimed_doubts(table: Table, chosen: list[int], dt: float | None, split: bool, remedy: str) -> list[str]:
-    doubts = []
-    if table.after_empty and not split:
-        before = "a jump in the index" if table.rows is None else "an empty row, or one that is commented out"
-        doubts.append(
-            f"{table.where(table.after_empty[0])} follows {before}, and is taken as the next sample. "
-            f"If samples were lost there, time is now closed up. {remedy}"
-        )
-    for position, column in enumerate(table.columns if dt is None else ()):
-        if TIME_NAME.fullmatch(column.name) and column.name != "T" and position not in chosen:
-            doubts.append(
-                f"{table.source}: dt is set to 1, and {table.title(position)} is not checked for gaps. "
-                f"Pass time={column.label!r}, or give `dt`."
-            )
-            break
-    return doubts
-
-
-def _channel_names(table: Table, outs: list[int], ins: list[int]) -> list[str]:
-    """Bare names, lengthened only where two would be the same."""
-    chosen = outs + ins
-    defaults = [f"y{i}" for i in range(len(outs))] + [f"u{i}" for i in range(len(ins))]
-    names = [table.columns[at].name or default for at, default in zip(chosen, defaults, strict=True)]
+def channel_labels(columns: Sequence[Column], choice: Choice) -> dict[str, list[str]]:
+    """The units and bare names of the outputs and inputs. Names are lengthened where two would be the same."""
+    ny, units = len(choice.outputs), [column.unit for column in columns]
+    names = [column.name or (f"y{i}" if i < ny else f"u{i - ny}") for i, column in enumerate(columns)]
     for form in ("{label}", "{label} #{position}"):
         names = [
-            name if names.count(name) == 1 else form.format(label=table.columns[i].label or name, position=i)
-            for name, i in zip(names, chosen, strict=True)
+            name if names.count(name) == 1 else form.format(label=column.label or name, position=position)
+            for name, column, position in zip(names, columns, choice.outputs + choice.inputs, strict=True)
         ]
-    return names
+    return {
+        "output_names": names[:ny],
+        "input_names": names[ny:],
+        "output_units": units[:ny],
+        "input_units": units[ny:],
+    }

@@ -1,21 +1,20 @@
-"""Dates and times of day, as seconds."""
+"""Dates, times of day and durations, as seconds. pandas reads them, and what is ambiguous is refused."""
 
-import datetime
+import contextlib
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
-from .cells import MOMENT, is_missing
+from .cells import MISSING, MOMENT, is_missing
 
 _DAY = 86400
-_CLOCK = re.compile(
-    r"(?:^|(?<=[T, _]))(\d+):(\d\d)(?::(\d\d))?([.,]\d+)? ?([AP]M)? ?"
-    r"(?:Z|[A-Z]{2,3}[TC])? ?(?:([-+])(\d\d):?(\d\d)?)?$",
-    re.IGNORECASE,
-)
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_DAY_AND_CLOCK = r"^([^:]*?)[T, _+]*(?:(?<![^T, _+])(\d+:.*))?$"
+_CLOCK = r"^(\d+:[0-5]\d(?::[0-5]\d|:60)?(?:\.\d+)?) ?([AP]M)? ?(Z|[A-Z]{2,3}[TCZ])? ?([-+]\d\d(?::?\d\d)?)?$"
+_SUMMER = r"[A-Z]{1,2}DT|[CEWM]EST|MESZ|BST"  # these zones are an hour ahead of their winter's
+_DAY_FORMATS = ("%Y %m %d", "%Y %m", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
 
 
 def looks_like_dates(cells: np.ndarray) -> bool:
@@ -29,107 +28,116 @@ def to_seconds(
     cells: np.ndarray, where: Callable[[int], str], day_first: bool | None, dt: float | None
 ) -> np.ndarray:
     """Seconds from an arbitrary origin, with NaN for missing cells."""
+    import pandas as pd
+
     if cells.dtype.kind in "Mm":
         if np.datetime_data(cells.dtype)[0] in ("Y", "M"):
             cells = cells.astype(f"{cells.dtype.kind}8[s]")
         return (cells - cells[np.argmin(np.isnat(cells))]) / np.timedelta64(1, "s")
+    text = pd.Series(np.strings.strip(cells).astype(object), dtype=object)
+    if re.match(r"\d{4}-", text[0]) and text.str.len().min() == text.str.len().max():
+        stamps = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        if stamps.notna().all():
+            return (stamps - stamps[0].floor("D")).dt.total_seconds().to_numpy(copy=True)
 
-    texts = [cell.strip() for cell in cells.tolist()]
-    dates: dict[str, int] = {}  # each spelling of a day, and the first row that has it
-    firsts = np.zeros(len(texts), dtype=int)
-    clock = np.full(len(texts), np.nan)
-    for index, text in enumerate(texts):
-        match = _CLOCK.search(text)
-        if match or not is_missing(text):
-            firsts[index] = dates.setdefault(text[: match.start()] if match else text, index)
-            seconds = _clock_seconds(match) if match else 0.0
-            if seconds is None:
-                raise _not_a_date(where(index), text)
-            clock[index] = seconds
-    if list(dates) == [""]:
-        return _without_dates(clock, texts[dates[""]], where(dates[""]), dt)
-
-    readings, failures = [], []
-    for order in (True, False) if day_first is None else (day_first,):
-        days = np.zeros(len(texts))
-        for text, index in dates.items():
-            day = _day_number(text, order, dots_decide=day_first is None)
-            if day is None:
-                failures.append(index)
-                break
-            days[index] = day
-        else:
-            readings.append((days[firsts] - days[min(dates.values())]) * _DAY + clock)
-    if not readings:
-        raise _not_a_date(where(max(failures)), texts[max(failures)])
-    differing = np.flatnonzero(np.abs(readings[0] - readings[-1]) > 0)
-    if differing.size:
+    text = text[~text.str.lower().isin(MISSING)]
+    day, clock = (part for _, part in text.str.upper().str.extract(_DAY_AND_CLOCK).items())
+    seconds = _by_spelling(clock.fillna("0:00"), _clock_seconds)
+    orders = (True, False) if day_first is None else (day_first,)
+    if day_first is None and day.head(1).str.contains(".", regex=False, na=False).any():
+        orders = (True,)
+    readings = [_by_spelling(day.fillna("?"), _day_seconds, order) + seconds for order in orders]
+    complete = [reading for reading in readings if reading.notna().all()]
+    if not complete:
+        index = max(reading.isna().idxmax() for reading in readings)
         raise DataError(
-            f"{where(differing[0])}: the date {texts[differing[0]]!r} is ambiguous. "
+            f"{where(index)}: {text[index][:60]!r} is not a date in the column's spelling. Write it like "
+            "2024-01-31 13:00:05, or leave out `time` and give `dt`."
+        )
+    for index in text.index[complete[0] != complete[-1]][:1]:
+        raise DataError(
+            f"{where(index)}: the date {text[index]!r} is ambiguous. "
             "Pass day_first=True for day/month/year, or day_first=False for month/day/year."
         )
-    return readings[0]
+    times = complete[0]
+    if len(text) > 1 and (day == "").all():
+        times = _without_dates(times, text.iloc[0], where(text.index[0]), dt)
+    return times.reindex(range(len(cells))).to_numpy(dtype=float, copy=True)
 
 
-def _not_a_date(place: str, text: str) -> DataError:
-    return DataError(
-        f"{place}: {text[:60]!r} is not a date in the column's spelling. Write it like 2024-01-31 13:00:05, "
-        "or leave out `time` and give `dt`."
+def either_order(cells: np.ndarray) -> list[np.ndarray]:
+    """The seconds with the month first and with the day first, as far as the cells are such dates."""
+    found = []
+    for day_first in (False, True) if looks_like_dates(cells) else ():
+        with contextlib.suppress(DataError):
+            found.append(to_seconds(cells, str, day_first, np.inf))
+    return found
+
+
+def packed_seconds(values: np.ndarray) -> np.ndarray | None:
+    """The seconds of numbers such as 202401311300, or None if these are no such stamps."""
+    import pandas as pd
+
+    first = f"{values[np.argmin(np.isnan(values))]:.1f}"
+    if not re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])(\d\d){0,4}\.0", first) or np.nansum(values % 1):
+        return None
+    day, clock = np.divmod(np.nan_to_num(values) * 10 ** (16 - len(first)), 1e6)
+    hours, minutes, seconds = clock // 1e4, clock // 100 % 100, clock % 100
+    days = pd.to_datetime((day + (len(first) == 8)).astype(int).astype(str), format="%Y%m%d", errors="coerce")
+    times = (days - days.min()).total_seconds() + 3600 * hours + 60 * minutes + seconds
+    times = np.where((hours <= 24) & (minutes < 60) & (seconds <= 60), times, np.nan)
+    return times if np.isnan(times).sum() - np.isnan(values).sum() <= 0.01 * len(times) else None
+
+
+def _by_spelling(text: Any, read: Callable[..., Any], *options: Any) -> Any:
+    """Read each distinct spelling once."""
+    distinct = text.drop_duplicates()
+    return text.map(read(distinct, *options).set_axis(distinct))
+
+
+def _clock_seconds(text: Any) -> Any:
+    import pandas as pd
+
+    clock, half, zone, offset = (
+        part.fillna("") for _, part in text.str.replace(",", ".").str.extract(_CLOCK).items()
     )
+    clock = clock.replace({r"^(\d+:\d\d)$": r"\1:00", r"^(\d+:\d\d\.\d+)$": r"0:\1"}, regex=True)  # 02:30.5
+    seconds = pd.to_timedelta(clock, errors="coerce").dt.total_seconds()
+    seconds = seconds.where(
+        half == "", seconds.where(seconds < 13 * 3600) % (_DAY / 2) + (half == "PM") * _DAY / 2
+    )
+    ahead = {
+        name: pd.Timestamp(f"2000-01-01 00:00{name or 'Z'}").utcoffset().total_seconds() for name in {*offset}
+    }
+    return seconds - offset.map(ahead) - 3600 * (zone.str.fullmatch(_SUMMER) & (offset == ""))
 
 
-def _clock_seconds(match: re.Match[str]) -> float | None:
-    first, second, third, fraction, half, sign, zone_hours, zone_minutes = match.groups()
-    hours, minutes, seconds = int(first), int(second), int(third or 0)
-    if minutes > 59 or seconds > 60 or half and hours > 12:
-        return None
-    if fraction and third is None:  # 02:30.5
-        hours, minutes, seconds = 0, hours, minutes
-    if half:
-        hours = hours % 12 + 12 * (half.upper() == "PM")
-    zone = int(sign + "60") * (60 * int(zone_hours) + int(zone_minutes or 0)) if sign else 0
-    return 3600 * hours + 60 * minutes + seconds - zone + (float("." + fraction[1:]) if fraction else 0)
+def _day_seconds(text: Any, day_first: bool) -> Any:
+    """From the first day on. A duration counts its own days, and may have none."""
+    import pandas as pd
+
+    if text.str.fullmatch(r"(-?\d+ DAYS?)?").all():
+        return pd.to_timedelta(text.str.lower().replace("", "0 days")).dt.total_seconds()
+    text = text.str.replace(
+        r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|^[A-Z]+,? (?=\d+([-/.])\d+\2)", "", regex=True
+    )
+    text = text.str.replace(r"(?<=[A-Z]{3})[A-Z]*\W+|\W+", " ", regex=True).str.strip()
+    formats = (*_DAY_FORMATS, *(("%d %m %Y", "%d %m %y") if day_first else ("%m %d %Y", "%m %d %y")))
+    tries = [pd.to_datetime(text, format=format, errors="coerce") - pd.Timestamp(0) for format in formats]
+    seconds = pd.concat([days.dt.total_seconds() for days in tries], axis=1).max(axis=1)
+    return seconds - seconds.bfill().iloc[0]
 
 
-def _without_dates(clock: np.ndarray, first: str, place: str, dt: float | None) -> np.ndarray:
-    known = np.isfinite(clock)
-    steps = np.diff(clock[known])
+def _without_dates(clock: Any, first: str, place: str, dt: float | None) -> Any:
+    steps = clock.diff()
     turn = 3600 if re.fullmatch(r"\d+:\d\d[.,]\d+", first) else _DAY
-    clock[known] += turn * np.cumsum(np.r_[False, (-turn < steps) & (steps < -0.9 * turn)])  # past midnight
-    if not re.fullmatch(r"\d+:\d\d", first) or not steps.size:
+    clock = clock + turn * steps.between(-turn, -0.9 * turn, inclusive="neither").cumsum()  # past midnight
+    if not re.fullmatch(r"\d+:\d\d", first):
         return clock
+    step = steps.median()
     if dt is None:
-        step = np.median(steps)
         raise DataError(
-            f"{place}: the time {first!r} is ambiguous. Pass dt={step:g} if it is hours:minutes, "
-            f"or dt={step / 60:g} if it is minutes:seconds."
+            f"{place}: the time {first!r} is ambiguous. Pass dt={abs(step):g} if it is hours:minutes, "
+            f"or dt={abs(step) / 60:g} if it is minutes:seconds."
         )
-    return clock / 60 if np.median(steps) > 8 * dt else clock
-
-
-def _month(word: str) -> int:
-    return _MONTHS.index(word[:3]) + 1 if word[:3] in _MONTHS else 0
-
-
-def _day_number(text: str, day_first: bool, dots_decide: bool) -> int | None:
-    """The day's ordinal, or None if the text is no date in this order."""
-    text = text.rstrip("T, _")
-    if not MOMENT.fullmatch(text):
-        return None
-    fields = re.findall(r"\d+", text)
-    named = [month for word in re.findall("[a-z]+", text.lower()) if (month := _month(word))]
-    if len(fields) + len(named) != 3 or len(named) > 1:
-        return None
-    numbers = [int(field) for field in fields]
-    if named:
-        day, month, year = numbers[0], named[0], numbers[1]
-    elif len(fields[0]) == 4:
-        year, month, day = numbers
-    elif day_first or dots_decide and "." in text:
-        day, month, year = numbers
-    else:
-        month, day, year = numbers
-    try:
-        return datetime.date(year if year > 99 else 2000 + year, month, day).toordinal()
-    except ValueError:
-        return None
+    return clock / 60 if abs(step) > 8 * dt else clock

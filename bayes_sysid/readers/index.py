@@ -1,30 +1,15 @@
 """What the index of a pandas object says about time. An index is never ignored where it shows a gap."""
 
-import contextlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
-from .dates import looks_like_dates, to_seconds
-from .layout import TEXT
-from .table import warn
-from .time_steps import BREAK
+from .dates import either_order
+from .table import TEXT, IndexCheck, warn
+from .time_steps import regular_steps
 
 BY_POSITION = "If the rows really are consecutive samples, pass plain arrays, as in `.to_numpy()`."
-
-
-class IndexCheck(NamedTuple):
-    """`breaks` are the rows that do not follow their predecessor, and `cause` describes the first.
-
-    Whole numbers may be mere row labels, so a break in them is not `certain`. `step` is the usual step of
-    dates or durations, in seconds.
-    """
-
-    breaks: tuple[int, ...] = ()
-    cause: str = ""
-    certain: bool = False
-    step: float | None = None
 
 
 def check_index(index: Any) -> IndexCheck:
@@ -36,7 +21,7 @@ def check_index(index: Any) -> IndexCheck:
     if not readings:
         return IndexCheck()
     timed = [reading for reading in readings if reading[1]]
-    checks = [_check_times(*reading) for reading in timed or readings]
+    checks = [check_times(*reading) for reading in timed or readings]
     found = min(reversed(checks), key=lambda check: len(check.breaks))
     if not found.breaks:
         return found
@@ -96,17 +81,10 @@ def _readings(level: Any) -> list[tuple[np.ndarray, bool]]:
         return [(np.asarray(pd.to_timedelta(level - level.min()).total_seconds(), float), True)]
     if level.inferred_type in ("integer", "floating", "mixed-integer-float"):
         return [((level - level.min()).to_numpy(dtype=float, na_value=np.nan), False)]
-    found, cells = [], np.array(list(map(str, level)), dtype=TEXT)
-    for day_first in (False, True) if looks_like_dates(cells) else ():
-        with contextlib.suppress(DataError):  # the text may be a date in the other order only
-            found.append((to_seconds(cells, str, day_first, np.inf), True))
-    return found
+    return [(times, True) for times in either_order(np.array(list(map(str, level)), dtype=TEXT))]
 
 
-def _check_times(times: np.ndarray, in_seconds: bool) -> IndexCheck:
-    steps = np.diff(times)
-    forward = np.sort(steps[steps > 0])
-    usual = forward[(len(forward) - 1) // 2] if forward.size else np.nan
-    regular = np.abs(steps / usual - 1) < BREAK - 1e-9
+def check_times(times: np.ndarray, in_seconds: bool) -> IndexCheck:
+    regular = regular_steps(steps := np.diff(times))
     step = float(steps[regular].mean()) if in_seconds and regular.any() else None
-    return IndexCheck(tuple((np.flatnonzero(~regular) + 1).tolist()), step=step)
+    return IndexCheck(tuple((np.flatnonzero(~regular) + 1).tolist()), step=step, times=times)

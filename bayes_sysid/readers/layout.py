@@ -2,87 +2,122 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
-from itertools import islice
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
-from .cells import decimal_marks, is_missing, is_value
+from .cells import NUMBER, UNIT, decimal_marks, is_missing, is_value, without_unit
 from .table import Table, labelled
 
 Row = tuple[int, list[str]]  # the row's number in the file, and its cells
-TEXT = np.dtypes.StringDType()
 
-_HEAD_ROWS = 2000  # the layout is judged on this many rows
-_BLOCK_ROWS = 256  # few lists alive at once, so that the garbage collector stays idle
-_SUMMARY = re.compile(r"\s*((grand )?totals?|sum|summe|average|avg|mean|min|max|count|std)\b", re.IGNORECASE)
-_RULE = re.compile(r"[-=_+|: ]*[-=_]{3}[-=_+|: ]*")
-_SYMBOL = (
-    r"(?:[pnuµμmcdhkMG]?(?:s|m|g|A|V|W|Wh|N|Nm|Pa|Hz|J|K|l|L|bar|rad|mol|Ohm|Ω)"
-    r"|(?i:secs?|seconds?|min|minutes?|hr?|hours?|days?|deg ?[CF]?|degrees?|rpm|psi[ag]?|ppm|volts?|amps?"
-    r"|watts?|counts?|percent|celsius|kelvin|ft|in|lbf?|gpm|dB|pu)|[°º] ?[CF]?|℃|C|F|%|-|1)"
-    r"(?:\^?-?[23²³])?"
+HEAD_ROWS = 2000  # the layout is judged on this many rows
+_SUMMARY = re.compile(
+    r"\s*((grand )?totals?|sum|summe|average|avg|mean|median|mittelwert|(min|max)(imum)?|count|std(dev)?)\b",
+    re.I,
 )
-_UNIT = re.compile(rf"\[.*\]|\(.*\)|{_SYMBOL}(?:[/*·. ]{_SYMBOL})*")
+_RULE = re.compile(r"[-=_+|: ]*[-=_]{3}[-=_+|: ]*")
+_STEP = re.compile(r"\s*(increment|delta_x|sampl(e|ing) (interval|period)):?\s*", re.IGNORECASE)
 
 
-class _Header(NamedTuple):
+class Grid(NamedTuple):
+    """Rows cut into `cells`, with their `numbers` in the file and the count of `fields` that each had."""
+
+    numbers: np.ndarray
+    cells: np.ndarray
+    fields: np.ndarray
+
+
+class Header(NamedTuple):
     row: int
     names: list[str]
     units: list[str]
     aliases: list[str]
 
 
-def build_table(
-    source: str,
-    format: str,
-    rows: Iterable[Row],
-    *,
-    comments: Callable[[int], list[str]] = lambda row: [],
-    spaced: bool = False,
-) -> Table:
-    """`comments(row)` gives the cells of a comment just above that row, which may be the header.
+class Layout(NamedTuple):
+    table: Table  # as yet without columns and rows
+    header: Header
+    first_row: int
+    numeric: list[int]
+    width: int  # the columns of the table
+    fields: int  # of a usual row, with the empty ones at its end
 
-    `spaced` says that blanks separate the cells, so that a title cannot be told from names by its commas.
-    """
-    rows = iter(rows)
-    head = list(islice(rows, _HEAD_ROWS))
-    filled = [row for row in head if _width(row[1])]
+
+def find_layout(
+    source: str, format: str, head: Grid, comment_above: Callable[[int], list[str]] = lambda row: []
+) -> Layout:
+    """`comment_above(row)` gives the cells of a comment just above that row, which may be the header."""
+    rows = [(int(n), cells[:count].tolist()) for n, cells, count in zip(*head, strict=True)]
+    every = _without_units([row for row in rows if _width(row[1])])
+    ends = [i + 1 for i, (_, cells) in enumerate(every) if cells[0] == "***End_of_Header***"]  # LabVIEW's
+    filled = every[max(ends[:2], default=0) :]
+    labels = Counter(_label(cells) for _, cells in filled)
+    summaries = [row for row in filled if _is_summary(row[1]) and labels[_label(row[1])] == 1]
+    filled = [row for row in filled if row not in summaries]
     numeric = _numeric_columns(filled)
     if not numeric:
         raise DataError(f"{source} has no rows of numbers. Check that the export finished.")
     start = _first_data_row(filled, numeric)
-    first_row, body = filled[start][0], filled[start:]
+    first_row, body = filled[start][0], [cells for _, cells in filled[start:]]
+    width = max(Counter(map(_width, body)).most_common(1)[0][0], numeric[-1] + 1)
+    marks, doubts = decimal_marks(cell for cells in body[:200] for cell in cells), []
+
     header = _header(filled[:start], numeric)
-    if not header.names and _names_all(named := comments(first_row), numeric):
-        header = _Header(0, named, [], []) if _width(named) <= _width(body[0][1]) else header
-    usual = Counter(_width(cells) for _, cells in body).most_common(1)[0][0]
-    width = max(usual, numeric[-1] + 1)
-    if spaced:
-        header = _fit_spaced(header, body[0][1], numeric, width)
+    if start and _width(filled[start - 1][1]) == width - 1 > 1 and _has_row_labels(body, format, marks):
+        number, names = filled[start - 1]
+        if not header.names or format == "whitespace" and header.row == number:
+            header = Header(number, ["", *names], [], [])
+            doubts.append(
+                f"{source}, row {number} has one name too few, so column 0 is taken for row labels."
+            )
+    if not header.names and _names_all(named := comment_above(first_row), numeric):
+        header = Header(0, named, [], []) if _width(named) <= _width(body[0]) else header
+    if format == "whitespace":
+        header = _fit_spaced(header, body[0], numeric, width)
     if header.names:
         width = max(numeric[-1] + 1, _width(header.names))
-    elif start:
-        _refuse_narrow_header(source, filled[start - 1], numeric, spaced)
+    elif start and format != "whitespace":
+        _refuse_narrow_header(source, filled[start - 1], numeric)
+    if not (header.names and header.row):
+        doubts += _first_row_doubts(source, first_row, body, numeric)
+    doubts += [_left_out(source, *row) for row in summaries if header.row < row[0] < first_row]
+    dt = _stated_step([cells for number, cells in every if number < first_row])
+    table = Table(source, format, (), head.numbers, marks=marks, dt=dt, doubts=tuple(doubts))
+    return Layout(table, header, first_row, numeric, width, Counter(map(len, body)).most_common(1)[0][0])
 
-    sample = (cell for _, cells in body[:200] for cell in cells)
-    marks = decimal_marks(sample)
-    remaining = (row for part in (head, rows) for row in part if row[0] >= first_row)
-    doubts = [] if header.names and header.row else _first_row_doubts(source, body, numeric)
-    grid, numbers, damaged, after_empty = _collect(source, remaining, numeric, width, doubts)
 
-    def entry(cells: list[str], position: int) -> str:
-        return cells[position].strip() if position < len(cells) else ""
-
-    columns = [
-        labelled(entry(header.names, i), grid[:, i], entry(header.units, i), entry(header.aliases, i))
-        for i in range(width)
-    ]
-    while not columns[0].label and not (columns[0].cells != "").any() and format == "xlsx":
+def build_table(layout: Layout, body: Grid) -> Table:
+    """`body` begins at the layout's first row. A row with too few or too many fields is blanked."""
+    table, header, _, numeric, width, usual = layout
+    needed, doubts = numeric[-1] + 1, []
+    given = (body.cells != "") & ~np.strings.isspace(body.cells)
+    kept = np.flatnonzero(given.any(axis=1))
+    while len(kept) > 1:  # the footer
+        cells = body.cells[kept[-1]].tolist()
+        if _SUMMARY.match(_label(cells)) and not _SUMMARY.match("".join(body.cells[0].tolist())):
+            doubts.append(_left_out(table.source, body.numbers[kept[-1]], cells))
+        elif _is_data([without_unit(cell)[0] for cell in cells], numeric) or is_missing(_label(cells)):
+            break
+        kept = kept[:-1]
+    damaged = body.fields < needed
+    for row in np.flatnonzero(given[:, width:].any(axis=1) & (body.fields > usual)):
+        damaged[row] = any(map(is_value, body.cells[row, needed:]))
+    body.cells[damaged] = ""
+    rows = slice(len(kept)) if len(kept) > kept[-1] else kept  # a slice needs no copy
+    names, units, aliases = (_pick(cells, list(range(width))) for cells in header[1:])
+    columns = [labelled(names[i], body.cells[rows, i], units[i], aliases[i]) for i in range(width)]
+    while not columns[0].label and not (columns[0].cells != "").any() and table.format == "xlsx":
         del columns[0]  # a sheet's margin
-    return Table(source, format, tuple(columns), numbers, damaged, after_empty, marks, doubts=tuple(doubts))
+    return table._replace(
+        columns=tuple(columns),
+        rows=body.numbers[kept],
+        damaged=tuple(np.flatnonzero(damaged[kept])),
+        after_empty=tuple(np.repeat(np.arange(1, len(kept)), np.diff(kept) - 1)),
+        doubts=(*table.doubts, *doubts),
+    )
 
 
 def _width(cells: list[str]) -> int:
@@ -94,6 +129,29 @@ def _width(cells: list[str]) -> int:
 
 def _pick(cells: list[str], numeric: list[int]) -> list[str]:
     return [cells[i].strip() if i < len(cells) else "" for i in numeric]
+
+
+def _label(cells: list[str]) -> str:
+    return next((cell.strip() for cell in cells if cell.strip()), "")
+
+
+def _is_summary(cells: list[str]) -> bool:
+    return bool(_SUMMARY.fullmatch(_label(cells).rstrip(".:"))) and any(map(is_value, cells))
+
+
+def _left_out(source: str, number: int, cells: list[str]) -> str:
+    return f"{source}, row {number} ({_label(cells)!r}) is a summary and is left out."
+
+
+def _without_units(rows: list[Row]) -> list[Row]:
+    """Take the unit off the cells of a column that is written like "19.5 °C". A name such as "10 m" stays."""
+    later = rows[len(rows) // 2 :][:50]
+    found = Counter((i, without_unit(cell)[1]) for _, cells in later for i, cell in enumerate(cells))
+    for position, unit in (pair for pair, count in found.items() if pair[1] and 2 * count > len(later)):
+        for cells in (cells for _, cells in rows if position < len(cells)):
+            number, own = without_unit(cells[position])
+            cells[position] = number if own == unit else cells[position]
+    return rows
 
 
 def _numeric_columns(rows: list[Row]) -> list[int]:
@@ -141,37 +199,54 @@ def _names_all(cells: list[str], numeric: list[int]) -> bool:
 
 def _are_units(cells: list[str]) -> bool:
     given = [cell.strip() for cell in cells if cell.strip()]
-    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in given) >= len(given)
+    return 2 * sum(bool(UNIT.fullmatch(cell)) for cell in given) >= len(given)
 
 
-def _header(above: list[Row], numeric: list[int]) -> _Header:
+def _header(above: list[Row], numeric: list[int]) -> Header:
     above = [row for row in above if not _RULE.fullmatch(" ".join(row[1]))][-3:]
     pairs = list(zip(above, above[1:], strict=False))
     for (number, upper), (_, lower) in reversed(pairs):
         if _names_all(upper, numeric) and _are_units(lower):
-            return _Header(number, upper, lower, [])
+            return Header(number, upper, lower, [])
     if pairs and _names_all(above[-2][1], numeric):
         (number, upper), (_, lower) = pairs[-1]
         picked = _pick(lower, numeric)
         if len(set(picked)) < len(picked) or not _names_all(lower, numeric):
-            return _Header(number, upper, lower, [])
-        return _Header(above[-1][0], lower, [], upper)
+            return Header(number, upper, lower, [])
+        return Header(above[-1][0], lower, [], upper)
     if above and (_names_all(above[-1][1], numeric) or _width(above[-1][1]) > max(numeric[-1], 1)):
-        return _Header(above[-1][0], above[-1][1], [], [])
-    return _Header(0, [], [], [])
+        return Header(above[-1][0], above[-1][1], [], [])
+    return Header(0, [], [], [])
 
 
-def _fit_spaced(header: _Header, first: list[str], numeric: list[int], width: int) -> _Header:
+def _fit_spaced(header: Header, first: list[str], numeric: list[int], width: int) -> Header:
     """Keep the names only if there is one for each column: otherwise they would be shifted."""
     ends_in_text = width > numeric[-1] + 1
     if len(header.names) == width or ends_in_text and numeric[-1] < len(header.names) <= len(first):
         return header if len(header.units) == len(header.names) else header._replace(units=[])
-    return _Header(0, [], [], [])
+    return Header(0, [], [], [])
 
 
-def _refuse_narrow_header(source: str, above: Row, numeric: list[int], spaced: bool) -> None:
+def _has_row_labels(body: list[list[str]], format: str, marks: str) -> bool:
+    """R begins each row with its number or label, and has no name for them. Commas may be decimal marks."""
+    labels = [cells[0].strip() for cells in body[:3]]
+    counting = all(map(str.isdecimal, labels)) and set(np.diff(list(map(int, labels)))) == {1}
+    return (counting or not any(map(NUMBER.fullmatch, labels))) and (format != "csv" or "." in marks)
+
+
+def _stated_step(above: list[list[str]]) -> float | None:
+    """The sampling time that an instrument writes beside or below a word such as "Increment"."""
+    for cells, below in zip(above, above[1:], strict=False):
+        for i in (i for i, cell in enumerate(cells) if _STEP.fullmatch(cell)):
+            for cell in _pick(cells, [i + 1]) + _pick(below, [i]):
+                if re.fullmatch(r"\+?\d+([.,]\d*)?([eE][-+]?\d\d?)?", cell):
+                    return float(cell.replace(",", ".")) or None
+    return None
+
+
+def _refuse_narrow_header(source: str, above: Row, numeric: list[int]) -> None:
     number, cells = above
-    if not spaced and sum(bool(cell.strip()) for cell in cells) > 1:
+    if sum(bool(cell.strip()) for cell in cells) > 1:
         raise DataError(
             f"{source}, row {number}: the header has {_width(cells)} names but the rows below have "
             f"{numeric[-1] + 1} fields. If commas are both separators and decimal marks, export the file "
@@ -179,50 +254,10 @@ def _refuse_narrow_header(source: str, above: Row, numeric: list[int], spaced: b
         )
 
 
-def _first_row_doubts(source: str, body: list[Row], numeric: list[int]) -> list[str]:
+def _first_row_doubts(source: str, number: int, body: list[list[str]], numeric: list[int]) -> list[str]:
     """Without a header, the first row may be one after all: 0,1,2 over fractions, or Gain,2.5."""
-    number, cells = body[0]
-    counting = len(cells) > 1 and len(body) > 1 and cells == [str(i) for i in range(len(cells))]
-    counting = counting and not any(cell.strip().lstrip("-").isdecimal() for cell in body[1][1])
-    if counting or not all(is_value(cell) or is_missing(cell) for cell in _pick(cells, numeric)):
+    counting = len(body[0]) > 1 and len(body) > 1 and body[0] == [str(i) for i in range(len(body[0]))]
+    counting = counting and not any(cell.strip().lstrip("-").isdecimal() for cell in body[1])
+    if counting or not all(is_value(cell) or is_missing(cell) for cell in _pick(body[0], numeric)):
         return [f"{source}, row {number} is read as data. If it is a heading, pass skip_rows={number}."]
     return []
-
-
-def _collect(
-    source: str, rows: Iterable[Row], numeric: list[int], width: int, doubts: list[str]
-) -> tuple[np.ndarray, np.ndarray, tuple[int, ...], tuple[int, ...]]:
-    """The cells as a grid, the rows' numbers, the damaged rows and the rows that follow an empty one."""
-    blocks: list[np.ndarray] = []
-    block: list[list[str]] = []
-    numbers: list[int] = []
-    odd: dict[int, list[str]] = {}
-    after_empty = set()
-    needed = numeric[-1] + 1
-    for number, cells in rows:
-        if not (cells and cells[0].strip()) and not _width(cells):
-            after_empty.add(len(numbers))
-            continue
-        if len(cells) != width:
-            shifted = _width(cells) > width and any(map(is_value, cells[needed:]))
-            if len(cells) < needed or shifted:
-                odd[len(numbers)], cells = cells, []
-            cells = (cells + [""] * width)[:width]
-        numbers.append(number)
-        block.append(cells)
-        if len(block) == _BLOCK_ROWS:
-            blocks.append(np.array(block, dtype=TEXT))
-            block = []
-    grid = np.concatenate([*blocks, np.array(block, dtype=TEXT).reshape(-1, width)])
-
-    end = len(grid)
-    while end > 1:
-        cells = odd.get(end - 1) or grid[end - 1].tolist()
-        label = next(cell for cell in [*cells, "-"] if cell.strip())
-        if _SUMMARY.match(label) and not _SUMMARY.match("".join(grid[0].tolist())):
-            doubts.append(f"{source}, row {numbers[end - 1]} ({label!r}) is a summary and is left out.")
-        elif _is_data(cells, numeric) or is_missing(label):
-            break
-        end -= 1
-    odd_rows, breaks = (tuple(sorted(i for i in marked if i < end)) for marked in (odd, after_empty))
-    return grid[:end], np.array(numbers[:end]), odd_rows, breaks

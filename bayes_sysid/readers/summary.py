@@ -1,5 +1,6 @@
 """What is in this file?"""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -7,10 +8,14 @@ import numpy as np
 
 from ..atomic import FilePath
 from ..errors import DataError
-from .cells import is_missing, is_value, to_numbers
+from .cells import is_missing, is_value, parse_numbers
+from .choose import checked
 from .dates import looks_like_dates
 from .files import open_table
-from .table import Dialect, Table
+from .missing import read_values
+from .order import oldest_first
+from .table import Dialect, Key, Request, Table
+from .tags import describe_tags
 from .time_steps import TIME_NAME, describe_break, measure
 
 
@@ -64,6 +69,8 @@ class FileSummary:
 def inspect_file(
     path: FilePath,
     *,
+    missing: Sequence[float | str] | float | str | None = (),
+    long: Sequence[Key] | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
     separator: str | None = None,
@@ -72,14 +79,17 @@ def inspect_file(
     sheet: str | int | None = None,
 ) -> FileSummary:
     """Describe a file's columns and its likely time column. The options are those of `read`."""
-    table = open_table(path, Dialect(decimal, day_first, separator, encoding, skip_rows, sheet))
+    dialect = Dialect(decimal, day_first, separator, encoding, skip_rows, sheet)
+    request, table = checked(Request(missing=missing, long=long, dialect=dialect)), open_table(path, dialect)
     notes = [f"{table.where(index)}: the row has too few or too many fields." for index in table.damaged[:1]]
-    notes += table.doubts
-    columns = tuple(_describe(table, position, decimal, notes) for position in range(len(table.columns)))
+    columns = tuple(_describe(table, position, request, notes) for position in range(len(table.columns)))
     time, dt, unit = _likely_time(table, columns, decimal), table.dt, ""
-    if time is not None:
+    if long is not None:
+        notes = describe_tags(table, request)
+    elif time is not None:
+        table = oldest_first(table, [time], [])
         try:
-            sampling = measure(table, [time], decimal=decimal, day_first=day_first, dt=None)
+            sampling = measure(table, [time], dialect, None)
         except DataError as error:
             notes.append(str(error))
         else:
@@ -89,35 +99,35 @@ def inspect_file(
             ]
             notes += sampling.doubts
     rows = max(column.rows for column in columns)
-    return FileSummary(table.source, table.format, rows, columns, time, dt, unit, tuple(notes))
+    return FileSummary(table.source, table.format, rows, columns, time, dt, unit, (*table.doubts, *notes))
 
 
-def _describe(table: Table, position: int, decimal: str | None, notes: list[str]) -> ColumnSummary:
+def _describe(table: Table, position: int, request: Request, notes: list[str]) -> ColumnSummary:
     column = table.columns[position]
-    rows = len(column.cells)
-    kind, low, high = "date", None, None
-    if not looks_like_dates(column.cells):
+    kind, low, high = "date" if looks_like_dates(column.cells) else "text", None, None
+    reading = None
+    if kind == "text":
         try:
-            values = to_numbers(table, position, decimal)
+            reading = read_values(table, position, request)
         except DataError as error:
-            kind = "text"
-            sample = column.cells[:50].astype(object)
+            sample = [str(cell) for cell in column.cells[:50]]
             if column.cells.dtype.kind == "c" or 2 * sum(map(is_value, sample)) > len(sample):
                 notes.append(str(error))
-        else:
-            known = values[~np.isnan(values)]
-            kind, present = "number" if known.size else "empty", len(known)
-            if known.size:
-                low, high = float(known.min()), float(known.max())
-            constant = bool(known.size) and low == high
-    if kind in ("date", "text"):
-        cells = [cell for cell in map(str, column.cells) if not is_missing(cell)]
-        present, constant = len(cells), len(set(cells)) == 1
-    return ColumnSummary(position, column.name, column.unit, kind, rows, low, high, rows - present, constant)
+    if reading is None:
+        present = np.array([cell for cell in map(str, column.cells) if not is_missing(cell)], dtype=object)
+        kind = kind if present.size else "empty"
+    else:
+        kind, column, present = "number", reading.column, reading.values[~np.isnan(reading.values)]
+        low, high = float(present.min()), float(present.max())
+        notes += reading.notes
+    rows, constant = len(column.cells), bool(present.size and (present == present[0]).all())
+    return ColumnSummary(
+        position, column.name, column.unit, kind, rows, low, high, rows - len(present), constant
+    )
 
 
 def _likely_time(table: Table, columns: tuple[ColumnSummary, ...], decimal: str | None) -> int | None:
-    """A column of dates; else a rising one that is named like time; else the first, if it rises evenly."""
+    """A column of dates; else an even one that is named like time; else the first, if it rises evenly."""
     if table.time is not None:
         return table.time
     dates = [column.position for column in columns if column.kind == "date" and not column.constant]
@@ -126,12 +136,11 @@ def _likely_time(table: Table, columns: tuple[ColumnSummary, ...], decimal: str 
     numbers = [column for column in columns if column.kind == "number" and not column.constant]
     named = [column for column in numbers if TIME_NAME.fullmatch(column.name)]
     for column in named + [column for column in numbers if column.position == 0]:
-        steps = np.diff(to_numbers(table, column.position, decimal))
+        steps = np.diff(parse_numbers(table, column.position, decimal).values)
         steps = steps[~np.isnan(steps)]
-        if not steps.size:
-            continue
-        usual = np.median(steps)
-        if usual > 0 and np.mean(np.abs(steps / usual - 1) < 0.2) >= (0.6 if column in named else 0.95):
+        usual = np.median(steps) if steps.size else 0
+        plausible = usual > 0 or usual < 0 and column in named and column.name != "T"
+        if plausible and np.mean(np.abs(steps / usual - 1) < 0.2) >= (0.6 if column in named else 0.95):
             return column.position
     return None
 

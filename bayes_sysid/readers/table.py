@@ -3,15 +3,18 @@
 import re
 import unicodedata
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DataError, SysIdWarning
 
 Key = str | int
+Keys = Key | Sequence[Key]
+TEXT = np.dtypes.StringDType()
+LIMITS = {"bytes": 10**9, "cells": 10**8}
 
 _NAME_AND_UNIT = re.compile(r"(.*\S)\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])")
 _SUBSCRIPT = re.compile(r"\d\d+|[02-9]|[tkn]([-+]\d+)?")
@@ -28,8 +31,21 @@ class Dialect(NamedTuple):
     sheet: str | int | None = None
 
 
-@dataclass(frozen=True)
-class Column:
+class Request(NamedTuple):
+    """What the user asked of a table, in the words of `read`."""
+
+    outputs: Keys = ()
+    inputs: Keys | None = ()
+    time: Keys | None = None
+    dt: float | None = None
+    gaps: str = "error"
+    missing: Any = ()
+    resample: float | None = None
+    long: Sequence[Key] | None = None
+    dialect: Dialect = Dialect()
+
+
+class Column(NamedTuple):
     label: str  # as written in the file; empty if there is no header
     name: str
     unit: str
@@ -37,28 +53,47 @@ class Column:
     aliases: tuple[str, ...] = ()  # other names that select it, such as that of its matrix
 
 
-@dataclass(frozen=True)
-class Table:
+class IndexCheck(NamedTuple):
+    """What the index of a pandas object says about time."""
+
+    breaks: tuple[int, ...] = ()  # the rows that do not follow their predecessor
+    cause: str = ""  # describes the first of them
+    certain: bool = False  # whole numbers may be mere row labels
+    step: float | None = None  # of dates or durations, in seconds
+    times: np.ndarray | None = None
+
+
+class Table(NamedTuple):
     source: str  # how messages name the file
     format: str
     columns: tuple[Column, ...]
-    rows: np.ndarray | None = None  # the file's own number for each row; None for an array's index
+    rows: np.ndarray  # the file's own number for each row
+    counted: str = "row"  # or "index", if those numbers start at 0
     damaged: tuple[int, ...] = ()  # rows with too few or too many fields; their cells are blanked
-    after_empty: tuple[int, ...] = ()  # rows that follow an empty row, which may be a lost sample
+    after_empty: tuple[int, ...] = ()  # for each empty row, which may be a lost sample, the row after it
     marks: str = ""  # the decimal marks that the file is seen to use
     time: int | None = None  # the column that is known to be time
     dt: float | None = None  # a sampling time stored in the file
+    stray_dt: str = ""  # names one that may belong to something else
     doubts: tuple[str, ...] = ()  # what deserves a warning once the table is used
-    index_break: str = ""  # what a frame's index shows at `after_empty[0]`, if a sample is surely lost
-    index_step: float | None = None  # of a frame's index of dates, in seconds
+    labels: IndexCheck = IndexCheck()  # of a frame's rows
+    kind: str = "column"  # or "tag", if the columns were gathered from a long table
 
     def where(self, index: int) -> str:
-        place = f"index {index}" if self.rows is None else f"row {self.rows[index]}"
-        return f"{self.source}, {place}"
+        return f"{self.source}, {self.counted} {self.rows[index]}"
 
     def title(self, position: int) -> str:
         label = self.columns[position].label
-        return f"column {label!r}" if label else f"column {position}"
+        return f"{self.kind} {label or position!r}"
+
+    def with_column(self, position: int, column: Column) -> "Table":
+        return self._replace(columns=(*self.columns[:position], column, *self.columns[position + 1 :]))
+
+    def require_same_length(self, positions: Sequence[int]) -> None:
+        lengths = {len(self.columns[position].cells): self.title(position) for position in positions}
+        if len(lengths) > 1:
+            found = " and ".join(f"{title} has {length} rows" for length, title in lengths.items())
+            raise DataError(f"{self.source}: {found}. Select columns of the same length.")
 
     def find(self, key: Key) -> list[int]:
         """The positions that `key` selects: one, or all the columns of a matrix."""
@@ -67,11 +102,11 @@ class Table:
             if found:
                 return found
             if not key.strip().isdecimal():
-                raise DataError(f"{self.source} has no column {key!r}. {self._listing()}")
+                raise DataError(f"{self.source} has no {self.kind} {key!r}. {self._listing()}")
         elif isinstance(key, bool) or not isinstance(key, Integral):
             raise DataError(f"Select a column by its name or 0-based position, not by {key!r}.")
         if not 0 <= int(key) < len(self.columns):
-            raise DataError(f"{self.source} has no column at position {key}. {self._listing()}")
+            raise DataError(f"{self.source} has no {self.kind} at position {key}. {self._listing()}")
         return [int(key)]
 
     def _named(self, key: str) -> list[int]:
@@ -99,7 +134,7 @@ class Table:
         if not any(column.label for column in self.columns):
             return f"Its columns have no names: use positions 0 to {len(self.columns) - 1}."
         shown = ", ".join(f"{i}: {column.label!r}" for i, column in enumerate(self.columns[:40]))
-        return f"Its columns are {shown}{', ...' if len(self.columns) > 40 else ''}."
+        return f"Its {self.kind}s are {shown}{', ...' if len(self.columns) > 40 else ''}."
 
 
 def labelled(label: str, cells: np.ndarray, unit: str = "", alias: str = "") -> Column:
@@ -115,6 +150,13 @@ def labelled(label: str, cells: np.ndarray, unit: str = "", alias: str = "") -> 
     if unit[:1] + unit[-1:] in ("()", "[]"):
         unit = unit[1:-1].strip()
     return Column(label, name, "" if unit == "-" else unit, cells, (alias,))
+
+
+def require_size(source: str, count: int, what: str) -> None:
+    if count > LIMITS[what]:
+        raise DataError(
+            f"{source} holds more than the limit of {LIMITS[what]:,} {what}. Export a part of it."
+        )
 
 
 def warn(message: str) -> None:

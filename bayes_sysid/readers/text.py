@@ -1,73 +1,111 @@
-"""Delimited text: its encoding, its separator and its comments."""
+"""Delimited text: its separator and its comments. pandas cuts it into cells."""
 
-import codecs
 import csv
+import io
 import re
-from collections.abc import Iterator
+
+import numpy as np
 
 from ..errors import DataError
-from .cells import MOMENT, NUMBER, is_missing, is_value
-from .layout import Row, build_table
-from .table import Dialect, Table
+from .cells import MOMENT, NUMBER, is_missing, is_value, without_unit
+from .layout import HEAD_ROWS, Grid, build_table, find_layout
+from .table import TEXT, Dialect, Table, require_size
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _COMMENT = re.compile(r"\s*(?:#+|%+|//|```)")
-_WORD = re.compile(r'"([^"]*)"|([^ \t]+)')
+_WORD = re.compile(r'"[^"]*"|[^\s(\[\d][^\s]*(?:\s+[(\[]\S*)+|[^ \t]+')  # "Time (s)" is one word
 _DATE_AND_CLOCK = re.compile(r"(?<!\S)(\d{1,4}[-/.]\d\d?[-/.]\d{1,4} \d\d?:\d\d\S*)")
 _FORMATS = {",": "csv", ";": "csv (semicolons)", "\t": "tsv", " ": "whitespace"}
+_ABSENT = "\x1e"  # pads each line, since pandas does not tell an absent field from an empty one
 
 
 def read_text(source: str, content: bytes, dialect: Dialect) -> Table:
-    decimal, _, separator, encoding, skip_rows, _ = dialect
-    lines = _decode(source, content, encoding).replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    lines[:skip_rows] = [""] * min(skip_rows, len(lines))
+    lines = _lines(source, content, dialect.encoding)
+    lines[: dialect.skip_rows] = [""] * min(dialect.skip_rows, len(lines))
+    separator = dialect.separator
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
         separator, lines[0] = separator or declared[1], ""
-    chosen = separator or _find_separator(source, lines, decimal)
-    if chosen == " ":
+    separator = separator or _find_separator(source, lines, dialect.decimal)
+    if separator == " ":
         _quote_dates(lines)
+        _quote_names(lines)
+    comments = {number: line for number, line in enumerate(lines, 1) if _is_comment(line)}
+    for number in comments:
+        lines[number - 1] = ""
 
-    def comments(row: int) -> list[str]:
-        line = next((lines[i] for i in range(row - 2, -1, -1) if lines[i].strip()), "")
-        marker = _COMMENT.match(line)
-        return _split(line[marker.end() :], chosen) if marker else []
+    def comment_above(row: int) -> list[str]:
+        number = next((n for n in range(row - 1, 0, -1) if n in comments or lines[n - 1].strip()), 0)
+        return _split(_COMMENT.sub("", comments.get(number, ""), count=1), separator)
 
-    rows = _spaced_rows(lines) if chosen == " " else _delimited_rows(source, lines, chosen)
-    try:
-        return build_table(source, _FORMATS.get(chosen, "csv"), rows, comments=comments, spaced=chosen == " ")
-    except csv.Error as error:
-        raise DataError(f"{source} is not a table ({error}). Look for an unclosed quote.") from None
+    blank = np.array([not line or line.isspace() and separator not in line.strip(" ") for line in lines])
+    numbers = np.flatnonzero(~blank) + 1
+    top = [lines[number - 1] for number in numbers[:HEAD_ROWS]]
+    widest = max((len(line.split(separator.strip(" ") or None)) for line in top), default=1)
+    head = _tokenise(source, top, numbers, separator, widest)
+    layout = find_layout(source, _FORMATS.get(separator, "csv"), head, comment_above)
+
+    # A row that was switched off may be a lost sample. In a single column, so may a blank line.
+    lost = blank & (layout.fields == 1)
+    for number, line in comments.items():
+        cells = _split(line.lstrip("#%/ "), separator)
+        lost[number - 1] = len(cells) == layout.fields < 2 * sum(map(is_value, cells))
+    numbers = np.flatnonzero(~blank | lost) + 1
+    numbers = numbers[numbers >= layout.first_row]
+    lines = np.array(lines, dtype=object)[numbers - 1].tolist()
+    return build_table(layout, _tokenise(source, lines, numbers, separator, layout.width + 2))
 
 
-def _decode(source: str, content: bytes, encoding: str | None) -> str:
-    marked = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), None)
-    if not marked and len(content) >= 8:
-        for offset, name in enumerate(("utf-16-be", "utf-16-le")):
-            if not any(content[offset:8:2]) and all(content[1 - offset : 8 : 2]):
-                marked = name
-    known = encoding or marked
-    for name in [known] if known else ["utf-8", "cp1252", "latin-1"]:
-        try:
-            text = content.decode(name)
-            break
-        except (UnicodeError, LookupError) as error:
-            if known:
-                raise DataError(
-                    f"{source} cannot be read as {known} ({error}). It is cut short, or needs another "
-                    "`encoding`."
-                ) from None
-    start = text[:4096]
-    if len(_CONTROL.findall(start)) > 0.05 * len(start) or not text.strip("\x00"):
+def _lines(source: str, content: bytes, encoding: str | None) -> list[str]:
+    from charset_normalizer import from_bytes
+
+    allowed = [encoding] if encoding else _ENCODINGS
+    matches = from_bytes(content, cp_isolation=allowed, threshold=1.0, preemptive_behaviour=False)
+    text = str(min(matches, key=lambda match: match.encoding != "utf_8", default=""))
+    if not text or len(_CONTROL.findall(text[:4096])) > 0.05 * len(text[:4096]):
         raise DataError(
-            f"{source} is a binary file of an unknown kind. Save it as CSV, .mat, .npz, .xlsx or Parquet."
+            f"{source} is not text in {encoding or 'a usual encoding'}. It is cut short, needs another `encoding`, "
+            "or is a binary file of an unknown kind: save that as CSV, .mat, .npz, .xlsx or Parquet."
         )
-    return text.lstrip("\ufeff").rstrip("\x1a")
+    text = text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    require_size(source, text.count("\n"), "cells")
+    if len(re.findall(r"# name: \S+\n# type: ", text)) > 1:
+        raise DataError(f"{source} holds several variables in Octave's text format. Use save -v7 in Octave.")
+    return text.replace("\0", "\ufffd").split("\n")  # pandas would end a cell at a null
+
+
+def _tokenise(source: str, lines: list[str], numbers: np.ndarray, separator: str, width: int) -> Grid:
+    """The first `width` fields of the lines, which have these `numbers` in the file."""
+    import pandas as pd
+
+    require_size(source, len(lines) * width, "cells")
+    padding = (separator + _ABSENT) * width + "\n"
+    stream = io.BytesIO(padding.join([*lines, '#"', ""]).encode())  # one more line closes an open quote
+    options = {"sep": r"\s+"} if separator == " " else {"sep": separator, "skipinitialspace": True}
+    options |= {"header": None, "usecols": range(width), "dtype": object, "na_filter": False}
+    cells, filled = np.empty((len(lines) + 1, width), dtype=TEXT), 0
+    for chunk in pd.read_csv(stream, chunksize=200_000 // width + 1, **options):
+        cells[filled : filled + len(chunk)] = chunk.to_numpy()
+        filled += len(chunk)
+    starts = np.arange(filled)
+    if filled <= len(lines):  # quoted cells run over several lines
+        cells = np.strings.replace(cells[:filled], padding, "\n")
+        inner = np.strings.count(cells, "\n").sum(axis=1)
+        starts += np.cumsum(inner) - inner
+        for row in np.flatnonzero(inner):
+            if any(_holds_row(cell, separator) for cell in cells[row]):
+                place = f"{source}, row {numbers[starts[row]]}"
+                raise DataError(f"{place}: a quote is not closed and swallows rows. Remove it.")
+    starts = starts[starts < len(lines)]
+    cells = cells[: len(starts)]
+    absent = cells == _ABSENT
+    cells[absent] = ""
+    return Grid(numbers[starts], cells, width - absent.sum(axis=1))
+
+
+def _holds_row(cell: str, separator: str) -> bool:
+    inner = (line.split(separator) for line in cell.split("\n")[1:])
+    return any(len(parts) > 1 and any(map(is_value, parts)) for parts in inner)
 
 
 def _is_comment(line: str) -> bool:
@@ -79,15 +117,10 @@ def _is_comment(line: str) -> bool:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    if separator != " ":
-        return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
-    words: list[str] = []
-    for quoted, bare in _WORD.findall(line):
-        if words and bare[:1] in ("(", "[") and not (words[-1][:1] in "([" or is_value(words[-1])):
-            words[-1] += " " + bare  # Time (s)
-        else:
-            words.append(quoted or bare)
-    return words
+    """The cells of one line, to try a separator or to look into a comment."""
+    if separator == " ":
+        return [word.strip('"') for word in _WORD.findall(line)]
+    return next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
 
 
 def _find_separator(source: str, lines: list[str], decimal: str | None) -> str:
@@ -99,9 +132,8 @@ def _find_separator(source: str, lines: list[str], decimal: str | None) -> str:
     def score(separator: str) -> int:
         rows = [_split(line, separator) for line in sample]
         rows = [cells for cells in rows if len(cells) > 1 and (separator != "\t" or any(cells[1:]))]
-        if 2 * len(rows) < len(sample):
-            return 0
-        return sum(len(re.findall(r"\d", cell)) for cells in rows for cell in cells if is_value(cell))
+        values = [cell for cells in rows for cell in cells if is_value(without_unit(cell)[0])]
+        return len(re.findall(r"\d", "".join(values))) if 2 * len(rows) >= len(sample) else 0
 
     commas_allowed = decimal != "," or any('"' in line for line in sample)
     scores = {separator: score(separator) for separator in ";\t|" + "," * commas_allowed}
@@ -122,76 +154,39 @@ def _find_separator(source: str, lines: list[str], decimal: str | None) -> str:
 
 def _refuse_lone_comma(source: str, lines: list[str]) -> None:
     """Rows like 1,5 under a single name are one column or two."""
-    above = ""
-    for number, line in enumerate(lines, 1):
-        if NUMBER.fullmatch(line.strip()):
-            if above and "," not in above:
-                raise DataError(
-                    f"{source}, row {number}: {line.strip()!r} is ambiguous, as the row above has one name. "
-                    'Pass decimal="," if this is one column, or separator="," if there are two.'
-                )
-            return
-        if line.strip() and not _is_comment(line):
-            above = line
+    first = next((index for index, line in enumerate(lines) if NUMBER.fullmatch(line.strip())), 0)
+    above = [line for line in lines[:first] if line.strip() and not _is_comment(line)]
+    if above and "," not in above[-1]:
+        raise DataError(
+            f"{source}, row {first + 1}: {lines[first].strip()!r} is ambiguous, as the row above has one name. "
+            'Pass decimal="," if this is one column, or separator="," if there are two.'
+        )
 
 
 def _quote_dates(lines: list[str]) -> None:
     """Keep "2024-01-31 12:00" in one cell where the header has one name for it."""
     above: list[int] = []
-    for line in lines[:200]:
+    for line in filter(str.strip, lines[:200]):
         count = len(_split(line.lstrip("#% "), " "))
-        stamped = not _is_comment(line) and _DATE_AND_CLOCK.search(line)
-        if stamped and any(map(NUMBER.fullmatch, line.split())):
+        if (
+            not _is_comment(line)
+            and _DATE_AND_CLOCK.search(line)
+            and any(map(NUMBER.fullmatch, line.split()))
+        ):
             if count - 1 in above[-2:]:
                 lines[:] = [_DATE_AND_CLOCK.sub(r'"\1"', line) for line in lines]
             return
-        if count:
-            above.append(count)
+        above.append(count)
 
 
-def _spaced_rows(lines: list[str]) -> Iterator[Row]:
-    width = 0
-    for number, line in enumerate(lines, 1):
-        if _is_comment(line):
-            if _was_row(line, " ", width):
-                yield number, []
-            continue
-        cells = line.split() if line.isascii() and not re.search(r'["(\[]', line) else _split(line, " ")
-        if number < 200 and len(cells) > 1 and not any(map(NUMBER.fullmatch, cells[:1])):
-            cells = _aligned_names(line, cells, lines[number : number + 3])
-        if cells or width == 1:
-            yield number, cells
-        width = len(cells) or width
-
-
-def _aligned_names(line: str, cells: list[str], below: list[str]) -> list[str]:
-    """Names that hold single blanks, as in "Heater 1   Temperature 1", are parted by wider gaps."""
-    names = re.split(r"\s{2,}|\t", line.strip())
-    widths = {len(row.split()) for row in below if row.strip() and all(map(is_value, row.split()))}
-    return names if widths == {len(names)} else cells
-
-
-def _delimited_rows(source: str, lines: list[str], separator: str) -> Iterator[Row]:
-    kept = ("#\n" if _is_comment(line) else line + "\n" for line in lines)
-    reader = csv.reader(kept, delimiter=separator, skipinitialspace=True)
-    last = width = 0
-    for cells in reader:
-        number, last = last + 1, reader.line_num
-        if last > number and any(_holds_row(cell, separator) for cell in cells):
-            raise DataError(f"{source}, row {number}: a quote is not closed and swallows rows. Remove it.")
-        if len(cells) > 1 or lines[number - 1].strip() and cells != ["#"]:
-            width = len(cells)
-            yield number, cells
-        elif _was_row(lines[number - 1], separator, width) if cells == ["#"] else width == 1:
-            yield number, []  # in a single column, a blank line may be a missing value too
-
-
-def _was_row(comment: str, separator: str, width: int) -> bool:
-    """Whether the comment is a row of data that was switched off."""
-    cells = _split(comment.lstrip("#%/ "), separator)
-    return len(cells) == width and 2 * sum(map(is_value, cells)) > width
-
-
-def _holds_row(cell: str, separator: str) -> bool:
-    inner = (line.split(separator) for line in cell.split("\n")[1:])
-    return any(len(parts) > 1 and any(map(is_value, parts)) for parts in inner)
+def _quote_names(lines: list[str]) -> None:
+    """Keep "Time (s)" in one cell, and "Heater 1" where wider gaps part the names."""
+    for index, line in enumerate(lines[:200]):
+        cells = _split(line, " ")
+        if cells and not NUMBER.fullmatch(cells[0]) and not _is_comment(line):
+            names = re.split(r"\s{2,}|\t", line.strip())
+            below = [row.split() for row in lines[index + 1 : index + 4]]
+            aligned = {len(row) for row in below if row and all(map(is_value, row))} == {len(names)}
+            lines[index] = " ".join(
+                '"' + cell.replace('"', "") + '"' for cell in (names if aligned else cells)
+            )

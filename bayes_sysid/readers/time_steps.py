@@ -1,5 +1,6 @@
 """The sampling time of a time column, and the places where the sampling breaks."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,57 +8,59 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import DataError
-from .cells import to_numbers
-from .dates import looks_like_dates, to_seconds
-from .layout import TEXT
-from .table import Table
+from .cells import parse_numbers, require_read
+from .dates import looks_like_dates, packed_seconds, to_seconds
+from .table import TEXT, Dialect, Table
 
 JITTER = 0.2  # a step this close to the usual one, as a fraction of it, passes in silence
 BREAK = 0.5  # a step this far from it is not one sampling period
 
 TIME_NAME = re.compile(
-    r"t|zeit|temps|tiempo|(elapsed|date)?[ _]?(time(stamp)?|date)([ _]\w+)?", re.IGNORECASE
+    r"t|tout|zeit|temps|tiempo|(elapsed|date)?[ _]?(time(stamp)?|date)([ _]\w+)?", re.IGNORECASE
 )
 
 
 class Sampling(NamedTuple):
-    dt: float
+    dt: float | None
     unit: str
     times: np.ndarray  # NaN where the cell is missing
     breaks: np.ndarray  # the rows that do not follow their predecessor by one period
     doubts: list[str]  # what deserves a warning
 
 
-def measure(
-    table: Table, positions: Sequence[int], *, decimal: str | None, day_first: bool | None, dt: float | None
-) -> Sampling:
-    """`positions` is the time column, or a column of dates and one of times of day."""
-    times, unit = _times(table, positions, decimal, day_first, dt)
-    steps = np.diff(times)
+def regular_steps(steps: np.ndarray) -> np.ndarray:
     forward = np.sort(steps[steps > 0])
-    if not forward.size:
+    usual = forward[(len(forward) - 1) // 2] if forward.size else np.nan
+    return np.abs(steps / usual - 1) < BREAK - 1e-9
+
+
+def shortest(value: float, noise: float) -> float:
+    """Drop the digits that only noise put there: 0.1, not 0.09999999999999999."""
+    return next(short for n in range(17) if abs((short := float(f"{value:.{n}e}")) - value) <= noise)
+
+
+def measure(table: Table, positions: Sequence[int], dialect: Dialect, dt: float | None) -> Sampling:
+    """`positions` is the time column, or a column of dates and one of times of day."""
+    times, unit = read_times(table, positions, dialect, dt)
+    regular = regular_steps(steps := np.diff(times))
+    if not regular.any():
         if dt is not None and len(times) == 1:
             return Sampling(dt, unit, times, np.array([], dtype=int), [])
-        cause = "runs backwards: put the oldest row first" if (steps < 0).any() else "never advances"
         raise DataError(
-            f"{table.where(min(1, len(times) - 1))}: time in {table.title(positions[0])} {cause}. "
+            f"{table.where(min(1, len(times) - 1))}: time in {table.title(positions[0])} never advances. "
             "If this is not the time, leave out `time` and give `dt`."
         )
-    usual = forward[(len(forward) - 1) // 2]
-    regular = np.abs(steps / usual - 1) < BREAK - 1e-9
     mean = float(steps[regular].mean())
-    # Drop the digits that only rounding put there: 0.1, not 0.09999999999999999.
-    noise = max(float(np.spacing(np.nanmax(np.abs(times)))) * 2 / regular.sum(), mean * 1e-12)
-    measured = next(short for n in range(17) if abs((short := float(f"{mean:.{n}e}")) - mean) <= noise)
+    measured = shortest(mean, max(np.spacing(np.nanmax(np.abs(times))) * 2 / regular.sum(), mean * 1e-12))
     if dt is not None and abs(dt / measured - 1) > 0.02:
         raise DataError(
             f"{table.source}: dt={dt:g}, but {table.title(positions[0])} advances by {measured:g} "
             f"{unit or 'of its units'} a row. Give only one of `dt` and `time`."
         )
     doubts = _doubts(table, times, steps / mean - 1, regular, measured)
-    if not unit and 25569 < times[0] < 73050 and measured < 1 and _is_day_fraction(measured):
+    if not unit and _counts_days(times[0], measured):
         doubts.append(
-            f"{table.source}: {table.title(positions[0])} looks like a spreadsheet's dates, so dt is "
+            f"{table.source}: {table.title(positions[0])} looks like a spreadsheet's times, so dt is "
             f"in days. For seconds, leave out `time` and pass dt={measured * 86400:.0f}."
         )
     return Sampling(dt or measured, unit, times, np.flatnonzero(~regular & ~np.isnan(steps)) + 1, doubts)
@@ -70,37 +73,71 @@ def describe_break(sampling: Sampling, index: int) -> str:
         return "time repeats that of the row before"
     if step < 0:
         return f"time runs backwards by {-step:g}{unit}"
-    kind = "has a gap" if step > sampling.dt else "is irregular"
+    kind = "has a gap" if step > (sampling.dt or 0) else "is irregular"
     return f"time {kind}, with a step of {step:g}{unit} where the usual one is {sampling.dt:g}{unit}"
 
 
-def _times(
-    table: Table, positions: Sequence[int], decimal: str | None, day_first: bool | None, dt: float | None
+def time_candidates(table: Table, signals: Sequence[int]) -> list[int]:
+    """The other columns of the signals' length that hold dates or are named like time. T is a temperature."""
+    return [
+        position
+        for position, column in enumerate(table.columns)
+        if position not in signals and len(column.cells) == len(table.columns[signals[0]].cells)
+        if TIME_NAME.fullmatch(column.name) and column.name != "T" or looks_like_dates(column.cells)
+    ]
+
+
+def untimed_doubts(table: Table, signals: Sequence[int], dialect: Dialect) -> list[str]:
+    """What speaks against the sampling time, if the user gave neither `time` nor `dt`."""
+    for position in time_candidates(table, signals)[:1]:
+        with contextlib.suppress(DataError):
+            if table.dt and not measure(table, [position], dialect, table.dt).breaks.size:
+                return []
+        flaw = "has gaps or another step" if table.dt else "is not checked for gaps"
+        found = f"{table.source}: dt is set to {table.dt or 1:g}, and {table.title(position)} {flaw}"
+        return [f"{found}. Pass time={table.columns[position].label or position!r}, or give `dt`."]
+    if table.stray_dt:
+        return [
+            f"{table.source}: dt is set to 1, as {table.stray_dt} may not be the signals' own. Give `dt`."
+        ]
+    return []
+
+
+def read_times(
+    table: Table, positions: Sequence[int], dialect: Dialect, dt: float | None
 ) -> tuple[np.ndarray, str]:
-    column = table.columns[positions[0]]
-    cells = column.cells
-    if len(positions) > 1:
-        parts = [table.columns[position].cells for position in positions]
-        if len(parts) > 2 or not all(map(looks_like_dates, parts)):
-            raise DataError("`time` must be one column, or a column of dates and one of times of day.")
-        if parts[1].dtype.kind == "m" and parts[0].dtype.kind == "M":
-            cells = parts[0] + parts[1]
-        else:
-            pairs = zip(*(part.astype(TEXT).tolist() for part in parts), strict=True)
-            joined = [
-                f"{re.sub(r'[ T]00:00:00[.0]*$', '', a.strip())} {b.strip()}" if b else "" for a, b in pairs
-            ]
-            cells = np.array(joined, dtype=TEXT)
+    """The times, with NaN for missing cells, and their unit."""
+    cells, *clock = (table.columns[position].cells for position in positions)
+    if len(clock) > 1 or clock and not (looks_like_dates(cells) and looks_like_dates(clock[0])):
+        raise DataError("`time` must be one column, or a column of dates and one of times of day.")
+    if clock and (cells.dtype.kind, clock[0].dtype.kind) == ("M", "m"):
+        cells = cells + clock[0]
+    elif clock:
+        pairs = zip(cells.astype(TEXT).tolist(), clock[0].astype(TEXT).tolist(), strict=True)
+        joined = [
+            f"{re.sub(r'[ T]00:00:00[.0]*$', '', a.strip())} {b.strip()}" if b else "" for a, b in pairs
+        ]
+        cells = np.array(joined, dtype=TEXT)
     if looks_like_dates(cells):
-        return to_seconds(cells, table.where, day_first, dt), "s"
+        return to_seconds(cells, table.where, dialect.day_first, dt), "s"
+    times, unit, unread = parse_numbers(table, positions[0], dialect.decimal)
+    require_read(table, positions[0], unread)
+    if unit == "Sequence" and table.dt:  # an oscilloscope counts its samples
+        return times * table.dt, "s"
+    if (packed := packed_seconds(times)) is not None:
+        return packed, "s"
     if cells.dtype.kind in "iu":  # nanoseconds since 1970 have more digits than a float
-        return (cells.astype(np.int64) - cells.astype(np.int64)[0]).astype(float), column.unit
-    return to_numbers(table, positions[0], decimal), column.unit
+        times = (cells.astype(np.int64) - cells.astype(np.int64)[0]).astype(float)
+    return times, unit
 
 
-def _is_day_fraction(step: float) -> bool:
-    seconds = step * 86400
-    return seconds > 0.5 and abs(seconds - round(seconds)) < 1e-3 and abs(step - round(step, 8)) > 1e-10
+def _counts_days(first: float, step: float) -> bool:
+    """Whether these are a spreadsheet's dates, or its durations at a step that clocks divide evenly."""
+    seconds = round(min(step, 1) * 86400)
+    whole = seconds > 0 and abs(step * 86400 - seconds) < 1e-3 and abs(step - round(step, 8)) > 1e-10
+    return whole and (
+        25569 < first < 73050 or seconds in (1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600)
+    )
 
 
 def _doubts(table: Table, times: np.ndarray, errors: np.ndarray, regular: np.ndarray, dt: float) -> list[str]:
