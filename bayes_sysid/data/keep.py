@@ -58,7 +58,7 @@ def fill(
     gridded = fill_rows(signals[: y.shape[1]], signals[y.shape[1] :], numbers)
     if gridded.losses:
         raise DataError(
-            f'{" ".join(gridded.losses)} Select rows on one side of the gap, or use bs.Data.from_frame with gaps="keep", '
-            "which cuts there and gives a list of records that `fit` accepts."
+            f"{' '.join(gridded.losses)} Select rows on one side of the gap, or use bs.Data.from_frame with "
+            'gaps="keep", which cuts there and gives a list of records that `fit` accepts.'
         )
     return gridded.y, gridded.u, [*rows.notes, *gridded.notes]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict, Unpack, overload
 
 from ..atomic import FilePath
-from ..readers.choose import checked, choose
+from ..readers.choose import choose
 from ..readers.files import open_table
-from ..readers.table import Dialect, Key, Keys, Request
+from ..readers.request import Codes, Request, checked
+from ..readers.table import Dialect, Key, Keys
 from .record import Data
 from .stretches import MIN_ROWS
 
@@ -16,7 +17,7 @@ class _Options(TypedDict, total=False):
     time: Keys | None
     dt: float | None
     min_rows: int
-    missing: Sequence[float | str] | float | str | None
+    missing: Codes
     resample: float | None
     long: Sequence[Key] | None
     decimal: str | None
@@ -46,7 +47,7 @@ def read(
     dt: float | None = None,
     gaps: str = "error",
     min_rows: int = MIN_ROWS,
-    missing: Sequence[float | str] | float | str | None = (),
+    missing: Codes = (),
     resample: float | None = None,
     long: Sequence[Key] | None = None,
     decimal: str | None = None,

@@ -11,10 +11,11 @@ import numpy as np
 
 from ..errors import DataError, require_choice, require_number, set_fields
 from ..readers.arrays import frame_table
-from ..readers.choose import checked, choose
+from ..readers.choose import choose
 from ..readers.columns import Chosen
 from ..readers.index import require_even, shared_index
-from ..readers.table import Key, Keys, Request, warn
+from ..readers.request import Codes, Request, checked
+from ..readers.table import Key, Keys, warn
 from .channels import Channels, Clock, Order, channel_names, default_names, labels, order_of
 from .keep import Rows, fill, place_rows
 from .stretches import MIN_ROWS, stretches
@@ -114,7 +115,7 @@ class Data:
         dt: float | None = None,
         gaps: str = "error",
         min_rows: int = MIN_ROWS,
-        missing: Sequence[float | str] | float | str | None = (),
+        missing: Codes = (),
         resample: float | None = None,
         long: Sequence[Key] | None = None,
     ) -> Any:

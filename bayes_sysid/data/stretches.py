@@ -23,8 +23,8 @@ def stretches(good: np.ndarray, breaks: Sequence[int], min_rows: int) -> list[sl
     if not kept.any():
         raise DataError(
             f"The longest stretch without a gap has {lengths.max()} rows, and `min_rows` is {min_rows}. "
-            'If only outputs are missing, keep them with gaps="keep". Otherwise leave out the channel with the most gaps, or '
-            "lower `min_rows`."
+            'If only outputs are missing, keep them with gaps="keep". Otherwise leave out the channel with the '
+            "most gaps, or lower `min_rows`."
         )
     if not kept.all():
         lost = f"{lengths[~kept].sum()} rows are left out, in {(~kept).sum()} of {len(kept)} stretches"

@@ -1,6 +1,6 @@
 """Formats whose cells already have types: MATLAB, NumPy, Excel, Parquet and DataFrames."""
 
-import datetime
+import contextlib
 import warnings
 from collections.abc import Iterator
 from typing import IO, Any
@@ -8,9 +8,11 @@ from typing import IO, Any
 import numpy as np
 
 from ..errors import DataError, require_extra
+from .archives import require_size
+from .cells import as_text, cells_of
 from .index import check_index
-from .layout import HEAD_ROWS, Grid, Row, build_table, find_layout
-from .table import TEXT, Column, Dialect, Table, labelled, require_size, warn
+from .layout import HEAD_ROWS, Grid, build_table
+from .table import TEXT, Column, Dialect, Table, labelled, warn
 
 Variables = Iterator[tuple[str, np.ndarray]]
 
@@ -70,12 +72,9 @@ def read_numpy(source: str, stream: IO[bytes]) -> Table:
                     raise
                 warn(f"{source}: {name!r} holds Python objects, which are never unpickled. It is left out.")
                 continue
-            if not isinstance(value, np.ndarray):
-                continue
-            if value.dtype.names:
-                yield from ((field, value[field]) for field in value.dtype.names)
-            else:
-                yield name, value
+            if isinstance(value, np.ndarray):
+                fields = {field: value[field] for field in value.dtype.names or ()}
+                yield from (fields or {name: value}).items()
 
     return _from_variables(source, "npy" if isinstance(loaded, np.ndarray) else "npz", walk())
 
@@ -87,12 +86,7 @@ def _from_variables(source: str, format: str, variables: Variables) -> Table:
     for name, value in sorted(variables, key=lambda variable: ")." in variable[0]):
         value = np.squeeze(value.astype(TEXT) if value.dtype.kind == "U" else value)
         short = name.rpartition(".")[2]
-        if (
-            value.ndim == 0
-            and short.lower() in ("ts", "dt")
-            and value.dtype.kind in "fiu"
-            and 0 < value < np.inf
-        ):
+        if value.ndim == 0 and short.lower() in ("ts", "dt") and value.dtype.kind in "fiu" and value > 0:
             steps[name] = float(value)
         if value.dtype.kind not in "fiubcMmT" or not value.size:
             continue
@@ -113,7 +107,7 @@ def _from_variables(source: str, format: str, variables: Variables) -> Table:
     signals = [column.label for column in columns if len(column.cells) == longest]
     # A sampling time counts at the top, or in a struct with the signals. Elsewhere it may be a controller's.
     own = {dt for name, dt in steps.items() if any(label.startswith(name[:-2]) for label in signals)}
-    dt = own.pop() if len(own) == 1 else None
+    dt = own.pop() if len(own) == 1 and np.inf not in own else None
     stray = "" if dt else ", ".join(f"{name} = {dt:g}" for name, dt in list(steps.items())[:5])
     first, counted = (1, "row") if format.startswith("mat") else (0, "index")
     return Table(source, format, tuple(columns), np.arange(longest) + first, counted, dt=dt, stray_dt=stray)
@@ -129,54 +123,34 @@ def read_excel(source: str, stream: IO[bytes], dialect: Dialect) -> Table:
 
     def table(name: str) -> Table:
         book[name].reset_dimensions()  # some writers state too small a size
-        rows: list[Row] = []
-        for number, row in enumerate(
-            book[name].iter_rows(min_row=skip_rows + 1, values_only=True), skip_rows + 1
-        ):
+        place, rows = f"{source}, sheet {name!r}", []
+        for number, row in enumerate(book[name].iter_rows(values_only=True), 1):
             used = max((i + 1 for i, cell in enumerate(row) if cell is not None), default=0)
-            rows.append((number, [_as_text(cell, decimal) for cell in row[:used]]))
-        place, head = f"{source}, sheet {name!r}", [row for row in rows if row[1]][:HEAD_ROWS]
-        layout = find_layout(place, "xlsx", _grid(place, head, max((len(row[1]) for row in head), default=0)))
-        return build_table(layout, _grid(place, rows[layout.first_row - 1 - skip_rows :], layout.width))
+            if used and number > skip_rows:
+                rows.append((number, [as_text(cell, decimal) for cell in row[:used]]))
+
+        def body_from(first: int, width: int) -> Grid:
+            numbers = np.arange(first, rows[-1][0] + 1)
+            require_size(place, len(numbers) * width, "cells")
+            cells = np.zeros((len(numbers), width), dtype=TEXT)
+            for number, row in (pair for pair in rows if pair[0] >= first):
+                cells[number - first, : len(row)] = row[:width]
+            return Grid(numbers, cells, np.full(len(numbers), width))
+
+        return build_table(place, "xlsx", rows[:HEAD_ROWS], body_from)
 
     if sheet is not None:
         if sheet not in names and str(sheet) not in map(str, range(len(names))):
             raise DataError(f"{source} has no sheet {sheet!r}. Its sheets are {names}.")
         return table(str(sheet) if sheet in names else names[int(sheet)])
-    tables, errors = {}, []
+    tables = {}
     for name in names:
-        try:
+        with contextlib.suppress(DataError):
             tables[name] = table(name)
-        except DataError as error:
-            errors.append(error)
-    if not tables:
-        raise errors[0]
-    long = [name for name in tables if len(tables[name].columns[0].cells) > 3] or list(tables)
+    long = [name for name in tables if len(tables[name].rows) > 3] or list(tables)
     if len(long) > 1:
         raise DataError(f"{source} has tables in the sheets {long}. Choose one, as in sheet={long[0]!r}.")
-    return tables[long[0]]
-
-
-def _grid(source: str, rows: list[Row], width: int) -> Grid:
-    require_size(source, len(rows) * width, "cells")
-    cells = np.zeros((len(rows), width), dtype=TEXT)
-    for index, (_, row) in enumerate(rows):
-        cells[index, : len(row)] = row[:width]
-    return Grid(np.array([number for number, _ in rows]), cells, np.full(len(rows), width))
-
-
-def _as_text(cell: Any, decimal: str | None) -> str:
-    if isinstance(cell, float):  # exact, and with an exponent it cannot be taken for grouped thousands
-        return f"{cell:.16e}".replace(".", decimal or ".")
-    if isinstance(cell, datetime.datetime) and (cell.year, cell.month) == (
-        1900,
-        1,
-    ):  # a clock that passed 24:00
-        cell -= datetime.datetime(1899, 12, 31)
-    if isinstance(cell, datetime.timedelta):
-        minutes, seconds = divmod(cell.total_seconds(), 60)
-        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
-    return "" if cell is None else str(cell)
+    return tables[long[0]] if long else table(names[0])  # which says what is wrong
 
 
 def read_parquet(source: str, stream: IO[bytes]) -> Table:
@@ -193,25 +167,12 @@ def frame_table(source: str, format: str, frame: Any) -> Table:
     if frame.empty:
         raise DataError(f"{source} is empty. Give one row for every sample.")
 
-    def cells(series: Any) -> np.ndarray:
-        if series.dtype == object:
-            series = series.infer_objects()
-        if series.dtype.kind == "M":
-            return pd.DatetimeIndex(pd.to_datetime(series, utc=True)).tz_localize(None).to_numpy()
-        if isinstance(series.dtype, np.dtype) and series.dtype != object:
-            return series.to_numpy()
-        if series.dtype.kind in "fiub":
-            return series.to_numpy(dtype=np.float64, na_value=np.nan)
-        return np.array([_as_text(cell, None) for cell in series], dtype=TEXT)
-
-    columns = [labelled(str(name), cells(series)) for name, series in frame.items()]
-    index = frame.index.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame.index
-    timed = index.dtype.kind in "Mm"
+    columns = [labelled(str(name), cells_of(series)) for name, series in frame.items()]
+    index = frame.index
+    timed = index.dtype.kind in "Mm" or isinstance(index, pd.PeriodIndex)
     if timed or index.name is not None and index.name not in frame.columns:
         name = "index" if index.name is None or index.name in frame.columns else str(index.name)
-        columns.append(labelled(name, cells(index.to_series())))
+        columns.append(labelled(name, cells_of(index)))
     found, time = check_index(index), len(columns) - 1 if timed else None
-    rows = np.arange(len(frame))
-    return Table(
-        source, format, tuple(columns), rows, "index", after_empty=found.breaks, time=time, labels=found
-    )
+    table = Table(source, format, tuple(columns), np.arange(len(frame)), "index", time=time, labels=found)
+    return table._replace(after_empty=found.breaks)

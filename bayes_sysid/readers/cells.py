@@ -1,8 +1,10 @@
 """Numbers as people write them: decimal commas, grouped thousands, units, words for a missing value."""
 
+import contextlib
+import datetime
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +62,33 @@ def is_missing(cell: str) -> bool:
     return cell.strip().lower() in MISSING
 
 
+def as_text(cell: Any, decimal: str | None) -> str:
+    if isinstance(cell, float):  # exact, and with an exponent it cannot be taken for grouped thousands
+        return f"{cell:.16e}".replace(".", decimal or ".")
+    if isinstance(cell, datetime.datetime) and str(cell).startswith("1900-01"):
+        cell -= datetime.datetime(1899, 12, 31)  # Excel's clock has passed 24:00
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(cell.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return "" if cell is None else str(cell)
+
+
+def cells_of(series: Any) -> np.ndarray:
+    """A pandas column or index as numbers, dates, durations or text."""
+    import pandas as pd
+
+    series = pd.Series(series).infer_objects()
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
+    if series.dtype.kind == "M":
+        return pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy()
+    if isinstance(series.dtype, np.dtype) and series.dtype != object:
+        return series.to_numpy()
+    if series.dtype.kind in "fiub":
+        return series.to_numpy(dtype=np.float64, na_value=np.nan)
+    return np.array([as_text(cell, None) for cell in series], dtype=TEXT)
+
+
 def without_unit(cell: str) -> tuple[str, str]:
     """The number and the unit of "19.5 °C". Any other cell is returned whole."""
     match = _QUANTITY.fullmatch(_plain(cell))
@@ -72,23 +101,31 @@ def decimal_marks(cells: Iterable[str]) -> str:
 
 
 def parse_numbers(table: Table, position: int, decimal: str | None) -> Numbers:
-    import pandas as pd
-
     cells, unit = table.columns[position].cells, table.columns[position].unit
     if cells.dtype.kind not in "fiubT":
         held = "complex numbers" if cells.dtype.kind == "c" else "dates or times"
         raise DataError(f"{table.source}: {table.title(position)} holds {held}. Select real numbers.")
-    unread = np.zeros(len(cells), dtype=bool)
     if cells.dtype.kind == "T":
         cells, suffix = _strip_unit(cells)
-        unit, mark = unit or suffix, decimal or _choose_mark(table, position, cells)
-        text = cells if mark == "." else np.strings.replace(np.strings.replace(cells, ".", "?"), ",", ".")
-        unusual = np.isnan(pd.to_numeric(text.astype(object), errors="coerce").astype(float))
-        spelled = np.array([_respell(cell, mark) for cell in cells[unusual].tolist()], dtype=TEXT)
-        cells, unread[unusual] = text.copy(), spelled == "nan"
-        cells[unusual] = spelled
-    values = cells.astype(np.float64)  # exact, while pandas' own floats may be off in the last digit
-    return Numbers(np.where(np.isinf(values), np.nan, values), unit, np.flatnonzero(unread))
+        unit = unit or suffix
+        values, unread = _to_floats(cells, decimal or _choose_mark(table, position, cells))
+    else:
+        values, unread = cells.astype(np.float64), np.zeros(0, dtype=int)
+    return Numbers(np.where(np.isinf(values), np.nan, values), unit, unread)
+
+
+def _to_floats(cells: np.ndarray, mark: str) -> tuple[np.ndarray, np.ndarray]:
+    """pandas tells which cells are plain numbers. The cast is exact, where pandas may miss the last digit."""
+    import pandas as pd
+
+    text = cells if mark == "." else np.strings.replace(np.strings.replace(cells, ".", "?"), ",", ".")
+    with contextlib.suppress(ValueError):
+        if (np.strings.find(text, "_") < 0).all():  # the cast would take 1_0 for ten
+            return text.astype(np.float64), np.zeros(0, dtype=int)
+    unusual = np.flatnonzero(pd.isna(pd.to_numeric(text.astype(object), errors="coerce")))
+    text = text.copy()
+    text[unusual] = [_respell(cell, mark) for cell in cells[unusual].tolist()]
+    return text.astype(np.float64), unusual[text[unusual] == "nan"]
 
 
 def require_read(table: Table, position: int, unread: np.ndarray) -> None:
@@ -116,16 +153,20 @@ def _strip_unit(cells: np.ndarray) -> tuple[np.ndarray, str]:
 
 def _choose_mark(table: Table, position: int, cells: np.ndarray) -> str:
     """The mark that the column proves. A thousands separator is never assumed without such proof."""
-    marked = np.flatnonzero((np.strings.find(cells, ",") >= 0) | (np.strings.find(cells, ".") >= 0))
-    if mark := next(filter(None, (_proven_mark(_plain(cells[index])) for index in marked)), ""):
-        return mark
-    doubtful = next((index for index in marked if _EITHER.fullmatch(_plain(cells[index]))), None)
+    doubtful = None
+    for index, cell in enumerate(cells):
+        if "," in cell or "." in cell:
+            if mark := _proven_mark(_plain(cell)):
+                return mark
+            if doubtful is None and _EITHER.fullmatch(_plain(cell)):
+                doubtful = index
     if doubtful is None:
         return "."
     cell = cells[doubtful].strip()
-    # Dates like 31.01.2024, or 886 beside 1.518, speak for a point that groups thousands.
+    # Dates like 31.01.2024 among semicolons, or 886 beside 1.518, speak for a point that groups thousands.
     dotted = any(re.match(r"\d\d?\.\d\d?\.\d\d", str(column.cells[0])) for column in table.columns)
-    hinted = table.format != "csv" and (dotted or any(re.fullmatch(r" *-?\d{3} *", cell) for cell in cells))
+    bare = table.format != "csv" and any(re.fullmatch(r" *-?\d{3} *", cell) for cell in cells)
+    hinted = bare or dotted and "semicolons" in table.format
     if "." in cell and ("." in table.marks or not (table.marks or hinted)):
         return "."
     if "," in cell and table.marks == ",":

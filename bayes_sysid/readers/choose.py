@@ -5,26 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, require_choice, require_number
+from ..errors import DataError
 from .columns import Choice, Chosen, Selection, as_they_stand, channel_labels, find_columns, select
 from .grid import Gridded, Signal, fill_rows, resample, signal_of
 from .keep import fastest_step, number_rows, require_rising
-from .missing import Reading, missing_codes
-from .table import Request, Table
+from .missing import Reading
+from .order import with_both_rows
+from .request import Request
+from .table import Table
 from .tags import Tagged, from_long, from_pairs, is_date_and_clock, mixed_tags, other_clocks
-
-
-def checked(request: Request) -> Request:
-    require_choice("gaps", request.gaps, ("error", "keep", "split"))
-    if request.long is not None and not (isinstance(request.long, list | tuple) and len(request.long) == 2):
-        raise ValueError(
-            f"`long` must be a pair: the columns of the tags and of the values. It is {request.long!r}."
-        )
-    return request._replace(
-        dt=None if request.dt is None else require_number("dt", request.dt),
-        resample=None if request.resample is None else require_number("resample", request.resample),
-        missing=missing_codes(request.missing),
-    )
 
 
 def choose(table: Table, request: Request) -> Chosen:
@@ -39,6 +28,9 @@ def choose(table: Table, request: Request) -> Chosen:
     selection = selection._replace(table=table)
     if request.resample is not None:
         return _resampled(table, _timed(selection), request)
+    if choice.clock:
+        inputs = [own.values for own in selection.readings[len(choice.outputs) :]]
+        selection = selection._replace(sampling=with_both_rows(table, selection.sampling, inputs))
     return _kept(selection) if request.gaps == "keep" else as_they_stand(selection, request.gaps == "split")
 
 
@@ -59,7 +51,8 @@ def _kept(selection: Selection) -> Chosen:
 def _timed(selection: Selection) -> Tagged:
     """Signals that share one time: a column, a frame's index, or the rows at `dt`."""
     table, choice, readings, sampling = selection
-    times, unit, notes = sampling.times, sampling.unit, []
+    times, unit = sampling.times, sampling.unit
+    notes: list[str] = []
     if choice.clock:
         require_rising(selection)
     elif sampling.dt is not None:

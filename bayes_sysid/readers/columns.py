@@ -7,8 +7,9 @@ import numpy as np
 
 from ..errors import DataError
 from .missing import Reading, read_values
-from .order import oldest_first, with_both_rows
-from .table import Column, Keys, Request, Table
+from .order import oldest_first
+from .request import Request
+from .table import Column, Keys, Table
 from .time_steps import Sampling, describe_break, measure, untimed_doubts
 
 
@@ -38,7 +39,7 @@ class Chosen(NamedTuple):
 
 
 def positions(table: Table, keys: Keys | None) -> list[int]:
-    several = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+    several: Any = keys if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
     return [] if keys is None else [position for key in several for position in table.find(key)]
 
 
@@ -60,10 +61,6 @@ def select(table: Table, choice: Choice, request: Request) -> Selection:
     readings = [read_values(table, position, request) for position in signals]
     if choice.clock:
         sampling = measure(table, choice.clock, request.dialect, request.dt)
-        if request.resample is None:
-            sampling = with_both_rows(
-                table, sampling, [own.values for own in readings[len(choice.outputs) :]]
-            )
     else:
         doubts = [] if request.dt else untimed_doubts(table, signals, request.dialect)
         sampling = Sampling(request.dt or table.dt, "", np.zeros(0), np.array(table.after_empty, int), doubts)
@@ -77,13 +74,10 @@ def as_they_stand(selection: Selection, split: bool) -> Chosen:
     remedy = 'Pass gaps="keep" to keep the gaps as missing samples, or gaps="split" to cut the record there.'
     problems = [(index, "the row has too few or too many fields") for index in table.damaged[:1]]
     if breaks and (choice.clock or table.labels.certain):
-        problems.insert(
-            0, (breaks[0], describe_break(sampling, breaks[0]) if choice.clock else table.labels.cause)
-        )
+        cause = describe_break(sampling, breaks[0]) if choice.clock else table.labels.cause
+        problems.insert(0, (breaks[0], cause))
     elif breaks and not split:
-        before = (
-            "a jump in the index" if table.labels.breaks else "an empty row, or one that is commented out"
-        )
+        before = "a jump in the index" if table.labels.breaks else "an empty row, or one commented out"
         doubts.append(
             f"{table.where(breaks[0])} follows {before}, and is taken as the next sample. "
             f"If samples were lost there, time is now closed up. {remedy}"
@@ -116,9 +110,5 @@ def channel_labels(columns: Sequence[Column], choice: Choice) -> dict[str, list[
             name if names.count(name) == 1 else form.format(label=column.label or name, position=position)
             for name, column, position in zip(names, columns, choice.outputs + choice.inputs, strict=True)
         ]
-    return {
-        "output_names": names[:ny],
-        "input_names": names[ny:],
-        "output_units": units[:ny],
-        "input_units": units[ny:],
-    }
+    outputs = {"output_names": names[:ny], "output_units": units[:ny]}
+    return outputs | {"input_names": names[ny:], "input_units": units[ny:]}

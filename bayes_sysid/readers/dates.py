@@ -2,17 +2,21 @@
 
 import contextlib
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
-from .cells import MISSING, MOMENT, is_missing
+from .cells import MOMENT, is_missing
 
 _DAY = 86400
-_DAY_AND_CLOCK = r"^([^:]*?)[T, _+]*(?:(?<![^T, _+])(\d+:.*))?$"
-_CLOCK = r"^(\d+:[0-5]\d(?::[0-5]\d|:60)?(?:\.\d+)?) ?([AP]M)? ?(Z|[A-Z]{2,3}[TCZ])? ?([-+]\d\d(?::?\d\d)?)?$"
+_BEFORE_CLOCK = re.compile(r"[^:]*[Tt, _+](?=\d+:)|(?=\d+:)|.*")
+_WEEKDAY = r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|^[A-Z]+,? (?=\d+([-/.])\d+\2)"
+_CLOCK = (
+    r"^(\d+:[0-5]\d(?::[0-5]\d|:60)?(?:\.\d+)?) ?([AP]M)? ?(Z|[A-Z]{2,3}[TCZ])? ?([-+][01]\d(?::?[0-5]\d)?)?$"
+)
 _SUMMER = r"[A-Z]{1,2}DT|[CEWM]EST|MESZ|BST"  # these zones are an hour ahead of their winter's
 _DAY_FORMATS = ("%Y %m %d", "%Y %m", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
 
@@ -35,18 +39,16 @@ def to_seconds(
             cells = cells.astype(f"{cells.dtype.kind}8[s]")
         return (cells - cells[np.argmin(np.isnat(cells))]) / np.timedelta64(1, "s")
     text = pd.Series(np.strings.strip(cells).astype(object), dtype=object)
-    if re.match(r"\d{4}-", text[0]) and text.str.len().min() == text.str.len().max():
+    if re.match(r"\d{4}-", text[0]) and np.ptp(np.strings.str_len(cells)) == 0:
         stamps = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
         if stamps.notna().all():
             return (stamps - stamps[0].floor("D")).dt.total_seconds().to_numpy(copy=True)
 
-    text = text[~text.str.lower().isin(MISSING)]
-    day, clock = (part for _, part in text.str.upper().str.extract(_DAY_AND_CLOCK).items())
-    seconds = _by_spelling(clock.fillna("0:00"), _clock_seconds)
-    orders = (True, False) if day_first is None else (day_first,)
-    if day_first is None and day.head(1).str.contains(".", regex=False, na=False).any():
-        orders = (True,)
-    readings = [_by_spelling(day.fillna("?"), _day_seconds, order) + seconds for order in orders]
+    text = text[[":" in cell or not is_missing(cell) for cell in text]]
+    day = pd.Series([sys.intern(m[0]) for m in map(_BEFORE_CLOCK.match, text) if m], text.index, object)
+    seconds = _by_spelling(pd.Series(map(str.removeprefix, text, day), text.index, object), _clock_seconds)
+    orders = [day_first] if day_first is not None else [True] if "." in day.iloc[0] else [True, False]
+    readings = [_by_spelling(day, _day_seconds, order) + seconds for order in orders]
     complete = [reading for reading in readings if reading.notna().all()]
     if not complete:
         index = max(reading.isna().idxmax() for reading in readings)
@@ -74,53 +76,34 @@ def either_order(cells: np.ndarray) -> list[np.ndarray]:
     return found
 
 
-def packed_seconds(values: np.ndarray) -> np.ndarray | None:
-    """The seconds of numbers such as 202401311300, or None if these are no such stamps."""
-    import pandas as pd
-
-    first = f"{values[np.argmin(np.isnan(values))]:.1f}"
-    if not re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])(\d\d){0,4}\.0", first) or np.nansum(values % 1):
-        return None
-    day, clock = np.divmod(np.nan_to_num(values) * 10 ** (16 - len(first)), 1e6)
-    hours, minutes, seconds = clock // 1e4, clock // 100 % 100, clock % 100
-    days = pd.to_datetime((day + (len(first) == 8)).astype(int).astype(str), format="%Y%m%d", errors="coerce")
-    times = (days - days.min()).total_seconds() + 3600 * hours + 60 * minutes + seconds
-    times = np.where((hours <= 24) & (minutes < 60) & (seconds <= 60), times, np.nan)
-    return times if np.isnan(times).sum() - np.isnan(values).sum() <= 0.01 * len(times) else None
-
-
 def _by_spelling(text: Any, read: Callable[..., Any], *options: Any) -> Any:
     """Read each distinct spelling once."""
-    distinct = text.drop_duplicates()
-    return text.map(read(distinct, *options).set_axis(distinct))
+    codes, distinct = text.factorize()
+    seconds = read(distinct.to_series(index=range(len(distinct))).str.upper(), *options)
+    return seconds.take(codes).set_axis(text.index)
 
 
 def _clock_seconds(text: Any) -> Any:
     import pandas as pd
 
-    clock, half, zone, offset = (
-        part.fillna("") for _, part in text.str.replace(",", ".").str.extract(_CLOCK).items()
-    )
+    parts = text.replace("", "0:00").str.replace(",", ".").str.extract(_CLOCK).fillna("")
+    clock, half, zone, offset = (parts[group] for group in range(4))
     clock = clock.replace({r"^(\d+:\d\d)$": r"\1:00", r"^(\d+:\d\d\.\d+)$": r"0:\1"}, regex=True)  # 02:30.5
     seconds = pd.to_timedelta(clock, errors="coerce").dt.total_seconds()
-    seconds = seconds.where(
-        half == "", seconds.where(seconds < 13 * 3600) % (_DAY / 2) + (half == "PM") * _DAY / 2
-    )
-    ahead = {
-        name: pd.Timestamp(f"2000-01-01 00:00{name or 'Z'}").utcoffset().total_seconds() for name in {*offset}
-    }
-    return seconds - offset.map(ahead) - 3600 * (zone.str.fullmatch(_SUMMER) & (offset == ""))
+    on_dial = seconds.where(seconds < 13 * 3600) % (_DAY / 2) + (half == "PM") * _DAY / 2
+    ahead = {name: pd.Timestamp(f"2000-01-01 00:00{name or 'Z'}").utcoffset() for name in {*offset}}
+    summer = zone.str.fullmatch(_SUMMER) & (offset == "")
+    return seconds.where(half == "", on_dial) - offset.map(ahead).dt.total_seconds() - 3600 * summer
 
 
 def _day_seconds(text: Any, day_first: bool) -> Any:
     """From the first day on. A duration counts its own days, and may have none."""
     import pandas as pd
 
+    text = text.str.replace(r"(?<=\d)T$|[, _+]+$", "", regex=True)
     if text.str.fullmatch(r"(-?\d+ DAYS?)?").all():
         return pd.to_timedelta(text.str.lower().replace("", "0 days")).dt.total_seconds()
-    text = text.str.replace(
-        r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|^[A-Z]+,? (?=\d+([-/.])\d+\2)", "", regex=True
-    )
+    text = text.str.replace(_WEEKDAY, "", regex=True)
     text = text.str.replace(r"(?<=[A-Z]{3})[A-Z]*\W+|\W+", " ", regex=True).str.strip()
     formats = (*_DAY_FORMATS, *(("%d %m %Y", "%d %m %y") if day_first else ("%m %d %Y", "%m %d %y")))
     tries = [pd.to_datetime(text, format=format, errors="coerce") - pd.Timestamp(0) for format in formats]

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from .cells import cells_of
 from .dates import either_order
-from .table import TEXT, IndexCheck, warn
+from .table import IndexCheck, warn
 from .time_steps import regular_steps
 
 BY_POSITION = "If the rows really are consecutive samples, pass plain arrays, as in `.to_numpy()`."
@@ -71,17 +72,10 @@ def _counts_from_zero(index: Any) -> bool:
 
 def _readings(level: Any) -> list[tuple[np.ndarray, bool]]:
     """The ways to read one level as times, and whether each is in seconds. Mere labels have none."""
-    import pandas as pd
-
-    if isinstance(level, pd.PeriodIndex):
-        level = level.to_timestamp()
-    if level.inferred_type in ("date", "datetime", "datetime64"):
-        level = pd.to_datetime(level, utc=True).tz_localize(None)
-    if level.inferred_type in ("datetime64", "timedelta", "timedelta64"):
-        return [(np.asarray(pd.to_timedelta(level - level.min()).total_seconds(), float), True)]
-    if level.inferred_type in ("integer", "floating", "mixed-integer-float"):
-        return [((level - level.min()).to_numpy(dtype=float, na_value=np.nan), False)]
-    return [(times, True) for times in either_order(np.array(list(map(str, level)), dtype=TEXT))]
+    cells = cells_of(level)
+    if cells.dtype.kind in "fiu":
+        return [((cells - np.fmin.reduce(cells)).astype(float), False)]
+    return [(times, True) for times in either_order(cells)]
 
 
 def check_times(times: np.ndarray, in_seconds: bool) -> IndexCheck:

@@ -2,167 +2,124 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
-from .cells import NUMBER, UNIT, decimal_marks, is_missing, is_value, without_unit
-from .table import Table, labelled
-
-Row = tuple[int, list[str]]  # the row's number in the file, and its cells
+from .cells import UNIT, decimal_marks, is_missing, is_value, without_unit
+from .exports import SUMMARY, has_row_labels, label_of, stated_step, table_rows
+from .table import Row, Table, labelled
 
 HEAD_ROWS = 2000  # the layout is judged on this many rows
-_SUMMARY = re.compile(
-    r"\s*((grand )?totals?|sum|summe|average|avg|mean|median|mittelwert|(min|max)(imum)?|count|std(dev)?)\b",
-    re.I,
-)
 _RULE = re.compile(r"[-=_+|: ]*[-=_]{3}[-=_+|: ]*")
-_STEP = re.compile(r"\s*(increment|delta_x|sampl(e|ing) (interval|period)):?\s*", re.IGNORECASE)
 
 
 class Grid(NamedTuple):
-    """Rows cut into `cells`, with their `numbers` in the file and the count of `fields` that each had."""
-
-    numbers: np.ndarray
+    numbers: np.ndarray  # of the rows in the file
     cells: np.ndarray
-    fields: np.ndarray
+    fields: np.ndarray  # how many each row had
 
 
-class Header(NamedTuple):
-    row: int
-    names: list[str]
-    units: list[str]
-    aliases: list[str]
+class _Header(NamedTuple):
+    row: int = 0
+    names: Sequence[str] = ()
+    units: Sequence[str] = ()
+    aliases: Sequence[str] = ()
 
 
-class Layout(NamedTuple):
-    table: Table  # as yet without columns and rows
-    header: Header
-    first_row: int
-    numeric: list[int]
-    width: int  # the columns of the table
-    fields: int  # of a usual row, with the empty ones at its end
-
-
-def find_layout(
-    source: str, format: str, head: Grid, comment_above: Callable[[int], list[str]] = lambda row: []
-) -> Layout:
-    """`comment_above(row)` gives the cells of a comment just above that row, which may be the header."""
-    rows = [(int(n), cells[:count].tolist()) for n, cells, count in zip(*head, strict=True)]
-    every = _without_units([row for row in rows if _width(row[1])])
-    ends = [i + 1 for i, (_, cells) in enumerate(every) if cells[0] == "***End_of_Header***"]  # LabVIEW's
-    filled = every[max(ends[:2], default=0) :]
-    labels = Counter(_label(cells) for _, cells in filled)
-    summaries = [row for row in filled if _is_summary(row[1]) and labels[_label(row[1])] == 1]
-    filled = [row for row in filled if row not in summaries]
-    numeric = _numeric_columns(filled)
+def build_table(
+    source: str,
+    format: str,
+    head: list[Row],
+    body_from: Callable[[int, int], Grid],
+    comment_above: Callable[[int], list[str]] = lambda row: [],
+) -> Table:
+    """`body_from(row, width)` gives the cells from that row on. The `comment_above` it may be the header."""
+    rows, summaries = table_rows([row for row in head if _width(row[1])])
+    numeric = _numeric_columns(rows)
     if not numeric:
         raise DataError(f"{source} has no rows of numbers. Check that the export finished.")
-    start = _first_data_row(filled, numeric)
-    first_row, body = filled[start][0], [cells for _, cells in filled[start:]]
+    start = _first_data_row(rows, numeric)
+    first_row, body = rows[start][0], [cells for _, cells in rows[start:]]
     width = max(Counter(map(_width, body)).most_common(1)[0][0], numeric[-1] + 1)
     marks, doubts = decimal_marks(cell for cells in body[:200] for cell in cells), []
 
-    header = _header(filled[:start], numeric)
-    if start and _width(filled[start - 1][1]) == width - 1 > 1 and _has_row_labels(body, format, marks):
-        number, names = filled[start - 1]
-        if not header.names or format == "whitespace" and header.row == number:
-            header = Header(number, ["", *names], [], [])
-            doubts.append(
-                f"{source}, row {number} has one name too few, so column 0 is taken for row labels."
-            )
+    header, (number, above) = _header(rows[:start], numeric), rows[start - 1] if start else (0, [])
     if not header.names and _names_all(named := comment_above(first_row), numeric):
-        header = Header(0, named, [], []) if _width(named) <= _width(body[0]) else header
+        header = _Header(0, named) if _width(named) <= _width(body[0]) else header
+    short = _width(above) == width - 1 > 1 and (not header.names or format == "whitespace")
+    if short and header.row in (0, number) and has_row_labels(above, body, format, marks):
+        header = _Header(number, ["", *above])
+        doubts.append(f"{source}, row {number} lacks a name, so column 0 is taken for row labels.")
     if format == "whitespace":
         header = _fit_spaced(header, body[0], numeric, width)
-    if header.names:
-        width = max(numeric[-1] + 1, _width(header.names))
-    elif start and format != "whitespace":
-        _refuse_narrow_header(source, filled[start - 1], numeric)
-    if not (header.names and header.row):
-        doubts += _first_row_doubts(source, first_row, body, numeric)
-    doubts += [_left_out(source, *row) for row in summaries if header.row < row[0] < first_row]
-    dt = _stated_step([cells for number, cells in every if number < first_row])
-    table = Table(source, format, (), head.numbers, marks=marks, dt=dt, doubts=tuple(doubts))
-    return Layout(table, header, first_row, numeric, width, Counter(map(len, body)).most_common(1)[0][0])
+    elif not header.names and sum(bool(cell.strip()) for cell in above) > 1:
+        raise DataError(
+            f"{source}, row {number}: the header has {_width(above)} names but the rows below have "
+            f"{numeric[-1] + 1} fields. If commas are both separators and decimal marks, export the file "
+            f"again with semicolons. To ignore this row, pass skip_rows={number}."
+        )
+    if not header.row and _may_be_heading(body, numeric):
+        doubts.append(
+            f"{source}, row {first_row} is read as data. If it is a heading, pass skip_rows={first_row}."
+        )
+
+    width = max(numeric[-1] + 1, _width(header.names)) if header.names else width
+    grid = body_from(first_row, width)
+    kept, damaged, totals = _data_rows(grid, numeric, width)
+    for number, cells in [row for row in summaries if header.row < row[0] < first_row] + totals:
+        doubts.append(f"{source}, row {number} ({label_of(cells)!r}) is a summary and is left out.")
+    names, units, aliases = (_pick(cells, range(width)) for cells in header[1:])
+    chosen = slice(len(kept)) if len(kept) > kept[-1] else kept  # a slice needs no copy
+    columns = [labelled(names[i], grid.cells[chosen, i], units[i], aliases[i]) for i in range(width)]
+    while not columns[0].label and not (columns[0].cells != "").any() and format == "xlsx":
+        del columns[0]  # a sheet's margin
+    after_empty = tuple(np.repeat(np.arange(1, len(kept)), np.diff(kept) - 1).tolist())
+    table = Table(source, format, tuple(columns), grid.numbers[kept], "row", damaged, after_empty, marks)
+    return table._replace(dt=stated_step([row[1] for row in head if row[0] < first_row]), doubts=(*doubts,))
 
 
-def build_table(layout: Layout, body: Grid) -> Table:
-    """`body` begins at the layout's first row. A row with too few or too many fields is blanked."""
-    table, header, _, numeric, width, usual = layout
-    needed, doubts = numeric[-1] + 1, []
-    given = (body.cells != "") & ~np.strings.isspace(body.cells)
-    kept = np.flatnonzero(given.any(axis=1))
-    while len(kept) > 1:  # the footer
-        cells = body.cells[kept[-1]].tolist()
-        if _SUMMARY.match(_label(cells)) and not _SUMMARY.match("".join(body.cells[0].tolist())):
-            doubts.append(_left_out(table.source, body.numbers[kept[-1]], cells))
-        elif _is_data([without_unit(cell)[0] for cell in cells], numeric) or is_missing(_label(cells)):
+def _data_rows(grid: Grid, numeric: list[int], width: int) -> tuple[np.ndarray, tuple[int, ...], list[Row]]:
+    """The rows that are neither empty nor footer, the damaged ones among them, which are blanked, and totals."""
+    given = (grid.cells != "") & ~np.strings.isspace(grid.cells)
+    kept, totals = np.flatnonzero(given.any(axis=1)), []
+    while len(kept) > 1:
+        cells = [without_unit(cell)[0] for cell in grid.cells[kept[-1]]]
+        if SUMMARY.match(label_of(cells)) and not SUMMARY.match(label_of(grid.cells[0].tolist())):
+            totals.append((grid.numbers[kept[-1]], cells))
+        elif _is_data(cells, numeric) or is_missing(label_of(cells)):
             break
         kept = kept[:-1]
-    damaged = body.fields < needed
-    for row in np.flatnonzero(given[:, width:].any(axis=1) & (body.fields > usual)):
-        damaged[row] = any(map(is_value, body.cells[row, needed:]))
-    body.cells[damaged] = ""
-    rows = slice(len(kept)) if len(kept) > kept[-1] else kept  # a slice needs no copy
-    names, units, aliases = (_pick(cells, list(range(width))) for cells in header[1:])
-    columns = [labelled(names[i], body.cells[rows, i], units[i], aliases[i]) for i in range(width)]
-    while not columns[0].label and not (columns[0].cells != "").any() and table.format == "xlsx":
-        del columns[0]  # a sheet's margin
-    return table._replace(
-        columns=tuple(columns),
-        rows=body.numbers[kept],
-        damaged=tuple(np.flatnonzero(damaged[kept])),
-        after_empty=tuple(np.repeat(np.arange(1, len(kept)), np.diff(kept) - 1)),
-        doubts=(*table.doubts, *doubts),
-    )
+    damaged = grid.fields <= numeric[-1]
+    for row in np.flatnonzero(given[:, width:].any(axis=1)):
+        damaged[row] = any(map(is_value, grid.cells[row, numeric[-1] + 1 :]))
+    grid.cells[damaged] = ""
+    return kept, tuple(np.flatnonzero(damaged[kept])), totals
 
 
-def _width(cells: list[str]) -> int:
+def _width(cells: Sequence[str]) -> int:
     width = len(cells)
     while width and not cells[width - 1].strip():
         width -= 1
     return width
 
 
-def _pick(cells: list[str], numeric: list[int]) -> list[str]:
+def _pick(cells: Sequence[str], numeric: Sequence[int]) -> list[str]:
     return [cells[i].strip() if i < len(cells) else "" for i in numeric]
 
 
-def _label(cells: list[str]) -> str:
-    return next((cell.strip() for cell in cells if cell.strip()), "")
-
-
-def _is_summary(cells: list[str]) -> bool:
-    return bool(_SUMMARY.fullmatch(_label(cells).rstrip(".:"))) and any(map(is_value, cells))
-
-
-def _left_out(source: str, number: int, cells: list[str]) -> str:
-    return f"{source}, row {number} ({_label(cells)!r}) is a summary and is left out."
-
-
-def _without_units(rows: list[Row]) -> list[Row]:
-    """Take the unit off the cells of a column that is written like "19.5 °C". A name such as "10 m" stays."""
-    later = rows[len(rows) // 2 :][:50]
-    found = Counter((i, without_unit(cell)[1]) for _, cells in later for i, cell in enumerate(cells))
-    for position, unit in (pair for pair, count in found.items() if pair[1] and 2 * count > len(later)):
-        for cells in (cells for _, cells in rows if position < len(cells)):
-            number, own = without_unit(cells[position])
-            cells[position] = number if own == unit else cells[position]
-    return rows
-
-
 def _numeric_columns(rows: list[Row]) -> list[int]:
-    """The columns that mostly hold values, judged far from the titles."""
-    found = (
-        [i for i, cell in enumerate(cells) if is_value(cell)] for _, cells in rows[:: len(rows) // 200 + 1]
-    )
-    later = [positions for positions in found if positions]
+    """The columns that mostly hold values, judged far from the titles. Beyond an empty one, all rows must."""
+    sample = [cells for _, cells in rows[:: len(rows) // 200 + 1]]
+    later = list(filter(None, ([i for i, cell in enumerate(cells) if is_value(cell)] for cells in sample)))
     later = later[len(later) // 2 - (len(later) == 2) :]
     counts = Counter(position for positions in later for position in positions)
-    return sorted(position for position, count in counts.items() if 2 * count >= len(later)) or sorted(counts)
+    margin = next(i for i in count(min(counts, default=0)) if not any(_pick(row, [i])[0] for row in sample))
+    usual = [i for i in sorted(counts) if counts[i] >= len(later) * (0.5 if i < margin else 1)]
+    return usual or sorted(counts)
 
 
 def _is_data(cells: list[str], numeric: list[int]) -> bool:
@@ -202,62 +159,33 @@ def _are_units(cells: list[str]) -> bool:
     return 2 * sum(bool(UNIT.fullmatch(cell)) for cell in given) >= len(given)
 
 
-def _header(above: list[Row], numeric: list[int]) -> Header:
+def _header(above: list[Row], numeric: list[int]) -> _Header:
     above = [row for row in above if not _RULE.fullmatch(" ".join(row[1]))][-3:]
     pairs = list(zip(above, above[1:], strict=False))
     for (number, upper), (_, lower) in reversed(pairs):
         if _names_all(upper, numeric) and _are_units(lower):
-            return Header(number, upper, lower, [])
+            return _Header(number, upper, lower)
     if pairs and _names_all(above[-2][1], numeric):
         (number, upper), (_, lower) = pairs[-1]
         picked = _pick(lower, numeric)
         if len(set(picked)) < len(picked) or not _names_all(lower, numeric):
-            return Header(number, upper, lower, [])
-        return Header(above[-1][0], lower, [], upper)
+            return _Header(number, upper, lower)
+        return _Header(above[-1][0], lower, [], upper)
     if above and (_names_all(above[-1][1], numeric) or _width(above[-1][1]) > max(numeric[-1], 1)):
-        return Header(above[-1][0], above[-1][1], [], [])
-    return Header(0, [], [], [])
+        return _Header(above[-1][0], above[-1][1])
+    return _Header()
 
 
-def _fit_spaced(header: Header, first: list[str], numeric: list[int], width: int) -> Header:
+def _fit_spaced(header: _Header, first: list[str], numeric: list[int], width: int) -> _Header:
     """Keep the names only if there is one for each column: otherwise they would be shifted."""
     ends_in_text = width > numeric[-1] + 1
     if len(header.names) == width or ends_in_text and numeric[-1] < len(header.names) <= len(first):
         return header if len(header.units) == len(header.names) else header._replace(units=[])
-    return Header(0, [], [], [])
+    return _Header()
 
 
-def _has_row_labels(body: list[list[str]], format: str, marks: str) -> bool:
-    """R begins each row with its number or label, and has no name for them. Commas may be decimal marks."""
-    labels = [cells[0].strip() for cells in body[:3]]
-    counting = all(map(str.isdecimal, labels)) and set(np.diff(list(map(int, labels)))) == {1}
-    return (counting or not any(map(NUMBER.fullmatch, labels))) and (format != "csv" or "." in marks)
-
-
-def _stated_step(above: list[list[str]]) -> float | None:
-    """The sampling time that an instrument writes beside or below a word such as "Increment"."""
-    for cells, below in zip(above, above[1:], strict=False):
-        for i in (i for i, cell in enumerate(cells) if _STEP.fullmatch(cell)):
-            for cell in _pick(cells, [i + 1]) + _pick(below, [i]):
-                if re.fullmatch(r"\+?\d+([.,]\d*)?([eE][-+]?\d\d?)?", cell):
-                    return float(cell.replace(",", ".")) or None
-    return None
-
-
-def _refuse_narrow_header(source: str, above: Row, numeric: list[int]) -> None:
-    number, cells = above
-    if sum(bool(cell.strip()) for cell in cells) > 1:
-        raise DataError(
-            f"{source}, row {number}: the header has {_width(cells)} names but the rows below have "
-            f"{numeric[-1] + 1} fields. If commas are both separators and decimal marks, export the file "
-            f"again with semicolons. To ignore this row, pass skip_rows={number}."
-        )
-
-
-def _first_row_doubts(source: str, number: int, body: list[list[str]], numeric: list[int]) -> list[str]:
+def _may_be_heading(body: list[list[str]], numeric: list[int]) -> bool:
     """Without a header, the first row may be one after all: 0,1,2 over fractions, or Gain,2.5."""
     counting = len(body[0]) > 1 and len(body) > 1 and body[0] == [str(i) for i in range(len(body[0]))]
     counting = counting and not any(cell.strip().lstrip("-").isdecimal() for cell in body[1])
-    if counting or not all(is_value(cell) or is_missing(cell) for cell in _pick(body[0], numeric)):
-        return [f"{source}, row {number} is read as data. If it is a heading, pass skip_rows={number}."]
-    return []
+    return counting or not all(is_value(cell) or is_missing(cell) for cell in _pick(body[0], numeric))

@@ -1,15 +1,14 @@
 """What a logger writes where it has no value: status words, codes that the user lists, and sentinels."""
 
 import re
-from collections.abc import Iterable
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
 from .cells import parse_numbers, require_read
-from .table import TEXT, Column, Request, Table, fold
+from .request import Request
+from .table import TEXT, Column, Table, fold
 
 _NINES = (999.9, 9999.0, 9999.9, 9999.99, 99999.0, 999999.0)
 _SENTINELS = (*_NINES, *(-code for code in _NINES), -99.9, -99.99, -999.0, -999.25, -999.99, -127.0)
@@ -30,20 +29,6 @@ class Reading(NamedTuple):
     values: np.ndarray
     flagged: np.ndarray
     notes: list[str]
-
-
-def missing_codes(missing: Any) -> tuple[float | str, ...]:
-    """The user's `missing`, checked. A word that spells a number is that number."""
-    several = isinstance(missing, Iterable) and not isinstance(missing, str | bytes)
-    codes: list[float | str] = []
-    for code in () if missing is None else missing if several else [missing]:
-        if isinstance(code, bool) or not isinstance(code, Real | str):
-            raise ValueError(f"`missing` must list numbers or words, such as [-9999], but holds {code!r}.")
-        try:
-            codes.append(float(code))
-        except ValueError:
-            codes.append(str(code).strip())
-    return tuple(codes)
 
 
 def read_values(table: Table, position: int, request: Request) -> Reading:
@@ -94,9 +79,11 @@ def _equals(values: np.ndarray, code: float) -> np.ndarray:
 
 def _sentinel_notes(table: Table, position: int, values: np.ndarray) -> list[str]:
     """A well-known code is suspect only if it stands apart: a counter may well pass through 9999."""
-    suspect = np.isin(values, [*_SENTINELS, *np.float32(_SENTINELS)]) | (np.abs(values) >= _OVERLOAD)
+    suspect = np.isin(values, [*_SENTINELS, *np.array(_SENTINELS, np.float32)]) | (
+        np.abs(values) >= _OVERLOAD
+    )
     others = values[~suspect & ~np.isnan(values)]
-    if not suspect.any() or not others.size:
+    if not suspect.any() or len(others) < 8:  # too few show no range
         return []
     low, high = others.min(), others.max()
     margin = 0.1 * (high - low)

@@ -9,12 +9,12 @@ import numpy as np
 from ..atomic import FilePath
 from ..errors import DataError
 from .cells import is_missing, is_value, parse_numbers
-from .choose import checked
 from .dates import looks_like_dates
 from .files import open_table
 from .missing import read_values
 from .order import oldest_first
-from .table import Dialect, Key, Request, Table
+from .request import Codes, Request, checked
+from .table import Dialect, Key, Table
 from .tags import describe_tags
 from .time_steps import TIME_NAME, describe_break, measure
 
@@ -69,7 +69,7 @@ class FileSummary:
 def inspect_file(
     path: FilePath,
     *,
-    missing: Sequence[float | str] | float | str | None = (),
+    missing: Codes = (),
     long: Sequence[Key] | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
@@ -94,9 +94,10 @@ def inspect_file(
             notes.append(str(error))
         else:
             dt, unit, breaks = sampling.dt, sampling.unit, sampling.breaks
-            notes += [
-                f"{table.where(i)}: {describe_break(sampling, i)} ({len(breaks)} in all)." for i in breaks[:1]
-            ]
+            for index in breaks[:1]:
+                notes.append(
+                    f"{table.where(index)}: {describe_break(sampling, index)} ({len(breaks)} in all)."
+                )
             notes += sampling.doubts
     rows = max(column.rows for column in columns)
     return FileSummary(table.source, table.format, rows, columns, time, dt, unit, (*table.doubts, *notes))
@@ -105,25 +106,22 @@ def inspect_file(
 def _describe(table: Table, position: int, request: Request, notes: list[str]) -> ColumnSummary:
     column = table.columns[position]
     kind, low, high = "date" if looks_like_dates(column.cells) else "text", None, None
-    reading = None
     if kind == "text":
         try:
-            reading = read_values(table, position, request)
+            column, values, _, remarks = read_values(table, position, request)
+            kind, present = "number", values[~np.isnan(values)]
+            low, high = float(present.min()), float(present.max())
+            notes += remarks
         except DataError as error:
             sample = [str(cell) for cell in column.cells[:50]]
             if column.cells.dtype.kind == "c" or 2 * sum(map(is_value, sample)) > len(sample):
                 notes.append(str(error))
-    if reading is None:
+    if kind != "number":
         present = np.array([cell for cell in map(str, column.cells) if not is_missing(cell)], dtype=object)
         kind = kind if present.size else "empty"
-    else:
-        kind, column, present = "number", reading.column, reading.values[~np.isnan(reading.values)]
-        low, high = float(present.min()), float(present.max())
-        notes += reading.notes
     rows, constant = len(column.cells), bool(present.size and (present == present[0]).all())
-    return ColumnSummary(
-        position, column.name, column.unit, kind, rows, low, high, rows - len(present), constant
-    )
+    missing = rows - len(present)
+    return ColumnSummary(position, column.name, column.unit, kind, rows, low, high, missing, constant)
 
 
 def _likely_time(table: Table, columns: tuple[ColumnSummary, ...], decimal: str | None) -> int | None:

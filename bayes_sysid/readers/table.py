@@ -5,7 +5,7 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from ..errors import DataError, SysIdWarning
 
 Key = str | int
 Keys = Key | Sequence[Key]
+Row = tuple[int, list[str]]  # the row's number in the file, and its cells
 TEXT = np.dtypes.StringDType()
-LIMITS = {"bytes": 10**9, "cells": 10**8}
 
 _NAME_AND_UNIT = re.compile(r"(.*\S)\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])")
 _SUBSCRIPT = re.compile(r"\d\d+|[02-9]|[tkn]([-+]\d+)?")
@@ -29,20 +29,6 @@ class Dialect(NamedTuple):
     encoding: str | None = None
     skip_rows: int = 0
     sheet: str | int | None = None
-
-
-class Request(NamedTuple):
-    """What the user asked of a table, in the words of `read`."""
-
-    outputs: Keys = ()
-    inputs: Keys | None = ()
-    time: Keys | None = None
-    dt: float | None = None
-    gaps: str = "error"
-    missing: Any = ()
-    resample: float | None = None
-    long: Sequence[Key] | None = None
-    dialect: Dialect = Dialect()
 
 
 class Column(NamedTuple):
@@ -150,13 +136,6 @@ def labelled(label: str, cells: np.ndarray, unit: str = "", alias: str = "") -> 
     if unit[:1] + unit[-1:] in ("()", "[]"):
         unit = unit[1:-1].strip()
     return Column(label, name, "" if unit == "-" else unit, cells, (alias,))
-
-
-def require_size(source: str, count: int, what: str) -> None:
-    if count > LIMITS[what]:
-        raise DataError(
-            f"{source} holds more than the limit of {LIMITS[what]:,} {what}. Export a part of it."
-        )
 
 
 def warn(message: str) -> None:

@@ -12,7 +12,8 @@ from .columns import Choice, Selection, find_columns, positions
 from .dates import looks_like_dates
 from .grid import Signal, signal_of
 from .missing import Reading, read_values
-from .table import TEXT, Column, Request, Table, labelled
+from .request import Request
+from .table import TEXT, Column, Table, labelled
 from .time_steps import read_times, time_candidates
 
 _TAG_NAME = re.compile(
@@ -76,10 +77,9 @@ def from_long(table: Table, request: Request) -> Tagged:
             words = np.strings.lower(np.strings.strip(quality.cells[rows[position]]))
             bad = np.strings.startswith(words, "bad") & ~np.isnan(reading.values)
             reading.values[bad] = np.nan
-            notes += [
-                f"{own.where(row)}: {own.title(position)} is marked as bad, and is taken as missing ({bad.sum()} in all)."
-                for row in np.flatnonzero(bad)[:1]
-            ]
+            for row in np.flatnonzero(bad)[:1]:
+                found = f"{own.where(row)}: {own.title(position)} is marked as bad ({bad.sum()} in all)."
+                notes.append(f"{found} Such values are taken as missing.")
         readings.append(reading._replace(flagged=np.isnan(reading.values)))
         signals.append(_in_order(own, position, times[rows[position]], readings[-1], notes))
     return Tagged(choice, readings, signals, unit, notes)

@@ -1,5 +1,6 @@
 """Delimited text: its separator and its comments. pandas cuts it into cells."""
 
+import contextlib
 import csv
 import io
 import re
@@ -7,9 +8,10 @@ import re
 import numpy as np
 
 from ..errors import DataError
+from .archives import require_size
 from .cells import MOMENT, NUMBER, is_missing, is_value, without_unit
-from .layout import HEAD_ROWS, Grid, build_table, find_layout
-from .table import TEXT, Dialect, Table, require_size
+from .layout import HEAD_ROWS, Grid, build_table
+from .table import TEXT, Dialect, Table
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
@@ -30,38 +32,43 @@ def read_text(source: str, content: bytes, dialect: Dialect) -> Table:
     if separator == " ":
         _quote_dates(lines)
         _quote_names(lines)
-    comments = {number: line for number, line in enumerate(lines, 1) if _is_comment(line)}
-    for number in comments:
-        lines[number - 1] = ""
+    unusual = {number: line for number, line in enumerate(lines, 1) if not line[:1].isdigit()}
+    comments = {number: line for number, line in unusual.items() if _is_comment(line)}
+    padding = " " if separator == "\t" else None  # a row of tabs is empty, but not blank
+    blank = [number for number, line in unusual.items() if not line.strip(padding)]
+    numbers = np.delete(np.arange(1, len(lines) + 1), [number - 1 for number in (*comments, *blank)])
 
     def comment_above(row: int) -> list[str]:
-        number = next((n for n in range(row - 1, 0, -1) if n in comments or lines[n - 1].strip()), 0)
+        number = next((n for n in range(row - 1, 0, -1) if lines[n - 1].strip()), 0)
         return _split(_COMMENT.sub("", comments.get(number, ""), count=1), separator)
 
-    blank = np.array([not line or line.isspace() and separator not in line.strip(" ") for line in lines])
-    numbers = np.flatnonzero(~blank) + 1
-    top = [lines[number - 1] for number in numbers[:HEAD_ROWS]]
-    widest = max((len(line.split(separator.strip(" ") or None)) for line in top), default=1)
-    head = _tokenise(source, top, numbers, separator, widest)
-    layout = find_layout(source, _FORMATS.get(separator, "csv"), head, comment_above)
+    def body_from(row: int, width: int) -> Grid:
+        """A row that was switched off may be a lost sample. In a single column, so may a blank line."""
+        lost = blank if width == 1 else []
+        for number, line in comments.items():
+            cells, lines[number - 1] = _split(line.lstrip("#%/ "), separator), ""
+            if len(cells) in (width, width + 1) and 2 * sum(map(is_value, cells)) > width:
+                lost.append(number)
+        chosen = np.sort(np.r_[numbers, lost].astype(int))
+        return _tokenise(source, lines, chosen[chosen >= row], separator, width + 1)
 
-    # A row that was switched off may be a lost sample. In a single column, so may a blank line.
-    lost = blank & (layout.fields == 1)
-    for number, line in comments.items():
-        cells = _split(line.lstrip("#%/ "), separator)
-        lost[number - 1] = len(cells) == layout.fields < 2 * sum(map(is_value, cells))
-    numbers = np.flatnonzero(~blank | lost) + 1
-    numbers = numbers[numbers >= layout.first_row]
-    lines = np.array(lines, dtype=object)[numbers - 1].tolist()
-    return build_table(layout, _tokenise(source, lines, numbers, separator, layout.width + 2))
+    top = numbers[:HEAD_ROWS]
+    widest = max((len(lines[number - 1].split(separator.strip(" ") or None)) for number in top), default=1)
+    head = zip(*_tokenise(source, lines[: top.max(initial=0)], top, separator, widest), strict=True)
+    rows = [(int(number), cells[:fields].tolist()) for number, cells, fields in head]
+    return build_table(source, _FORMATS.get(separator, "csv"), rows, body_from, comment_above)
 
 
 def _lines(source: str, content: bytes, encoding: str | None) -> list[str]:
     from charset_normalizer import from_bytes
 
-    allowed = [encoding] if encoding else _ENCODINGS
-    matches = from_bytes(content, cp_isolation=allowed, threshold=1.0, preemptive_behaviour=False)
-    text = str(min(matches, key=lambda match: match.encoding != "utf_8", default=""))
+    text = ""
+    if encoding:
+        with contextlib.suppress(UnicodeError, LookupError):
+            text = content.decode(encoding)
+    else:
+        matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=3.0, preemptive_behaviour=False)
+        text = str(min(matches, key=lambda match: match.encoding != "utf_8", default=""))
     if not text or len(_CONTROL.findall(text[:4096])) > 0.05 * len(text[:4096]):
         raise DataError(
             f"{source} is not text in {encoding or 'a usual encoding'}. It is cut short, needs another `encoding`, "
@@ -75,37 +82,35 @@ def _lines(source: str, content: bytes, encoding: str | None) -> list[str]:
 
 
 def _tokenise(source: str, lines: list[str], numbers: np.ndarray, separator: str, width: int) -> Grid:
-    """The first `width` fields of the lines, which have these `numbers` in the file."""
+    """The first `width` fields of the lines that have these `numbers`. `lines` is emptied, to save memory."""
     import pandas as pd
 
-    require_size(source, len(lines) * width, "cells")
+    require_size(source, len(numbers) * width, "cells")
     padding = (separator + _ABSENT) * width + "\n"
-    stream = io.BytesIO(padding.join([*lines, '#"', ""]).encode())  # one more line closes an open quote
-    options = {"sep": r"\s+"} if separator == " " else {"sep": separator, "skipinitialspace": True}
-    options |= {"header": None, "usecols": range(width), "dtype": object, "na_filter": False}
-    cells, filled = np.empty((len(lines) + 1, width), dtype=TEXT), 0
+    lines[:] = np.array(lines, dtype=object)[numbers - 1].tolist() + ['#"', ""]  # this closes an open quote
+    lines[:] = [padding.join(lines)]
+    stream = io.BytesIO(lines.pop().encode())
+    options = {"header": None, "usecols": range(width), "dtype": object, "na_filter": False}
+    options |= {"sep": r"\s+"} if separator == " " else {"sep": separator, "skipinitialspace": True}
+    cells, filled = np.empty((len(numbers) + 1, width), dtype=TEXT), 0
     for chunk in pd.read_csv(stream, chunksize=200_000 // width + 1, **options):
         cells[filled : filled + len(chunk)] = chunk.to_numpy()
         filled += len(chunk)
     starts = np.arange(filled)
-    if filled <= len(lines):  # quoted cells run over several lines
-        cells = np.strings.replace(cells[:filled], padding, "\n")
-        inner = np.strings.count(cells, "\n").sum(axis=1)
+    if filled <= len(numbers):  # quoted cells run over several lines
+        cells[:] = np.strings.replace(cells, padding, "\n")
+        inner = np.strings.count(cells[:filled], "\n").sum(axis=1)
         starts += np.cumsum(inner) - inner
         for row in np.flatnonzero(inner):
-            if any(_holds_row(cell, separator) for cell in cells[row]):
+            swallowed = (line.split(separator) for cell in cells[row] for line in cell.split("\n")[1:])
+            if any(len(parts) > 1 and any(map(is_value, parts)) for parts in swallowed):
                 place = f"{source}, row {numbers[starts[row]]}"
                 raise DataError(f"{place}: a quote is not closed and swallows rows. Remove it.")
-    starts = starts[starts < len(lines)]
+    starts = starts[starts < len(numbers)]
     cells = cells[: len(starts)]
     absent = cells == _ABSENT
     cells[absent] = ""
     return Grid(numbers[starts], cells, width - absent.sum(axis=1))
-
-
-def _holds_row(cell: str, separator: str) -> bool:
-    inner = (line.split(separator) for line in cell.split("\n")[1:])
-    return any(len(parts) > 1 and any(map(is_value, parts)) for parts in inner)
 
 
 def _is_comment(line: str) -> bool:

@@ -9,12 +9,12 @@ import numpy as np
 
 from ..errors import DataError
 from .cells import parse_numbers, require_read
-from .dates import looks_like_dates, packed_seconds, to_seconds
+from .dates import looks_like_dates, to_seconds
+from .exports import counts_days, packed_seconds
 from .table import TEXT, Dialect, Table
 
 JITTER = 0.2  # a step this close to the usual one, as a fraction of it, passes in silence
 BREAK = 0.5  # a step this far from it is not one sampling period
-
 TIME_NAME = re.compile(
     r"t|tout|zeit|temps|tiempo|(elapsed|date)?[ _]?(time(stamp)?|date)([ _]\w+)?", re.IGNORECASE
 )
@@ -58,7 +58,7 @@ def measure(table: Table, positions: Sequence[int], dialect: Dialect, dt: float 
             f"{unit or 'of its units'} a row. Give only one of `dt` and `time`."
         )
     doubts = _doubts(table, times, steps / mean - 1, regular, measured)
-    if not unit and _counts_days(times[0], measured):
+    if not unit and counts_days(times[0], measured):
         doubts.append(
             f"{table.source}: {table.title(positions[0])} looks like a spreadsheet's times, so dt is "
             f"in days. For seconds, leave out `time` and pass dt={measured * 86400:.0f}."
@@ -89,18 +89,16 @@ def time_candidates(table: Table, signals: Sequence[int]) -> list[int]:
 
 def untimed_doubts(table: Table, signals: Sequence[int], dialect: Dialect) -> list[str]:
     """What speaks against the sampling time, if the user gave neither `time` nor `dt`."""
-    for position in time_candidates(table, signals)[:1]:
+    for position in time_candidates(table, signals):
         with contextlib.suppress(DataError):
             if table.dt and not measure(table, [position], dialect, table.dt).breaks.size:
                 return []
-        flaw = "has gaps or another step" if table.dt else "is not checked for gaps"
-        found = f"{table.source}: dt is set to {table.dt or 1:g}, and {table.title(position)} {flaw}"
-        return [f"{found}. Pass time={table.columns[position].label or position!r}, or give `dt`."]
-    if table.stray_dt:
-        return [
-            f"{table.source}: dt is set to 1, as {table.stray_dt} may not be the signals' own. Give `dt`."
-        ]
-    return []
+        if TIME_NAME.fullmatch((column := table.columns[position]).name):
+            flaw = "has gaps or another step" if table.dt else "is not checked for gaps"
+            found = f"{table.source}: dt is set to {table.dt or 1:g}, and {table.title(position)} {flaw}"
+            return [f"{found}. Pass time={column.label!r}, or give `dt`."]
+    stray = f"{table.source}: dt is set to 1, as {table.stray_dt} may not be the signals' own. Give `dt`."
+    return [stray] if table.stray_dt else []
 
 
 def read_times(
@@ -113,11 +111,8 @@ def read_times(
     if clock and (cells.dtype.kind, clock[0].dtype.kind) == ("M", "m"):
         cells = cells + clock[0]
     elif clock:
-        pairs = zip(cells.astype(TEXT).tolist(), clock[0].astype(TEXT).tolist(), strict=True)
-        joined = [
-            f"{re.sub(r'[ T]00:00:00[.0]*$', '', a.strip())} {b.strip()}" if b else "" for a, b in pairs
-        ]
-        cells = np.array(joined, dtype=TEXT)
+        days = [re.sub(r"[ T]00:00:00[.0]*$", "", day.strip()) for day in cells.astype(TEXT).tolist()]
+        cells = np.where(clock[0].astype(TEXT) == "", "", np.array(days, TEXT) + " " + clock[0].astype(TEXT))
     if looks_like_dates(cells):
         return to_seconds(cells, table.where, dialect.day_first, dt), "s"
     times, unit, unread = parse_numbers(table, positions[0], dialect.decimal)
@@ -129,15 +124,6 @@ def read_times(
     if cells.dtype.kind in "iu":  # nanoseconds since 1970 have more digits than a float
         times = (cells.astype(np.int64) - cells.astype(np.int64)[0]).astype(float)
     return times, unit
-
-
-def _counts_days(first: float, step: float) -> bool:
-    """Whether these are a spreadsheet's dates, or its durations at a step that clocks divide evenly."""
-    seconds = round(min(step, 1) * 86400)
-    whole = seconds > 0 and abs(step * 86400 - seconds) < 1e-3 and abs(step - round(step, 8)) > 1e-10
-    return whole and (
-        25569 < first < 73050 or seconds in (1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600)
-    )
 
 
 def _doubts(table: Table, times: np.ndarray, errors: np.ndarray, regular: np.ndarray, dt: float) -> list[str]:
@@ -153,4 +139,4 @@ def _doubts(table: Table, times: np.ndarray, errors: np.ndarray, regular: np.nda
         found += f", and time is {drift.max():.1f} samples off an even grid"
     else:
         return []
-    return [f"{found}. The rows are taken as evenly spaced at dt={dt:g}. Resample if that is too coarse."]
+    return [f"{found}. The rows are taken as evenly spaced at dt={dt:g}, unless you give `resample`."]

@@ -170,8 +170,9 @@ def test_reading_flags_reach_the_reader(tmp_path):
     flags = ["--skip-rows", 1, "--encoding", "cp1251", "--decimal", ",", "--separator", ";"]
     column = values_of("inspect", path, *flags)["columns"][1]
     assert (column["name"], column["maximum"]) == ("\u0442\u043e\u043a", 6.5)
-    code, _, err = run("fit", path, *flags, "--time", "t", "--inputs", 1, "--outputs", "y", "--order", 2)
-    assert code == 3 and "row 33" in err and "Pass --gaps split" in err
+    columns = ["--time", "t", "--inputs", 1, "--outputs", "y"]
+    code, _, err = run("fit", path, *flags, *columns, "--order", 2, "--gaps", "error")
+    assert code == 3 and "row 33" in err and "Pass --gaps keep" in err and "--gaps split" in err
 
 
 def test_inspect_describes_a_saved_posterior(folder):

@@ -7,16 +7,6 @@ from bayes_sysid import DataError, SysIdWarning, inspect_file, read
 pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("error::bayes_sysid.errors.SysIdWarning")]
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content):
-        path = tmp_path / "log.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return write
-
-
 def timed(times):
     return "time;y\n" + "".join(f"{time};{index}\n" for index, time in enumerate(times))
 
@@ -215,7 +205,7 @@ def test_breaks_in_time_are_refused_or_cut(file, times, message):
 @pytest.mark.parametrize(
     ("times", "message"),
     [
-        ([3, 2, 1], "oldest row first"),
+        ([3, 3, 3], "never advances"),
         (["2024-02-28", "2024-02-29", "2024-02-30"], "row 4.*not a date"),
         (["2024-02-28", "", "2024-03-01", "2024-03-02"], "row 3.*missing"),
     ],
