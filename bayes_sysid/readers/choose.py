@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import DataError
 from .columns import Choice, Chosen, Selection, as_they_stand, channel_labels, find_columns, select
+from .exports import counts_days
 from .grid import Gridded, Signal, fill_rows, resample, signal_of
 from .keep import fastest_step, number_rows, require_rising
 from .missing import Reading
@@ -79,6 +80,9 @@ def _resampled(table: Table, tagged: Tagged, request: Request) -> Chosen:
     choice, readings, signals, unit, notes = tagged
     ny = len(choice.outputs)
     step = request.resample or request.dt or _usual_step(signals[:ny], signals[ny:])
+    first = signals[0].times
+    if not unit and first[-1] > first[0] and counts_days(first[0], fastest_step(first)):
+        notes.append(f"In {table.source}, time looks like a spreadsheet's, so `resample` and dt are in days.")
     gridded = resample(signals[:ny], signals[ny:], step, unit)
     grid = (
         f"{table.source} is put on a grid of {len(gridded.y):,} rows, with a step of {step:g} {unit}".rstrip()

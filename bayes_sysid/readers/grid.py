@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import DataError
 from .holding import SHORT_GAP, Held, hold, on_grid, slack_of
+from .time_steps import shortest
 
 MAX_ADDED_ROWS = 10**7
 
@@ -97,10 +98,11 @@ def resample(outputs: Sequence[Signal], inputs: Sequence[Signal], step: float, u
             raise DataError(
                 f"The output {signal.title} has no value while the inputs are known. Check `time`."
             )
-        moved = f", moved by at most {shift:.2g} {unit}".rstrip() if shift else ""
+        moved = f", moved by at most {shortest(shift, 0.05 * shift):g} {unit}".rstrip() if shift else ""
+        absent = f", and is missing in {len(grid) - used:,} rows" if used < len(grid) else ""
+        total = np.isfinite(signal.values).sum()
         notes.append(
-            f"The output {signal.title} has {used:,} of its {np.isfinite(signal.values).sum():,} readings "
-            f"on the grid{moved}, and is missing in {len(grid) - used:,} rows."
+            f"The output {signal.title} has {used:,} of its {total:,} readings on the grid{moved}{absent}."
         )
     for channel, (signal, own) in enumerate(zip(inputs, held, strict=True)):
         u[:, channel], averaged = on_grid(own, grid, read_at)

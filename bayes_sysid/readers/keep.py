@@ -30,7 +30,9 @@ def fastest_step(times: np.ndarray) -> float:
     """The shortest step that is common, with no more digits than its jitter supports."""
     steps = np.diff(times)
     steps = steps[steps > 0]
-    short = np.quantile(steps, 0.2, method="lower")
+    short, multiples = np.quantile(steps, 0.2, method="lower"), steps / steps.min()
+    if np.allclose(multiples, multiples.round()) and (multiples < 1.5).sum() >= max(3, 0.02 * len(steps)):
+        short = steps.min()  # most rows of an exact grid may have been dropped
     steps = steps[np.abs(steps / short - 1) < BREAK]
     noise = 3 * steps.std() / np.sqrt(len(steps)) + 1e-9 * short
     return shortest(float(steps.mean()), noise)
@@ -68,7 +70,13 @@ def number_rows(selection: Selection) -> tuple[np.ndarray, list[str]]:
             times[known], sampling.dt or 1.0, lambda row: table.where(known[row]), sampling.unit, fix
         )
     elif labels.times is not None and labels.breaks:
-        numbers = index_numbers(labels.times, table.where)
+        try:
+            numbers = index_numbers(labels.times, table.where)
+        except DataError:
+            if labels.certain:
+                raise
+            found = f"{table.where(labels.breaks[0])}: {labels.cause}"  # whole numbers may be mere labels
+            return np.arange(length, dtype=float), [f"{found}. The rows are taken as consecutive samples."]
     else:
         numbers = (
             np.arange(length) + np.searchsorted(table.after_empty, np.arange(length), side="right") * 1.0

@@ -13,7 +13,7 @@ from .cells import MOMENT, NUMBER, is_missing, is_value, without_unit
 from .layout import HEAD_ROWS, Grid, build_table
 from .table import TEXT, Dialect, Table
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS = ["utf_8", "cp1252", "latin_1", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]  # by preference
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _COMMENT = re.compile(r"\s*(?:#+|%+|//|```)")
 _WORD = re.compile(r'"[^"]*"|[^\s(\[\d][^\s]*(?:\s+[(\[]\S*)+|[^ \t]+')  # "Time (s)" is one word
@@ -32,7 +32,9 @@ def read_text(source: str, content: bytes, dialect: Dialect) -> Table:
     if separator == " ":
         _quote_dates(lines)
         _quote_names(lines)
-    unusual = {number: line for number, line in enumerate(lines, 1) if not line[:1].isdigit()}
+    unusual = {
+        number: line for number, line in enumerate(lines, 1) if not "0" <= line < ":"
+    }  # no digit first
     comments = {number: line for number, line in unusual.items() if _is_comment(line)}
     padding = " " if separator == "\t" else None  # a row of tabs is empty, but not blank
     blank = [number for number, line in unusual.items() if not line.strip(padding)]
@@ -68,7 +70,7 @@ def _lines(source: str, content: bytes, encoding: str | None) -> list[str]:
             text = content.decode(encoding)
     else:
         matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=3.0, preemptive_behaviour=False)
-        text = str(min(matches, key=lambda match: match.encoding != "utf_8", default=""))
+        text = str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=""))
     if not text or len(_CONTROL.findall(text[:4096])) > 0.05 * len(text[:4096]):
         raise DataError(
             f"{source} is not text in {encoding or 'a usual encoding'}. It is cut short, needs another `encoding`, "
@@ -92,7 +94,7 @@ def _tokenise(source: str, lines: list[str], numbers: np.ndarray, separator: str
     stream = io.BytesIO(lines.pop().encode())
     options = {"header": None, "usecols": range(width), "dtype": object, "na_filter": False}
     options |= {"sep": r"\s+"} if separator == " " else {"sep": separator, "skipinitialspace": True}
-    cells, filled = np.empty((len(numbers) + 1, width), dtype=TEXT), 0
+    cells, filled = np.empty((len(numbers) + 1, width), dtype=TEXT, order="F"), 0
     for chunk in pd.read_csv(stream, chunksize=200_000 // width + 1, **options):
         cells[filled : filled + len(chunk)] = chunk.to_numpy()
         filled += len(chunk)
