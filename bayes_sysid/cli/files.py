@@ -56,7 +56,8 @@ def read_records_like(fitted: Data, args: Namespace) -> list[Data]:
         defaults["resample"] = args.resample or args.dt or fitted.dt
     elif args.dt is None and args.time is None and not untimed:
         summary = bs.inspect_file(args.file, **reader_options(args))  # a time column must not go unchecked
-        defaults |= {"time": summary.time, "dt": fitted.dt if summary.time is summary.dt is None else None}
+        unknown = summary.time is summary.dt is args.resample is None
+        defaults |= {"time": summary.time, "dt": fitted.dt if unknown else None}
     try:
         records = read_records(args, **defaults)
     except DataError as error:

@@ -9,7 +9,7 @@ from ..errors import DataError
 from .columns import Choice, Chosen, Selection, as_they_stand, channel_labels, find_columns, select
 from .exports import counts_days
 from .grid import Gridded, Signal, fill_rows, resample, signal_of
-from .keep import fastest_step, number_rows, require_rising
+from .keep import exact_step, fastest_step, number_rows, require_rising
 from .missing import Reading
 from .order import with_both_rows
 from .request import Request
@@ -32,12 +32,19 @@ def choose(table: Table, request: Request) -> Chosen:
     if choice.clock:
         inputs = [own.values for own in selection.readings[len(choice.outputs) :]]
         selection = selection._replace(sampling=with_both_rows(table, selection.sampling, inputs))
-    return _kept(selection) if request.gaps == "keep" else as_they_stand(selection, request.gaps == "split")
+    return (
+        _kept(selection, request)
+        if request.gaps == "keep"
+        else as_they_stand(selection, request.gaps == "split")
+    )
 
 
-def _kept(selection: Selection) -> Chosen:
+def _kept(selection: Selection, request: Request) -> Chosen:
     table, choice, readings, sampling = selection
-    numbers, notes = number_rows(selection)
+    step = exact_step(sampling.times) if sampling.breaks.size and request.dt is None else None
+    if step and sampling.dt and step < 0.6 * sampling.dt:  # most steps skip some samples
+        sampling = sampling._replace(dt=step, doubts=[])
+    numbers, notes = number_rows(selection._replace(sampling=sampling))
     ny, values = len(choice.outputs), np.column_stack([own.values for own in readings])
     if numbers[-1] == len(numbers) - 1 and not notes and not np.isnan(values[:, ny:]).any():
         gridded = Gridded(values[:, :ny], values[:, ny:], [], [], [])
@@ -46,7 +53,7 @@ def _kept(selection: Selection) -> Chosen:
         gridded = fill_rows(signals[:ny], signals[ny:], numbers[~np.isnan(numbers)])
     clock = {"dt": sampling.dt, "time_unit": sampling.unit}
     chosen = _chosen(table, choice, readings, gridded, clock, [*sampling.doubts, *notes, *gridded.notes])
-    return chosen._replace(index_step=table.labels.step)
+    return chosen._replace(index_step=None if table.labels.breaks else table.labels.step)
 
 
 def _timed(selection: Selection) -> Tagged:

@@ -8,7 +8,7 @@ import numpy as np
 from .cells import NUMBER, is_value, without_unit
 from .table import Row
 
-SUMMARY = re.compile(
+_SUMMARY = re.compile(
     r"((grand )?totals?|sum|summe|average|avg|mean|median|(min|max)(imum)?|count|std(dev)?)\b", re.IGNORECASE
 )
 _ROUND_STEPS = (1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600)
@@ -31,9 +31,17 @@ def table_rows(rows: list[Row]) -> tuple[list[Row], list[Row]]:
             number, own = without_unit(cells[position])
             cells[position] = number if own == unit else cells[position]  # a name such as "10 m" stays
     labels = Counter(label_of(cells) for _, cells in rows)
-    named = {label for label in labels if labels[label] == 1 and SUMMARY.fullmatch(label.rstrip(".:"))}
+    named = {label for label in labels if labels[label] == 1 and _SUMMARY.fullmatch(label.rstrip(".:"))}
     summaries = [row for row in rows if label_of(row[1]) in named and any(map(is_value, row[1]))]
     return [row for row in rows if row not in summaries], summaries
+
+
+def is_total(cells: list[str], table: np.ndarray) -> bool:
+    """Whether a last row sums up the `table`. A label that recurs, such as "Mean flow", is a tag."""
+    label = label_of(cells)
+    if not _SUMMARY.match(label) or _SUMMARY.match(label_of(table[0].tolist())):
+        return False
+    return bool((np.strings.strip(table) == label).sum() <= 3)
 
 
 def has_row_labels(names: list[str], body: list[list[str]], format: str, marks: str) -> bool:

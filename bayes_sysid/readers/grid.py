@@ -65,7 +65,7 @@ def fill_rows(outputs: Sequence[Signal], inputs: Sequence[Signal], rows: np.ndar
             early = " Before its first value, it takes that value." if before[0] < 0 else ""
             notes.append(
                 f"The input {signal.title} has no value in {np.count_nonzero(ages):,} of {len(grid):,} samples, "
-                f"first next to {signal.place(grid[np.argmax(ages > 0)])}. It is held at its last value there, "
+                f"starting near {signal.place(grid[np.argmax(ages > 0)])}. It is held at its last value there, "
                 f"for at most {ages.max():.0f} in a row.{early}"
             )
     return Gridded(y, u, _breaks(grid), losses, notes)

@@ -26,16 +26,27 @@ def sample_numbers(
     return np.r_[0, np.cumsum(counts)]
 
 
+def exact_step(times: np.ndarray) -> float | None:
+    """The step of an exact grid that these times lie on, even if most of its rows were dropped."""
+    steps = np.diff(times[~np.isnan(times)])
+    steps = steps[steps > 0]
+    multiples = steps / steps.min(initial=np.inf)
+    common = (multiples < 1.5).sum() >= max(3, 0.02 * len(steps))
+    exact = common and np.allclose(multiples, multiples.round(), rtol=1e-4)
+    return _mean_step(steps[multiples < 1.5]) if exact else None
+
+
 def fastest_step(times: np.ndarray) -> float:
-    """The shortest step that is common, with no more digits than its jitter supports."""
+    """The shortest step that is common."""
     steps = np.diff(times)
     steps = steps[steps > 0]
-    short, multiples = np.quantile(steps, 0.2, method="lower"), steps / steps.min()
-    if np.allclose(multiples, multiples.round()) and (multiples < 1.5).sum() >= max(3, 0.02 * len(steps)):
-        short = steps.min()  # most rows of an exact grid may have been dropped
-    steps = steps[np.abs(steps / short - 1) < BREAK]
-    noise = 3 * steps.std() / np.sqrt(len(steps)) + 1e-9 * short
-    return shortest(float(steps.mean()), noise)
+    short = np.quantile(steps, 0.2, method="lower")
+    return exact_step(times) or _mean_step(steps[np.abs(steps / short - 1) < BREAK])
+
+
+def _mean_step(steps: np.ndarray) -> float:
+    """With no more digits than their jitter supports."""
+    return shortest(float(steps.mean()), 3 * steps.std() / np.sqrt(len(steps)) + 1e-9 * steps.mean())
 
 
 def require_rising(selection: Selection) -> None:
@@ -83,7 +94,7 @@ def number_rows(selection: Selection) -> tuple[np.ndarray, list[str]]:
         )
 
     notes = skipped_notes(numbers, table.where)
-    if (dropped := np.flatnonzero(np.isnan(numbers))).size:
+    if (dropped := np.setdiff1d(np.flatnonzero(np.isnan(numbers)), np.array(table.damaged, int))).size:
         notes.append(
             f"{table.where(dropped[0])} has no time or repeats the row before, and is left out ({len(dropped)} in all)."
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import DataError
 from .cells import UNIT, decimal_marks, is_missing, is_value, without_unit
-from .exports import SUMMARY, has_row_labels, label_of, stated_step, table_rows
+from .exports import has_row_labels, is_total, label_of, stated_step, table_rows
 from .table import Row, Table, labelled
 
 HEAD_ROWS = 2000  # the layout is judged on this many rows
@@ -88,7 +88,7 @@ def _data_rows(grid: Grid, numeric: list[int], width: int) -> tuple[np.ndarray, 
     kept, totals = np.flatnonzero(given.any(axis=1)), []
     while len(kept) > 1:
         cells = [without_unit(cell)[0] for cell in grid.cells[kept[-1]]]
-        if SUMMARY.match(label_of(cells)) and not SUMMARY.match(label_of(grid.cells[0].tolist())):
+        if is_total(cells, grid.cells):
             totals.append((grid.numbers[kept[-1]], cells))
         elif _is_data(cells, numeric) or is_missing(label_of(cells)):
             break
@@ -143,7 +143,7 @@ def _first_data_row(rows: list[Row], numeric: list[int]) -> int:
         if named and not any(is_value(word) or is_missing(word) for word in words):
             if start == 1 or not _names_all(rows[start - 2][1], numeric):
                 break  # names of which some are numbers: time,1,2
-            if _are_units(rows[start - 1][1]) and set(above) - set(words) == {"1"}:
+            if _are_units(words) and set(above) - set(words) == {"1"}:
                 break
         start -= 1
     return start

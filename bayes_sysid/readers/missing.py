@@ -31,6 +31,12 @@ class Reading(NamedTuple):
     notes: list[str]
 
 
+def with_cells(table: Table, position: int, cells: np.ndarray) -> Table:
+    columns = list(table.columns)
+    columns[position] = columns[position]._replace(cells=cells)
+    return table._replace(columns=tuple(columns))
+
+
 def read_values(table: Table, position: int, request: Request) -> Reading:
     """The column's numbers, with NaN wherever it has none."""
     column, title = table.columns[position], table.title(position)
@@ -40,7 +46,7 @@ def read_values(table: Table, position: int, request: Request) -> Reading:
     if flagged.any():
         cells = column.cells.copy()
         cells[flagged] = ""
-        table = table.with_column(position, column._replace(cells=cells))
+        table = with_cells(table, position, cells)
 
     values, unit, unread = parse_numbers(table, position, request.dialect.decimal)
     spellings = [cell.strip() for cell in column.cells[unread].tolist()]

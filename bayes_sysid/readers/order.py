@@ -8,6 +8,7 @@ import numpy as np
 from .cells import parse_numbers
 from .dates import either_order, looks_like_dates
 from .index import check_times
+from .missing import with_cells
 from .table import Table
 from .time_steps import Sampling, regular_steps, time_candidates
 
@@ -42,8 +43,7 @@ def oldest_first(table: Table, clock: Sequence[int], signals: Sequence[int]) -> 
 
 def _first_numbers(table: Table, position: int) -> np.ndarray:
     """With whichever decimal mark reads more of them."""
-    column = table.columns[position]
-    head = table.with_column(position, column._replace(cells=column.cells[:_JUDGED_ROWS]))
+    head = with_cells(table, position, table.columns[position].cells[:_JUDGED_ROWS])
     return min((parse_numbers(head, position, mark) for mark in ".,"), key=lambda own: len(own.unread)).values
 
 

@@ -72,9 +72,6 @@ class Table(NamedTuple):
         label = self.columns[position].label
         return f"{self.kind} {label or position!r}"
 
-    def with_column(self, position: int, column: Column) -> "Table":
-        return self._replace(columns=(*self.columns[:position], column, *self.columns[position + 1 :]))
-
     def require_same_length(self, positions: Sequence[int]) -> None:
         lengths = {len(self.columns[position].cells): self.title(position) for position in positions}
         if len(lengths) > 1:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from .cells import is_value
 from .columns import Choice, Selection, find_columns, positions
 from .dates import looks_like_dates
 from .grid import Signal, signal_of
-from .missing import Reading, read_values
+from .missing import Reading, read_values, with_cells
 from .request import Request
 from .table import TEXT, Column, Table, labelled
 from .time_steps import read_times, time_candidates
@@ -66,7 +66,8 @@ def from_long(table: Table, request: Request) -> Tagged:
         if len(clock) != 1 and not is_date_and_clock(table, clock):
             raise DataError(f"{table.source}: say which column holds the time of each value, with `time`.")
     table.require_same_length(pair + clock)
-    choice = find_columns(tags, request._replace(time=None))
+    outputs, inputs = (_as_names(keys, tags) for keys in (request.outputs, request.inputs))
+    choice = find_columns(tags, Request(outputs, inputs))
     times, unit = read_times(table, clock, request.dialect, request.dt)
     quality = _named(table, "quality|status")
     readings, signals, notes = [], [], []
@@ -83,6 +84,13 @@ def from_long(table: Table, request: Request) -> Tagged:
         readings.append(reading._replace(flagged=np.isnan(reading.values)))
         signals.append(_in_order(own, position, times[rows[position]], readings[-1], notes))
     return Tagged(choice, readings, signals, unit, notes)
+
+
+def _as_names(keys: Any, tags: Table) -> Any:
+    """Where tags are numbers, 101 means that tag and not a position."""
+    if isinstance(keys, list | tuple):
+        return [_as_names(key, tags) for key in keys]
+    return str(keys) if any(str(keys) == column.label for column in tags.columns) else keys
 
 
 def describe_tags(table: Table, request: Request) -> list[str]:
@@ -130,9 +138,7 @@ def from_pairs(table: Table, choice: Choice, request: Request) -> Tagged:
             f"{table.source}: the time columns are of different kinds or units. Write them alike."
         )
     # Read as one column, they share their origin and their order of day and month.
-    stacked = table.with_column(
-        clock[0], parts[0]._replace(cells=np.concatenate([part.cells for part in parts]))
-    )
+    stacked = with_cells(table, clock[0], np.concatenate([part.cells for part in parts]))
     stacked = stacked._replace(rows=np.concatenate([table.rows[: len(part.cells)] for part in parts]))
     times, unit = read_times(stacked, clock[:1], request.dialect, request.dt)
     ends = np.cumsum([len(part.cells) for part in parts])

@@ -13,7 +13,8 @@ from .cells import MOMENT, NUMBER, is_missing, is_value, without_unit
 from .layout import HEAD_ROWS, Grid, build_table
 from .table import TEXT, Dialect, Table
 
-_ENCODINGS = ["utf_8", "cp1252", "latin_1", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]  # by preference
+# Where several encodings fit, the lowest rank wins: UTF-8 is also valid, but garbled, Windows-1252.
+_ENCODINGS = {"utf_8": 0, "cp1252": 1, "latin_1": 2, "utf_16": 3, "utf_16_le": 3, "utf_16_be": 3, "utf_32": 3}
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _COMMENT = re.compile(r"\s*(?:#+|%+|//|```)")
 _WORD = re.compile(r'"[^"]*"|[^\s(\[\d][^\s]*(?:\s+[(\[]\S*)+|[^ \t]+')  # "Time (s)" is one word
@@ -32,12 +33,10 @@ def read_text(source: str, content: bytes, dialect: Dialect) -> Table:
     if separator == " ":
         _quote_dates(lines)
         _quote_names(lines)
-    unusual = {
-        number: line for number, line in enumerate(lines, 1) if not "0" <= line < ":"
-    }  # no digit first
-    comments = {number: line for number, line in unusual.items() if _is_comment(line)}
-    padding = " " if separator == "\t" else None  # a row of tabs is empty, but not blank
-    blank = [number for number, line in unusual.items() if not line.strip(padding)]
+    no_digit_first = [number for number, line in enumerate(lines, 1) if not "0" <= line < ":"]
+    comments = {number: lines[number - 1] for number in no_digit_first if _is_comment(lines[number - 1])}
+    spaces = " " if separator == "\t" else None  # a row of tabs is empty, but not blank
+    blank = [number for number in no_digit_first if not lines[number - 1].strip(spaces)]
     numbers = np.delete(np.arange(1, len(lines) + 1), [number - 1 for number in (*comments, *blank)])
 
     def comment_above(row: int) -> list[str]:
@@ -69,8 +68,8 @@ def _lines(source: str, content: bytes, encoding: str | None) -> list[str]:
         with contextlib.suppress(UnicodeError, LookupError):
             text = content.decode(encoding)
     else:
-        matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=3.0, preemptive_behaviour=False)
-        text = str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=""))
+        matches = from_bytes(content, cp_isolation=[*_ENCODINGS], threshold=3.0, preemptive_behaviour=False)
+        text = str(min(matches, key=lambda match: _ENCODINGS[match.encoding], default=""))
     if not text or len(_CONTROL.findall(text[:4096])) > 0.05 * len(text[:4096]):
         raise DataError(
             f"{source} is not text in {encoding or 'a usual encoding'}. It is cut short, needs another `encoding`, "
@@ -92,8 +91,8 @@ def _tokenise(source: str, lines: list[str], numbers: np.ndarray, separator: str
     lines[:] = np.array(lines, dtype=object)[numbers - 1].tolist() + ['#"', ""]  # this closes an open quote
     lines[:] = [padding.join(lines)]
     stream = io.BytesIO(lines.pop().encode())
-    options = {"header": None, "usecols": range(width), "dtype": object, "na_filter": False}
-    options |= {"sep": r"\s+"} if separator == " " else {"sep": separator, "skipinitialspace": True}
+    options = {"sep": r"\s+" if separator == " " else separator, "skipinitialspace": True, "header": None}
+    options |= {"usecols": range(width), "dtype": object, "na_filter": False}
     cells, filled = np.empty((len(numbers) + 1, width), dtype=TEXT, order="F"), 0
     for chunk in pd.read_csv(stream, chunksize=200_000 // width + 1, **options):
         cells[filled : filled + len(chunk)] = chunk.to_numpy()

@@ -101,11 +101,9 @@ def untimed_doubts(table: Table, signals: Sequence[int], dialect: Dialect) -> li
     return [stray] if table.stray_dt else []
 
 
-def read_times(
-    table: Table, positions: Sequence[int], dialect: Dialect, dt: float | None
-) -> tuple[np.ndarray, str]:
-    """The times, with NaN for missing cells, and their unit."""
-    cells, *clock = (table.columns[position].cells for position in positions)
+def read_times(table: Table, at: Sequence[int], dialect: Dialect, dt: float | None) -> tuple[np.ndarray, str]:
+    """The times in the columns `at`, with NaN for missing cells, and their unit."""
+    cells, *clock = (table.columns[position].cells for position in at)
     if len(clock) > 1 or clock and not (looks_like_dates(cells) and looks_like_dates(clock[0])):
         raise DataError("`time` must be one column, or a column of dates and one of times of day.")
     if clock and (cells.dtype.kind, clock[0].dtype.kind) == ("M", "m"):
@@ -115,8 +113,8 @@ def read_times(
         cells = np.where(clock[0].astype(TEXT) == "", "", np.array(days, TEXT) + " " + clock[0].astype(TEXT))
     if looks_like_dates(cells):
         return to_seconds(cells, table.where, dialect.day_first, dt), "s"
-    times, unit, unread = parse_numbers(table, positions[0], dialect.decimal)
-    require_read(table, positions[0], unread)
+    times, unit, unread = parse_numbers(table, at[0], dialect.decimal)
+    require_read(table, at[0], unread)
     if unit == "Sequence" and table.dt:  # an oscilloscope counts its samples
         return times * table.dt, "s"
     if (packed := packed_seconds(times)) is not None:

@@ -73,6 +73,13 @@ def test_skipped_rows_become_missing_outputs(file, log):
         assert_holds(noted("follows a gap", Data.from_frame, frame, **options), expected)
 
 
+def test_an_exact_grid_is_found_although_most_rows_are_skipped(log):
+    few = log.sample(frac=0.25, random_state=0).sort_index()
+    data = noted("follows a gap", Data.from_frame, few, outputs="y", time="t", gaps="keep")
+    assert_array_equal(data.y[:, 0], few.y.reindex(range(few.index[0], few.index[-1] + 1)))
+    assert data.dt == 10
+
+
 def test_rows_without_values_or_time(file):
     data = noted("follows a gap", read, file("u,y\n1,2\n,\n,\n3,4\n"), inputs="u", outputs="y", gaps="keep")
     assert_array_equal(np.hstack([data.u, data.y]), [[1, 2], [1, np.nan], [1, np.nan], [3, 4]])
@@ -150,6 +157,11 @@ def test_status_words_are_missing_values(file, log, word):
         read(path, **COLUMNS)
 
 
+def test_status_words_in_the_first_rows_are_no_header(file):
+    path = file("t,u,y\n0,0,Bad Input\n1,1,Bad Input\n2,0,1.5\n3,1,2.5\n")
+    assert_array_equal(noted("Bad Input", read, path, **KEEP).y[:, 0], [np.nan, np.nan, 1.5, 2.5])
+
+
 @pytest.mark.parametrize("slip", ["1O.5", "l.5", "O", "1.2.3", "12 bar", "about 3", "y"])
 def test_a_mistyped_number_is_no_status_word(file, slip):
     path = file(f"t,u,y\n0,1,2.5\n1,1,{slip}\n2,1,3.5\n3,1,4.5\n")
@@ -200,7 +212,7 @@ def test_several_rates_reach_one_grid(log):
     assert_holds(noted("held", Data.from_frame, log, **KEEP), expected)
     assert_holds(noted("step of 0.1", Data.from_frame, log, **KEEP, resample=0.1), expected)
     with pytest.raises(DataError, match=r"uneven.*resample=0\.1,"):
-        Data.from_frame(log[80:], **KEEP)
+        Data.from_frame(log.assign(t=log.t + 0.001 * np.sin(ticks))[80:], **KEEP)
     with pytest.raises(DataError, match='no reading.*gaps="keep"'):
         Data.from_frame(log, **COLUMNS, resample=0.1)
 
@@ -231,6 +243,13 @@ def test_long_exports_in_any_order(file, log):
     assert "Tag 'y': 67 rows" in str(inspect_file(path, long=("tag", "value")))
     with pytest.raises(DataError, match="no tag 'flow'.*'u'"):
         read(path, **LONG | {"inputs": "flow"})
+
+
+@pytest.mark.parametrize("tags", [(1, 0), ("Level", "Mean flow")])
+def test_tags_may_look_like_positions_or_totals(file, log, tags):
+    table = log.rename(columns=dict(zip("uy", tags, strict=True))).melt("t", var_name="tag")
+    path = file(table[["tag", "t", "value"]].to_csv(index=False))
+    assert_holds(noted("grid", read, path, **LONG | {"inputs": tags[0], "outputs": tags[1]}), log)
 
 
 def test_a_long_exports_units_and_quality(log):
@@ -294,6 +313,8 @@ def test_the_commands_flags_give_the_same_records(file, log):
     assert_holds(as_selected(data, data), expected)
     (data,) = noted("grid", records, melted(log), *codes, "--long", "tag", "value", "--resample", "10")
     assert_holds(data, expected)
-    message = """Pass resample=0.1, or pass missing=[-9999, 9.9e+37] with gaps="keep". If so, pass long=('a b', 2), and"""
-    flags = "Pass --resample 0.1, or pass --missing -9999 9.9e+37 with --gaps keep. If so, pass --long 'a b' 2, and"
-    assert with_flags(message) == flags
+    for message, flags in {
+        "Pass resample=0.1, or missing=[-9999, 9.9e+37].": "Pass --resample 0.1, or --missing -9999 9.9e+37.",
+        "If so, pass long=('a b', 2), and": "If so, pass --long 'a b' 2, and",
+    }.items():
+        assert with_flags(message) == flags
