@@ -15,6 +15,7 @@ PHRASES = {
     "For its terms and prices, print its `breakdown()`": "`bayes-sysid certify --details` gives its terms",
     "day_first=True": "--day-first",
     "day_first=False": "--no-day-first",
+    "robust=True": "--robust",
     "feedthrough=True": "--feedthrough",
     "generator=bs.Generator.from_data(data)": "--fit-generator",
     ", or `disturbance=` for a designed input, or `error_peak=` with `error_memory=`": "",

@@ -33,7 +33,10 @@ def run(args: Namespace, warned: list[str]) -> Result:
 
     if paths:
         import_meanwhile("bayes_sysid.plots", "matplotlib.backends.backend_svg", "pandas")
-    options = {name: getattr(args, name) for name in ("loss", "stable", "chains", "draws", "seed")}
+    options = {
+        name: getattr(args, name)
+        for name in ("loss", "stable", "robust", "disturbance", "chains", "draws", "seed")
+    }
     options["inverse_temperature"] = args.temperature
     selection = bs.select(structures, train, **options) if len(structures) > 1 else None
     posterior = bs.fit(structures[0], train, **options) if selection is None else selection.best

@@ -68,6 +68,8 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--noise", choices=("innovation", "output"), help="for ss: with a noise model (default) or without")
     add("--feedthrough", action="store_true", default=None, help="let u[t] act on y[t]")
     add("--stable", action="store_true", help="keep only models whose plant is stable")
+    add("--robust", action="store_true", help="find spikes and set them aside")
+    add("--disturbance", choices=("coloured", "drift"), help="add a noise model, or a wandering level")
     for name in POLYNOMIALS:
         add(f"--{name}", type=int, metavar="N", help=f"the order of {name[1].upper()}(q), if not --order")
     add("--kernel", choices=("tc", "dc", "ss", "ridge"), help="for fir and arx: the taps' prior (tc)")

@@ -132,7 +132,7 @@ def _polished(problem: Problem, near: Exploration, rng: np.random.Generator, wid
         return minimize_near(f, x, linalg.block_diag(mode.factor, np.eye(solver.size - len(mode.x))))
 
     f(starts[0])  # compile before the threads start
-    modes = modes_among(f, in_threads(descend, zip(starts, near.modes, strict=False)))
+    modes = modes_among(f, in_threads(descend, zip(starts, near.modes, strict=False)), solver.widest)
     modes = search(problem, solver, rng, modes) if widely or not modes else modes
     return Exploration(problem, near.evaluator, solver, _require_modes(modes))
 
@@ -163,7 +163,7 @@ def search(problem: Problem, solver: Solver, rng: np.random.Generator, earlier: 
             x = descend_from(objective(solver.changed(restrained=False, pull=1e4)), x, problem.rows)[1]
         return descend_from(f, _made_stable(solver, x) if problem.stable else x, problem.rows)
 
-    return find_modes(f, descend, starts, scatter, multimodal=design.structure.states(design.dims) > 0)
+    return find_modes(f, descend, starts, scatter, design.structure.states(design.dims) > 0, solver.widest)
 
 
 def _require_modes(modes: list[Mode]) -> list[Mode]:

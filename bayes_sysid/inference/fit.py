@@ -110,7 +110,7 @@ def run_sampler(problem: Problem, chains: int, draws: int | None, seed: int, pro
         _compile(found.solver)
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
         count = draws or (
-            FEWER_DRAWS if solver.gradient_is_expensive and not found.solver.gaps else DEFAULT_DRAWS
+            FEWER_DRAWS if solver.gradient_is_expensive and not found.solver.values_are_cheap else DEFAULT_DRAWS
         )
         return _rounds(found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
 
@@ -141,7 +141,7 @@ def _rounds(found: Exploration, chains: int, count: int, rounds: Any, rng: Any, 
         diagnostics = diagnose(found, flat, chains, int(trace.diverging.sum()), transitions)
         work = (
             2
-            * (trace.steps.sum() + transitions / (5 if solver.gaps else 1))
+            * (trace.steps.sum() + transitions / (2 if solver.values_are_cheap else 1))
             * gradient_cost(problem, evaluator)
         )
         if diagnostics.converged or not sampler or work > WORK_LIMIT or index + 1 == len(rounds):

@@ -1,5 +1,6 @@
 """Several chains that warm up together and then run apart."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,7 @@ class Chains:
     def __init__(self, density: LogDensity, mixture: Mixture, count: int, rng: np.random.Generator) -> None:
         self.density, self.mixture, self.rng = density, mixture, rng
         self.acceptance, self.jump_rate = 0.85, 0.0
-        self.report: Callable[[int], Any] = lambda _: None
+        self.report: Callable[[float], Any] = lambda _: None
         self.states = [self._start(index % len(mixture.means)) for index in range(count)]
 
     def _start(self, k: int) -> State:
@@ -49,7 +50,9 @@ class Chains:
 
     def sample(self, draws: int, thin: int = 1) -> Trace:
         """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
-        trace = self._run(draws * thin, adapt=False)
+        repeats = math.ceil(1.6 / self.jump_rate) if self._mostly_jumps and self.density.values_are_cheap else 1
+        thin *= repeats
+        trace = self._run(draws * thin, adapt=False, repeats=repeats)
         kept = Trace(*[values[:, thin - 1 :: thin] for values in trace])
         steps, diverging = (v.reshape(-1, draws, thin).sum(axis=-1) for v in (trace.steps, trace.diverging))
         return kept._replace(steps=steps, diverging=diverging)
@@ -62,16 +65,19 @@ class Chains:
         steps = np.where(np.arange(MAX_COMPONENTS) < known, steps, steps[:known].min())
         self.states = [state._replace(log_steps=steps) for state in self.states]
 
-    def _run(self, count: int, adapt: bool) -> Trace:
-        # A jump costs one gradient. Where those are expensive and most jumps land, NUTS is needed only for the tails.
-        period = 1
-        if self.density.gradient_is_expensive and self.jump_rate > 0.3:
-            period = 16 if self.jump_rate > 0.65 else 4
+    @property
+    def _mostly_jumps(self) -> bool:
+        """A jump needs no gradient. Where those are expensive and jumps land, NUTS is needed only for the tails."""
+        return self.density.gradient_is_expensive and self.jump_rate > (0.25 if self.density.values_are_cheap else 0.5)
+
+    def _run(self, count: int, adapt: bool, repeats: int = 1) -> Trace:
+        """`repeats` iterations count as one."""
+        period = 16 * repeats if self._mostly_jumps else 1
         gains = 3 / (3 + np.arange(count)) ** 0.75 if adapt else np.zeros(count)
         plan = Plan(np.arange(count) % period == 0, gains, self.acceptance)
 
         def run(chain: tuple[State, np.random.Generator]) -> tuple[State, Trace]:
-            return run_chain(self.density, self.mixture, *chain, plan, self.report)
+            return run_chain(self.density, self.mixture, *chain, plan, lambda done: self.report(done / repeats))
 
         results = in_threads(run, zip(self.states, self.rng.spawn(len(self.states)), strict=True))
         self.states = [state for state, _ in results]

@@ -25,6 +25,10 @@ class LogDensity(Protocol):
     def gradient_is_expensive(self) -> bool:
         """Whether a gradient costs milliseconds."""
 
+    @property
+    def values_are_cheap(self) -> bool:
+        """Whether the density alone costs only a small part of that."""
+
     def potential(self, x: jax.Array) -> jax.Array:
         """-ln of the density."""
 

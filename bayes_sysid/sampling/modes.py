@@ -32,6 +32,7 @@ def find_modes(
     starts: list[np.ndarray],
     scatter: Callable[[], np.ndarray],
     multimodal: bool,
+    widest: np.ndarray,
 ) -> list[Mode]:
     """Descend from `starts` and from random points, and from more of them for as long as they disagree."""
     f(starts[0])  # compile before the threads start
@@ -44,10 +45,10 @@ def find_modes(
         ends += in_threads(descend, [centre * (k % 2) + 0.8 * scatter() for k in range(8)])
         if min(value for value, _ in ends) > best - 1 and len(ends) > 20:
             break
-    return modes_among(f, ends)
+    return modes_among(f, ends, widest)
 
 
-def modes_among(f: Objective, ends: list[tuple[float, np.ndarray]]) -> list[Mode]:
+def modes_among(f: Objective, ends: list[tuple[float, np.ndarray]], widest: np.ndarray) -> list[Mode]:
     """The distinct ones, heaviest first, at the `ends` of some descents."""
     ends = sorted(ends, key=lambda end: end[0])
     modes: list[Mode] = []
@@ -55,7 +56,7 @@ def modes_among(f: Objective, ends: list[tuple[float, np.ndarray]]) -> list[Mode
         if not value < ends[0][0] + 2 * NEGLIGIBLE_NATS or len(modes) == MAX_COMPONENTS - 2:
             break
         if not _is_known(modes, x):
-            mode = laplace_mode(f, x)
+            mode = laplace_mode(f, x, widest)
             modes += [] if _is_known(modes, mode.x) else [mode]
     modes.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE_NATS]
@@ -66,12 +67,13 @@ def mixture_of(modes: list[Mode]) -> Mixture:
     return Mixture.of(weights, [mode.x for mode in modes], [mode.factor for mode in modes])
 
 
-def laplace_mode(f: Objective, x: np.ndarray, factor: np.ndarray | None = None) -> Mode:
+def laplace_mode(f: Objective, x: np.ndarray, widest: np.ndarray) -> Mode:
     """Newton's method, with the curvature measured across the posterior's own width.
 
-    Each turn whitens by the curvature found so far, so that widths down to rounding are resolved.
+    Each turn whitens by the curvature found so far, so that widths down to rounding are resolved. No direction may
+    seem wider than `widest` allows its coordinates.
     """
-    (value, gradient), factor = f(x), 1e-3 * np.eye(len(x)) if factor is None else factor
+    (value, gradient), factor = f(x), 1e-3 * np.eye(len(x))
     for _ in range(25):
         ahead, behind = ([f(x + side * step) for step in factor.T] for side in (0.3, -0.3))
         blocked = ~np.isfinite([a[0] + b[0] for a, b in zip(ahead, behind, strict=True)])
@@ -79,9 +81,8 @@ def laplace_mode(f: Objective, x: np.ndarray, factor: np.ndarray | None = None) 
             factor = factor * np.where(blocked, 0.1, 1.0)
             continue
         hessian = np.array([a[1] - b[1] for a, b in zip(ahead, behind, strict=True)]) @ factor / 0.6
-        # No direction may seem wider than twice the prior.
         curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-        curvature = np.maximum(np.abs(curvature), ((factor @ axes) ** 2).sum(axis=0) / 4)
+        curvature = np.maximum(np.abs(curvature), ((factor @ axes / widest[:, None]) ** 2).sum(axis=0))
         factor = factor @ axes / np.sqrt(np.clip(curvature, 1e-3, 1e8))
         before, step = value, -factor @ (factor.T @ gradient)
         for shrink in 0.3 ** np.arange(6):

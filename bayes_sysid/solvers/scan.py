@@ -86,6 +86,15 @@ class Solver:
         return self.design.prior.coordinates.size + (0 if self.integrates else self.design.count)
 
     @property
+    def widest(self) -> np.ndarray:
+        """The largest plausible deviation of each entry of x: twice the prior's, or the coefficients' Gaussian's.
+
+        With gaps, that Gaussian can be far too narrow for a start that no measurement saw.
+        """
+        loose = (np.arange(self.size) >= self.design.prior.coordinates.size) & (self.gaps is not None)
+        return np.where(loose, 1000.0, 2.0)
+
+    @property
     def has_edge(self) -> bool:
         real = constraints.real
         return self.stable or any(prior.support != real for prior in self.design.prior.knowledge.values())
@@ -95,6 +104,10 @@ class Solver:
         if self.gaps:
             return bool(self.gaps.states) or len(self.gaps.seen) > 3000
         return self.integrates and self.design.count > 200
+
+    @property
+    def values_are_cheap(self) -> bool:
+        return self.gaps is not None
 
     @float64
     def changed(self, **values: Any) -> Self:
