@@ -19,6 +19,7 @@ PHRASES = {
     "feedthrough=True": "--feedthrough",
     "generator=bs.Generator.from_data(data)": "--fit-generator",
     ", or `disturbance=` for a designed input, or `error_peak=` with `error_memory=`": "",
+    'bs.StateSpace(order, noise="output")': "--noise output",
     "bs.StateSpace(order)": "--model ss with no further flags",
     "bs.ARX(na, 0) or bs.StateSpace": "--model arx or --model ss",
 }

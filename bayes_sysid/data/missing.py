@@ -22,6 +22,14 @@ def require_complete(records: Sequence[Data], what: str, otherwise: str = "") ->
         )
 
 
+def neighbour_share(records: Sequence[Data]) -> float:
+    """The share of an output's measured values that follow a measured row, for the output that has the least."""
+    if not has_gaps(records):
+        return 1.0
+    seen = ~np.isnan(np.vstack([record.y for record in records]))
+    return float(((seen[1:] & seen[:-1]).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)).min())
+
+
 def held(values: np.ndarray) -> np.ndarray:
     """Each NaN replaced by the last value before it in its column, or else by the first, or else by zero.
 

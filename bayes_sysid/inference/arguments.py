@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..data.missing import has_gaps, require_complete
+from ..data.missing import has_gaps, neighbour_share, require_complete
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling, Signals
 from ..errors import DataError, require_choice, require_number
@@ -23,7 +23,7 @@ from ..model.problem import Problem
 from ..model.protocols import Dims, LinearPredictor, Predictor, name_of
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64
-from ..structures.disturbance import KINDS, POLE_PRIORS, Disturbed
+from ..structures.disturbance import POLE_PRIORS, Disturbed
 from ..structures.filter import Filter
 from ..structures.own import OwnLinear, typical_sites
 from ..structures.recurrent import Recurrent
@@ -31,6 +31,9 @@ from .tilt import weight_for_inputs
 
 MAX_COEFFICIENTS = 3000
 FEWEST_VALUES = 5  # of an output with gaps
+FEWEST_NEIGHBOURS = (
+    0.3  # of its values, or the record cannot show how its noise moves from one row to the next
+)
 MAX_RECORDS = 200
 MAX_ROWS = 10**9
 
@@ -54,11 +57,13 @@ def build_problem(
     records = as_records(data)
     structure, dims = prepared(structure, records[0])
     require_choice("robust", robust, (False, True))
-    require_choice("disturbance", disturbance, (None, *KINDS))
+    require_choice("disturbance", disturbance, (None, "coloured", "drift"))
     if not structure.linear:
         require_complete(records, "A nonlinear model", "Fit a linear one, or cut")
         if robust or disturbance:
             raise ValueError("`robust` and `disturbance` are for linear models. Leave them out.")
+    if disturbance == "coloured" and neighbour_share(records) < FEWEST_NEIGHBOURS:
+        disturbance = "slow"
     structure = disturbed(structure, dims, disturbance)
     observation = observation_of(dims.ny, loss, inverse_temperature, huber_threshold, structure.innovations)
     require_choice("offset", offset, (None, False, True))
@@ -109,16 +114,11 @@ def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:
 
 def disturbed(structure: BaseStructure, dims: Dims, kind: str | None) -> BaseStructure:
     """A structure with a state and a noise model of its own is coloured already."""
-    if (
-        kind is None
-        or kind == "coloured"
-        and isinstance(structure, Filter)
-        and _models_noise(structure, dims)
-    ):
+    if kind is None or kind != "drift" and isinstance(structure, Filter) and _models_noise(structure, dims):
         return structure
     assert structure.linear
     result = Disturbed(structure.linear, kind)
-    for name in structure.priors(dims).keys() & {"drift_ratio", *POLE_PRIORS}:
+    for name in structure.priors(dims).keys() & {"drift_ratio", "drift_rows", *POLE_PRIORS}:
         raise ValueError(f"The parameter name {name!r} is taken by `disturbance`. Change it.")
     return result
 

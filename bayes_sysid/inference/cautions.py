@@ -11,6 +11,7 @@ from ..data.missing import LISTED, listed
 from ..errors import ConvergenceWarning, SysIdWarning
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
+from ..solvers.choice import is_sparse
 from .cleaning import with_output_spikes
 from .exploration import explore, false_input_spikes
 from .posterior import Posterior, sample_of
@@ -24,6 +25,11 @@ SCREENED_ROWS = 10**6  # in which a fit that is not robust looks for spikes
 def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
     if not posterior.diagnostics.converged:
         advice = " ".join(posterior.diagnostics.problems)
+        problem = sample_of(posterior).problem
+        if problem.has_gaps and is_sparse(problem) and problem.design.fed_back.any():
+            advice += (
+                ' With so many gaps, try bs.StateSpace(order, noise="output") and disturbance="coloured".'
+            )
         warnings.warn(f"The chains have not converged. {advice}", ConvergenceWarning, stacklevel=stacklevel)
     excitation = poor_excitation(sample_of(posterior).problem)
     for message in filter(None, (spike_warning(posterior), excitation, harmful_feedback(posterior))):

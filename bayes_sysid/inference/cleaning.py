@@ -38,8 +38,11 @@ def with_input_spikes(problem: Problem) -> Problem:
 
 
 def with_guide(problem: Problem, model: Model, rng: np.random.Generator) -> Problem:
-    """With one draw of the missing outputs under `model`."""
-    guide, root = [], np.linalg.cholesky(model._feedback[1].cov)
+    """With one draw of the missing outputs under `model`.
+
+    The fewer were measured, the nearer it stays to their mean. Its made-up noise would drown what they say.
+    """
+    guide, root = [], np.linalg.cholesky(model._feedback[1].cov) * problem.counts.mean() / problem.rows
     for record in problem.cleaned:
         missing = np.isnan(record.y)
         noise = rng.standard_normal(record.y.shape) @ root.T

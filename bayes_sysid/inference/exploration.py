@@ -14,7 +14,15 @@ from ..runtime.programs import take_rows
 from ..runtime.threads import float64, in_threads
 from ..sampling.density import Objective, objective
 from ..sampling.modes import Mode, descend_from, find_modes, minimize_near, modes_among
-from ..solvers.choice import LAG_SUMS, RECURSION, build_solver, first_choice, needs_filter
+from ..solvers.choice import (
+    LAG_SUMS,
+    RECURSION,
+    build_solver,
+    choice_across_gaps,
+    first_choice,
+    is_sparse,
+    needs_filter,
+)
 from ..solvers.scan import Solver
 from .cleaning import with_guide, with_input_spikes, with_output_spikes
 from .tilt import weight_for_residuals
@@ -22,7 +30,6 @@ from .tilt import weight_for_residuals
 ROUNDING_LIMIT = 0.01  # nats
 CLEARLY = 5.0  # nats
 ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 6, 3, 3
-SPARSE = 0.6  # with a smaller share of its outputs measured, a completed record can mislead the search
 
 
 class Exploration(NamedTuple):
@@ -110,9 +117,7 @@ def _across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
     for turn in range(EXACT_TURNS):
         if not needs_filter(problem):
             return _direct(problem, rng) if turn or problem.has_gaps else found._replace(problem=problem)
-        found = _polished(
-            problem, found, rng, widely=turn == 0 and problem.counts.min() < SPARSE * problem.rows
-        )
+        found = _polished(problem, found, rng, widely=turn == 0 and is_sparse(problem))
         revised = with_output_spikes(problem, found.model, thorough=True) if problem.robust else problem
         if turn and revised is problem or turn + 1 == EXACT_TURNS:
             break
@@ -123,7 +128,8 @@ def _across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
 
 def _polished(problem: Problem, near: Exploration, rng: np.random.Generator, widely: bool) -> Exploration:
     """The exact modes, from those of a problem that differs in its placeholders or its spikes."""
-    solver = build_solver(problem, near.evaluator)
+    evaluator = choice_across_gaps(problem, near.evaluator)
+    solver = build_solver(problem, evaluator)
     f, points = objective(solver), near.solver.points(np.array([mode.x for mode in near.modes[:KEPT_MODES]]))
     starts = solver.coordinates(Draws(points.params, points.drawn, np.zeros(0)))
 
@@ -134,7 +140,7 @@ def _polished(problem: Problem, near: Exploration, rng: np.random.Generator, wid
     f(starts[0])  # compile before the threads start
     modes = modes_among(f, in_threads(descend, zip(starts, near.modes, strict=False)), solver.widest)
     modes = search(problem, solver, rng, modes) if widely or not modes else modes
-    return Exploration(problem, near.evaluator, solver, _require_modes(modes))
+    return Exploration(problem, evaluator, solver, _require_modes(modes))
 
 
 def tilt_awaits_search(problem: Problem) -> bool:

@@ -18,7 +18,7 @@ from ..sampling.chains import WARMUP, Chains
 from ..sampling.diagnostics import Diagnostics, worst_mixing
 from ..sampling.modes import mixture_of
 from ..sampling.nuts import Trace, compile_chain
-from ..solvers.choice import build_solver, first_choice, gradient_cost
+from ..solvers.choice import build_solver, choice_across_gaps, first_choice, gradient_cost
 from ..solvers.scan import Solver
 from .arguments import build_problem
 from .cautions import warn_of
@@ -102,7 +102,7 @@ def run_sampler(problem: Problem, chains: int, draws: int | None, seed: int, pro
     require_choice("progress", progress, (None, False, True))
 
     with progress_bar(progress, desc="searching and compiling", bar_format="{desc}") as bar:
-        solver = build_solver(problem, first_choice(problem.design.structure))
+        solver = build_solver(problem, choice_across_gaps(problem, first_choice(problem.design.structure)))
         with ThreadPoolExecutor(1) as pool:  # a robust search decides only later which solver is needed
             compiled = pool.submit(on_this_device(_compile), None if problem.robust else solver)
             found = explore(problem, rng, solver)
@@ -110,7 +110,9 @@ def run_sampler(problem: Problem, chains: int, draws: int | None, seed: int, pro
         _compile(found.solver)
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
         count = draws or (
-            FEWER_DRAWS if solver.gradient_is_expensive and not found.solver.values_are_cheap else DEFAULT_DRAWS
+            FEWER_DRAWS
+            if solver.gradient_is_expensive and not found.solver.values_are_cheap
+            else DEFAULT_DRAWS
         )
         return _rounds(found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
 

@@ -35,6 +35,7 @@ DIMENSIONS = {
     "disturbance_zeros": ["output", "disturbance_lag"],
     "disturbance_poles": ["output", "disturbance_lag"],
     "drift_ratio": ["output"],
+    "drift_rows": ["output"],
     "amplitude": ["output"],
     "decay_rate": ["channel"],
     "correlation_coordinate": ["channel"],

@@ -78,26 +78,39 @@ def measured(joint: Belief, seen: jax.Array) -> tuple[Belief, jax.Array, jax.Arr
     return Belief(mean, cov), jnp.stack(errors), jnp.stack(variances)
 
 
-def joined(ends: Belief, grams: jax.Array) -> tuple[Belief, jax.Array]:
-    """Each lane's state at its start, if it follows the lane before, and what that adds to the log likelihood.
+def joined(ends: Belief, grams: jax.Array) -> tuple[Belief, jax.Array, jax.Array]:
+    """Each lane's state at its start, if it follows the lane before, and the sums over all the lanes' rows.
 
-    Each lane was filtered from a start d that was taken as known. Its mean at the end is `ends.mean` @ (d, 1), and
-    its standardised errors' sum of squares is that vector's quadratic form in `grams` (lanes, n + 1, n + 1).
+    Each lane was filtered from a start that was taken as known, with one column for each of its entries before the
+    data's columns. `grams` (lanes, columns, columns) has the products of the standardised errors. The sums are
+    those products for the data's columns, and what the unknown starts add to the errors' log variances.
     """
-    n = len(ends.cov)
+    n, columns = ends.mean.shape[:2]
 
     def link(start: Belief, lane: Any) -> tuple[Belief, Any]:
         moves, added, gram = lane
-        factors, point = lu_factor(jnp.eye(n) + start.cov @ gram[:n, :n]), jnp.append(start.mean, 1.0)
-        cov, pull = lu_solve(factors, start.cov), gram @ point
-        shift = cov @ pull[:n]
-        cost = point @ pull - pull[:n] @ shift - gram[n, n] + jnp.log(jnp.abs(jnp.diag(factors[0]))).sum()
-        cov = moves[:, :n] @ cov @ moves[:, :n].T + added
-        return Belief(moves @ point - moves[:, :n] @ shift, (cov + cov.T) / 2), (start, cost)
+        factors, points = (
+            lu_factor(jnp.eye(n) + start.cov @ gram[:n, :n]),
+            jnp.vstack([start.mean, jnp.eye(columns - n)]),
+        )
+        cov, pull = lu_solve(factors, start.cov), gram[:n] @ points
+        shift = cov @ pull
+        products = start.mean.T @ pull + gram[n:] @ points - pull.T @ shift
+        mean, cov = (
+            moves[:, n:] + moves[:, :n] @ (start.mean - shift),
+            moves[:, :n] @ cov @ moves[:, :n].T + added,
+        )
+        return Belief(mean, (cov + cov.T) / 2), (
+            start,
+            products,
+            jnp.log(jnp.abs(jnp.diag(factors[0]))).sum(),
+        )
 
     lanes = *(jnp.moveaxis(part, -1, 0) for part in ends), grams
-    starts, costs = jax.lax.scan(link, Belief(jnp.zeros(n), jnp.zeros((n, n))), lanes)[1]
-    return Belief(starts.mean.T[:, None], jnp.moveaxis(starts.cov, 0, -1)), -costs.sum() / 2
+    starts, products, log_sizes = jax.lax.scan(
+        link, Belief(jnp.zeros((n, columns - n)), jnp.zeros((n, n))), lanes
+    )[1]
+    return Belief(*(jnp.moveaxis(part, 0, -1) for part in starts)), products.sum(axis=0), log_sizes.sum()
 
 
 def _times(matrix: jax.Array, table: jax.Array) -> jax.Array:

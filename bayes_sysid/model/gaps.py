@@ -61,42 +61,48 @@ class Gaps:
         lanes = lanes if n else len(errors)  # without a state, no row depends on another
         start = Belief(jnp.zeros((n, 1, lanes)), jnp.zeros((n, n, lanes)))
         if n and lanes > 1:
-            start = self._from_unknown_starts(feedback, errors, lanes)[0]
-        ahead, own, variances = self._run(feedback, errors, start)[1]
+            start = self._from_unknown_starts(feedback, errors[..., None], lanes)[0]
+        ahead, own, variances = self._run(feedback, errors[..., None], start)[1]
         ahead, own, variances = jax.tree.map(_end_to_end, (ahead, own, variances))
         return Predictions(
             -ahead.mean[..., 0], ahead.cov.reshape(-1, ny, ny), Measured(own[..., 0], variances, self.seen)
         )
 
-    def gaussian_parts(self, feedback: Feedback, errors: jax.Array, lanes: int) -> tuple[Measured, Any]:
-        """Rows whose Gaussian log likelihood, plus the number, is that of `predictions`. It saves a second pass."""
-        if not self.states:
-            return self.predictions(feedback, errors).measured, 0.0
-        return self._from_unknown_starts(feedback, errors, lanes)[1:]
+    def gram(self, feedback: Feedback, columns: jax.Array, lanes: int) -> tuple[jax.Array, Measured, Any]:
+        """The products of the standardised errors of `columns` (rows, ny, columns), which needs no second pass.
+
+        Also returns rows without errors, and a number. They add up to the rest of the Gaussian log likelihood.
+        """
+        _, products, variances, log_size = self._from_unknown_starts(feedback, columns, lanes)
+        return products, Measured(0 * variances, variances, self.seen), -log_size / 2
 
     def _from_unknown_starts(
-        self, feedback: Feedback, errors: jax.Array, lanes: int
-    ) -> tuple[Belief, Measured, Any]:
+        self, feedback: Feedback, columns: jax.Array, lanes: int
+    ) -> tuple[Belief, Any, Any, Any]:
         n = len(self.states)
-        start = Belief(jnp.tile(np.eye(n, n + 1)[..., None], (1, 1, lanes)), jnp.zeros((n, n, lanes)))
-        ends, (_, own, variances) = self._run(feedback, errors, start)
-        starts, added = joined(ends, jnp.einsum("toil,tojl->lij", own / variances[:, :, None], own))
-        return starts, Measured(_end_to_end(own[:, :, n]), _end_to_end(variances), self.seen), added
+        mean = np.eye(n, n + columns.shape[2])[..., None]
+        ends, (_, own, variances) = self._run(
+            feedback, columns, Belief(jnp.tile(mean, (1, 1, lanes)), jnp.zeros((n, n, lanes)))
+        )
+        starts, products, log_size = joined(
+            ends, jnp.einsum("toil,tojl->lij", own / variances[:, :, None], own)
+        )
+        return starts, products, _end_to_end(variances), log_size
 
-    def _run(self, feedback: Feedback, errors: jax.Array, start: Belief) -> tuple[Belief, Any]:
-        """The errors drive the last of the state's columns."""
-        (_, columns, lanes), ny = start.mean.shape, errors.shape[1]
-        unknown, last = vague_covariance(feedback.cov, len(self.states)), np.eye(columns)[-1]
+    def _run(self, feedback: Feedback, columns: jax.Array, start: Belief) -> tuple[Belief, Any]:
+        """`columns` of errors drive the last of the state's."""
+        (_, width, lanes), (_, ny, driven) = start.mean.shape, columns.shape
+        unknown = vague_covariance(feedback.cov, len(self.states))
 
         def advance(state: Belief, row: Any) -> tuple[Belief, Any]:
             errors, seen, follows, vague = row
             follows, vague = follows[None, None], vague[None, None]
             state = Belief(follows * state.mean, follows * state.cov + vague * unknown[..., None])
-            joint = predicted(feedback, state, errors[:, None] * last[None, :, None])
+            joint = predicted(feedback, state, jnp.pad(errors, ((0, 0), (width - driven, 0), (0, 0))))
             state, own, variances = measured(joint, seen)
             return state, (Belief(joint.mean[:ny], joint.cov[:ny, :ny]), own, variances)
 
-        rows = jax.tree.map(partial(_side_by_side, lanes), (errors, self.seen, self.follows, self.vague))
+        rows = jax.tree.map(partial(_side_by_side, lanes), (columns, self.seen, self.follows, self.vague))
         return jax.lax.scan(jax.checkpoint(advance, prevent_cse=False), start, rows)
 
 

@@ -50,7 +50,9 @@ class Chains:
 
     def sample(self, draws: int, thin: int = 1) -> Trace:
         """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
-        repeats = math.ceil(1.6 / self.jump_rate) if self._mostly_jumps and self.density.values_are_cheap else 1
+        repeats = (
+            math.ceil(1.6 / self.jump_rate) if self._mostly_jumps and self.density.values_are_cheap else 1
+        )
         thin *= repeats
         trace = self._run(draws * thin, adapt=False, repeats=repeats)
         kept = Trace(*[values[:, thin - 1 :: thin] for values in trace])
@@ -68,7 +70,9 @@ class Chains:
     @property
     def _mostly_jumps(self) -> bool:
         """A jump needs no gradient. Where those are expensive and jumps land, NUTS is needed only for the tails."""
-        return self.density.gradient_is_expensive and self.jump_rate > (0.25 if self.density.values_are_cheap else 0.5)
+        return self.density.gradient_is_expensive and self.jump_rate > (
+            0.25 if self.density.values_are_cheap else 0.5
+        )
 
     def _run(self, count: int, adapt: bool, repeats: int = 1) -> Trace:
         """`repeats` iterations count as one."""
@@ -77,7 +81,9 @@ class Chains:
         plan = Plan(np.arange(count) % period == 0, gains, self.acceptance)
 
         def run(chain: tuple[State, np.random.Generator]) -> tuple[State, Trace]:
-            return run_chain(self.density, self.mixture, *chain, plan, lambda done: self.report(done / repeats))
+            return run_chain(
+                self.density, self.mixture, *chain, plan, lambda done: self.report(done / repeats)
+            )
 
         results = in_threads(run, zip(self.states, self.rng.spawn(len(self.states)), strict=True))
         self.states = [state for state, _ in results]

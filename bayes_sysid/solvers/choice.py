@@ -18,11 +18,14 @@ from ..structures.regression import Regression
 from ..structures.tables import padded_length, require_room
 from .collapsed import CollapsedSolver
 from .disturbed_sums import CascadeSums, FilteredColumns, tap_sums
+from .kalman import KalmanSolver
 from .lag_sums import lag_sums
 from .normal_equations import factored_rows, normal_equations
 from .scan import Solver
 
-LAG_SUMS, RECURSION, SCAN = "lag sums", "recursion", "scan"
+LAG_SUMS, RECURSION, SCAN, KALMAN = "lag sums", "recursion", "scan", "kalman"
+FEW_COLUMNS = 24
+SPARSE = 0.6  # with a smaller share of its outputs measured, a completed record is a poor guide
 
 
 def first_choice(structure: BaseStructure) -> str:
@@ -72,6 +75,19 @@ def needs_filter(problem: Problem) -> bool:
     return problem.has_gaps and not drops_rows(problem)
 
 
+def is_sparse(problem: Problem) -> bool:
+    return bool(problem.counts.min() < SPARSE * problem.rows)
+
+
+def choice_across_gaps(problem: Problem, evaluator: str) -> str:
+    """The evaluator that takes the place of the completed record's. One that fell back on the rows needs its digits."""
+    design = problem.design
+    if not (needs_filter(problem) and len(problem.fed_states) and problem.observation.loss.quadratic):
+        return evaluator
+    linear = design.count and not design.fed_back.any() and evaluator == first_choice(design.structure)
+    return KALMAN if linear and (design.count <= FEW_COLUMNS or is_sparse(problem)) else evaluator
+
+
 @float64
 def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Solver:
     design, signals, rows = problem.design, problem.signals, problem.whole_rows or problem.rows
@@ -103,6 +119,11 @@ def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Sol
     fields["whitener"] = np.diag(precision)
     if evaluator == SCAN:
         return Solver(design.undelayed(), problem.stable, **jax.device_put(fields))
+    if evaluator == KALMAN:
+        require_room(length, 10 * (len(problem.fed_states) + design.dims.ny) * design.count)
+        return KalmanSolver(
+            design.undelayed(), problem.stable, sums=None, collapse=collapse, **jax.device_put(fields)
+        )
     fields["sums"] = quadratic_sums(evaluator, design, signals, length)
     return CollapsedSolver(design.undelayed(), problem.stable, collapse=collapse, **jax.device_put(fields))
 
@@ -112,7 +133,10 @@ def gradient_cost(problem: Problem, evaluator: str) -> float:
     design, has_state = problem.design, problem.design.structure.states(problem.design.dims) > 0
     cost = 1 + (design.count / (25 if has_state else 70)) ** 2
     if needs_filter(problem):
-        return cost + 6 + problem.rows * (len(problem.fed_states) + design.dims.ny) ** 2 / 2500
+        side = len(problem.fed_states) + design.dims.ny
+        return (
+            cost + 6 + problem.rows * side * (side + (2 * design.count if evaluator == KALMAN else 0)) / 2500
+        )
     if not problem.observation.loss.quadratic or (evaluator != LAG_SUMS and has_state):
         cost *= 1 + problem.rows * design.dims.ny / 400
     return cost

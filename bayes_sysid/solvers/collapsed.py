@@ -73,11 +73,17 @@ class CollapsedSolver(Solver):
         params, _, prior, given = at
         if not self._from_sums:
             return super()._energy(at, noise, drawn)
-        ny = self.design.dims.ny
-        peak = self.observation.log_weights(params, jnp.zeros((1, ny)), self.scale[:ny], self.whole_rows)[0]
-        energy = given.value - self.rows * peak - prior.log_det_precision / 2
+        energy = given.value - self._log_peak(params) - prior.log_det_precision / 2
         energy += jnp.where(self.marginal, 0.0, jnp.log(prior.scale).sum())
         return energy if self.integrates else energy - log_normal(noise)
+
+    def _log_peak(self, params: Params) -> Any:
+        """The rows' log weights if all errors were zero."""
+        ny = self.design.dims.ny
+        return (
+            self.rows
+            * self.observation.log_weights(params, jnp.zeros((1, ny)), self.scale[:ny], self.whole_rows)[0]
+        )
 
     def _error_covariance(self, params: Params, coefficients: jax.Array) -> jax.Array:
         if self.gaps:

@@ -238,8 +238,9 @@ class Solver:
             weights = self.observation.log_weights(at.params, errors, *sizes)
         else:
             feedback, lanes = self._feedback(at.params, at.template, drawn), lanes_for(len(errors))
-            if self.observation.loss.quadratic:
-                measured, added = self.gaps.gaussian_parts(feedback, errors, lanes)
+            if self.observation.loss.quadratic and self.gaps.states:
+                squares, measured, added = self.gaps.gram(feedback, errors[..., None], lanes)
+                added -= squares[0, 0] / 2
             else:
                 measured = self.gaps.predictions(feedback, errors, lanes).measured
             weights = self.observation.log_weights_of(at.params, measured, *sizes)

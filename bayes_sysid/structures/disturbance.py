@@ -28,7 +28,8 @@ from .pole_prior import NOISE_POLES, PLANT_POLES, pair_memory
 from .polynomial import observer, stable_polynomial
 from .recursion import restarted_run
 
-KINDS = {"coloured": "a coloured disturbance", "drift": "drift"}
+# "slow" is white noise plus one slow pole. It stands in for "coloured" where few measured rows are neighbours.
+KINDS = {"coloured": "a coloured disturbance", "slow": "a slow disturbance", "drift": "drift"}
 ORDER = 2  # of a coloured disturbance
 MAX_ZERO, MAX_POLE = 0.999, 0.9999  # the radii of the roots of C and of D. A drifting level has the latter
 POLE_PRIORS = {"disturbance_zeros": (NOISE_POLES, MAX_ZERO), "disturbance_poles": (PLANT_POLES, MAX_POLE)}
@@ -79,6 +80,11 @@ class Disturbed(LinearStructure):
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
         if self.kind == "drift":
             return self.plant.priors(dims) | {"drift_ratio": dist.LogNormal(np.full(dims.ny, -3.0), 2.0)}
+        if self.kind == "slow":
+            own = {"drift_ratio": (-1.5, 1.5), "drift_rows": (3.5, 1.5)}
+            return self.plant.priors(dims) | {
+                n: dist.LogNormal(np.full(dims.ny, m), s) for n, (m, s) in own.items()
+            }
         spreads = {"disturbance_zeros": np.array([[1.5, 0.5]]), "disturbance_poles": np.array([[2.0, 0.5]])}
         own = {name: dist.Normal(np.zeros((dims.ny, ORDER)), spread) for name, spread in spreads.items()}
         return self.plant.priors(dims) | own
@@ -92,11 +98,11 @@ class Disturbed(LinearStructure):
         return sum(pair_memory(-row[::-1, None], POLE_PRIORS[name][1]) for row in coordinates)
 
     def template(self, params: Params, dims: Dims) -> Cascade:
-        if (
-            self.kind == "drift"
-        ):  # the Kalman gain of a level whose steps are `drift_ratio` times the white noise
-            gains = 2 / (1 + jnp.sqrt(1 + 4 / params["drift_ratio"] ** 2))
-            zeros, poles = -MAX_ZERO * (1 - gains[:, None]), jnp.full((dims.ny, 1), -MAX_POLE)
+        if self.kind != "coloured":
+            kept = MAX_POLE * (
+                jnp.exp(-1 / params["drift_rows"]) if self.kind == "slow" else jnp.ones(dims.ny)
+            )
+            zeros, poles = -MAX_ZERO * _predictor_pole(kept, params["drift_ratio"])[:, None], -kept[:, None]
         else:
             zeros, poles = (
                 jnp.stack([stable_polynomial(row, radius, ORDER) for row in params[name]])
@@ -108,7 +114,7 @@ class Disturbed(LinearStructure):
 
     @property
     def order(self) -> int:
-        return 1 if self.kind == "drift" else ORDER
+        return ORDER if self.kind == "coloured" else 1
 
     def states(self, dims: Dims) -> int:
         return self.order * dims.ny + self.plant.states(dims)
@@ -159,7 +165,7 @@ class Disturbed(LinearStructure):
 
     def reads(self, template: Cascade, dims: Dims) -> Reads:
         present, past, _ = self.plant.reads(template.plant, dims)
-        return Reads(present, past or self.kind == "coloured", True)
+        return Reads(present, past or self.kind != "drift", True)
 
     def rescaled_coefficients(
         self,
@@ -265,3 +271,9 @@ class Disturbed(LinearStructure):
 
     def rescaled(self, params: Params, dims: Dims, ratio: np.ndarray) -> tuple[Params, Any]:
         return self.plant.rescaled(params, dims, ratio)
+
+
+def _predictor_pole(pole: jax.Array, ratio: jax.Array) -> jax.Array:
+    """Of the Kalman filter for white noise plus a level with this `pole`, whose steps are `ratio` times that noise."""
+    middle = 1 + pole**2 + ratio**2
+    return 2 * pole / (middle + jnp.sqrt(((1 - pole) ** 2 + ratio**2) * (middle + 2 * pole)))

@@ -22,7 +22,7 @@ from bayes_sysid.model.draws import Draws
 from bayes_sysid.model.joint import joint_model
 from bayes_sysid.runtime.programs import take_rows
 from bayes_sysid.sampling.density import objective
-from bayes_sysid.solvers.choice import LAG_SUMS, RECURSION, SCAN, build_solver
+from bayes_sysid.solvers.choice import KALMAN, LAG_SUMS, RECURSION, SCAN, build_solver
 
 WIDE = record_of(TWO_BY_TWO, 70)
 WIDE = [
@@ -81,10 +81,10 @@ CASES = {
     ),
     "gaps, FIR, Gibbs": (bs.FIR(2), with_holes(NARROW, 0.4), {"inverse_temperature": 30.0}, LAG_SUMS),
     "gaps, drift, Gibbs": (
-        bs.StateSpace(1),
+        bs.StateSpace(1, "output"),
         with_holes(NARROW, 0.4),
         {"disturbance": "drift", "inverse_temperature": 30.0},
-        LAG_SUMS,
+        KALMAN,
     ),
     "coloured output error": (
         bs.StateSpace(1, "output", feedthrough=True),

@@ -16,7 +16,7 @@ from bayes_sysid.model.draws import Draws
 from bayes_sysid.model.gaps import Gaps
 from bayes_sysid.model.joint import joint_model
 from bayes_sysid.runtime.programs import take_rows
-from bayes_sysid.solvers.choice import build_solver, first_choice
+from bayes_sysid.solvers.choice import build_solver, choice_across_gaps, first_choice
 
 
 def kalman(A, B, C, D, Q, R, y, u, state, cov):
@@ -42,7 +42,7 @@ def innovation_filter(model, data, state):
 
 def likelihoods(problem, x):
     """At the sampler's x: the draw, the NumPyro model's log likelihood of each row, and the solver's sum."""
-    solver = build_solver(problem, first_choice(problem.design.structure))
+    solver = build_solver(problem, choice_across_gaps(problem, first_choice(problem.design.structure)))
     point = solver.points(
         x[None, : solver.size], noise=x[None, -problem.design.count :] if problem.design.count else None
     )
@@ -130,8 +130,11 @@ def test_placeholders_cancel_and_lanes_agree_with_a_dense_gaussian():
 
     @jax.jit
     def totals(errors):
-        ways = (gaps.predictions(feedback, errors, 4).measured, 0.0), gaps.gaussian_parts(feedback, errors, 4)
-        return [added - (rows.white**2).sum() / 2 - rows.log_size.sum() for rows, added in ways]
+        squares, rest, added = gaps.gram(feedback, errors[..., None], 4)
+        rows = gaps.predictions(feedback, errors, 4).measured
+        return added - squares[0, 0] / 2 - rest.log_size.sum(), -(
+            rows.white**2
+        ).sum() / 2 - rows.log_size.sum()
 
     for placeholder in (0.0, 30.0):
         full = [bs.Data(part, np.zeros_like(part)) for part in np.split(np.where(seen, y, placeholder), [25])]
