@@ -55,7 +55,9 @@ def _with_spikes(problem: Problem, masks: list[np.ndarray]) -> Problem:
     """The same problem if they are those that it has. Otherwise it is scaled anew, without them."""
     if all(map(np.array_equal, masks, problem.spike_masks)):
         return problem
-    problem = replace(problem, spikes=tuple(map(np.argwhere, masks)), guide=None)
+    problem = replace(
+        problem, spikes=tuple(map(np.argwhere, masks)) if any(map(np.any, masks)) else (), guide=None
+    )
     if problem.design.structure.physical:
         return problem
     center, scale = vars(Scaling.of([r for r in problem.cleaned if len(r)], problem.design.centered)).values()

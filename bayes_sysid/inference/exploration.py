@@ -1,5 +1,6 @@
 """The search for modes, and what is settled along the way: the evaluator, the spikes, the guide and the tilt."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ..errors import DataError
+from ..errors import DataError, set_fields
 from ..model.draws import Draws
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
@@ -29,6 +30,7 @@ from .tilt import weight_for_residuals
 
 ROUNDING_LIMIT = 0.01  # nats
 CLEARLY = 5.0  # nats
+WEAK_ANSWER = 0.1  # of a linear one. A real plant may well answer a large pulse less than in proportion
 ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 6, 3, 3
 
 
@@ -71,14 +73,18 @@ def explore(problem: Problem, rng: np.random.Generator, solver: Solver | None = 
 
 
 def false_input_spikes(problem: Problem, rng: np.random.Generator) -> Problem | None:
-    """The problem without its inputs' far-out values, if the outputs are clearly better explained that way."""
+    """The problem without its inputs' far-out values, if the outputs show not even a weak answer to them."""
     held = with_input_spikes(problem)
     if held is problem:
         return None
-    scores = [
-        _direct(p.as_complete(), rng).modes[0].potential + p.as_complete().log_units for p in (problem, held)
-    ]
-    return held if scores[1] < scores[0] - CLEARLY else None
+    without, weakened = held.as_complete(), []
+    for logged, record in zip(problem.cleaned, without.records, strict=True):
+        weakened.append(copy.copy(record))
+        set_fields(weakened[-1], u=record.u + WEAK_ANSWER * (logged.u - record.u))
+    none, weak = (
+        _direct(p, rng).modes[0].potential for p in (without, replace(without, records=tuple(weakened)))
+    )
+    return held if none < weak - CLEARLY else None
 
 
 def _direct(problem: Problem, rng: np.random.Generator, solver: Solver | None = None) -> Exploration:
@@ -99,7 +105,7 @@ def _across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
     for turn in range(ROUGH_TURNS):
         revised = problem
         if problem.robust:
-            revised = with_output_spikes(problem, found.model, thorough=False)
+            revised = with_output_spikes(problem, found.model, thorough=False) if turn < 2 else problem
             revised = (
                 with_output_spikes(problem, found.model, thorough=True) if revised is problem else revised
             )

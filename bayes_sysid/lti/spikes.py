@@ -13,6 +13,9 @@ from .model import Model
 WINDOW = 11  # measured values, of the running median. It shows spikes of up to 5 in a row
 PLAIN = 8.0  # deviations of the one-step errors, by which a spike stands out without any smoothing
 OUTSIDE = 4.0  # times a signal's usual range, by which a longer dropout does
+NEIGHBOURS = 4  # on each side of a spike. Their scores' root mean square must be
+CALM, CONTRAST = 1.6, 20.0  # below the first of these, or below the spike's by the second
+HEAVY_TAIL = 0.004  # the share of errors beyond 3.5 deviations. Gaussian ones have a ninth of it
 TURNS = 8
 STATE_ROWS = 2048
 
@@ -32,7 +35,8 @@ def plain_spikes(model: Model, record: Data) -> np.ndarray:
         )
         least = PLAIN * max(usual_size(e), floor)
         stands_out = np.abs(away) > least
-        surprising = (np.abs(e) > least) & (e * np.sign(away) > np.abs(away) / 2)
+        lately = ndimage.percentile_filter(np.abs(e), 80, 2 * WINDOW + 1, origin=WINDOW, mode="mirror")
+        surprising = (np.abs(e) > np.maximum(least, PLAIN * lately)) & (e * np.sign(away) > np.abs(away) / 2)
         # The state was fitted to the first rows, which hides their errors.
         early = (np.flatnonzero(seen) < model.order) & (np.abs(away) > PLAIN * usual_size(np.diff(y)))
         runs = ndimage.label(stands_out)[0]
@@ -60,7 +64,33 @@ def all_spikes(model: Model, record: Data, known: np.ndarray) -> np.ndarray:
         before, known = known, (known & (scores > limit - 0.5)) | (highest & (others > limit))
         if np.array_equal(before, known):
             break
+    for column, kept, own, apart in zip(
+        known.T, seen.T, scores.T, np.abs(record.y - expected).T, strict=True
+    ):
+        flagged = column[kept]
+        column[kept] = _abrupt(flagged, own[kept], apart[kept]) & _beyond_the_tail(flagged, own[kept])
     return known
+
+
+def _abrupt(flagged: np.ndarray, scores: np.ndarray, apart: np.ndarray) -> np.ndarray:
+    """The runs of flagged values that end at once, and whose neighbours fit without them. A plant's moves do not."""
+    others, confirmed = np.flatnonzero(~flagged), flagged.copy()
+    for (run,) in ndimage.find_objects(ndimage.label(flagged)[0]):
+        place = np.searchsorted(others, run.start)
+        near = scores[others[max(place - NEIGHBOURS, 0) : place + NEIGHBOURS]]
+        unrest = np.linalg.norm(near) / math.sqrt(max(len(near), 1))
+        fades = run.stop - run.start > 2 and 4 < apart[run].max() / apart[run.stop - 1] < 100
+        confirmed[run] = unrest < max(CALM, scores[run].max() / CONTRAST) and not fades
+    return confirmed
+
+
+def _beyond_the_tail(flagged: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """If the other errors have a heavy tail, only values that are twice as far out as all the rest are spikes."""
+    if np.sum(scores[~flagged] > 3.5) <= 3 + HEAVY_TAIL * len(scores):
+        return flagged
+    sizes = np.r_[scores[~flagged].max(), np.sort(scores[flagged])]
+    apart = sizes[1:][sizes[1:] > 2 * np.maximum.accumulate(sizes)[:-1]]
+    return flagged & (scores >= apart.min(initial=np.inf))
 
 
 def expected_outputs(

@@ -7,6 +7,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import plants
 import pytest
 from helpers import flat
 from matplotlib.figure import Figure
@@ -154,6 +155,10 @@ def test_spikes_are_found_at_the_ends_and_in_runs_but_not_in_clean_or_rounded_re
     record, rows = armax_record(), [0, *range(200, 220), 599]
     assert found(spiked(record, rows, 200.0)) == rows
     assert found(bs.Data(record.y + 2.0 * (np.arange(600) == 300)[:, None], record.u)) == [300]
+    kicks = np.zeros((600, 1))
+    kicks[[100, 300, 500], 0] = 3, -6, 30  # innovations, which really move the plant
+    moved = record.y + signal.lfilter(plants.C, plants.A, kicks, axis=0)
+    assert found(bs.Data(moved, record.u)) == []
     assert found(record) == found(bs.Data(np.round(record.y), record.u)) == []
 
 
