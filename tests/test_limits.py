@@ -19,7 +19,7 @@ SOUND = {  # the values that each flag may accept
     **dict.fromkeys(["--inputs", "--outputs", "--time", "--delay", "--skip-rows"], {"0"}),
     **dict.fromkeys(["--dt", "--temperature", "--noise-std"], POSITIVE),
     **dict.fromkeys(["--confidence", "--max-pole"], {"1e-150"}),
-    **dict.fromkeys(["--out", "--sheet"], set(VALUES)),  # names
+    **dict.fromkeys(["--out", "--sheet", "--missing"], set(VALUES)),  # names
     **dict.fromkeys(["--min-rows", "--seed"], COUNTS | {"-1"}),  # not every command uses them
     "--horizon": {"9" * 30},
     "--encoding": {""},

@@ -13,7 +13,7 @@ from truths import least_squares
 import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import Budgets
 from bayes_sysid.certification.budget.nearby import Neighbourhood, Width
-from bayes_sysid.certification.scored_rows import ScoredRows, _accumulated
+from bayes_sysid.certification.scored_rows import ScoredRows
 from bayes_sysid.certification.sequential.bound import (
     Closeness,
     Rate,
@@ -23,6 +23,7 @@ from bayes_sysid.certification.sequential.bound import (
 )
 from bayes_sysid.certification.sequential.fitted import WIDTHS, certify_fitted
 from bayes_sysid.inference.posterior import sample_of
+from bayes_sysid.lti.predictors import further_ahead
 from bayes_sysid.runtime.threads import float64
 
 pytestmark = pytest.mark.filterwarnings("error::bayes_sysid.SysIdWarning")
@@ -104,7 +105,7 @@ def test_errors_accumulate_across_stretches_and_not_across_records():
         np.random.default_rng(0).normal(size=(1, 30, 1)),
         [np.full((1, 1, 1), h) for h in (0.5, -2, 3)],
     )
-    found = np.concatenate(list(_accumulated(iter(np.split(errors, [2, 11], axis=1)), effects)), axis=1)
+    found = np.concatenate(list(further_ahead(iter(np.split(errors, [2, 11], axis=1)), effects)), axis=1)
     assert_allclose(found.ravel(), signal.lfilter([1, 0.5, -2, 3], 1, errors.ravel()))
     records = lag_record(50), lag_record(40), lag_record(30)
     assert ScoredRows.after(records, 3, 60, horizon=4).starts == (66, 19, 6)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from helpers import ROOT
 from numpy.testing import assert_allclose
-from plants import ARMAX_MODEL, armax_record
+from plants import ARMAX_MODEL, armax_record, lag_record
 
 import bayes_sysid as bs
 from bayes_sysid.cli import fit, main
@@ -326,3 +326,32 @@ def test_the_command_certifies_the_map_further_ahead_and_a_set_with_a_memory(fol
     region = values_of("certify", folder, "--method", "set", "--memory", "2", "0.9")
     assert region["memory"] == {"size": 2, "rate": 0.9} and region["dc_gain"]["exact"]
     assert run("certify", folder, "--method", "set", "--memory", "2")[0] == 2
+
+
+def test_the_command_takes_a_log_with_gaps_and_spikes(tmp_path):
+    record = lag_record()
+    cells = [f"{value:.5f}" for value in record.y[:, 0]]
+    cells[50], cells[70], cells[71], cells[90], cells[400] = "Bad Input", "", "-9999", "35", "-20"
+    rows = [f"{row},{record.u[row, 0]:.5f},{cell}" for row, cell in enumerate(cells) if row != 120]
+    (tmp_path / "log.csv").write_text("\n".join(["t,u,y", *rows]))
+    flags = [
+        "--time",
+        "t",
+        "--inputs",
+        "u",
+        "--outputs",
+        "y",
+        "--missing",
+        "-9999",
+        "--model",
+        "fir",
+        "--order",
+        "20",
+        "--robust",
+        "--json",
+    ]
+    assert main(["fit", str(tmp_path / "log.csv"), *flags]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["missing_values"], found["outliers"], found["fitted_rows"]) == (4, [[90]], [300])
+    assert found["comparison"]["simulation"]["map"][0] > 90 and "row 400" in found["comparison"]["notes"][0]
+    assert found["certificate"]["informative"] and found["certificate"]["details"]["clipped_share"] > 0
