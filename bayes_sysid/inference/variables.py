@@ -1,5 +1,7 @@
 """What `idata` holds of each draw: its sites, its matrices and its responses."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 
@@ -67,7 +69,8 @@ def dc_gains(problem: Problem, draws: Draws) -> np.ndarray:
 def _matrices(problem: Problem, derived: Derived) -> dict[str, np.ndarray]:
     """Those of `Posterior.models`, unless a long delay or many lags make them too large."""
     design, (sy, su) = problem.design, np.split(problem.scaling.scale, [problem.design.dims.ny])
-    if len(derived.draws) * problem.models(derived.draws.take([0]))[0].order ** 2 > MAX_MATRIX_ENTRIES:
+    first = replace(derived.draws.take([0]), noise_cov=np.eye(len(sy))[None])  # a prior's draw may have none
+    if len(derived.draws) * problem.models(first)[0].order ** 2 > MAX_MATRIX_ENTRIES:
         return {}
     predictor = shifted(
         design.linear.predictor(derived.template, derived.own, design.dims), design.structure.shift

@@ -68,7 +68,8 @@ def all_spikes(model: Model, record: Data, known: np.ndarray) -> np.ndarray:
         known.T, seen.T, scores.T, np.abs(record.y - expected).T, strict=True
     ):
         flagged = column[kept]
-        column[kept] = _abrupt(flagged, own[kept], apart[kept]) & _beyond_the_tail(flagged, own[kept])
+        if flagged.any():
+            column[kept] = _abrupt(flagged, own[kept], apart[kept]) & _beyond_the_tail(flagged, own[kept])
     return known
 
 

@@ -107,7 +107,7 @@ def prediction(
             facts.append(f"{found.unstable_share:.1%} of draws unstable")
         label(one, y=with_unit(record.output_names[i], record.output_units[i]), title=", ".join(facts))
     label(axes[-1, 0], x=time_label(record))
-    legend(axes)
+    legend(axes, columns=4)
     return result(axes)
 
 

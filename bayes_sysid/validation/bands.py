@@ -43,7 +43,10 @@ class Band:
     def _lines(self) -> list[str]:
         lines = [f"{100 * self.level:g}% band of the {self.kind}, {len(self.mean)} rows."]
         if self.coverage is not None:
-            shares = ", ".join(f"{c:.1%} of {n!r}" for n, c in zip(self.outputs, self.coverage, strict=True))
+            pairs = zip(self.outputs, self.coverage, strict=True)
+            shares = (
+                ", ".join(f"{c:.1%} of {n!r}" for n, c in pairs if not np.isnan(c)) or "no measured value"
+            )
             lines.append(f"From row {self.start} on it holds {shares}.")
         return [*lines, *self.notes]
 

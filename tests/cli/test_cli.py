@@ -334,24 +334,8 @@ def test_the_command_takes_a_log_with_gaps_and_spikes(tmp_path):
     cells[50], cells[70], cells[71], cells[90], cells[400] = "Bad Input", "", "-9999", "35", "-20"
     rows = [f"{row},{record.u[row, 0]:.5f},{cell}" for row, cell in enumerate(cells) if row != 120]
     (tmp_path / "log.csv").write_text("\n".join(["t,u,y", *rows]))
-    flags = [
-        "--time",
-        "t",
-        "--inputs",
-        "u",
-        "--outputs",
-        "y",
-        "--missing",
-        "-9999",
-        "--model",
-        "fir",
-        "--order",
-        "20",
-        "--robust",
-        "--json",
-    ]
-    assert main(["fit", str(tmp_path / "log.csv"), *flags]) == 0
-    found = json.loads(capsys.readouterr().out)
+    flags = "--time t --inputs u --outputs y --missing -9999 --model fir --order 20 --robust"
+    found = values_of("fit", tmp_path / "log.csv", *flags.split())
     assert (found["missing_values"], found["outliers"], found["fitted_rows"]) == (4, [[90]], [300])
     assert found["comparison"]["simulation"]["map"][0] > 90 and "row 400" in found["comparison"]["notes"][0]
     assert found["certificate"]["informative"] and found["certificate"]["details"]["clipped_share"] > 0

@@ -17,9 +17,12 @@ from scipy import signal, stats
 import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import Budgets
 from bayes_sysid.certification.scored_rows import ScoredRows
+from bayes_sysid.certification.sets.level_set import LevelSet
+from bayes_sysid.certification.sets.search.slices import Slices, slices_of
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.lti.spikes import all_spikes, expected_outputs, plain_spikes
+from bayes_sysid.runtime.programs import map_rows
 
 SPIKES = [40, 41, 200, 333, 590]
 
@@ -250,3 +253,15 @@ def test_what_cannot_take_gaps_or_a_disturbance_says_so():
     assert build_problem(bs.StateSpace(1), record, disturbance="coloured").design.structure == bs.StateSpace(
         1
     )
+
+
+def test_an_output_error_set_searches_the_measured_rows_alone():
+    record = with_holes(lag_record(120), 0.3)
+    seen, problem = ~np.isnan(record.y[:, 0]), build_problem(bs.StateSpace(1, "output"), record)
+    region = LevelSet(problem, 0, 0.05, 100.0)
+    slices = slices_of(region, "recursion", np.eye(1), np.ones(1))
+    member = map_rows(Slices.member, slices, np.array([[0.35, 0.0, 1.0]]))
+    pole = member.template.A[0, 0, 0]
+    columns = [signal.lfilter([0, 1], [1, -pole], record.u[:, 0]), pole ** np.arange(120), np.ones(120)]
+    least = np.linalg.lstsq(np.transpose(columns)[seen], record.y[seen, 0])[1][0]
+    assert region.rows == seen.sum() and member.room[0] == pytest.approx(100 - least / 2 / 0.05**2)

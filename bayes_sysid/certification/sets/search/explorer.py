@@ -48,7 +48,10 @@ class SetExplorer:
     def __init__(self, sample: Sample, region: LevelSet) -> None:
         self.problem, best = sample.problem, sample.point("map")
         self.room, self.bounded = np.nan, False
-        for evaluator in dict.fromkeys([sample.diagnostics.evaluator, RECURSION]):
+        first = (
+            RECURSION if self.problem.has_gaps else sample.diagnostics.evaluator
+        )  # only rows can be left out
+        for evaluator in dict.fromkeys([first, RECURSION]):
             try:
                 self.slices = slices_of(region, evaluator, best.noise_cov[0], self._units)
             except DataError:  # too long to go through row by row
