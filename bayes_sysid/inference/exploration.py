@@ -29,6 +29,7 @@ from .cleaning import with_guide, with_input_spikes, with_output_spikes
 from .tilt import weight_for_residuals
 
 ROUNDING_LIMIT = 0.01  # nats
+FEW_VALUES = 300  # of each output. With fewer, a completed record can have other modes than the real one
 CLEARLY = 5.0  # nats
 WEAK_ANSWER = 0.1  # of a linear one. A real plant may well answer a large pulse less than in proportion
 ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 6, 3, 3
@@ -123,7 +124,9 @@ def _across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
     for turn in range(EXACT_TURNS):
         if not needs_filter(problem):
             return _direct(problem, rng) if turn or problem.has_gaps else found._replace(problem=problem)
-        found = _polished(problem, found, rng, widely=turn == 0 and is_sparse(problem))
+        found = _polished(
+            problem, found, rng, widely=turn == 0 and (is_sparse(problem) or problem.loss_rows < FEW_VALUES)
+        )
         revised = with_output_spikes(problem, found.model, thorough=True) if problem.robust else problem
         if turn and revised is problem or turn + 1 == EXACT_TURNS:
             break

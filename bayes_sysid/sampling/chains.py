@@ -76,7 +76,7 @@ class Chains:
 
     def _run(self, count: int, adapt: bool, repeats: int = 1) -> Trace:
         """`repeats` iterations count as one."""
-        period = 16 * repeats if self._mostly_jumps else 1
+        period = self.density.period * repeats if self._mostly_jumps else 1
         gains = 3 / (3 + np.arange(count)) ** 0.75 if adapt else np.zeros(count)
         plan = Plan(np.arange(count) % period == 0, gains, self.acceptance)
 

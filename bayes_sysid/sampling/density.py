@@ -29,6 +29,10 @@ class LogDensity(Protocol):
     def values_are_cheap(self) -> bool:
         """Whether the density alone costs only a small part of that."""
 
+    @property
+    def period(self) -> int:
+        """How many draws then share one step of NUTS."""
+
     def potential(self, x: jax.Array) -> jax.Array:
         """-ln of the density."""
 

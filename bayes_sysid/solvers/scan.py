@@ -109,6 +109,14 @@ class Solver:
     def values_are_cheap(self) -> bool:
         return self.gaps is not None
 
+    @property
+    def period(self) -> int:
+        if not self.gaps:
+            return 16
+        return int(
+            np.clip(np.sqrt(len(self.gaps.seen)) * (len(self.gaps.states) + self.design.dims.ny) / 35, 1, 16)
+        )
+
     @float64
     def changed(self, **values: Any) -> Self:
         return replace(self, **jax.device_put({name: np.asarray(value) for name, value in values.items()}))

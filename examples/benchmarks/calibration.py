@@ -77,7 +77,7 @@ def ranks(case: str, seed: int, copies: int = 1) -> np.ndarray:
     fitted = replace(
         problem, design=replace(problem.design, records=copies), records=problem.records * copies
     )
-    thinning = 10 if problem.has_gaps else 4  # most iterations are then only a jump
+    thinning = 8 if problem.has_gaps else 4  # the coefficients are then sampled too
     draws = truth.joined(
         run_sampler(fitted, chains=1, draws=thinning * KEPT, seed=seed, progress=False).draws.spread_out(KEPT)
     )

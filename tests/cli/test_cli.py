@@ -337,5 +337,5 @@ def test_the_command_takes_a_log_with_gaps_and_spikes(tmp_path):
     flags = "--time t --inputs u --outputs y --missing -9999 --model fir --order 20 --robust"
     found = values_of("fit", tmp_path / "log.csv", *flags.split())
     assert (found["missing_values"], found["outliers"], found["fitted_rows"]) == (4, [[90]], [300])
-    assert found["comparison"]["simulation"]["map"][0] > 90 and "row 400" in found["comparison"]["notes"][0]
+    assert found["comparison"]["simulation"]["map"][0] > 90 and "and 400" in found["comparison"]["notes"][0]
     assert found["certificate"]["informative"] and found["certificate"]["details"]["clipped_share"] > 0
