@@ -36,9 +36,8 @@ BOX = bs.GreyBox(
 def simulated() -> bs.Data:
     """Its heat loss is 50 W/K."""
     rng, hours = np.random.default_rng(0), np.arange(240) / 2
-    inputs = np.column_stack(
-        [10 + 5 * np.sin(2 * np.pi * hours / 24), 1500 * np.repeat(rng.random(20) < 0.5, 12)]
-    )
+    outdoors = 10 + 5 * np.sin(2 * np.pi * hours / 24) + np.cumsum(rng.normal(0, 0.2, 240))
+    inputs = np.column_stack([outdoors, 1500 * np.repeat(rng.random(20) < 0.5, 12)])
     A, B = (np.array(matrix, float) for matrix in house(0.002, 0.018, 450.0, 4000.0, 0, 0)[:2])
     system = A, np.column_stack([B, [0, 1]]), [[1, 0]], np.zeros((1, 3))
     driven = np.column_stack([inputs, 0.1 * rng.normal(size=240) / np.sqrt(0.5)])
