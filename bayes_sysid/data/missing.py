@@ -46,8 +46,8 @@ def filled(record: Data, values: np.ndarray | None, history: int) -> Data:
     """With placeholders in its gaps: `values` if there are any, but held outputs in the first `history` rows."""
     y = held(record.y)
     if values is not None and len(values):
-        y[np.isnan(record.y)] = values
-        y[:history] = held(record.y)[:history]
+        missing = np.isnan(record.y)
+        y[history:][missing[history:]] = values[missing[:history].sum() :]
     return record._with_outputs(y)
 
 

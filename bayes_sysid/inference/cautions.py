@@ -38,8 +38,13 @@ def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
 
 def spike_warning(posterior: Posterior) -> str | None:
     """The rows of spikes that a fit took at face value, or that a robust one set aside too many."""
-    sample = sample_of(posterior)
-    problem = sample.problem
+    if "spikes" not in posterior._found:
+        posterior._found["spikes"] = _spike_warning(posterior)
+    return posterior._found["spikes"]
+
+
+def _spike_warning(posterior: Posterior) -> str | None:
+    problem = sample_of(posterior).problem
     if problem.robust:
         share = sum(map(len, problem.spikes)) / max(problem.as_logged().counts.sum(), 1)
         if share <= MOST_SPIKES:

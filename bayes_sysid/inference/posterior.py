@@ -65,6 +65,11 @@ class Posterior:
         return self._sample.problem.observation.inverse_temperature
 
     @cached_property
+    def _found(self) -> dict[str, Any]:
+        """What is slow to work out and is asked for twice, such as whether the record has spikes."""
+        return {}
+
+    @cached_property
     def idata(self) -> Any:
         """The draws in the installed ArviZ's own container."""
         return container(posterior_groups(self._sample))

@@ -31,6 +31,10 @@ class Design:
     prior: Prior = Prior({}, {}, 0.0)  # least squares has none
 
     @property
+    def states(self) -> int:
+        return self.structure.states(self.dims)
+
+    @property
     def sizes(self) -> tuple[int, int, int]:
         """How many coefficients of each kind are unknown."""
         initial = 0 if self.at_rest else self.records * self.structure.states(self.dims)

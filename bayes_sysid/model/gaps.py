@@ -31,16 +31,20 @@ class Predictions(NamedTuple):
 class Gaps:
     """For all records' rows end to end. `states` are the predictor's that past outputs reach.
 
-    `follows` is 0 at the first row of a record, and `vague` is 1 there if its history misses an output.
+    `follows` is 0 at the first row of a record, and `vague` is 1 there if its history misses an output. The first
+    `estimated` states do not rest on that history.
     """
 
     states: tuple[int, ...] = field(metadata={"static": True})
+    estimated: int = field(metadata={"static": True})
     seen: Any
     follows: Any
     vague: Any
 
     @classmethod
-    def of(cls, states: np.ndarray, seen: Sequence[np.ndarray], vague: Sequence[bool], rows: int) -> Self:
+    def of(
+        cls, states: np.ndarray, estimated: int, seen: Sequence[np.ndarray], vague: Sequence[bool], rows: int
+    ) -> Self:
         """Unmeasured rows pad the records to `rows` in all."""
         firsts = [np.arange(len(part)) == 0 for part in seen]
         columns = (
@@ -49,7 +53,7 @@ class Gaps:
         )
         spare = rows - sum(map(len, seen))
         flags = (np.pad(np.concatenate(column), (0, spare)).astype(float) for column in columns)
-        return cls(tuple(states.tolist()), np.pad(np.vstack(seen), ((0, spare), (0, 0))), *flags)
+        return cls(tuple(states.tolist()), estimated, np.pad(np.vstack(seen), ((0, spare), (0, 0))), *flags)
 
     def feedback(self, design: Design, template: Any, coefficients: Any, cov: Any) -> Feedback:
         predictor = design.linear.predictor(template, design.split(coefficients).own, design.dims)
@@ -92,7 +96,7 @@ class Gaps:
     def _run(self, feedback: Feedback, columns: jax.Array, start: Belief) -> tuple[Belief, Any]:
         """`columns` of errors drive the last of the state's."""
         (_, width, lanes), (_, ny, driven) = start.mean.shape, columns.shape
-        unknown = vague_covariance(feedback.cov, len(self.states))
+        unknown = vague_covariance(feedback, self.estimated)
 
         def advance(state: Belief, row: Any) -> tuple[Belief, Any]:
             errors, seen, follows, vague = row
@@ -134,10 +138,14 @@ class PartlyMeasured(dist.Distribution):
         return self.noise.log_weights_of(self.params, Measured(own[:, 0].T, variances.T, seen), None, None)
 
 
-def vague_covariance(cov: Any, states: int) -> Any:
-    """It follows the outputs' units, so that a certificate's change of scaling leaves the predictor as it is."""
+def vague_covariance(feedback: Feedback, estimated: int) -> Any:
+    """For the states after the first `estimated`, which hold past outputs' effects on each output in turn.
+
+    It follows the outputs' units, so that a certificate's change of scaling leaves the predictor as it is.
+    """
+    cov, place = feedback.cov, np.arange(len(feedback.A)) - estimated
     xp = cov.__array_namespace__()
-    return VAGUE * xp.diag(xp.diag(cov)[np.arange(states) % len(cov)])
+    return VAGUE * xp.diag(xp.diag(cov)[place % len(cov)] * (place >= 0))
 
 
 def lanes_for(rows: int) -> int:

@@ -137,7 +137,8 @@ class Problem:
 
     def gaps(self, rows: int) -> Gaps:
         seen = [~np.isnan(record.y[self.design.skip :]) for record in self.cleaned]
-        return Gaps.of(self.fed_states, seen, [self._starts_vaguely(record) for record in self.cleaned], rows)
+        vague = [self._starts_vaguely(record) for record in self.cleaned]
+        return Gaps.of(self.fed_states, self.design.states, seen, vague, rows)
 
     def as_logged(self) -> Problem:
         """With nothing set aside, and no placeholder that depends on a later row."""
@@ -216,7 +217,7 @@ class Problem:
             ahead = next(further_ahead(iter([errors]), effects)).copy()
             for draw in range(len(draws)) if feedback else ():
                 own = take_rows(feedback, draw)
-                start = vague_covariance(own.cov, len(own.A)) if self._starts_vaguely(record) else None
+                start = vague_covariance(own, design.states) if self._starts_vaguely(record) else None
                 found = filtered(
                     own, errors[draw, ..., None], seen, horizon=horizon, robust=robust, start=start
                 )

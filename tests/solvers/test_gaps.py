@@ -119,7 +119,7 @@ def test_placeholders_cancel_and_lanes_agree_with_a_dense_gaussian():
     feedback, rng = TWO_BY_TWO._feedback[1], np.random.default_rng(0)
     seen = rng.random((64, 2)) < 0.6
     parts, y = np.split(seen, [25]), rng.standard_normal((64, 2))
-    gaps, expected = Gaps.of(np.arange(2), parts, [False, False], 64), 0.0
+    gaps, expected = Gaps.of(np.arange(2), 0, parts, [False, False], 64), 0.0
     taps = [np.eye(2)] + [feedback.C @ np.linalg.matrix_power(feedback.A, k) @ feedback.K for k in range(64)]
     for known, values in zip(parts, np.split(y, [25]), strict=True):
         count = len(known)

@@ -73,6 +73,18 @@ class Budget:
         lead = self.reference.lead_in
         return (6 + min(lead.design.count + lead.coordinates.size, 40)) / (2 if self.drawn.wide else 1)
 
+    @property
+    def covariances(self) -> np.ndarray | None:
+        """The noise with which each draw filters: what its parameters mean in the lead-in's scaling.
+
+        The fit's own has a floor that follows the whole record's scale.
+        """
+        lead, problem = self.reference.lead_in, self.sample.problem
+        if not problem.infer_noise:
+            return None
+        ratio = lead.output_scale / problem.output_scale
+        return ratio[:, None] * lead.observation.spread(self.moved.params, None, None) * ratio
+
     def errors(self, draws: Draws) -> Iterator[np.ndarray]:
         """One-step errors (draws, rows, ny) on the scored rows, in the user's units, a stretch at a time."""
         problem = self.sample.problem

@@ -52,13 +52,14 @@ def certify_fitted(
     details: dict[str, Any] = {}
     if name == "posterior" or name == "draw" and sample.follows_posterior:  # the lemma covers these itself
         budget, prices = budgets.average if name == "posterior" else budgets.single, dict(owed)
-        found = tally(rows.errors(problem, budget.draws), loss, allowance(budget))
+        found = tally(rows.errors(problem, budget.draws, budget.covariances), loss, allowance(budget))
     else:
         rng, shape = own_stream(budgets.seed, "nearby draws"), _shape_around(budgets, estimate)
         width, margin, price = _pilot(budgets, shape, estimate, loss, horizon, allowance, rng)
         budget = budgets.of(shape.draws(width, draw_count(problem.rows, len(loss.size)) // 2, rng))
         own, prices = _errors(budgets, estimate, rows, problem), {**owed, "the draws' higher clip": price}
-        found = tally(rows.errors(problem, budget.draws), loss, allowance(budget, price), own, margin)
+        errors = rows.errors(problem, budget.draws, budget.covariances)
+        found = tally(errors, loss, allowance(budget, price), own, margin)
         assert found.closeness
         details = {"margin": margin * math.sqrt(loss.unit), "draws_bound": sum(found.terms) * loss.unit}
         details |= {key: value * loss.unit for key, value in found.closeness._asdict().items()}
