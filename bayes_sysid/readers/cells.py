@@ -97,7 +97,7 @@ def without_unit(cell: str) -> tuple[str, str]:
 
 def decimal_marks(cells: Iterable[str]) -> str:
     """The decimal marks that these cells prove to be in use: "", ".", "," or both."""
-    return "".join(sorted({_proven_mark(_plain(cell)) for cell in cells}))
+    return "".join(sorted(set(map(_proven_mark, cells))))
 
 
 def parse_numbers(table: Table, position: int, decimal: str | None) -> Numbers:
@@ -153,13 +153,11 @@ def _strip_unit(cells: np.ndarray) -> tuple[np.ndarray, str]:
 
 def _choose_mark(table: Table, position: int, cells: np.ndarray) -> str:
     """The mark that the column proves. A thousands separator is never assumed without such proof."""
-    doubtful = None
-    for index, cell in enumerate(cells):
-        if "," in cell or "." in cell:
-            if mark := _proven_mark(_plain(cell)):
-                return mark
-            if doubtful is None and _EITHER.fullmatch(_plain(cell)):
-                doubtful = index
+    marked = np.flatnonzero(np.strings.count(cells, ",") + np.strings.count(cells, "."))
+    for index in marked:
+        if mark := _proven_mark(cells[index]):
+            return mark
+    doubtful = next((int(index) for index in marked if _EITHER.fullmatch(_plain(cells[index]))), None)
     if doubtful is None:
         return "."
     cell = cells[doubtful].strip()
@@ -178,13 +176,13 @@ def _choose_mark(table: Table, position: int, cells: np.ndarray) -> str:
 
 
 def _proven_mark(cell: str) -> str:
+    cell = _plain(cell)
     if not NUMBER.fullmatch(cell) or _EITHER.fullmatch(cell):
         return ""
     for mark, other in (".,", ",."):
         if cell.count(other) > 1:
             return mark if _GROUPED[mark].fullmatch(cell) else ""
-    last = max(cell.rfind("."), cell.rfind(","))
-    return cell[last] if last >= 0 else ""
+    return re.sub(r"[^.,]", "", cell)[-1:]  # the last mark
 
 
 def _plain(cell: str) -> str:
