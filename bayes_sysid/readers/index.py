@@ -19,11 +19,9 @@ def check_index(index: Any) -> IndexCheck:
         return IndexCheck()
     levels = [index.get_level_values(level) for level in range(index.nlevels)]
     readings = [reading for level in levels for reading in _readings(level)]
-    if not readings:
-        return IndexCheck()
     timed = [reading for reading in readings if reading[1]]
     checks = [check_times(*reading) for reading in timed or readings]
-    found = min(reversed(checks), key=lambda check: len(check.breaks))
+    found = min(reversed(checks), key=lambda check: len(check.breaks), default=IndexCheck())
     if not found.breaks:
         return found
     before, after = index[found.breaks[0] - 1], index[found.breaks[0]]

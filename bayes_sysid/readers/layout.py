@@ -101,10 +101,7 @@ def _data_rows(grid: Grid, numeric: list[int], width: int) -> tuple[np.ndarray, 
 
 
 def _width(cells: Sequence[str]) -> int:
-    width = len(cells)
-    while width and not cells[width - 1].strip():
-        width -= 1
-    return width
+    return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
 def _pick(cells: Sequence[str], numeric: Sequence[int]) -> list[str]:
