@@ -13,7 +13,7 @@ from .cells import MOMENT, NUMBER, is_missing, is_value, without_unit
 from .layout import HEAD_ROWS, Grid, build_table
 from .table import TEXT, Dialect, Table
 
-# Where several encodings fit, the lowest rank wins: UTF-8 is also valid, but garbled, Windows-1252.
+# Of the encodings that fit, the lowest rank wins. `best()` takes short UTF-8 for Windows-1252, and GBK for UTF-16.
 _ENCODINGS = {"utf_8": 0, "cp1252": 1, "latin_1": 2, "utf_16": 3, "utf_16_le": 3, "utf_16_be": 3, "utf_32": 3}
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _COMMENT = re.compile(r"\s*(?:#+|%+|//|```)")

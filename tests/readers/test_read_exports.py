@@ -47,6 +47,14 @@ def test_short_files_keep_their_letters(file, encoding):
     assert (data.output_units, data.y.ravel().tolist()) == (("m²",), [-1, 1200])
 
 
+def test_names_in_an_unknown_code_page_do_not_spoil_the_numbers(file):
+    path = file(
+        "时间\t温度\t流量\r\n0\t-7003.0\t5877.0\r\n1\t1219.7\t1798.6\r\n2\t-1575.6\t31.25\r\n".encode("gbk")
+    )
+    assert read(path, outputs=1).y.ravel().tolist() == [-7003, 1219.7, -1575.6]
+    assert read(path, outputs=1, encoding="gbk").output_names == ("温度",)
+
+
 def test_a_null_does_not_cut_a_number_short(file):
     with pytest.raises(DataError, match="row 3.*not a number"):
         read(file("u,y\n1,2\n3,12\x0034\n" + "5,6\n" * 20), outputs="y")
