@@ -15,12 +15,14 @@ from ..data.channels import Channels, Clock, Order, channel_names
 from ..data.marks import Marks
 from ..data.missing import held, rows_holding
 from ..data.record import Data, matched
-from ..errors import SysIdWarning, require_count, require_flag, require_number, set_fields
+from ..errors import NotApplicableError, SysIdWarning, require_count, require_flag, require_number, set_fields
 from . import export
 from .across_gaps import Filtered, filtered
+from .continuous import ContinuousModel
+from .delays import Delayed, delayed_markov, delayed_response, realised
 from .kalman import Feedback, fed_states
-from .start_up import rows_for_state, state_across_gaps, state_from
-from .system import System, frequency_response, markov, observability, respond, spectral_radius
+from .start_up import fewest_rows, rows_for_state, state_across_gaps, state_from
+from .system import System, observability, respond, spectral_radius
 
 MAX_LAGS = 10**6
 MAX_ENTRIES = 2 * 10**8  # of the table from which a response is computed
@@ -50,6 +52,7 @@ class Model:
     _clock: Clock | None = field(default=None, init=False)
     _fitted_to: Marks | None = field(default=None, init=False)
     _disturbance_states: int = field(default=0, init=False)  # the first so many, which no input reaches
+    _continuous: ContinuousModel | None = field(default=None, init=False)  # of which this is the sampled form
 
     def __init__(
         self,
@@ -108,7 +111,7 @@ class Model:
 
     @property
     def ny(self) -> int:
-        return len(self.C)
+        return len(self.y_offset)
 
     @property
     def nu(self) -> int:
@@ -132,7 +135,7 @@ class Model:
 
     @property
     def stable(self) -> bool:
-        return bool(spectral_radius(self.plant.A) < 1)
+        return bool(spectral_radius(self._core.plant.A) < 1)
 
     @cached_property
     def initial_rows(self) -> int:
@@ -140,20 +143,22 @@ class Model:
         return rows_for_state(self.predictor, self._noise_scale)
 
     def poles(self) -> np.ndarray:
-        return np.linalg.eigvals(self.plant.A).astype(complex)
+        own = np.linalg.eigvals(self._core.plant.A).astype(complex)
+        return np.pad(own, (0, self.order - self._core.order))
 
     def zeros(self) -> np.ndarray:
         """The finite zeros from u to y. With several channels they are those of the whole system."""
         from .zeros import invariant_zeros
 
-        return invariant_zeros(self.plant)
+        plant, rows = self._delayed_plant  # what delays all of an input's paths adds no zero
+        return invariant_zeros(realised(Delayed(plant, rows - rows.min(axis=0))))
 
     def dc_gain(self) -> np.ndarray:
         """The gain (ny, nu) at frequency zero, infinite for an integrator."""
-        A, B, C, D = self.plant
+        (A, B, C, D), gather = self._core.plant, self._delayed_plant.gather
 
         def gain(z: float) -> np.ndarray:
-            return C @ np.linalg.solve(z * np.eye(len(A)) - A, B) + D
+            return C @ np.linalg.solve(z * np.eye(len(A)) - A, B @ gather) + D @ gather
 
         try:
             return gain(1.0)
@@ -163,8 +168,8 @@ class Model:
 
     def impulse(self, lags: int) -> np.ndarray:
         """The response to a unit sample (not divided by `dt`), (lags, ny, nu), lag 0 first."""
-        most = min(MAX_LAGS, MAX_ENTRIES // (self.ny * max(self.order, self.nu, 1)))
-        return markov(self.plant, require_count("lags", lags, 1, most))
+        most = min(MAX_LAGS, MAX_ENTRIES // (self.ny * max(self._core.order, self._core.nu, 1)))
+        return delayed_markov(self._delayed_plant, require_count("lags", lags, 1, most))
 
     def step(self, lags: int) -> np.ndarray:
         """The response to a unit step, (lags, ny, nu), lag 0 first."""
@@ -172,7 +177,7 @@ class Model:
 
     def frequency_response(self, frequencies: Any) -> np.ndarray:
         """The complex gain (frequencies, ny, nu) at `frequencies` in radians per unit of time."""
-        return frequency_response(self.plant, as_array("frequencies", frequencies).ravel() * self.dt)
+        return delayed_response(self._delayed_plant, as_array("frequencies", frequencies).ravel() * self.dt)
 
     def initial_state(self, data: Data) -> np.ndarray:
         """The state at row 0 that minimises the one-step errors on the first `initial_rows` measured rows."""
@@ -181,12 +186,12 @@ class Model:
     def simulate(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The free run driven by `data.u`. `data.y` is read only to estimate a missing `initial_state`."""
         w = self._deviations(data)
-        if not self.stable:
-            radius = spectral_radius(self.A)
+        if self._diverges:
+            radius = spectral_radius(self._core.A)
             message = f"The model is unstable (pole radius {radius:.6g}), so its free run diverges."
             warnings.warn(message + " Judge it by `predict` instead.", SysIdWarning, stacklevel=2)
         with np.errstate(over="ignore", invalid="ignore"):
-            y = respond(self._free_run, w[:, self.ny :], self._start(w, initial_state))[0] + self.y_offset
+            y = self._run_free(w, self._start(w, initial_state)) + self.y_offset
         return np.where(np.isnan(y), np.inf, y)
 
     def predict(
@@ -217,6 +222,15 @@ class Model:
         """The plant, about its operating point, as a discrete-time `scipy.signal.StateSpace`."""
         return export.to_scipy(self.plant, self.dt)
 
+    def to_continuous(self) -> ContinuousModel:
+        """A process model's transfer functions in continuous time, with their dead times beside them."""
+        if self._continuous is None:
+            raise NotApplicableError(
+                "Only a model that was fitted as a bs.ProcessModel has a continuous-time form. Use `to_control` or "
+                "`to_scipy` for the sampled one."
+            )
+        return self._continuous
+
     def to_mat(self, path: str | os.PathLike[str]) -> None:
         """Write A, B, C, D, K, Ts, the operating point and `noise_cov` to a MATLAB file, atomically."""
         names = ("A", "B", "C", "D", "K", "u_offset", "y_offset", "noise_cov")
@@ -227,6 +241,33 @@ class Model:
     def _channels(self) -> Channels:
         return Channels(self.output_names, self.input_names, self.dt, self._clock)
 
+    @property
+    def _core(self) -> Model:
+        """The model without its long delays. It reads copies of the inputs that are `_delays` rows late."""
+        return self
+
+    @property
+    def _delays(self) -> np.ndarray:
+        return np.zeros((1, self.nu), int)
+
+    @property
+    def _longest_delay(self) -> int:
+        return int(self._delays.max(initial=0))
+
+    @property
+    def _delayed_plant(self) -> Delayed:
+        return Delayed(self._core.plant, self._delays)
+
+    @property
+    def _diverges(self) -> bool:
+        """An integrator that was asked for is not stable, but its free run is sound."""
+        return not (self.stable or self._continuous)
+
+    @property
+    def _fewest_rows(self) -> int:
+        """From which a state can be estimated."""
+        return self._longest_delay + fewest_rows(self._core.order)
+
     def _in_order(self, order: Order) -> Model:
         """Without names, since those have been matched."""
         y, u = order
@@ -234,6 +275,7 @@ class Model:
         levels: dict[str, Any] = {"u_offset": self.u_offset[u], "y_offset": self.y_offset[y]}
         model = Model(self.A, self.B[:, u], self.C[y], self.D[y][:, u], self.K[:, y], noise_cov=cov, **levels)
         set_fields(model, _fitted_to=self._fitted_to, _disturbance_states=self._disturbance_states)
+        set_fields(model, _continuous=self._continuous and self._continuous._in_order(order))
         return model
 
     @property
@@ -241,9 +283,9 @@ class Model:
         scale = np.ones(self.ny) if self.noise_cov is None else np.sqrt(np.diag(self.noise_cov))
         return np.where(scale > 0, scale, 1.0)
 
-    @property
-    def _free_run(self) -> System:
-        return System(self.A, self.B, self.C, self.D)
+    def _run_free(self, w: np.ndarray, state: Any) -> np.ndarray:
+        """About the operating point. The outputs in `w` are not read."""
+        return respond(System(self.A, self.B, self.C, self.D), w[:, self.ny :], state)[0]
 
     @cached_property
     def _feedback(self) -> tuple[np.ndarray, Feedback]:
@@ -254,16 +296,19 @@ class Model:
         return states, Feedback.of(predictor, states, cov + np.diag(1e-12 * scale**2))
 
     def _ahead(
-        self, w: np.ndarray, state: np.ndarray, horizon: int = 1, robust: bool = False
+        self, w: np.ndarray, state: Any, horizon: int = 1, robust: bool = False, always: bool = False
     ) -> tuple[np.ndarray, np.ndarray, Filtered | None]:
-        """The predictions about the operating point, the last state, and the Kalman filter's run if one was needed."""
+        """The predictions about the operating point, the last state, and the Kalman filter's run if one is needed.
+
+        It is `always` made if that is set.
+        """
         seen, w = ~np.isnan(w[:, : self.ny]), held(w)
         predicted, state = respond(self.predictor, w, state)
         errors = w[:, : self.ny] - predicted
         unseen = observability(self.A, self.C, min(horizon, len(w)) - 1) @ self.K
         for lag, effect in enumerate(unseen, start=1):
             predicted[lag:] -= errors[:-lag] @ effect.T
-        if seen.all() and not robust:
+        if seen.all() and not (robust or always):
             return predicted, state, None
         states, feedback = self._feedback
         found = filtered(feedback, errors[..., None], seen, horizon=min(horizon, len(w) + 1), robust=robust)
@@ -275,12 +320,12 @@ class Model:
         forgets = not (self.K.any() or np.tril(self.A).any())
         return self.initial_rows if forgets else rows_holding(y, self.initial_rows)
 
-    def _state(self, w: np.ndarray) -> np.ndarray:
+    def _state(self, w: np.ndarray) -> Any:
         if np.isnan(w).any():
             return state_across_gaps(self.predictor, self._feedback[1], w)
         return state_from(self.predictor, self._noise_scale, w)
 
-    def _start(self, w: np.ndarray, given: Any) -> np.ndarray:
+    def _start(self, w: np.ndarray, given: Any) -> Any:
         if given is None:
             return self._state(w[: self._start_up_rows(w[:, : self.ny])])
         return as_array("initial_state", given, (self.order,))

@@ -8,7 +8,9 @@ import numpy as np
 from ..data.channels import Channels
 from ..data.scaling import Scaling
 from ..errors import set_fields
-from .model import Model
+from .delayed_model import with_delays
+from .delays import Delayed, realised
+from .model import Model, as_array
 from .system import System
 
 
@@ -19,11 +21,11 @@ def filled(values: Any, mask: np.ndarray, rest: Any) -> Any:
     return rest + padded[..., np.cumsum(mask).reshape(mask.shape) * mask]
 
 
-def in_units(predictor: System, scale: Any) -> System:
+def in_units(predictor: Delayed, scale: Any) -> Delayed:
     """The same predictor for signals that have the sizes `scale`."""
-    A, B, C, D = predictor
-    columns, rows = scale[None, :], scale[: C.shape[-2], None]
-    return System(A, B / columns, rows * C, rows * D / columns)
+    A, B, C, D = predictor.system
+    columns, rows = scale[None, predictor.sources], scale[: C.shape[-2], None]
+    return predictor._replace(system=System(A, B / columns, rows * C, rows * D / columns))
 
 
 def plant_of(predictor: System) -> System:
@@ -32,61 +34,72 @@ def plant_of(predictor: System) -> System:
     return System(A + B[..., :ny] @ C, B[..., ny:] + B[..., :ny] @ D[..., ny:], C, D[..., ny:])
 
 
+def delayed_plant(predictor: Delayed) -> Delayed:
+    return predictor._replace(system=plant_of(predictor.system))
+
+
 def as_predictor(plant: System) -> System:
     """The predictor that ignores the past outputs, and has this plant. NumPy only."""
     A, B, C, D = plant
     return System(A, np.pad(B, ((0, 0), (len(C), 0))), C, np.pad(D, ((0, 0), (len(C), 0))))
 
 
+def resting_outputs(predictor: System, offset: np.ndarray) -> np.ndarray:
+    """The outputs at which a predictor that adds `offset` rests, while its inputs are zero."""
+    (A, B, C, _), ny = predictor, len(offset)
+    if not (B[:, :ny].any() and offset.any()):
+        return offset
+    feedback = C @ np.linalg.solve(np.eye(len(A)) - A, B[:, :ny])
+    return np.linalg.lstsq(np.eye(ny) - feedback, offset, rcond=1e-14)[0]
+
+
 def model_in_units(
-    predictor: System, offset: np.ndarray, noise_cov: np.ndarray, scaling: Scaling, channels: Channels
+    predictor: Delayed,
+    rest: np.ndarray,
+    noise_cov: np.ndarray,
+    scaling: Scaling,
+    channels: Channels,
+    **fields: Any,
 ) -> Model:
-    """From a predictor of the scaled signals, and the constant that it adds."""
-    ny = len(offset)
-    A, B, C, D = plant_of(predictor)
-    K, level = predictor.B[:, :ny], offset
-    if K.any() and offset.any():  # the output at which the predictor rests while the input is at its centre
-        feedback = C @ np.linalg.solve(np.eye(len(A)) - predictor.A, K)
-        level = np.linalg.lstsq(np.eye(ny) - feedback, offset, rcond=1e-14)[0]
-    sy, su = scaling.scale[:ny], scaling.scale[ny:]
-    model = Model(
+    """From a predictor of the scaled signals' deviations from `rest`. `fields` are the model's private ones."""
+    ny, copies = predictor.prompt, len(predictor.rows)
+    (A, B, C, D), K = plant_of(predictor.system), predictor.system.B[:, :ny]
+    sy, su = scaling.scale[:ny], np.tile(scaling.scale[ny:], copies)
+    y_offset, u_offset = np.split(scaling.center + scaling.scale * rest, [ny])
+    core = Model(
         A,
         B / su,
         sy[:, None] * C,
         sy[:, None] * D / su,
         K / sy,
         channels.dt,
-        u_offset=scaling.center[ny:],
-        y_offset=scaling.center[:ny] + sy * level,
+        y_offset=y_offset,
         noise_cov=sy[:, None] * noise_cov * sy,
         output_names=channels.outputs,
-        input_names=channels.inputs,
         estimated=True,
     )
-    set_fields(model, _clock=channels.clock)
-    return model
+    set_fields(core, _disturbance_states=fields.pop("_disturbance_states", 0))
+    fields |= {
+        "u_offset": as_array("u_offset", u_offset),
+        "input_names": channels.inputs,
+        "_clock": channels.clock,
+    }
+    return with_delays(core, predictor.rows, scaling.scale[ny:], **fields)
 
 
-def shifted(predictor: System, shift: int) -> System:
-    """The same predictor fed with u itself, where `predictor` is fed with u delayed by `shift` rows."""
-    A, B, C, D = predictor
-    (ny, n), nu = C.shape[-2:], B.shape[-1] - C.shape[-2]
-    if shift == 0 or nu == 0:
-        return predictor
-    if shift < 0:
-        join, early = B.__array_namespace__().concat, B[..., ny:]
-        return System(A, join([B[..., :ny], A @ early], axis=-1), C, join([D[..., :ny], C @ early], axis=-1))
-    size, batch = n + shift * nu, B.shape[:-2]
-    shapes = (size, size), (size, ny + nu), (ny, size), (ny, ny + nu)
-    wide = System(*(np.zeros((*batch, *shape)) for shape in shapes))
-    wide.A[..., :n, :n], wide.A[..., :n, n : n + nu], wide.A[..., n:, :] = (
-        A,
-        B[..., ny:],
-        np.eye(size, k=nu)[n:],
-    )
-    wide.C[..., :n], wide.C[..., n : n + nu] = C, D[..., ny:]
-    wide.B[..., :n, :ny], wide.B[..., -nu:, ny:] = B[..., :ny], np.eye(nu)
-    return wide
+def delayed(predictor: System, shift: Any) -> Delayed:
+    """The same predictor fed with u itself, where `predictor` is fed with each input `shift` rows late, or -1."""
+    (A, B, C, D), ny = predictor, predictor.C.shape[-2]
+    shift = np.broadcast_to(shift, B.shape[-1] - ny)
+    if (shift < 0).any():
+        xp, early = B.__array_namespace__(), np.r_[np.zeros(ny, bool), shift < 0][(None,) * (B.ndim - 1)]
+        predictor = System(A, xp.where(early, A @ B, B), C, xp.where(early, C @ B, D))
+    return Delayed(predictor, np.maximum(shift, 0)[None])
+
+
+def shifted(predictor: System, shift: Any) -> System:
+    """The same with states for the delays. NumPy only."""
+    return realised(delayed(predictor, shift))
 
 
 def further_ahead(blocks: Iterator[np.ndarray], effects: list[np.ndarray]) -> Iterator[np.ndarray]:

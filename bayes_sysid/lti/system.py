@@ -51,6 +51,31 @@ def markov(system: System, lags: int) -> np.ndarray:
     return np.concatenate([D[..., None, :, :], later], axis=-3)
 
 
+def markov_at(system: System, lags: np.ndarray) -> Any:
+    """The same at some rising `lags`, which may be negative. In NumPy or JAX."""
+    (A, B, C, D), xp, reached, taps = system, system.B.__array_namespace__(), 1, []
+    for lag in lags.tolist():
+        if lag > reached:
+            B, reached = xp.linalg.matrix_power(A, lag - reached) @ B, lag
+        taps.append(C @ B if lag > 0 else D * (lag == 0))
+    return xp.stack(taps, axis=-3)
+
+
+def steps_at(system: System, lags: range) -> np.ndarray:
+    """The response to a unit step at evenly spaced `lags`, which may be negative."""
+    (A, B, C, D), (n, inputs), early = system, system.B.shape[-2:], sum(lag < 0 for lag in lags)
+    held = np.zeros((*B.shape[:-2], n + inputs, n + inputs))  # the input is a state that stays
+    held[..., :n, :n], held[..., :n, n:], held[..., n:, n:] = A, B, np.eye(inputs)
+    first = (
+        np.linalg.matrix_power(held, lags.start + early * lags.step)[..., n:]
+        if early < len(lags)
+        else held[..., n:]
+    )
+    states = orbit(np.linalg.matrix_power(held, lags.step), first, len(lags) - early)
+    steps = np.concatenate([C, D], axis=-1)[..., None, :, :] @ states
+    return np.concatenate([np.zeros((*B.shape[:-2], early, *D.shape[-2:])), steps], axis=-3)
+
+
 def frequency_response(system: System, angles: np.ndarray) -> np.ndarray:
     """The transfer matrix of one system at `angles` in radians per sample, (angles, outputs, inputs)."""
     A, B, C, D = system

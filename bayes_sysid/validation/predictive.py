@@ -12,7 +12,7 @@ from ..data.record import Data, as_signal, matched, require_finite
 from ..errors import DataError, SysIdWarning, require_count, require_number
 from ..inference.posterior import Posterior, is_linear, sample_of
 from ..lti.model import Model
-from ..lti.system import observability, respond
+from ..lti.system import observability
 from ..model.observations import StudentNoise
 from ..readers.index import index_of, require_even
 from .bands import Band, summarize
@@ -75,11 +75,15 @@ def _continuation(model: Model, history: Data, u: np.ndarray) -> tuple[np.ndarra
         A, _, C, _ = model._feedback[1]
         seen = observability(A, C, len(u))
         variance += np.maximum((seen @ across.state.cov * seen).sum(axis=-1), 0.0)
-    return respond(model._free_run, u - model.u_offset, state)[0] + model.y_offset, np.sqrt(variance)
+    future = np.pad(u - model.u_offset, ((0, 0), (model.ny, 0)))
+    start = model._start(future, state) if np.isfinite(state).all() else None
+    mean = np.full(variance.shape, np.inf) if start is None else model._run_free(future, start)
+    return mean + model.y_offset, np.sqrt(variance)
 
 
 def noise_deviation(model: Model, rows: int, horizon: int) -> np.ndarray:
     """The deviation (rows, ny) that the unseen innovations add: at row t there are min(t + 1, horizon)."""
+    model = model._core
     assert model.noise_cov is not None
     count, seen, leap = min(rows, horizon), model.C[None], model.A
     while model.K.any() and len(seen) < count - 1 and np.abs(leap).max() > 1e-12:
@@ -147,7 +151,9 @@ def _band(
     notes: list[str],
 ) -> Band:
     """`runs` holds the draws' means, and the deviations of their noise."""
-    unstable = float(np.mean([model.stable is False for model in models]))
+    unstable = float(
+        np.mean([model._diverges if is_linear(posterior) else model.stable is False for model in models])
+    )
     runs_freely = kind in ("simulation", "forecast")
     sample, (means, deviations), df = sample_of(posterior), runs, None
     params, observation = sample.draws.spread_out(len(models)).params, sample.problem.observation
@@ -155,7 +161,7 @@ def _band(
         kind == "one-step prediction"
         and not has_gaps([data])
         or is_linear(posterior)
-        and not models[0].K.any()
+        and not models[0]._core.K.any()
     )
     if isinstance(observation, StudentNoise) and alone:  # one innovation stands between prediction and output
         scales = np.linalg.norm(observation.root(params), axis=-1) * sample.problem.output_scale

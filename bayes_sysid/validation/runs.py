@@ -13,7 +13,6 @@ from ..inference.posterior import Posterior, sample_of
 from ..kernels.model import KernelModel
 from ..lti.model import Model
 from ..lti.spikes import all_spikes, plain_spikes
-from ..lti.start_up import fewest_rows
 from ..structures.predictor_model import PredictorModel
 
 MAX_HORIZON = 1000
@@ -42,7 +41,7 @@ def start_up_rows(model: Any, data: Data) -> int:
     """The rows that set the initial state. A slow model gets at most half of a short record."""
     if not isinstance(model, Model):
         return model.initial_rows
-    return min(model._start_up_rows(data.y), max(fewest_rows(model.order), len(data) // 2))
+    return min(model._start_up_rows(data.y), max(model._fewest_rows, len(data) // 2))
 
 
 def short_start_note(model: Any, rows: int) -> list[str]:

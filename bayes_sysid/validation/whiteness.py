@@ -16,7 +16,6 @@ from ..data.record import Data, as_records, matched
 from ..errors import DataError, NotApplicableError, SysIdWarning, require_count
 from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
-from ..lti.start_up import fewest_rows
 from .runs import run, without_its_spikes
 
 FALSE_ALARM = 0.01  # of each verdict, over all channels together, and of each lag's band
@@ -198,7 +197,7 @@ def _errors(model: Any, record: Data) -> np.ndarray:
 
 
 def _untested_rows(model: Any) -> int:
-    return fewest_rows(model.order) if isinstance(model, Model) else model.initial_rows
+    return model._fewest_rows if isinstance(model, Model) else model.initial_rows
 
 
 def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.ndarray], ...]:
