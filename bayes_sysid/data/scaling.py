@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -54,13 +55,15 @@ class Signals:
     """A record's scaled signals, read a stretch at a time.
 
     The first `skip` rows serve only as history, and row 0 here is the first row after them. The inputs
-    arrive `delay` rows late. Outside the record, every signal is zero.
+    arrive `delay` rows late, which is one number or one for each. After the record every signal is zero. Before it
+    too, unless the record starts `steady`: each then has its first value.
     """
 
     record: Data
     scaling: Scaling
     skip: int = 0
-    delay: int = 0
+    delay: Any = 0
+    steady: bool = False
 
     def __len__(self) -> int:
         return max(len(self.record) - self.skip, 0)
@@ -70,11 +73,14 @@ class Signals:
         ny, (center, scale) = self.record.ny, (self.scaling.center, self.scaling.scale)
         count = max(min(stop, len(self)) - start, 0)
         z = np.zeros((len(center), count))
+        delays = [0] * ny + np.broadcast_to(self.delay, len(center) - ny).tolist()
         for channel, signal in enumerate([*self.record.y.T, *self.record.u.T]):
-            first = start + self.skip - (self.delay if channel >= ny else 0)
+            first = start + self.skip - delays[channel]
             known = signal[max(first, 0) : max(first + count, 0)]
             before = min(max(-first, 0), count)
             z[channel, before : before + len(known)] = (known - center[channel]) / scale[channel]
+            if self.steady and before and len(signal):
+                z[channel, :before] = (signal[0] - center[channel]) / scale[channel]
         return z.T
 
     def stretches(self, size: int = CHUNK_ROWS) -> Iterator[tuple[int, int]]:

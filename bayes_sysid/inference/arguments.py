@@ -57,26 +57,32 @@ def build_problem(
     records = as_records(data)
     structure, dims = prepared(structure, records[0])
     require_choice("robust", robust, (False, True))
-    require_choice("disturbance", disturbance, (None, "coloured", "drift"))
+    require_choice("disturbance", disturbance, (None, "white", "coloured", "drift"))
+    require_choice("offset", offset, (None, False, True))
+    require_choice("initial_state", initial_state, (None, "estimate", "zero", "rest"))
+    start = initial_state or ("zero" if structure.bounded else "estimate")
+    offset = not structure.physical if offset is None else offset
+    disturbance = None if disturbance == "white" else disturbance or structure.usual_disturbance
     if not structure.linear:
         require_complete(records, "A nonlinear model", "Fit a linear one, or cut")
-        if robust or disturbance:
-            raise ValueError("`robust` and `disturbance` are for linear models. Leave them out.")
+        if robust or disturbance or start == "rest":
+            raise ValueError(
+                '`robust`, `disturbance` and initial_state="rest" are for linear models. Leave them out.'
+            )
+    if start == "zero" and np.min(structure.shift) < 0:
+        raise ValueError(
+            f'{structure} cannot start from zero. Leave out initial_state="zero", or use "rest".'
+        )
+    structure = structure.for_fit(dims, max(map(len, records)), start, offset)
     if disturbance == "coloured" and neighbour_share(records) < FEWEST_NEIGHBOURS:
         disturbance = "slow"
     structure = disturbed(structure, dims, disturbance)
     observation = observation_of(dims.ny, loss, inverse_temperature, huber_threshold, structure.innovations)
-    require_choice("offset", offset, (None, False, True))
-    require_choice("initial_state", initial_state, (None, "estimate", "zero"))
 
-    at_rest = initial_state == "zero" if initial_state else structure.bounded
-    if at_rest and structure.shift < 0:
-        raise ValueError(f'{structure} cannot start from rest. Leave out initial_state="zero".')
-    offset = not structure.physical if offset is None else offset
     prior = Prior.default(structure, dims, observation)
     for name in structure.priors(dims).keys() & observation.priors(dims.ny).keys():
         raise ValueError(f"The parameter name {name!r} is taken by this `loss`. Change it.")
-    design = Design(structure, dims, len(records), offset, at_rest, prior)
+    design = Design(structure, dims, len(records), offset, start == "zero", prior, start == "rest")
     _require_size(design, records)
     scaling = Scaling.of(records, design.centered)
     _require_informative(design, records, scaling)
@@ -108,6 +114,11 @@ def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:
         dims = Dims(record.ny, record.nu, record.dt)
         return _adapted(structure, dims), dims
     dims = Dims(record.ny, record.nu, record.dt if structure.uses_dt else 1.0)
+    if np.size(structure.delay) != dims.nu and np.ndim(structure.delay):
+        raise DataError(
+            f"`delay` has {np.size(structure.delay)} entries, but the record has {dims.nu} inputs. Give one for "
+            "each input, or one number for all."
+        )
     structure.check(dims)
     return structure.snapshot(dims), dims
 

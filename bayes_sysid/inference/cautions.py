@@ -19,6 +19,7 @@ from .sample import Sample
 from .tilt import lag_products, measured_rows
 
 MOST_SPIKES = 0.1  # of the values
+MAIN_STEP = 0.3  # of the squared changes of its input
 SCREENED_ROWS = 10**6  # in which a fit that is not robust looks for spikes
 
 
@@ -86,10 +87,27 @@ def spike_places(problem: Problem) -> str:
 
 
 def poor_excitation(problem: Problem) -> str | None:
-    """A warning if the inputs are too poor in frequencies to pin down this many coefficients."""
+    """A warning if the inputs are too poor in frequencies for this many coefficients, or a baseline goes unused."""
     linear, dims = problem.design.structure.linear, problem.design.dims
     needed = linear.excitation_needed(dims) if linear and dims.nu else 0
-    return excitation_warning(problem.cleaned, needed) if needed else None
+    return (lost_baseline(problem) or excitation_warning(problem.cleaned, needed)) if needed else None
+
+
+def lost_baseline(problem: Problem) -> str | None:
+    """A warning if half or more of the rows before an input's main step serve only as history."""
+    design, records = problem.design, problem.records
+    if design.steady or not design.skip:
+        return None
+    total = np.sum([(np.diff(record.u, axis=0) ** 2).sum(axis=0) for record in records], axis=0)
+    for record in records:
+        early = np.diff(record.u[: 2 * design.skip + 1], axis=0) ** 2
+        for row, j in np.argwhere(early > MAIN_STEP * total):
+            return (
+                f"The input {record.input_names[j]!r} steps at row {row + 1}, but the first {design.skip} rows serve "
+                "only as this model's history, so the baseline before the step is not used. The gain and the delay "
+                'may then be far off. If the plant was steady at the first row, fit with initial_state="rest".'
+            )
+    return None
 
 
 def harmful_feedback(posterior: Posterior) -> str | None:

@@ -178,7 +178,9 @@ def search(problem: Problem, solver: Solver, rng: np.random.Generator, earlier: 
             x = descend_from(objective(solver.changed(restrained=False, pull=1e4)), x, problem.rows)[1]
         return descend_from(f, _made_stable(solver, x) if problem.stable else x, problem.rows)
 
-    return find_modes(f, descend, starts, scatter, design.structure.states(design.dims) > 0, solver.widest)
+    trusted = (len(guesses) - 1) * design.structure.undisturbed.searches_a_grid
+    multimodal = design.structure.states(design.dims) > 0
+    return find_modes(f, descend, starts, scatter, multimodal, solver.widest, trusted)
 
 
 def _require_modes(modes: list[Mode]) -> list[Mode]:

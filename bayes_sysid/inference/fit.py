@@ -18,7 +18,7 @@ from ..sampling.chains import WARMUP, Chains
 from ..sampling.diagnostics import Diagnostics, worst_mixing
 from ..sampling.modes import mixture_of
 from ..sampling.nuts import Trace, compile_chain
-from ..solvers.choice import build_solver, choice_across_gaps, first_choice, gradient_cost
+from ..solvers.choice import build_solver, choice_across_gaps, first_choice, gradient_cost, needs_filter
 from ..solvers.scan import Solver
 from .arguments import build_problem
 from .cautions import warn_of
@@ -65,11 +65,11 @@ def fit(
 
     Missing outputs are marginalised. `robust=True` finds spikes and treats them as missing; the result's `outliers`
     lists their rows. `disturbance="coloured"` gives a noise model to a structure that has none, and "drift" adds a
-    wandering level to any linear one.
+    wandering level to any linear one. A process model is coloured unless it is told "white".
 
-    An operating point and each record's initial state are estimated; `offset=False` and
-    `initial_state="zero"` turn that off. A grey box has no offset by default, and a bounded prior has neither.
-    `stable=True` keeps only models whose plant is stable.
+    An operating point and each record's initial state are estimated; `offset=False` and `initial_state="zero"` turn
+    that off. With "rest", the plant was steady at each record's first row, as before a step test. A grey box has no
+    offset by default, and a bounded prior has neither. `stable=True` keeps only models whose plant is stable.
 
     `draws` is the number for each chain. If it is left out, 500 are drawn (300 past 200 coefficients),
     and chains that have not converged are retuned and run again for longer, up to three times.
@@ -103,8 +103,9 @@ def run_sampler(problem: Problem, chains: int, draws: int | None, seed: int, pro
 
     with progress_bar(progress, desc="searching and compiling", bar_format="{desc}") as bar:
         solver = build_solver(problem, choice_across_gaps(problem, first_choice(problem.design.structure)))
-        with ThreadPoolExecutor(1) as pool:  # a robust search decides only later which solver is needed
-            compiled = pool.submit(on_this_device(_compile), None if problem.robust else solver)
+        undecided = problem.robust and not needs_filter(problem)  # the spikes, if any, will make gaps
+        with ThreadPoolExecutor(1) as pool:
+            compiled = pool.submit(on_this_device(_compile), None if undecided else solver)
             found = explore(problem, rng, solver)
             compiled.result()
         _compile(found.solver)
@@ -125,7 +126,7 @@ def _compile(solver: Solver | None) -> None:
 
 def _rounds(found: Exploration, chains: int, count: int, rounds: Any, rng: Any, bar: Any) -> Sample:
     problem, evaluator, solver, modes = found
-    mixture = mixture_of(modes)
+    mixture = mixture_of(modes, solver.tails)
     sampler = Chains(solver, mixture, chains, rng) if solver.size else None
     for index, (thin, share) in enumerate(rounds):  # noqa: B007
         if sampler:

@@ -13,7 +13,7 @@ from ..lti.model import Model
 from ..sampling.diagnostics import Diagnostics
 from .idata import container, posterior_groups
 from .sample import Sample
-from .summary import gains_and_noise, intervals, named_draws
+from .summary import gains_and_noise, intervals, named_draws, parameter_lines
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,9 +104,11 @@ class Posterior:
         chains, draws = self._sample.shape
         state = "converged" if self.diagnostics.converged else "NOT converged"
         problem = self._sample.problem
-        return (
+        line = (
             f"Posterior({problem.design.structure}, {problem.rows} rows, {chains} x {draws} draws, {state})"
         )
+        named = problem.design.structure.readings(problem.design.dims)
+        return f"{line}\n{parameter_lines(self._sample)}" if named else line
 
 
 def sample_of(value: Any) -> Sample:

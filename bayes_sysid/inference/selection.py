@@ -1,6 +1,7 @@
 """Choosing among structures by their evidence."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from scipy.special import softmax
 
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling
-from ..errors import DataError, require_choice, require_count
+from ..errors import DataError, SysIdWarning, require_choice, require_count
 from ..model.problem import Problem
 from ..model.protocols import Structure, name_of
 from ..model.structure import BaseStructure
@@ -20,7 +21,7 @@ from ..runtime.threads import float64, progress_bar
 from ..sampling.modes import mixture_of
 from ..sampling.normalizer import adaptive_normalizer
 from .arguments import build_problem
-from .cautions import warn_of
+from .cautions import lost_baseline, warn_of
 from .evidence import log_prior_mass
 from .exploration import explore
 from .fit import run_sampler
@@ -104,6 +105,13 @@ def select(
     sample = run_sampler(scored[0][0], chains, draws, seed, progress)
     best = Posterior(replace(sample, prices={**sample.prices, SELECTION: math.log(len(structures))}))
     warn_of(best)
+    longest = max(usable, key=lambda problem: problem.design.skip)
+    if not lost_baseline(sample.problem) and (message := lost_baseline(longest)):
+        warnings.warn(
+            f"All structures were compared on the rows of {longest.design.structure}. {message}",
+            SysIdWarning,
+            stacklevel=2,
+        )
     return Selection(best, ranking, failed)
 
 

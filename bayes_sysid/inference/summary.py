@@ -2,14 +2,18 @@
 
 import numpy as np
 
+from ..data.record import Data
+from ..lti.model import Model
 from .sample import Sample
 from .variables import dc_gains, own_quantities
 
 
 def named_draws(sample: Sample) -> dict[str, np.ndarray]:
-    """The draws of each entry of a grey box's parameters and derived quantities, or of those of a user's structure."""
+    """The draws of each entry of the physical parameters: a process model's, a grey box's or the user's own."""
     design = sample.problem.design
     structure = design.structure.undisturbed
+    if structure.readings(design.dims):
+        return _readings(sample)
     if not structure.physical or structure.bounded:
         return {}
     draws = sample.draws
@@ -23,6 +27,30 @@ def named_draws(sample: Sample) -> dict[str, np.ndarray]:
     }
 
 
+def _readings(sample: Sample) -> dict[str, np.ndarray]:
+    """Path by path, and without what a path lacks."""
+    design, derived = sample.problem.design, sample.problem.derived(sample.draws)
+    found = [
+        (
+            index[:2],
+            reading_name(name, index, present, sample.problem.records[0]),
+            values[(slice(None), *index)],
+        )
+        for name, present in design.structure.readings(design.dims).items()
+        for values in [derived(name)]
+        for index in map(tuple, np.argwhere(present))
+    ]
+    return {label: values for _, label, values in sorted(found, key=lambda row: row[0])}
+
+
+def reading_name(name: str, index: tuple[int, ...], present: np.ndarray, record: Data | Model) -> str:
+    """Such as "time_constant[level, valve, 0]". The last place is left out where there is only one."""
+    places = [record.output_names[index[0]], record.input_names[index[1]]]
+    if len(index) > 2 and present.shape[2] > 1:
+        places.append(str(index[2]))
+    return f"{name}[{', '.join(places)}]"
+
+
 def intervals(draws: dict[str, np.ndarray], level: float) -> dict[str, dict[str, float]]:
     """The median and the limits of the central interval of each."""
     shares = {"median": 0.5, "lower": (1 - level) / 2, "upper": (1 + level) / 2}
@@ -32,9 +60,18 @@ def intervals(draws: dict[str, np.ndarray], level: float) -> dict[str, dict[str,
     }
 
 
+def parameter_lines(sample: Sample) -> str:
+    """Empty if the structure has no physical parameters."""
+    named = intervals(named_draws(sample), 0.9)
+    lines = [
+        f"  {name}: {v['median']:.4g} ({v['lower']:.4g} to {v['upper']:.4g})" for name, v in named.items()
+    ]
+    return "\n".join(["Median and 90% interval:", *lines]) if lines else ""
+
+
 def gains_and_noise(sample: Sample) -> dict[str, np.ndarray]:
     problem, first, found = sample.problem, sample.problem.records[0], {}
-    if len(problem.impulse_lags):
+    if len(problem.impulse_lags) and not problem.design.structure.readings(problem.design.dims):
         gains = dc_gains(problem, sample.draws)
         for i, j in np.ndindex(gains.shape[1:]):
             found[f"dc_gain[{first.output_names[i]}, {first.input_names[j]}]"] = gains[:, i, j]

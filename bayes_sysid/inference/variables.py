@@ -5,7 +5,8 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from ..lti.predictors import plant_of, shifted
+from ..lti.delays import realised
+from ..lti.predictors import plant_of
 from ..model.derived import Derived
 from ..model.design import Design
 from ..model.draws import Draws
@@ -28,7 +29,9 @@ def draw_variables(problem: Problem, draws: Draws, lags: range) -> dict[str, np.
     more: dict[str, np.ndarray] = {}
     with np.errstate(all="ignore"):
         if lags:
-            more |= {"dc_gain": dc_gains(problem, draws), "step_response": derived.step_response(lags)}
+            more |= {} if "impulse_response" in found else {"impulse_response": derived.impulse_response()}
+            more |= {} if design.structure.integrates else {"dc_gain": dc_gains(problem, draws)}
+            more["step_response"] = derived.step_response(lags)
         if design.structure.linear and design.linear.has_poles(design.dims):
             more |= _matrices(problem, derived)
             parts = np.array_split(np.arange(len(draws)), 1 + len(draws) // 500)
@@ -43,6 +46,8 @@ def step_lags(problem: Problem, draws: Draws) -> range:
     design, first = problem.design, int(impulse[0])
     if not design.linear.has_poles(design.dims):
         return range(first, int(impulse[-1]) + 1)
+    if design.structure.integrates:
+        return range(first, int(impulse[-1]) + 1, 1 + int(impulse[-1]) // STEP_POINTS)
     some = draws.spread_out(100)
     some = some.take(~problem.unstable(some))
     lags = range(first, first + STEP_POINTS)
@@ -70,11 +75,11 @@ def _matrices(problem: Problem, derived: Derived) -> dict[str, np.ndarray]:
     """Those of `Posterior.models`, unless a long delay or many lags make them too large."""
     design, (sy, su) = problem.design, np.split(problem.scaling.scale, [problem.design.dims.ny])
     first = replace(derived.draws.take([0]), noise_cov=np.eye(len(sy))[None])  # a prior's draw may have none
+    if design.structure.readings(design.dims):  # their sizes differ with the dead time
+        return {}
     if len(derived.draws) * problem.models(first)[0].order ** 2 > MAX_MATRIX_ENTRIES:
         return {}
-    predictor = shifted(
-        design.linear.predictor(derived.template, derived.own, design.dims), design.structure.shift
-    )
+    predictor = realised(design.linear.delayed_predictor(derived.template, derived.own, design.dims))
     (A, B, C, D), K = plant_of(predictor), predictor.B[..., : len(sy)]
     return {"A": A, "B": B / su, "C": sy[:, None] * C, "D": sy[:, None] * D / su, "K": K / sy}
 

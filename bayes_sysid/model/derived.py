@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 from .design import Design
 from .draws import Draws
 
-OF_COEFFICIENTS = ("impulse_response", "dc_gain")
+OF_COEFFICIENTS = ("impulse_response", "dc_gain", "gain", "zero")
 
 
 def derived_shapes(design: Design) -> dict[str, tuple[int, ...]]:
@@ -19,6 +19,9 @@ def derived_shapes(design: Design) -> dict[str, tuple[int, ...]]:
     shapes: dict[str, tuple[int, ...]] = {"noise_std": (dims.ny,)}
     if linear and dims.nu and len(lags := linear.impulse_lags(dims)):
         shapes |= {"impulse_response": (len(lags), dims.ny, dims.nu), "dc_gain": (dims.ny, dims.nu)}
+    if design.structure.integrates:
+        del shapes["dc_gain"]
+    shapes |= {name: present.shape for name, present in design.structure.readings(dims).items()}
     if linear and linear.has_poles(dims):
         shapes["poles"] = (-1, 2)
     shapes |= design.structure.quantities
@@ -35,7 +38,18 @@ class Derived(NamedTuple):
         """The user's own quantities are for one draw, in JAX."""
         if name in self.design.structure.quantities:
             return self.design.structure.prior_terms(self.draws.params).quantities[name]
+        if name in self.design.structure.readings(self.design.dims):
+            return self.design.linear.reading(name, self.template, self.own, self.design.dims, self.scale)
         return getattr(self, name)()
+
+    def known(self, name: str) -> Any:
+        """The quantity as its prior sees it, which ignores an entry that does not exist."""
+        present = self.design.structure.readings(self.design.dims).get(name, np.True_)
+        return (
+            self(name)
+            if present.all()
+            else jnp.where(present, self(name), self.design.prior.typical[name][0])
+        )
 
     def noise_std(self) -> Any:
         xp = self.draws.noise_cov.__array_namespace__()
@@ -81,7 +95,7 @@ def log_knowledge(knowledge: Mapping[str, dist.Distribution], derived: Derived) 
     """The log densities that the user gave to derived quantities. Outside its support a density is zero."""
     total: Any = 0.0
     for name, prior in knowledge.items():
-        value = derived(name)
+        value = derived.known(name)
         inside = prior.support(value) | ~np.asarray(getattr(prior, "_mask", True))
         safe = jnp.where(
             inside.reshape(inside.shape + (1,) * (value.ndim - inside.ndim)),

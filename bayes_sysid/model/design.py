@@ -21,7 +21,10 @@ from .structure import BaseStructure, CoefficientPrior, Coefficients, LinearStru
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Design:
-    """Everything that fixes the shapes of a fit. Equal designs share compiled code."""
+    """Everything that fixes the shapes of a fit. Equal designs share compiled code.
+
+    A record starts `at_rest` from zero, or `steady` at its first row, or else from an estimated state.
+    """
 
     structure: BaseStructure
     dims: Dims
@@ -29,16 +32,21 @@ class Design:
     offset: bool
     at_rest: bool
     prior: Prior = Prior({}, {}, 0.0)  # least squares has none
+    steady: bool = False
 
     @property
     def states(self) -> int:
         return self.structure.states(self.dims)
 
     @property
+    def free_states(self) -> int:
+        """How many entries of each initial state, from the first on, are estimated."""
+        return 0 if self.at_rest else self.structure.states_at_rest(self.dims) if self.steady else self.states
+
+    @property
     def sizes(self) -> tuple[int, int, int]:
         """How many coefficients of each kind are unknown."""
-        initial = 0 if self.at_rest else self.records * self.structure.states(self.dims)
-        return self.structure.size(self.dims), self.dims.ny * self.offset, initial
+        return self.structure.size(self.dims), self.dims.ny * self.offset, self.records * self.free_states
 
     @property
     def count(self) -> int:
@@ -46,7 +54,8 @@ class Design:
 
     @property
     def skip(self) -> int:
-        return 0 if self.at_rest else self.structure.memory
+        """The rows of history. A steady record needs only its first."""
+        return 0 if self.at_rest else 1 if self.steady else self.structure.memory
 
     @property
     def centered(self) -> bool:
@@ -57,20 +66,25 @@ class Design:
         return replace(self, structure=self.linear.undelayed()) if self.structure.linear else self
 
     def signals(self, records: tuple[Data, ...], scaling: Scaling) -> list[Signals]:
-        return [Signals(record, scaling, self.skip, self.structure.shift) for record in records]
+        steady = self.steady or self.structure.holds_inputs and not self.at_rest
+        return [Signals(record, scaling, self.skip, self.structure.shift, steady) for record in records]
 
     def split(self, flat: Any) -> Coefficients:
         """Name the parts of a coefficient vector, with zeros for what is not estimated."""
         xp, batch = flat.__array_namespace__(), flat.shape[:-1]
-        (own, offset, _), shape = self.sizes, (self.records, self.structure.states(self.dims))
+        own, offset, _ = self.sizes
+        initial = flat[..., own + offset :].reshape(*batch, self.records, self.free_states)
+        known = xp.zeros((*batch, self.records, self.states - self.free_states))
         return Coefficients(
             flat[..., :own],
             flat[..., own : own + offset] if self.offset else xp.zeros((*batch, self.dims.ny)),
-            xp.zeros((*batch, *shape)) if self.at_rest else flat[..., own + offset :].reshape(*batch, *shape),
+            xp.concat([initial, known], axis=-1),
         )
 
     def join(self, parts: Coefficients) -> np.ndarray:
-        initial = parts.initial.reshape(*parts.own.shape[:-1], -1)
+        batch = parts.own.shape[:-1]
+        initial = parts.initial.reshape(*batch, self.records, self.states)[..., : self.free_states]
+        initial = initial.reshape(*batch, self.sizes[2])
         kept = zip((parts.own, parts.offset, initial), self.sizes, strict=True)
         return np.concatenate([part[..., :size] for part, size in kept], axis=-1)
 
@@ -125,6 +139,10 @@ class Design:
         prior = self.structure.coefficient_prior(params, self.dims, scale) if own else nothing
         widths = prior.scale + self.prior.feedback_floor * self.structure.floored(self.dims)
         levels = np.repeat([self.prior.offset_std, self.prior.initial_std], [offset, initial])
+        if initial and np.ndim(factors := self.structure.initial_scales(params, self.dims)):
+            levels = levels * jnp.concatenate(
+                [np.ones(offset), *[factors[: self.free_states]] * self.records]
+            )
         if prior.precision is not None:
             prior = prior._replace(precision=block_diag(prior.precision, np.eye(len(levels))))
         mean = jnp.pad(prior.mean, (0, len(levels))) if np.ndim(prior.mean) else 0.0

@@ -231,13 +231,16 @@ class Problem:
 
     def models(self, draws: Draws) -> list[Any]:
         design, templates, found = self.design, self.templates(draws), []
-        units = Units(design.dims, self.scaling, self.records[0]._channels)
+        first = Signals(self.completed[0], self.scaling).rows(0, 1)[0]
+        units = Units(design.dims, self.scaling, self.records[0]._channels, first)
         for i, noise_cov in enumerate(draws.noise_cov):
             template, parts = take_rows(templates, i), design.split(draws.coefficients[i])
             found.append(design.structure.model(template, parts, noise_cov, units))
             set_fields(found[-1], _fitted_to=self.marks)
-            if design.structure.linear and np.array_equal(found[-1].A, found[0].A):
-                set_fields(found[-1], A=found[0].A)  # an FIR model's is large, and the same for every draw
+            if design.structure.linear and np.array_equal(found[-1]._core.A, found[0]._core.A):
+                set_fields(
+                    found[-1]._core, A=found[0]._core.A
+                )  # an FIR model's is large, and the same for every draw
         return found
 
     @property
@@ -257,13 +260,17 @@ class Problem:
 
     def quantities(self, draws: Draws) -> dict[str, np.ndarray]:
         """The responses and every parameter: what the chains must agree on."""
-        derived, names = self.derived(draws), ["impulse_response"] if len(self.impulse_lags) else []
+        derived, names = self.derived(draws), [*self.design.structure.readings(self.design.dims)]
+        if len(self.impulse_lags) and not names:
+            names = ["impulse_response"]
         return {name: derived(name) for name in (*names, "noise_std")} | draws.params
 
     def unstable(self, draws: Draws) -> np.ndarray:
         """Whether each draw's plant has a pole on or outside the unit circle."""
         if not self.design.structure.linear:
             return np.array([model.stable is False for model in self.models(draws)])
+        if self.design.structure.integrates:
+            return np.zeros(len(draws), bool)
         parts = map(draws.take, np.array_split(np.arange(len(draws)), 1 + len(draws) // 500))
         matrices = (self.design.plant_dynamics(self.templates(part), part.coefficients) for part in parts)
         return np.concatenate([spectral_radius(A) >= 1 for A in matrices])

@@ -19,8 +19,11 @@ import numpyro.distributions as dist
 from ..data.channels import Channels
 from ..data.record import Data
 from ..data.scaling import Scaling, Signals
+from ..errors import require_count
+from ..lti.continuous import ContinuousModel
+from ..lti.delays import Delayed
 from ..lti.model import Model
-from ..lti.predictors import model_in_units, shifted
+from ..lti.predictors import delayed, model_in_units, resting_outputs
 from ..lti.system import System
 from .coordinates import log_normal
 from .observations import GivenCovariance
@@ -28,6 +31,17 @@ from .protocols import Dims, Params, RowTable
 
 MAX_DELAY = 1000
 IMPULSE_LAGS = 30
+
+Delay = int | tuple[int, ...]
+
+
+def checked_delay(delay: Any) -> Delay:
+    """One number of samples for all inputs, or one for each."""
+    if isinstance(delay, list | tuple | range) or np.ndim(delay) == 1:
+        return tuple(require_count("delay", rows, 0, MAX_DELAY) for rows in delay) or require_count(
+            "delay", delay
+        )
+    return require_count("delay", delay, 0, MAX_DELAY)
 
 
 class CoefficientPrior(NamedTuple):
@@ -78,22 +92,28 @@ class PriorTerms(NamedTuple):
 
 
 class Units(NamedTuple):
-    """What takes a predictor of the scaled signals back to the user's."""
+    """What takes a predictor of the scaled signals back to the user's. `first` is the first record's first row of z."""
 
     dims: Dims
     scaling: Scaling
     channels: Channels
+    first: Any = None
 
 
 class BaseStructure(ABC):
     """Subclasses are frozen dataclasses. Methods run under `jit` unless they say NumPy."""
 
-    delay: int
+    delay: Delay
     prior: Any = None  # the user's choice, where a structure has that argument
     hyperparameters: tuple[str, ...] = ()  # parameters that shape the coefficients' prior and nothing else
     uses_dt = False
     correlated = False  # whether `coefficient_prior` has a precision
     initial_std = 30.0  # the prior deviation of each entry of an initial state
+    usual_disturbance: str | None = None  # what `disturbance=None` stands for
+    disturbance_zeros = 2  # how many a coloured disturbance has, beside its two poles
+    searches_a_grid = False  # whether its `starts` come from a search of all plausible values
+    holds_inputs = False  # whether, unless they were zero, the inputs before a record are taken as its first
+    integrates = False  # whether it has an integrator by design, and no other pole that fails to decay
 
     # The prior
 
@@ -135,6 +155,10 @@ class BaseStructure(ABC):
     def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
         """`scale` is that of the channels, for priors that the user gave in the data's units."""
 
+    def initial_scales(self, params: Params, dims: Dims) -> Any:
+        """Factors on `initial_std`, for the entries of one initial state."""
+        return 1.0
+
     def floored(self, dims: Dims) -> Any:
         """The coefficients whose prior deviation has a floor."""
         return False
@@ -158,15 +182,28 @@ class BaseStructure(ABC):
         """The length of the initial state that is estimated for each record."""
         return 0
 
+    def states_at_rest(self, dims: Dims) -> int:
+        """How many of those, from the first on, are still unknown if the plant was steady."""
+        return 0
+
     @property
     @abstractmethod
     def memory(self) -> int:
         """How many of a record's first rows serve only as history."""
 
     @property
-    def shift(self) -> int:
-        """How many rows late the inputs in z are."""
+    def shift(self) -> Any:
+        """How many rows late the inputs in z are: one number, or one for each."""
         return 0
+
+    @property
+    def rows_run(self) -> int:
+        """About how many rows even its fastest solver has to run over."""
+        return 0
+
+    def readings(self, dims: Dims) -> dict[str, np.ndarray]:
+        """The physical parameters of a built-in structure, each with a mask of the entries that exist."""
+        return {}
 
     @abstractmethod
     def template(self, params: Params, dims: Dims) -> Any:
@@ -214,6 +251,10 @@ class BaseStructure(ABC):
         """The structure as it is now, for a fit to keep. Only one that calls the user's code can change."""
         return self
 
+    def for_fit(self, dims: Dims, rows: int, start: str, offset: bool) -> BaseStructure:
+        """A snapshot that knows the longest record's length, the `initial_state` and whether there is an offset."""
+        return self
+
     @property
     def source(self) -> Any:
         """The structure that the user gave, of which this may be a snapshot."""
@@ -253,6 +294,14 @@ class LinearStructure(BaseStructure):
     @abstractmethod
     def predictor(self, template: Any, own: Any, dims: Dims) -> System:
         """From z, whose inputs are `shift` rows late, to the prediction without its offset."""
+
+    def delayed_predictor(self, template: Any, own: Any, dims: Dims) -> Delayed:
+        """The same from the signals as they were logged."""
+        return delayed(self.predictor(template, own, dims), self.shift)
+
+    def reading(self, name: str, template: Any, own: Any, dims: Dims, scale: Any) -> Any:
+        """One of `readings`, in the user's units. `scale` is that of the channels."""
+        raise NotImplementedError
 
     def vector_size(self, dims: Dims, records: int) -> int:
         """That of `fixed_vector`."""
@@ -304,17 +353,41 @@ class LinearStructure(BaseStructure):
         Also returns ln |det| of the map on the own coefficients, and of that on one initial state.
         """
 
+    def stretch_at_rest(self, dims: Dims, ratio: np.ndarray) -> float:
+        """ln |det| of that map on the `states_at_rest` alone."""
+        return 0.0
+
     def rescaled(self, params: Params, dims: Dims, ratio: np.ndarray) -> tuple[Params, Any]:
         """The parameters of the same predictors for the signals `ratio * z`, and ln |det| of that map."""
         return params, 0.0
 
     def undelayed(self) -> LinearStructure:
-        return replace(self, delay=0) if self.delay else self  # type: ignore[type-var]
+        """Without the delay that all inputs share."""
+        least = int(np.min(self.delay))
+        return self.with_delay(checked_delay(np.subtract(self.delay, least))) if least else self
+
+    def with_delay(self, delay: Delay) -> LinearStructure:
+        return replace(self, delay=delay)  # type: ignore[type-var]
 
     def unrestricted(self) -> LinearStructure:
         """The same predictors without a bounded prior, so that all linear coefficients are free."""
         return replace(self, prior=None) if self.bounded else self  # type: ignore[type-var]
 
     def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> Model:
-        predictor = shifted(self.predictor(template, parts.own, units.dims), self.shift)
-        return model_in_units(predictor, parts.offset, noise_cov, units.scaling, units.channels)
+        return model_in_units(
+            self.delayed_predictor(template, parts.own, units.dims),
+            self.operating_point(template, parts, units),
+            noise_cov,
+            units.scaling,
+            units.channels,
+            _disturbance_states=self.states(units.dims) - self.undisturbed.states(units.dims),
+            _continuous=self.in_continuous_time(template, parts.own, units),
+        )
+
+    def operating_point(self, template: Any, parts: Coefficients, units: Units) -> np.ndarray:
+        """Values of z at which one draw rests."""
+        predictor = self.delayed_predictor(template, parts.own, units.dims).system
+        return np.pad(resting_outputs(predictor, parts.offset), (0, units.dims.nu))
+
+    def in_continuous_time(self, template: Any, own: np.ndarray, units: Units) -> ContinuousModel | None:
+        return None

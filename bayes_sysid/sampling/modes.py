@@ -33,10 +33,19 @@ def find_modes(
     scatter: Callable[[], np.ndarray],
     multimodal: bool,
     widest: np.ndarray,
+    trusted: int = 0,
 ) -> list[Mode]:
-    """Descend from `starts` and from random points, and from more of them for as long as they disagree."""
+    """Descend from `starts` and from random points, and from more of them for as long as they disagree.
+
+    The last `trusted` starts come from wide searches of their own. If they all end at the best mode, that is enough.
+    """
     f(starts[0])  # compile before the threads start
-    ends = in_threads(descend, starts + [0.6 * scatter() for _ in range(4 if multimodal else 1)])
+    ends = in_threads(descend, starts) if trusted else []
+    if ends and max(value for value, _ in ends[-trusted:]) < min(value for value, _ in ends) + 0.1:
+        return modes_among(f, ends, widest)
+    ends += in_threads(
+        descend, starts[len(ends) :] + [0.6 * scatter() for _ in range(4 if multimodal else 1)]
+    )
     for _ in range(4 if multimodal else 0):
         best, x = min(ends, key=lambda end: end[0])
         if sum(value < best + 0.1 for value, _ in ends) > 0.6 * len(ends) and np.isfinite(best):
@@ -62,9 +71,9 @@ def modes_among(f: Objective, ends: list[tuple[float, np.ndarray]], widest: np.n
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE_NATS]
 
 
-def mixture_of(modes: list[Mode]) -> Mixture:
+def mixture_of(modes: list[Mode], df: float | None = None) -> Mixture:
     weights = softmax([mode.log_mass for mode in modes]) + 0.2 / len(modes)
-    return Mixture.of(weights, [mode.x for mode in modes], [mode.factor for mode in modes])
+    return Mixture.of(weights, [mode.x for mode in modes], [mode.factor for mode in modes], df)
 
 
 def laplace_mode(f: Objective, x: np.ndarray, widest: np.ndarray) -> Mode:

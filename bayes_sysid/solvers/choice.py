@@ -9,18 +9,21 @@ import numpy as np
 from ..data.scaling import Signals
 from ..model.design import Design
 from ..model.problem import Problem
+from ..model.protocols import Dims
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64
 from ..structures.disturbance import MAX_ZERO, Disturbed
 from ..structures.filter import Filter
+from ..structures.process.model import ProcessModel
 from ..structures.recursion import recursion
 from ..structures.regression import Regression
 from ..structures.tables import padded_length, require_room
 from .collapsed import CollapsedSolver
-from .disturbed_sums import CascadeSums, FilteredColumns, tap_sums
+from .disturbed_sums import CascadeSums, Columns, tap_sums
 from .kalman import KalmanSolver
 from .lag_sums import lag_sums
 from .normal_equations import factored_rows, normal_equations
+from .process_sums import ProcessSums
 from .scan import Solver
 
 LAG_SUMS, RECURSION, SCAN, KALMAN = "lag sums", "recursion", "scan", "kalman"
@@ -33,30 +36,29 @@ def first_choice(structure: BaseStructure) -> str:
     structure = structure.undisturbed
     if isinstance(structure, Filter):
         return LAG_SUMS if structure.max_pole else RECURSION
-    return LAG_SUMS if isinstance(structure, Regression) else SCAN
+    return LAG_SUMS if isinstance(structure, Regression | ProcessModel) else SCAN
 
 
 def quadratic_sums(evaluator: str, design: Design, records: Sequence[Signals], rows: int) -> Any:
     structure, dims = design.structure, design.dims
-    if isinstance(structure, Disturbed):
-        return _disturbed_sums(evaluator, structure, design, records, rows)
+    if isinstance(structure.undisturbed, ProcessModel) and evaluator == LAG_SUMS:
+        return ProcessSums(structure.undisturbed.table(dims, records, rows))
+    if isinstance(structure, Disturbed) and evaluator == LAG_SUMS:
+        return _disturbed_sums(structure, dims, records)
     if isinstance(structure, Regression):
         return (normal_equations if evaluator == LAG_SUMS else factored_rows)(structure, dims, records)
-    assert isinstance(structure, Filter)
+    if not isinstance(structure, Filter):
+        size = design.linear.vector_size(dims, design.records)
+        require_room(rows, size * (structure.states(dims) + dims.ny))
+        return Columns(structure.table(dims, records, rows), np.eye(size))
     if evaluator == LAG_SUMS:
         return lag_sums(records, structure.max_pole or 1.0)
     require_room(rows, dims.ny * (structure.states(dims) + dims.ny) * (dims.nz + design.records))
     return recursion(records, rows)
 
 
-def _disturbed_sums(
-    evaluator: str, structure: Disturbed, design: Design, records: Sequence[Signals], rows: int
-) -> Any:
-    plant, dims = structure.plant, design.dims
-    if evaluator != LAG_SUMS:
-        size = structure.vector_size(dims, design.records)
-        require_room(rows, size * (structure.states(dims) + dims.ny))
-        return FilteredColumns(structure.table(dims, records, rows), np.eye(size))
+def _disturbed_sums(structure: Disturbed, dims: Dims, records: Sequence[Signals]) -> Any:
+    plant = structure.plant
     if isinstance(plant, Regression):
         return tap_sums(plant, dims, records)
     assert isinstance(plant, Filter) and plant.max_pole
@@ -137,6 +139,7 @@ def gradient_cost(problem: Problem, evaluator: str) -> float:
         return (
             cost + 6 + problem.rows * side * (side + (2 * design.count if evaluator == KALMAN else 0)) / 2500
         )
+    cost += design.structure.rows_run * design.count / 5000
     if not problem.observation.loss.quadratic or (evaluator != LAG_SUMS and has_state):
         cost *= 1 + problem.rows * design.dims.ny / 400
     return cost

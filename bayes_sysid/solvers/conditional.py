@@ -47,6 +47,6 @@ def misfit(name: str, derived: Derived, at: Derived) -> jax.Array:
     """
     middle, spread = derived.design.prior.typical[name]
     if name != "dc_gain" or name in derived.design.structure.quantities:
-        return ((derived(name) - middle) / spread).ravel()
+        return ((derived.known(name) - middle) / spread).ravel()
     (F, G), unit = derived.steady_state(), derived.in_units(jnp.ones(middle.shape))
     return (jnp.linalg.solve(at.steady_state()[0], G - F @ (middle / unit)) * unit / spread).ravel()

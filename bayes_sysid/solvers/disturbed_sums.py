@@ -11,23 +11,24 @@ from scipy import fft
 from ..data.scaling import Signals
 from ..lti.series import BLOCK, lyapunov, powers, series
 from ..lti.system import System
-from ..model.protocols import Dims
-from ..structures.disturbance import MAX_ZERO, Cascade, FilteredRows
+from ..model.protocols import Dims, RowTable
+from ..structures.disturbance import MAX_ZERO, Cascade
+from ..structures.recursion import from_rest
 from ..structures.regression import Regression
 from ..structures.tables import require_room
 from .lag_sums import LagSums, lags_needed
 
 
-class FilteredColumns(NamedTuple):
-    """The rows themselves, for a plant that has no sums. `basis` is the identity for its vector."""
+class Columns(NamedTuple):
+    """The rows themselves, for a structure that has no sums. `basis` is the identity for its vector."""
 
-    table: FilteredRows
+    table: RowTable
     basis: np.ndarray
 
-    def errors(self, template: Cascade, vector: jax.Array) -> jax.Array:
+    def errors(self, template: Any, vector: jax.Array) -> jax.Array:
         return self.table.errors(template, vector)
 
-    def root(self, template: Cascade, whitener: jax.Array) -> jax.Array:
+    def root(self, template: Any, whitener: jax.Array) -> jax.Array:
         return -jax.vmap(lambda unit: (self.errors(template, unit) @ whitener.T).ravel(), out_axes=1)(
             self.basis
         )
@@ -56,10 +57,13 @@ class CascadeSums(NamedTuple):
                 [gains.ravel(), initial.ravel(), direct, offset - noise.C @ settled @ offset]
             )
 
-        change = jax.vmap(joint_vector, out_axes=1)(jnp.eye((nz + records) * n + (nz + 1) * ny + records * k))
+        units = jnp.eye((nz + records) * n + (nz + 1) * ny + records * k)
+        if self.sums.rests is not None:
+            units = from_rest(template.plant, self.sums.rests, units)
+        change = jax.vmap(joint_vector, 1, 1)(units)
         dynamics = jnp.block([[noise.A, -noise.B @ C], [jnp.zeros((n, k)), A]])
         joint = System(dynamics, np.zeros((k + n, nz)), jnp.hstack([noise.C, C]), None)
-        return change.T @ self.sums.gram(joint, whitener) @ change
+        return change.T @ self.sums._replace(rests=None).gram(joint, whitener) @ change
 
 
 class TapSums(NamedTuple):

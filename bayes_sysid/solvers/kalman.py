@@ -5,14 +5,19 @@ they integrate out exactly.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from ..lti.kalman import Feedback
+from ..lti.scalar_kalman import innovations
 from ..model.gaps import lanes_for
+from ..model.observations import Measured
 from ..model.protocols import Params
 from ..model.structure import CoefficientPrior
+from ..structures.disturbance import FilteredRows
 from .collapsed import CollapsedSolver
 from .conditional import Conditional
 from .gaussian import from_gram
@@ -30,11 +35,8 @@ class KalmanSolver(CollapsedSolver):
         design, count = self.design, self.design.count
         fixed = design.full_vector(template, prior.at(jnp.zeros(count)))
         units = jnp.zeros((count, len(fixed))).at[jnp.arange(count), design.positions].set(prior.scale)
-        columns = jax.vmap(lambda vector: self.table.errors(template, vector), out_axes=2)(
-            jnp.vstack([units, fixed])
-        )
         feedback = self._feedback(params, template, jnp.zeros(count))
-        gram, no_errors, added = self.gaps.gram(feedback, columns, lanes_for(len(columns)))
+        gram, no_errors, added = self._gram(feedback, template, jnp.vstack([units, fixed]))
 
         precision = gram[:-1, :-1] + (jnp.eye(count) if prior.precision is None else prior.precision)
         value, mean, root = self._differentiable(from_gram)(
@@ -44,6 +46,22 @@ class KalmanSolver(CollapsedSolver):
             params, no_errors, self.scale[: design.dims.ny], self.whole_rows
         )
         return Conditional(mean, root, value - peak.sum() - added)
+
+    def _gram(self, feedback: Feedback, template: Any, vectors: jax.Array) -> tuple[jax.Array, Measured, Any]:
+        """As `Gaps.gram`, for the errors of each of the `vectors`."""
+        assert self.gaps
+        seen, table = self.gaps.seen, self.table
+        if (
+            isinstance(table, FilteredRows)
+            and seen.shape[1] == 1
+            and len(feedback.A) == len(template.noise.A)
+        ):
+            columns, starts = jax.vmap(partial(table.unfiltered, template), out_axes=2)(vectors)
+            errors, variances = innovations(feedback, columns[:, 0], starts, seen[:, 0], self.gaps.follows)
+            variances = variances[:, None]
+            return errors.T @ (errors / variances), Measured(0 * variances, variances, seen), 0.0
+        columns = jax.vmap(partial(table.errors, template), out_axes=2)(vectors)
+        return self.gaps.gram(feedback, columns, lanes_for(len(columns)))
 
     def _log_peak(self, params: Params) -> Any:
         return 0.0  # it comes from the filter, and is in the conditional's value

@@ -24,6 +24,7 @@ from ..data.scaling import Signals
 from ..errors import DataError
 from ..lti.series import BLOCK, NEGLIGIBLE, lyapunov, powers, series
 from ..lti.system import System
+from ..structures.recursion import from_rest, rests_of
 from ..structures.tables import with_constant
 
 SMALLEST_TABLE = 640 * BLOCK  # lags. Enough for poles up to 0.999, so most records share compiled code
@@ -32,11 +33,15 @@ MAX_ENTRIES = 2 * 10**8
 
 
 class LagSums(NamedTuple):
-    """`weights` holds every sequence whose power series is needed, and `products` the sums at lag 0."""
+    """`weights` holds every sequence whose power series is needed, and `products` the sums at lag 0.
+
+    `rests` is as for `from_rest`.
+    """
 
     weights: np.ndarray
     filled: np.ndarray
     products: np.ndarray
+    rests: np.ndarray | None
 
     def records(self, nz: int) -> int:
         return (self.weights.shape[1] // (nz + 1) - nz) // 2
@@ -63,7 +68,11 @@ class LagSums(NamedTuple):
         at_zero = jax.scipy.linalg.block_diag(self.products[:nz, :nz], np.eye(records))
         state = half + half.T + jnp.kron(at_zero, P) - jnp.einsum("rkp,rkq->pq", X, P @ X)
         cross = jnp.einsum("ok,dckj->docj", whitener.T @ C, U).reshape(-1, driven * n)
-        return jnp.block([[state, cross.T], [cross, jnp.kron(self.products, whitener.T @ whitener)]])
+        gram = jnp.block([[state, cross.T], [cross, jnp.kron(self.products, whitener.T @ whitener)]])
+        if self.rests is None:
+            return gram
+        change = from_rest(template, self.rests, jnp.eye(len(gram)))
+        return change.T @ gram @ change
 
 
 def lags_needed(rows: int, max_pole: float) -> int:
@@ -98,7 +107,7 @@ def lag_sums(records: Sequence[Signals], max_pole: float) -> LagSums:
 
     weights = np.full((table // BLOCK, len(sequences), BLOCK), np.nan)  # a lag that was not summed is no zero
     weights[: used // BLOCK] = sequences.reshape(len(sequences), -1, BLOCK).transpose(1, 0, 2)
-    return LagSums(weights, np.asarray(longest // BLOCK + 1), sums[:, :, 0])
+    return LagSums(weights, np.asarray(longest // BLOCK + 1), sums[:, :, 0], rests_of(records))
 
 
 def correlations(record: Signals, lags: int, history: bool = False) -> np.ndarray:

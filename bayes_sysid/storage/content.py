@@ -28,7 +28,7 @@ def content_of(sample: Sample) -> dict[str, Any]:
     """What holds the user's code is None. `needs` says what `load` must then be given again."""
     problem, design, observation = sample.problem, sample.problem.design, sample.problem.observation
     plain, prior = design.structure.undisturbed, design.prior
-    structure = description(plain)
+    structure = description(plain.source if plain.readings(design.dims) else plain)
     given = {name: description(density) for name, density in prior.given.items()}
     elsewhere = {*given, *({} if structure else plain.priors(design.dims))}
     needs = {
@@ -44,6 +44,7 @@ def content_of(sample: Sample) -> dict[str, Any]:
         "options": {
             "offset": design.offset,
             "at_rest": design.at_rest,
+            "steady": design.steady,
             "stable": problem.stable,
             "robust": problem.robust,
             "disturbance": design.structure.disturbance,
@@ -92,6 +93,9 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
     rows = zip(np.split(y, ends[:-1]), np.split(u, ends[:-1]), content["records"], strict=True)
     records = tuple(_record(y, u, own) for y, u, own in rows)
     structure, dims = prepared(built(content["structure"]) or again["structure"], records[0])
+    steady = options.get("steady", False)
+    start = "zero" if options["at_rest"] else "rest" if steady else "estimate"
+    structure = structure.for_fit(dims, max(map(len, records)), start, options["offset"])
     structure = disturbed(structure, dims, options.get("disturbance"))
     its_own, numbers = structure.priors(dims), {name: saved[name] for name in PRIOR}
     if not content["structure"]:
@@ -102,10 +106,13 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
     shape = structure, dims, len(records), options["offset"], options["at_rest"]
     if missing := {name: again["priors"][name] for name, density in given.items() if density is None}:
         given |= shaped_priors(
-            missing, Design(*shape, Prior.default(structure, dims, observation)), observation
+            missing, Design(*shape, Prior.default(structure, dims, observation), steady), observation
         )
     sites = {name: built(node) or given.get(name) or its_own[name] for name, node in saved["sites"].items()}
-    design, scaling = Design(*shape, Prior(sites, given=given, **numbers)), Scaling(**content["scaling"])
+    design, scaling = (
+        Design(*shape, Prior(sites, given=given, **numbers), steady),
+        Scaling(**content["scaling"]),
+    )
     messy = {
         "robust": options.get("robust", False),
         "spikes": content.get("spikes", ()),

@@ -11,10 +11,12 @@ from ..structures.fir import ARX, FIR
 from ..structures.gaussian_prior import GaussianPrior
 from ..structures.kernel_regression import KernelRegression
 from ..structures.polynomial import ARMAX, BoxJenkins
+from ..structures.process.model import ProcessModel
 from ..structures.state_space import StateSpace
 
 OWN = (
     StateSpace,
+    ProcessModel,
     FIR,
     ARX,
     ARMAX,

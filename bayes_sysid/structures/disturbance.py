@@ -18,8 +18,8 @@ from jax.scipy.linalg import block_diag
 
 from ..data.scaling import Signals
 from ..errors import set_fields
-from ..lti.model import Model
-from ..lti.predictors import model_in_units, shifted
+from ..lti.continuous import ContinuousModel
+from ..lti.delays import Delayed
 from ..lti.system import System, respond
 from ..model.observations import GivenCovariance
 from ..model.protocols import Dims, Params, RowTable
@@ -53,14 +53,15 @@ class FilteredRows(NamedTuple):
     follows: np.ndarray
 
     def errors(self, template: Cascade, vector: jax.Array) -> jax.Array:
-        (A, K, C, _), records = template.noise, self.starts.shape[1]
-        own, initial = jnp.split(vector, [len(vector) - records * len(A)])
-        errors = self.rows.errors(template.plant, own)
+        (A, K, C, _), (errors, starts) = template.noise, self.unfiltered(template, vector)
         pushes = self.follows[:, None] * jnp.roll(errors, 1, axis=0) @ K.T
-        return (
-            errors
-            - restarted_run(A.T, pushes + self.starts @ initial.reshape(records, -1), self.follows) @ C.T
-        )
+        return errors - restarted_run(A.T, pushes + starts, self.follows) @ C.T
+
+    def unfiltered(self, template: Cascade, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The structure's own errors, and the filter's state at each record's first row, with zeros elsewhere."""
+        records = self.starts.shape[1]
+        own, initial = jnp.split(vector, [len(vector) - records * len(template.noise.A)])
+        return self.rows.errors(template.plant, own), self.starts @ initial.reshape(records, -1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +72,16 @@ class Disturbed(LinearStructure):
     kind: str
 
     def __post_init__(self) -> None:
-        shared = ("delay", "prior", "hyperparameters", "uses_dt", "correlated", "initial_std")
+        shared = (
+            "delay",
+            "prior",
+            "hyperparameters",
+            "uses_dt",
+            "correlated",
+            "initial_std",
+            "holds_inputs",
+            "integrates",
+        )
         set_fields(self, **{name: getattr(self.plant, name) for name in shared})
 
     def __repr__(self) -> str:
@@ -86,7 +96,10 @@ class Disturbed(LinearStructure):
                 n: dist.LogNormal(np.full(dims.ny, m), s) for n, (m, s) in own.items()
             }
         spreads = {"disturbance_zeros": np.array([[1.5, 0.5]]), "disturbance_poles": np.array([[2.0, 0.5]])}
-        own = {name: dist.Normal(np.zeros((dims.ny, ORDER)), spread) for name, spread in spreads.items()}
+        spreads["disturbance_zeros"] = spreads["disturbance_zeros"][:, : self.plant.disturbance_zeros]
+        own = {
+            name: dist.Normal(np.zeros((dims.ny, spread.size)), spread) for name, spread in spreads.items()
+        }
         return self.plant.priors(dims) | own
 
     def pole_costs(self) -> dict[str, float]:
@@ -119,14 +132,19 @@ class Disturbed(LinearStructure):
     def states(self, dims: Dims) -> int:
         return self.order * dims.ny + self.plant.states(dims)
 
+    def states_at_rest(self, dims: Dims) -> int:
+        return self.order * dims.ny + self.plant.states_at_rest(dims)
+
+    def initial_scales(self, params: Params, dims: Dims) -> Any:
+        factors = self.plant.initial_scales(params, dims)
+        return jnp.concatenate([np.ones(self.order * dims.ny), factors]) if np.ndim(factors) else factors
+
     def predictor(self, template: Cascade, own: Any, dims: Dims) -> System:
-        (A, B, C, D), noise = self.plant.predictor(template.plant, own, dims), template.noise
-        xp = B.__array_namespace__()
-        above = xp.concat([noise.A, -noise.B @ C], axis=-1)
-        below = xp.concat([xp.zeros((*A.shape[:-1], noise.A.shape[-1])), A], axis=-1)
-        drive = noise.B @ (np.broadcast_to(np.eye(dims.ny, dims.nz), D.shape) - D)
-        A, B = xp.concat([above, below], axis=-2), xp.concat([drive, B], axis=-2)
-        return System(A, B, xp.concat([noise.C, C], axis=-1), D)
+        return _cascade(self.plant.predictor(template.plant, own, dims), template.noise)
+
+    def delayed_predictor(self, template: Cascade, own: Any, dims: Dims) -> Delayed:
+        plant, rows = self.plant.delayed_predictor(template.plant, own, dims)
+        return Delayed(_cascade(plant, template.noise), rows)
 
     def fixed_vector(self, template: Cascade, dims: Dims, records: int) -> jax.Array:
         own = self.plant.fixed_vector(template.plant, dims, records)
@@ -156,12 +174,11 @@ class Disturbed(LinearStructure):
             predicted, state = respond(template.noise, errors, state)
             yield errors - predicted
 
-    def model(self, template: Cascade, parts: Coefficients, noise_cov: Any, units: Units) -> Model:
-        predictor = shifted(self.predictor(template, parts.own, units.dims), self.shift)
-        model = model_in_units(predictor, 0 * parts.offset, noise_cov, units.scaling, units.channels)
-        level = self.plant.model(template.plant, parts, noise_cov, units).y_offset
-        set_fields(model, y_offset=level, _disturbance_states=self.order * units.dims.ny)
-        return model
+    def operating_point(self, template: Cascade, parts: Coefficients, units: Units) -> np.ndarray:
+        return self.plant.operating_point(template.plant, parts, units)
+
+    def in_continuous_time(self, template: Cascade, own: np.ndarray, units: Units) -> ContinuousModel | None:
+        return self.plant.in_continuous_time(template.plant, own, units)
 
     def reads(self, template: Cascade, dims: Dims) -> Reads:
         present, past, _ = self.plant.reads(template.plant, dims)
@@ -209,7 +226,7 @@ class Disturbed(LinearStructure):
         return self.plant.memory
 
     @property
-    def shift(self) -> int:
+    def shift(self) -> Any:
         return self.plant.shift
 
     @property
@@ -223,6 +240,16 @@ class Disturbed(LinearStructure):
     @property
     def innovations(self) -> GivenCovariance | None:
         return self.plant.innovations
+
+    @property
+    def rows_run(self) -> int:
+        return self.plant.rows_run
+
+    def readings(self, dims: Dims) -> dict[str, np.ndarray]:
+        return self.plant.readings(dims)
+
+    def reading(self, name: str, template: Cascade, own: Any, dims: Dims, scale: Any) -> Any:
+        return self.plant.reading(name, template.plant, own, dims, scale)
 
     def prior_terms(self, params: Params) -> PriorTerms:
         return self.plant.prior_terms(params)
@@ -269,8 +296,21 @@ class Disturbed(LinearStructure):
     def excitation_needed(self, dims: Dims) -> int:
         return self.plant.excitation_needed(dims)
 
+    def stretch_at_rest(self, dims: Dims, ratio: np.ndarray) -> float:
+        return self.order * np.log(ratio[: dims.ny]).sum() + self.plant.stretch_at_rest(dims, ratio)
+
     def rescaled(self, params: Params, dims: Dims, ratio: np.ndarray) -> tuple[Params, Any]:
         return self.plant.rescaled(params, dims, ratio)
+
+
+def _cascade(predictor: System, noise: System) -> System:
+    """The predictor whose errors are those of `predictor`, less what `noise` predicts of them."""
+    (A, B, C, D), xp = predictor, predictor.B.__array_namespace__()
+    above = xp.concat([noise.A, -noise.B @ C], axis=-1)
+    below = xp.concat([xp.zeros((*A.shape[:-1], noise.A.shape[-1])), A], axis=-1)
+    drive = noise.B @ (np.broadcast_to(np.eye(*D.shape[-2:]), D.shape) - D)
+    A, B = xp.concat([above, below], axis=-2), xp.concat([drive, B], axis=-2)
+    return System(A, B, xp.concat([noise.C, C], axis=-1), D)
 
 
 def _predictor_pole(pole: jax.Array, ratio: jax.Array) -> jax.Array:

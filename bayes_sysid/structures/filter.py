@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,10 +11,10 @@ import numpy as np
 
 from ..data.scaling import Signals
 from ..lti.predictors import filled, plant_of
-from ..lti.system import System, orbit, respond
+from ..lti.system import System, markov_at, respond, steps_at
 from ..model.protocols import Dims
 from ..model.structure import IMPULSE_LAGS, Coefficients, LinearStructure, Reads
-from .recursion import Recursion, recursion
+from .recursion import Recursion, recursion, steady_state
 from .tables import require_room
 
 
@@ -49,12 +49,12 @@ class Filter(LinearStructure):
         return len(self.free(dims)) - dims.ny
 
     @property
-    def shift(self) -> int:
+    def shift(self) -> Any:
         return self.delay
 
     @property
     def memory(self) -> int:
-        return max(self.shift, 0)
+        return int(np.max(self.shift, initial=0))
 
     def predictor(self, template: System, own: Any, dims: Dims) -> System:
         added, n = filled(own, self.free(dims), 0.0), self.states(dims)
@@ -80,6 +80,8 @@ class Filter(LinearStructure):
 
     def run(self, template: System, parts: Coefficients, dims: Dims, record: Signals) -> Iterator[np.ndarray]:
         predictor, state = self.predictor(template, parts.own, dims), parts.initial
+        if record.steady:
+            state = state + steady_state(predictor, record.rows(-2, 0))
         for start, stop in record.stretches(max(1024, 2**21 // max(len(state) * dims.ny, dims.nz))):
             z = record.rows(start, stop)
             predicted, state = respond(predictor, z, state)
@@ -87,30 +89,34 @@ class Filter(LinearStructure):
 
     def reads(self, template: System, dims: Dims) -> Reads:
         _, B, _, D = self.predictor(template, np.full(self.size(dims), np.pi), dims)  # any value but zero
-        present = (B if self.shift < 0 else D)[:, dims.ny :].any(axis=0) & (self.shift <= 0)
+        shift = np.asarray(self.shift)
+        present = np.where(shift < 0, B[:, dims.ny :].any(axis=0), D[:, dims.ny :].any(axis=0) & (shift == 0))
         return Reads(present, B[:, : dims.ny].any(), True)
 
     def plant_dynamics(self, template: System, own: Any, dims: Dims) -> Any:
         return plant_of(self.predictor(template, own, dims)).A
 
     def impulse_lags(self, dims: Dims) -> np.ndarray:
-        return self.delay + (not self.feedthrough) + np.arange(IMPULSE_LAGS)
+        return np.unique(np.add.outer(self.delay, (not self.feedthrough) + np.arange(IMPULSE_LAGS)))
 
     def impulse_response(self, template: System, own: Any, dims: Dims) -> Any:
-        (A, B, C, D) = plant_of(self.predictor(template, own, dims))
-        lags = self.impulse_lags(dims) - self.shift
-        taps = [D]
-        while len(taps) <= lags[-1]:
-            taps, B = [*taps, C @ B], A @ B
-        return own.__array_namespace__().stack(taps[lags[0] :], axis=-3)
+        plant, lags = plant_of(self.predictor(template, own, dims)), self.impulse_lags(dims)
+        return self._by_input(lambda shift: markov_at(plant, lags - shift))
 
     def step_response(self, template: System, own: np.ndarray, dims: Dims, lags: range) -> np.ndarray:
-        (A, B, C, D), n = plant_of(self.predictor(template, own, dims)), self.states(dims)
-        held = np.zeros((*B.shape[:-2], n + dims.nu, n + dims.nu))  # the input is a state that stays
-        held[..., :n, :n], held[..., :n, n:], held[..., n:, n:] = A, B, np.eye(dims.nu)
-        first = np.linalg.matrix_power(held, lags.start - self.shift)[..., n:]
-        states = orbit(np.linalg.matrix_power(held, lags.step), first, len(lags))
-        return np.concatenate([C, D], axis=-1)[..., None, :, :] @ states
+        plant = plant_of(self.predictor(template, own, dims))
+        return self._by_input(
+            lambda shift: steps_at(plant, range(lags.start - shift, lags.stop - shift, lags.step))
+        )
+
+    def _by_input(self, response: Callable[[int], Any]) -> Any:
+        """Each input's column of the response at that input's shift."""
+        shifts = np.atleast_1d(self.shift).tolist()
+        found = {shift: response(shift) for shift in set(shifts)}
+        if len(found) == 1:
+            return found[shifts[0]]
+        columns = [found[shift][..., j] for j, shift in enumerate(shifts)]
+        return columns[0].__array_namespace__().stack(columns, axis=-1)
 
     def excitation_needed(self, dims: Dims) -> int:
         return 2 * math.ceil(self.states(dims) / dims.ny)

@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 
 from ..errors import DataError, require_choice, require_count, require_number, set_fields
 from ..model.protocols import Dims, Params
-from ..model.structure import MAX_DELAY, CoefficientPrior
+from ..model.structure import CoefficientPrior, Delay, checked_delay
 from .bounded import BoundedPrior, require_bounded
 from .gaussian_prior import GaussianPrior
 from .regression import LinearRegression
@@ -38,7 +38,7 @@ class _Taps(LinearRegression):
         require_choice("kernel", self.kernel, KERNELS)
         if not isinstance(self.prior, GaussianPrior):
             require_bounded(self.prior)
-        set_fields(self, delay=require_count("delay", self.delay, 0, MAX_DELAY))
+        set_fields(self, delay=checked_delay(self.delay))
         for name, above, below, used in (
             ("scale", 0, np.inf, True),
             ("decay", 0, 1, self.kernel != "ridge"),
@@ -110,13 +110,13 @@ class FIR(_Taps):
     `kernel` is "tc", "dc", "ss" (stable spline) or "ridge". A hyperparameter that is left out is inferred:
     `scale` is the prior deviation of the first tap in the data's units, `decay` the ratio of successive taps'
     variances, and `correlation` that of neighbouring taps under "dc". `prior` replaces the kernel by a
-    `GaussianPrior`, or by a prior on a compact set.
+    `GaussianPrior`, or by a prior on a compact set. `delay` may be a list, with one for each input.
     """
 
     length: int
     kernel: str = "tc"
     _: KW_ONLY
-    delay: int = 0
+    delay: Delay = 0
     scale: float | None = None
     decay: float | None = None
     correlation: float | None = None
@@ -128,10 +128,11 @@ class FIR(_Taps):
 
     @property
     def memory(self) -> int:
-        return self.delay + self.length - 1
+        return int(np.max(self.delay)) + self.length - 1
 
     def lags(self, dims: Dims) -> dict[int, range]:
-        return dict.fromkeys(range(dims.ny, dims.nz), range(self.delay, self.delay + self.length))
+        delays = enumerate(np.broadcast_to(self.delay, dims.nu), start=dims.ny)
+        return {channel: range(delay, delay + self.length) for channel, delay in delays}
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ class ARX(_Taps):
     _: KW_ONLY
     kernel: str = "tc"
     feedthrough: bool = False
-    delay: int = 0
+    delay: Delay = 0
     scale: float | None = None
     decay: float | None = None
     correlation: float | None = None
@@ -161,10 +162,10 @@ class ARX(_Taps):
 
     @property
     def memory(self) -> int:
-        return max(self.na, self.delay + self.nb)
+        return max(self.na, int(np.max(self.delay)) + self.nb)
 
     def lags(self, dims: Dims) -> dict[int, range]:
         outputs = range(1, self.na + 1)
-        inputs = range(self.delay + 1 - self.feedthrough, self.delay + self.nb + 1)
-        every = [outputs] * dims.ny + [inputs] * dims.nu
+        delays = np.broadcast_to(self.delay, dims.nu)
+        every = [outputs] * dims.ny + [range(d + 1 - self.feedthrough, d + self.nb + 1) for d in delays]
         return {channel: lags for channel, lags in enumerate(every) if lags}

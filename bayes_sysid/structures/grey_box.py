@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from ..errors import require_choice, require_number, set_fields
 from ..lti.system import System
 from ..model.observations import GivenCovariance
 from ..model.protocols import Dims, Params
-from ..model.structure import CoefficientPrior, PriorTerms
+from ..model.structure import CoefficientPrior, Delay, PriorTerms, checked_delay
 from ..runtime.traced import Traced
 from .filter import Filter
 from .matrices import predictor_system
@@ -38,6 +39,7 @@ class GreyBox(Filter):
     or as vectors of variances. The model is then filtered by Kalman. In continuous time, Q is per unit of time.
 
     `derived` maps further names to functions of the parameters, each of which takes those that it needs by name.
+    `delay` is a dead time in samples, for all inputs or as a list with one for each.
 
     A fit keeps `matrices` as it was at the call, along with any global variables that it reads.
     """
@@ -47,8 +49,8 @@ class GreyBox(Filter):
     continuous: bool
     initial_std: float
     derived: Mapping[str, Callable[..., Any]]
+    delay: Delay
 
-    delay = 0
     max_pole = None
     feedthrough = True
     uses_dt = True
@@ -61,6 +63,7 @@ class GreyBox(Filter):
         continuous: bool = False,
         initial_std: float = 1000.0,
         derived: Mapping[str, Callable[..., Any]] | None = None,
+        delay: Delay = 0,
     ) -> None:
         if not isinstance(parameters, Mapping) or not parameters or not callable(matrices):
             raise ValueError("GreyBox takes a dict from names to NumPyro priors, and a function of them.")
@@ -83,10 +86,10 @@ class GreyBox(Filter):
         set_fields(
             self, parameters=dict(parameters), matrices=matrices, continuous=continuous, derived=dict(derived)
         )
-        set_fields(self, initial_std=require_number("initial_std", initial_std))
+        set_fields(self, initial_std=require_number("initial_std", initial_std), delay=checked_delay(delay))
 
     def __repr__(self) -> str:
-        return f"GreyBox({', '.join(self.parameters)})"
+        return f"GreyBox({', '.join(self.parameters)}{f', delay={self.delay}' if self.delay else ''})"
 
     @property
     def physical(self) -> bool:
@@ -97,6 +100,11 @@ class GreyBox(Filter):
 
     def snapshot(self, dims: Dims) -> GreyBox:
         return _Snapshot(self, dims)
+
+    def with_delay(self, delay: Delay) -> GreyBox:
+        box = copy.copy(self)
+        set_fields(box, delay=delay)
+        return box
 
     def free(self, dims: Dims) -> np.ndarray:
         return self.snapshot(dims).free(dims)
@@ -128,6 +136,7 @@ class _Snapshot(GreyBox):
             continuous=box.continuous,
             initial_std=box.initial_std,
             derived=box.derived,
+            delay=box.delay,
         )
         examples = {name: np.zeros(prior.shape()) for name, prior in self.parameters.items()}
         try:
@@ -176,10 +185,8 @@ class _Snapshot(GreyBox):
         return self._template({name: params[name] for name in self.parameters})[0]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Snapshot) and (self._template, self._derived) == (
-            other._template,
-            other._derived,
-        )
+        shared = ("_template", "_derived", "delay")
+        return isinstance(other, _Snapshot) and all(getattr(self, n) == getattr(other, n) for n in shared)
 
     def __hash__(self) -> int:
         return hash(self._template)

@@ -172,7 +172,7 @@ class KernelRegression(Regression):
         return CoefficientPrior(jnp.repeat(amplitude, self._width))
 
     def model(self, template: Any, parts: Coefficients, noise_cov: Any, units: Units) -> KernelModel:
-        dims, scaling, channels = units
+        dims, scaling, channels, _ = units
         features, taps, sy = self.features, self.taps(dims), scaling.scale[: dims.ny]
         weights = self.weights(template, parts.own, dims)[:, : len(features.centers)]
         return KernelModel(

@@ -31,7 +31,7 @@ def predictor_system(
         Q = _gathered(dims.dt * A, dims.dt * Q) if continuous else Q
     if continuous:
         rates = jnp.pad(jnp.hstack([A, K, B]), ((0, dims.nz), (0, 0)))
-        A, K, B = jnp.split(_exponential(dims.dt * rates)[:n], [n, n + dims.ny], axis=1)
+        A, K, B = jnp.split(exponential(dims.dt * rates)[:n], [n, n + dims.ny], axis=1)
     if len(returned) == 6:
         K, cov = _steady_filter(A, C, Q, R)
     return System(A - K @ C, jnp.hstack([K, B - K @ D]), C, jnp.pad(D, ((0, 0), (dims.ny, 0)))), cov
@@ -84,7 +84,7 @@ def _gathered(rates: jax.Array, intensity: jax.Array) -> jax.Array:
     return jax.lax.fori_loop(0, DOUBLINGS, double, start)[1]
 
 
-def _exponential(rates: jax.Array) -> jax.Array:
+def exponential(rates: jax.Array) -> jax.Array:
     """exp of [[A, B], [0, 0]] by scaling and squaring, kept as exp - I so that slow modes lose no digits."""
     small = rates / 2.0**DOUBLINGS
     growth = small + small @ small / 2 + small @ small @ small / 6

@@ -13,7 +13,7 @@ from jax.scipy.linalg import block_diag
 from ..errors import DataError, require_choice, require_count, require_number, set_fields
 from ..lti.system import System
 from ..model.protocols import Dims, Params
-from ..model.structure import MAX_DELAY, CoefficientPrior
+from ..model.structure import CoefficientPrior, Delay, checked_delay
 from .filter import Filter
 from .pole_prior import NOISE_POLES, PLANT_POLES, pair_memory
 from .state_space import MAX_ORDER
@@ -57,13 +57,13 @@ class _Polynomial(Filter):
         set_fields(
             self,
             **{name: require_count(name, getattr(self, name), 0, MAX_ORDER) for name in names},
-            delay=require_count("delay", self.delay, 0, MAX_DELAY),
+            delay=checked_delay(self.delay),
             max_pole=require_number("max_pole", self.max_pole, 0, 1),
         )
 
     @property
-    def shift(self) -> int:
-        return self.delay - self.feedthrough
+    def shift(self) -> Any:
+        return np.subtract(self.delay, self.feedthrough)
 
     def check(self, dims: Dims) -> None:
         if not self.states(dims):
@@ -110,7 +110,7 @@ class ARMAX(_Polynomial):
     """A(q) y = B(q) u + C(q) e, with `na`, `nb` and `nc` coefficients after lag 0.
 
     With several outputs, A and B are full matrices and C is diagonal. `feedthrough` gives B a term at lag 0,
-    and `delay` delays the inputs. The roots of C stay within `max_pole`.
+    and `delay` delays the inputs, all alike or by a list. The roots of C stay within `max_pole`.
     """
 
     na: int
@@ -118,7 +118,7 @@ class ARMAX(_Polynomial):
     nc: int
     _: KW_ONLY
     feedthrough: bool = False
-    delay: int = 0
+    delay: Delay = 0
     max_pole: float | None = 0.999
 
     def __post_init__(self) -> None:
@@ -155,7 +155,7 @@ class BoxJenkins(_Polynomial):
     nf: int
     _: KW_ONLY
     feedthrough: bool = False
-    delay: int = 0
+    delay: Delay = 0
     max_pole: float | None = 0.9999
 
     def __post_init__(self) -> None:

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..data.scaling import Signals
+from ..lti.delayed_model import SHORT_LINE
+from ..lti.delays import Delayed
 from ..lti.system import System
 from ..model.protocols import Dims, Params
 from ..model.structure import IMPULSE_LAGS, BaseStructure, Coefficients, LinearStructure, Reads
@@ -112,6 +114,13 @@ class LinearRegression(Regression, LinearStructure):
         A, C = (xp.broadcast_to(m, (*batch, *m.shape)) for m in (np.eye(n, k=dims.ny), np.eye(dims.ny, n)))
         return System(A, taps[..., 1:, :, :].reshape(*batch, n, dims.nz), C, taps[..., 0, :, :])
 
+    def delayed_predictor(self, template: Any, own: Any, dims: Dims) -> Delayed:
+        """A short delay stays among the taps."""
+        rows = np.broadcast_to(self.delay, dims.nu)
+        if rows.sum() <= SHORT_LINE:
+            return super().delayed_predictor(template, own, dims)
+        return Delayed(self.with_delay(0).predictor(template, own, dims), rows[None])
+
     def channels(self, dims: Dims) -> np.ndarray:
         return np.tile(self.taps(dims)[:, 0], dims.ny)
 
@@ -123,7 +132,7 @@ class LinearRegression(Regression, LinearStructure):
         channels, lags = self.taps(dims).T
         driven = np.unique(lags[channels >= dims.ny])
         feedback = len(driven) and channels.min() < dims.ny
-        return driven[0] + np.arange(max(IMPULSE_LAGS, len(driven))) if feedback else driven
+        return driven[0] + np.arange(max(IMPULSE_LAGS, np.ptp(driven) + 1)) if feedback else driven
 
     def impulse_response(self, template: Any, own: Any, dims: Dims) -> Any:
         xp, direct = own.__array_namespace__(), self.tap_matrices(template, own, dims)[..., dims.ny :]

@@ -12,7 +12,7 @@ from ..errors import DataError, require_choice, require_count, require_number, s
 from ..lti.predictors import filled
 from ..lti.system import System
 from ..model.protocols import Dims, Params
-from ..model.structure import MAX_DELAY, CoefficientPrior
+from ..model.structure import CoefficientPrior, Delay, checked_delay
 from .bounded import BoundedPrior, require_bounded
 from .filter import Filter
 from .orthonormal import coordinates, pair
@@ -28,15 +28,15 @@ class StateSpace(Filter):
     """x+ = Ax + Bu + Ke, y = Cx + Du + e, with `order` states.
 
     `noise="output"` sets K = 0, which fits for simulation and keeps the plant stable. `feedthrough` frees D,
-    and `delay` adds that many samples of dead time to every input. The predictor's poles stay within
-    `max_pole` (by default 0.999, or 0.9999 for output error); the plant's are free in the innovation form.
-    `prior` replaces the default prior by one on a compact set, in the data's own units.
+    and `delay` adds that many samples of dead time to every input, or is a list with one for each. The predictor's
+    poles stay within `max_pole` (by default 0.999, or 0.9999 for output error); the plant's are free in the
+    innovation form. `prior` replaces the default prior by one on a compact set, in the data's own units.
     """
 
     order: int
     noise: str = "innovation"
     feedthrough: bool = False
-    delay: int = 0
+    delay: Delay = 0
     _: KW_ONLY
     max_pole: float | None = None
     prior: BoundedPrior | None = None
@@ -51,7 +51,7 @@ class StateSpace(Filter):
         set_fields(
             self,
             order=require_count("order", self.order, 1, MAX_ORDER),
-            delay=require_count("delay", self.delay, 0, MAX_DELAY),
+            delay=checked_delay(self.delay),
             max_pole=require_number("max_pole", default if self.max_pole is None else self.max_pole, 0, 1),
         )
 

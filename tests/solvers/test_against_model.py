@@ -94,6 +94,20 @@ CASES = {
     ),
     "ARX with drift": (bs.ARX(2, 3), WIDE, {"disturbance": "drift"}, LAG_SUMS),
     "stochastic grey box with drift": (NOISY_BOX, NARROW, {"disturbance": "drift"}, RECURSION),
+    "process model": (
+        bs.ProcessModel(
+            [[1, None], [2, 0]], zero=[[True, False], [False, False]], integrator=[[False] * 2, [False, True]]
+        ),
+        WIDE,
+        {"priors": {"gain": dist.Normal(1.0, 3.0)}},
+        LAG_SUMS,
+    ),
+    "output error from rest": (
+        bs.StateSpace(1, "output", delay=[2, 0]),
+        WIDE,
+        {"initial_state": "rest", "disturbance": "drift"},
+        LAG_SUMS,
+    ),
     "grey box": (BOX, NARROW, {}, RECURSION),
     "state space, scan": (bs.StateSpace(1), NARROW, {}, SCAN),
     "FIR, scan, Gibbs": (

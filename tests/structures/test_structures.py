@@ -35,6 +35,9 @@ STRUCTURES = [
     bs.ARX(2, 1, feedthrough=True),
     bs.ARMAX(1, 1, 2, feedthrough=True),
     bs.BoxJenkins(1, 1, 2, 2, delay=1),
+    bs.StateSpace(2, delay=[21, 3]),
+    bs.ARX(2, 2, delay=[0, 19]),
+    bs.ARMAX(1, 1, 1, feedthrough=True, delay=[0, 2]),
 ]
 SHAPES = st.tuples(st.integers(1, 6), st.integers(1, 3))
 brief = settings(max_examples=40, deadline=None, derandomize=True)
@@ -50,7 +53,7 @@ def user_errors(problem, draws):
     return np.concatenate(list(problem.residuals(draws)), axis=1) * problem.output_scale
 
 
-@pytest.fixture(scope="module", params=STRUCTURES, ids=lambda s: type(s).__name__)
+@pytest.fixture(scope="module", params=STRUCTURES, ids=lambda s: f"{type(s).__name__} {s.delay}")
 def problem(request):
     data = record_of(TWO_BY_TWO, 150)
     data = bs.Data(data.y * [3, 0.1] + [10, -2], data.u * [0.2, 7] + [1, 50])
@@ -116,6 +119,8 @@ def test_the_model_in_user_units_is_the_predictor_that_was_fitted(problem):
         assert_allclose(
             found["impulse_response"][index], model.impulse(lags[-1] + 1)[lags], rtol=1e-8, atol=1e-10
         )
+        steps = problem.derived(draws).step_response(range(lags[0], 40, 3))[index]
+        assert_allclose(steps, model.step(40)[lags[0] :: 3], rtol=1e-8, atol=1e-10)
         assert not model.impulse(lags[0] + 1)[:-1].any()
         assert problem.unstable(draws)[index] == (not model.stable)
 
@@ -201,6 +206,14 @@ def test_a_continuous_grey_box_is_sampled_as_scipy_does():
         (lambda: bs.StateSpace(10**6), "limit"),
         (lambda: bs.StateSpace(2, "white"), "noise"),
         (lambda: bs.StateSpace(2, delay=-1), "delay"),
+        (lambda: bs.FIR(2, delay=[1, 1.5]), "delay"),
+        (lambda: build_problem(bs.StateSpace(2, delay=[1, 2]), lag_record()), "2 entries.*1 inputs"),
+        (lambda: bs.ProcessModel(4), "limit is 3"),
+        (lambda: bs.ProcessModel(0), "integrator"),
+        (lambda: bs.ProcessModel(1, underdamped=True), "lags=2"),
+        (lambda: bs.ProcessModel([[None, None]]), "absent"),
+        (lambda: bs.ProcessModel([[1, 2]], zero=[[True], [False]]), "shapes"),
+        (lambda: build_problem(bs.ProcessModel([1, 2]), lag_record()), "a column for each input"),
         (lambda: bs.StateSpace(2, max_pole=1.0), "max_pole"),
         (lambda: bs.FIR(10**6), "limit"),
         (lambda: bs.FIR(5, "gauss"), "kernel"),
