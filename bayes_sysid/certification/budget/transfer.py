@@ -34,5 +34,6 @@ def transfer(source: Problem, target: Problem, draws: Draws) -> Transferred:
     parts = design.split(draws.coefficients)
     parts, own, state = design.linear.rescaled_coefficients(old, new, parts, dims, ratio, shift)
     stretch += own + (source.infer_noise + design.offset) * np.log(ratio[: dims.ny]).sum()
+    state = design.linear.stretch_at_rest(dims, ratio) if design.steady else state
     stretch += 0 if design.at_rest else design.records * state
     return Transferred(params, design.join(parts), stretch)

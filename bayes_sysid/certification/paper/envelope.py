@@ -103,9 +103,10 @@ class Family:
         entries, n = replace(structure, prior=None).free(dims), structure.order
         gains, decay = np.zeros(entries.shape), float(structure.max_pole or 1.0)
         gains[entries] = radii
-        delayed = structure.delay > 0 and dims.nu > 0
+        delays = np.broadcast_to(structure.delay, dims.nu)
         outputs, inputs = np.hsplit(gains, [dims.ny])
-        paths = [(outputs, 0), (inputs, structure.delay)] if delayed else [(gains, 0)]
+        by_delay = [(inputs[:, delays == delay], delay) for delay in np.unique(delays).tolist()]
+        paths = [(outputs, 0), *by_delay] if delays.any() else [(gains, 0)]
 
         l1 = mixing = b_norms = 0.0
         for columns, delay in paths:  # ||C|| <= 1 and ||A|| <= decay for all pole coordinates

@@ -10,7 +10,6 @@ from ...data.record import Data
 from ...errors import require_number
 from ...inference.sample import Sample
 from ...lti.model import Model
-from ...lti.start_up import fewest_rows
 from ..budget.choices import draw_count, paid_rescaling
 from ..budget.draws import ESTIMATE_NAMES
 from ..certificate import Certificate
@@ -96,4 +95,4 @@ def _start_up(model: Any, record: Data) -> int:
     """A slow linear model gets at most a quarter of the rows for its state."""
     if not isinstance(model, Model):
         return model.initial_rows
-    return min(model._start_up_rows(record.y), max(fewest_rows(model.order), len(record) // 4))
+    return min(model._start_up_rows(record.y), max(model._fewest_rows, len(record) // 4))

@@ -120,7 +120,11 @@ def any_order(budget: Budget, noise_std: float | None, failure: float, memory: F
     """
     sample, problem, design = budget.sample, budget.sample.problem, budget.sample.problem.design
     history = max(
-        min(max(map(len, problem.records)) // 5, MAX_TAPS // design.dims.nz + design.structure.delay), 1
+        min(
+            max(map(len, problem.records)) // 5,
+            MAX_TAPS // design.dims.nz + int(np.max(design.structure.delay)),
+        ),
+        1,
     )
     starts = ScoredRows.of(problem, budget.first).starts
     rows = ScoredRows(problem.records, tuple(max(start, history) for start in starts))

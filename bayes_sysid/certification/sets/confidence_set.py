@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...control.loop import as_controller
+from ...control.controllers import as_controller
 from ...errors import NotApplicableError, require_choice, require_count
+from ...inference.summary import reading_name
 from ...lti.model import Model, as_array
 from ...lti.norms import h2_norm
 from ...runtime.threads import float64
@@ -136,8 +137,8 @@ class ConfidenceSet:
         """The largest Euclidean distance from the estimate's parameters to the set.
 
         The parameters are the predictor's taps in the data's units, for FIR, ARX and a set of any order. Otherwise
-        they are a grey box's own, or the pole coordinates and scaled coefficients. Offsets and initial states are
-        left out.
+        they are a grey box's or a process model's own, or the pole coordinates and scaled coefficients. Offsets
+        and initial states are left out.
         """
         if self._proved:
             return self.h2_error(estimate, "predictor")
@@ -202,7 +203,7 @@ class ConfidenceSet:
         return self._found["dc_gain"]
 
     def parameter_intervals(self) -> dict[str, Band]:
-        """Limits on each named parameter of a grey box, or of a structure of your own. They come from a search."""
+        """Limits on each parameter of a process model, a grey box or a structure of your own, from a search."""
         if "parameters" not in self._found:
             named = figures.parameter_ranges(self._explorer, self._searchable) if self._has_names else {}
             self._found["parameters"] = {name: _band(limits, exact=False) for name, limits in named.items()}
@@ -248,7 +249,12 @@ class ConfidenceSet:
     @property
     def _has_names(self) -> bool:
         structure = self._budget.sample.problem.design.structure
-        return structure.physical and not structure.bounded and not self._any_order
+        return bool(structure.physical and not structure.bounded or self._readings) and not self._any_order
+
+    @property
+    def _readings(self) -> dict[str, np.ndarray]:
+        design = self._budget.sample.problem.design
+        return design.structure.readings(design.dims)
 
     @property
     def _part(self) -> str:
@@ -331,13 +337,21 @@ class ConfidenceSet:
             )
         if self.empty:
             lines.append("No model was found in it, so an assumption is probably false.")
-        intervals, gain = self.parameter_intervals(), self.dc_gain_interval()
+        intervals = self.parameter_intervals()
         for name, band in intervals.items():
             for index in np.ndindex(band.lower.shape):
-                lines.append(_interval(f"The parameter {name}{list(index) if index else ''}", band, index))
-        for i, j in np.ndindex(gain.lower.shape):
+                if name not in self._readings:
+                    lines.append(
+                        _interval(f"The parameter {name}{list(index) if index else ''}", band, index)
+                    )
+                elif (present := self._readings[name])[index]:
+                    lines.append(
+                        _interval(f"The parameter {reading_name(name, index, present, record)}", band, index)
+                    )
+        # A process model's gains are among its parameters.
+        for i, j in () if intervals and self._readings else np.ndindex(record.ny, record.nu):
             what = f"The DC gain from {record.input_names[j]} to {record.output_names[i]}"
-            lines.append(_interval(what, gain, (i, j)))
+            lines.append(_interval(what, self.dc_gain_interval(), (i, j)))
         lines.append(_sentence(f"The H2 error of the MAP's {self._part}", self.h2_error(of=self._part)))
         if not self.informative:
             lines[-1] += f" That is NOT INFORMATIVE: the zero model is no farther from the MAP ({size:.4g})."

@@ -42,7 +42,7 @@ def tail_sum(memory: FadingMemory, lags: np.ndarray, delay: np.ndarray | int, po
 
 def channel_delays(sample: Sample) -> np.ndarray:
     dims = sample.problem.design.dims
-    return np.repeat([0, sample.problem.design.structure.delay], [dims.ny, dims.nu])
+    return np.r_[np.zeros(dims.ny, int), np.broadcast_to(sample.problem.design.structure.delay, dims.nu)]
 
 
 def scaled_weights(model: Model, deviations: np.ndarray, lags: int) -> np.ndarray:

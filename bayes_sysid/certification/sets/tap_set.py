@@ -13,7 +13,6 @@ from scipy import special
 
 from ...data.scaling import Scaling
 from ...lti.norms import h2_norm
-from ...lti.predictors import in_units
 from ...lti.system import System, markov, orbit, triangular_factor
 from ...solvers.normal_equations import factored_rows
 from ...structures.regression import Regression
@@ -84,7 +83,7 @@ class TapSet:
         if self.enclosures is None or not math.isfinite(h2_norm(predictor)):
             return math.inf
         (channels, lags), sy = self.taps.T, self.deviations[: self.ny]
-        weights = markov(in_units(predictor, 1 / self.deviations), max(lags.max() + 1, 2))
+        weights = markov(predictor, max(lags.max() + 1, 2)) * self.deviations / sy[:, None]
         own, units = weights[lags, :, channels].T, self._units
         if counts is not None:
             units = units * np.sqrt(np.pad(counts, (0, len(weights)))[lags])

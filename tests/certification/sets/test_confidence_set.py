@@ -211,7 +211,7 @@ def test_a_state_space_set_holds_the_truth_and_not_much_more(request, name, trut
     points, slices = region._explorer.survey
     members = region._explorer.described(points, slices)
     for index in range(0, len(points), len(points) // 5):  # the statistic again, from the rows themselves
-        room = room_of(region, System(*(matrix[index] for matrix in members.predictors)))
+        room = room_of(region, System(*(matrix[index] for matrix in members.predictors.system)))
         assert 0 < slices.room[index] <= room + 1e-6 and (
             post.records[0].ny > 1 or room < slices.room[index] + 1e-6
         )

@@ -9,6 +9,7 @@ from scipy import spatial
 
 from ....errors import DataError
 from ....inference.sample import Sample
+from ....lti.delays import Delayed
 from ....lti.system import System
 from ....model.draws import Draws
 from ....model.protocols import Params
@@ -31,9 +32,9 @@ ESCAPED = 50.0  # prior deviations. A parameter that gets this far is taken to b
 
 
 class Members(NamedTuple):
-    """Models of the set. The predictors are in the data's units and have no delay."""
+    """Models of the set. The predictors are in the data's units, and lack the delay that all inputs share."""
 
-    predictors: System
+    predictors: Delayed
     parameters: np.ndarray
     escaped: np.ndarray
 
@@ -78,8 +79,8 @@ class SetExplorer:
             if isinstance(template, System):
                 template = template._replace(B=0 * template.B, D=0 * template.D)
         flat = [params[name].ravel() for name in self.slices.parameters.sites]
-        predictor = self.slices.predictor(template, own, self.problem.scaling.scale)
-        return Anchor(predictor, np.concatenate([*flat, own * self._units]))
+        joined = np.concatenate([np.zeros(0), *flat])
+        return Anchor(*self.slices.described(joined, template, own, self.problem.scaling.scale, self._units))
 
     def evaluate(self, points: np.ndarray) -> Member:
         return self._call(points, np.zeros((len(points), len(Goal._fields))), self.anchor)[2]
@@ -87,8 +88,7 @@ class SetExplorer:
     def described(self, points: np.ndarray, member: Member) -> Members:
         scale, poles = self.problem.scaling.scale, self.slices.parameters.size
         return Members(
-            self.slices.predictor(member.template, member.own, scale),
-            np.hstack([member.parameters, member.own * self._units]),
+            *self.slices.described(member.parameters, member.template, member.own, scale, self._units),
             np.abs(points - self.origin)[:, :poles].max(axis=1, initial=0.0) > ESCAPED,
         )
 
@@ -145,7 +145,7 @@ class SetExplorer:
     def places(self, points: np.ndarray) -> np.ndarray:
         """Where the points' poles lie, in deviations of the survey's. Poles next to the unit circle are alike."""
         both = np.vstack([self.survey[0], points])[:, : self.slices.parameters.size]
-        if not self.slices.design.structure.physical:
+        if not self.slices.named:
             both = np.tanh(both * POLE_REACH / self.slices.reach)
         surveyed, count = both[: -len(points)], len(both) - len(points)
         _, widths, axes = np.linalg.svd(surveyed - surveyed.mean(axis=0), full_matrices=False)

@@ -169,7 +169,7 @@ class _Search:
         return starts
 
     def _values(self, points: np.ndarray, member: Member) -> np.ndarray:
-        states, found = len(self.anchor.predictor.A), []
+        states, found = len(self.anchor.predictor.system.A), []
         pieces = 1 + len(points) * states * (states + len(self.targets.at)) // 2**20
         for rows in np.array_split(np.arange(len(points)), min(pieces, len(points))):
             found.append(

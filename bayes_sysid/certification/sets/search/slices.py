@@ -17,8 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ....lti.predictors import in_units, shifted
-from ....lti.system import System
+from ....lti.delays import Delayed
+from ....lti.predictors import in_units
 from ....model.coordinates import Coordinates
 from ....model.design import Design
 from ....runtime.threads import float64
@@ -44,7 +44,7 @@ class Member(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Slices:
-    """`design` has no delay and no bounded prior. `free` marks the levels that are minimised over."""
+    """`design` has no shared delay, and no bounded prior. `free` marks the levels to minimise over."""
 
     design: Design = field(metadata={"static": True})
     declared: bool = field(metadata={"static": True})
@@ -67,17 +67,40 @@ class Slices:
         return self.parameters.size + (0 if self.declared else ny * (ny + 1) // 2 - 1)
 
     @property
+    def named(self) -> bool:
+        """Whether its parameters are physical ones, and no pole coordinates."""
+        return self.design.structure.physical or bool(self.design.structure.readings(self.design.dims))
+
+    @property
+    def lagged(self) -> bool:
+        """Whether the members still have delays."""
+        return bool(self.design.structure.readings(self.design.dims) or np.any(self.design.structure.delay))
+
+    @property
     def reach(self) -> np.ndarray:
         """How far starts are scattered: three prior deviations, or as far as poles near the unit circle."""
         sites = self.parameters.sites.values()
-        if self.design.structure.physical:
+        if self.named:
             return np.full(self.parameters.size, 3.0)
         return np.concatenate([np.zeros(0), *(POLE_REACH / site.scale.ravel() for site in sites)])
 
-    def predictor(self, template: Any, own: Any, scale: Any) -> System:
-        """In the data's units, in NumPy or JAX."""
-        structure = self.design.linear
-        return in_units(shifted(structure.predictor(template, own, self.design.dims), structure.shift), scale)
+    def described(
+        self, parameters: Any, template: Any, own: Any, scale: Any, units: Any
+    ) -> tuple[Delayed, Any]:
+        """The predictor in the data's units, and all its parameters end to end. In NumPy or JAX, batched or not."""
+        structure, dims, xp, batch = (
+            self.design.linear,
+            self.design.dims,
+            own.__array_namespace__(),
+            own.shape[:-1],
+        )
+        system, rows = structure.delayed_predictor(template, own, dims)
+        predictor = in_units(Delayed(system, xp.broadcast_to(rows, (*batch, *rows.shape[-2:]))), scale)
+        named = [structure.reading(name, template, own, dims, scale) for name in structure.readings(dims)]
+        parts = named or [parameters, own * units]
+        return predictor, xp.concat(
+            [part.reshape(*batch, math.prod(part.shape[len(batch) :])) for part in parts], axis=-1
+        )
 
     def member(self, point: jax.Array) -> Member:
         structure, count = self.design.structure, self.design.sizes[0]
@@ -152,7 +175,7 @@ def slices_of(region: LevelSet, evaluator: str, noise_cov: np.ndarray, units: np
     problem, design, signals = region.problem, region.problem.design, region.scored_signals
     cut = [0 < len(part) < len(whole) for part, whole in zip(signals, problem.signals, strict=True)]
     states = np.repeat(np.logical_or(cut, not design.at_rest), design.structure.states(design.dims))
-    loose = replace(design, structure=design.linear.unrestricted(), at_rest=False)
+    loose = replace(design, structure=design.linear.unrestricted(), at_rest=False, steady=False)
     arrays = {
         "quadratic": quadratic_sums(evaluator, loose, signals, padded_length(sum(map(len, signals)))),
         "free": np.concatenate([np.ones(design.sizes[1]), states]),
