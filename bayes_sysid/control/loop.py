@@ -1,32 +1,44 @@
 """Whether a given controller stabilises the plants that the posterior finds plausible, and by how much."""
 
 import html
-import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import signal
 
-from ..errors import require_extra
+from ..data.record import Data
+from ..errors import NotApplicableError, require_count, require_number
 from ..inference.posterior import Posterior
-from ..lti.model import Model, as_array
+from ..lti.model import Model
 from ..lti.norms import series
-from ..lti.system import System, spectral_radius
-from ..lti.wiring import static
+from ..lti.nyquist import loop_angles
+from ..lti.system import System, frequency_response, respond
+from .controllers import as_controller, is_continuous
 from .dynamics import NOT_CONVERGED, linear_models, spread
-from .margins import closed, margins
+from .margins import closed, margins, peak_sensitivity
 
 ON_THE_CIRCLE = 1e-12
+MAX_LAGS = 20_000
+STEP_DRAWS = 200
+
+
+class StepBand(NamedTuple):
+    """At each of `times`, the response (times, outputs, setpoints) of a stable loop to a unit step in a setpoint."""
+
+    times: np.ndarray
+    lower: np.ndarray
+    median: np.ndarray
+    upper: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClosedLoop:
     """One row for each draw. `pole_radius` is that of the closed loop's slowest pole.
 
-    The margins are (draws, nu): the least change of gain or phase, up or down, at one plant input that makes
-    the loop unstable while the other loops stay closed. They are 0 where the loop is unstable already, and
-    infinite where no such change exists.
+    The margins are (draws, nu): the least change of gain or phase, up or down, or the least added dead time, at one
+    plant input that makes the loop unstable while the other loops stay closed. They are 0 where the loop is unstable
+    already, and infinite where no such change exists. `peak_sensitivity` is the largest gain, at any frequency, from
+    a disturbance at the outputs to the outputs. It is infinite where the loop is unstable.
     """
 
     pole_radius: np.ndarray
@@ -34,6 +46,11 @@ class ClosedLoop:
     phase_margin_deg: np.ndarray
     inputs: tuple[str, ...]
     notes: tuple[str, ...]
+    delay_margin: np.ndarray
+    peak_sensitivity: np.ndarray
+    _models: list[Model]
+    _controller: System
+    _record: Data
 
     @property
     def stable(self) -> np.ndarray:
@@ -44,15 +61,36 @@ class ClosedLoop:
         """The share of the draws with a stable loop: a Monte Carlo estimate, within the fitted structure."""
         return float(self.stable.mean())
 
+    def step_band(self, lags: int | None = None, level: float = 0.9) -> StepBand:
+        """Pointwise limits over the stable draws. By default it runs until a typical loop has settled."""
+        tail, stable = (1 - require_number("level", level, 0, 1)) / 2, np.flatnonzero(self.stable)
+        if not len(stable):
+            raise NotApplicableError(
+                "The loop is unstable for every draw, so it has no step response to show."
+            )
+        if lags is None:
+            typical = _setpoint_steps(self._models[stable[len(stable) // 2]], self._controller, MAX_LAGS)
+            moving = (np.abs(typical - typical[-1]) > 0.02 * np.abs(typical).max()).any(axis=(1, 2))
+            lags = int(np.clip(1.5 * np.flatnonzero(moving).max(initial=0), 20, MAX_LAGS))
+        lags, chosen = require_count("lags", lags, 2, MAX_LAGS), stable[:: -(-len(stable) // STEP_DRAWS)]
+        steps = [_setpoint_steps(self._models[k], self._controller, lags) for k in chosen]
+        return StepBand(
+            np.arange(lags) * self._models[0].dt, *np.quantile(steps, [tail, 0.5, 1 - tail], axis=0)
+        )
+
     def __repr__(self) -> str:
         lines = [
             f"The loop is stable for {self.stable.sum()} of {len(self.stable)} posterior draws "
             f"({self.stable_probability:.1%}). Margins, as median and 90% interval:"
         ]
-        margins = zip(self.inputs, self.gain_margin_db.T, self.phase_margin_deg.T, strict=True)
-        for name, gain, phase in margins:
-            lines.append(f"  at {name!r}: gain {spread(gain)} dB, phase {spread(phase)} degrees")
-        return "\n".join([*lines, *self.notes])
+        margins = zip(
+            self.inputs, self.gain_margin_db.T, self.phase_margin_deg.T, self.delay_margin.T, strict=True
+        )
+        for name, gain, phase, delay in margins:
+            lines.append(
+                f"  at {name!r}: gain {spread(gain)} dB, phase {spread(phase)} degrees, delay {spread(delay)}"
+            )
+        return "\n".join([*lines, f"  peak sensitivity {spread(self.peak_sensitivity)}", *self.notes])
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
@@ -61,72 +99,45 @@ class ClosedLoop:
 def closed_loop(posterior: Posterior, controller: Any, *, draws: int = 500) -> ClosedLoop:
     """Close the loop u = controller(r - y) around each of up to `draws` draws.
 
-    `controller` is a `Model`, a discrete-time system of python-control or SciPy, or a constant gain. If its
-    signals bear the names of the plant's, they are wired by name.
+    `controller` is the result of `tune_pi`, a `Model`, a system of python-control or SciPy, or a constant gain. One
+    in continuous time is sampled by Tustin's rule. If its signals bear the plant's names, they are wired by name.
     """
     models = linear_models(posterior, draws, "`closed_loop`")
     system, nu = as_controller(controller, models[0]), models[0].nu
-    radius, found = np.empty(len(models)), np.zeros((len(models), nu, 2))
-    for i, model in enumerate(models):
-        loop = series(model.plant, system)
-        radius[i] = spectral_radius(closed(loop, np.ones(nu)).A)
-        if radius[i] < 1 - ON_THE_CIRCLE:
-            found[i] = [margins(loop, channel) for channel in range(nu)]
+    radius, peak, found = zip(*(_judged(model, system) for model in models), strict=True)
+    gain, phase, delay = np.moveaxis(np.array(found), -1, 0)
     notes = ["This is an estimate, not a guarantee: it leaves out dynamics that the structure lacks."]
+    if is_continuous(controller) and system.A.size:
+        notes.append(f"The controller is taken to run every {models[0].dt:g}, by Tustin's rule.")
     if nu > 1:
         notes.append("Each margin is for one input at a time. Smaller changes at several may destabilise.")
     if not posterior.diagnostics.converged:
         notes.append(NOT_CONVERGED)
-    return ClosedLoop(radius, found[..., 0], found[..., 1], posterior.records[0].input_names, tuple(notes))
+    record = posterior.records[0]
+    more = delay * record.dt, np.array(peak), models, system, record
+    return ClosedLoop(np.array(radius), gain, phase, record.input_names, tuple(notes), *more)
 
 
-def as_controller(controller: Any, plant: Model) -> System:
-    if hasattr(controller, "dt"):
-        system = _state_space(controller)
-        if system.A.size:
-            _require_dt(controller, plant.dt)
-    else:
-        system = static(np.atleast_2d(as_array("controller", controller)))
-    if system.D.shape != (plant.nu, plant.ny):
-        raise ValueError(
-            f"The controller's gain has shape {system.D.shape}, but it must take the plant's {plant.ny} "
-            f"outputs to its {plant.nu} inputs: shape ({plant.nu}, {plant.ny})."
-        )
-    reads = _ports(controller, "input", plant.output_names)
-    drives = _ports(controller, "output", plant.input_names)
-    return System(system.A, system.B[:, reads], system.C[drives], system.D[drives][:, reads])
+def _judged(model: Model, controller: System) -> tuple[float, float, np.ndarray]:
+    """The pole radius, the peak sensitivity, and each input's margins."""
+    poles = np.linalg.eigvals(closed(series(model.plant, controller), np.ones(model.nu)).A)
+    if not (radius := np.abs(poles).max()) < 1 - ON_THE_CIRCLE:
+        return radius, np.inf, np.zeros((model.nu, 3))
+
+    def at_inputs(w: np.ndarray) -> np.ndarray:
+        return frequency_response(controller, w) @ model.frequency_response(w / model.dt)
+
+    def at_outputs(w: np.ndarray) -> np.ndarray:
+        return model.frequency_response(w / model.dt) @ frequency_response(controller, w)
+
+    # A delay line's own poles lie close to the circle, and the even part of the grid resolves them.
+    sharp = poles[np.abs(poles) ** len(poles) > 0.3]
+    angles = loop_angles(np.r_[sharp, model.poles(), np.linalg.eigvals(controller.A)], len(poles))
+    found = [margins(at_inputs, angles, channel) for channel in range(model.nu)]
+    return radius, peak_sensitivity(at_outputs, angles), np.array(found)
 
 
-def _ports(controller: Any, side: str, names: tuple[str, ...]) -> list[int]:
-    """The order of a controller's inputs or outputs: by name if they bear the plant's names, else as they stand."""
-    frame_axis = getattr(controller, "columns" if side == "input" else "index", ())
-    given = getattr(controller, f"{side}_names", getattr(controller, f"{side}_labels", frame_axis))
-    own = [] if callable(given) else list(given)
-    return [own.index(name) for name in names] if set(own) == set(names) else list(range(len(names)))
-
-
-def _state_space(controller: Any) -> System:
-    try:
-        if isinstance(controller, signal.lti | signal.dlti):
-            controller = controller.to_ss()
-        elif type(controller).__module__.startswith("control."):
-            controller = require_extra("control", "control", "This controller").ss(controller)
-        return System(*[as_array("controller", getattr(controller, name)) for name in "ABCD"])
-    except (ValueError, TypeError, AttributeError, NotImplementedError) as error:
-        raise ValueError(
-            f"The controller cannot be put in state-space form ({error}). Give a causal linear system, and "
-            "one with several channels as matrices: bs.Model(A, B, C, D, dt=...)."
-        ) from None
-
-
-def _require_dt(controller: Any, dt: float) -> None:
-    if isinstance(controller, signal.lti) or controller.dt == 0:
-        raise ValueError(
-            f"The controller is in continuous time. Discretise it at dt = {dt:g} first: "
-            f'`.sample({dt:g}, "tustin")` in python-control, or `.to_discrete({dt:g}, "bilinear")` in SciPy.'
-        )
-    unspecified = controller.dt is True or controller.dt is None
-    if not unspecified and not math.isclose(controller.dt, dt, rel_tol=1e-3):
-        raise ValueError(
-            f"The controller has dt = {controller.dt:g} and the plant dt = {dt:g}. Give both the same."
-        )
+def _setpoint_steps(model: Model, controller: System, lags: int) -> np.ndarray:
+    loop = closed(series(controller, model.plant), np.ones(model.ny))
+    steps = [respond(loop, np.tile(unit, (lags, 1)), np.zeros(len(loop.A)))[0] for unit in np.eye(model.ny)]
+    return np.stack(steps, axis=-1)

@@ -1,18 +1,25 @@
-"""What is read off a frequency response: the bandwidth, and the margins of a feedback loop."""
+"""What is read off a frequency response: the bandwidth, and the margins and sensitivity of a feedback loop."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from ..errors import NotApplicableError
 from ..lti.model import Model
-from ..lti.system import System, frequency_response
+from ..lti.nyquist import loop_angles
+from ..lti.system import System
 
-LOWEST_ANGLE = 1e-7
 DROP = 10 ** (-3 / 20)
+ZOOM = np.linspace(0, 1, 9)  # the points at which a bracket is searched again
+
+Response = Callable[[np.ndarray], np.ndarray]  # of angles in radians per sample
+
+
+class Margins(NamedTuple):
+    gain_db: float
+    phase_deg: float
+    delay_rows: float
 
 
 def bandwidth(model: Model) -> np.ndarray:
@@ -20,18 +27,18 @@ def bandwidth(model: Model) -> np.ndarray:
     found = np.full((model.ny, model.nu), np.inf)
     if not found.size:
         return found
-    angles, level = resonant_angles(model.A), DROP * np.abs(model.dc_gain())
-    below = np.abs(frequency_response(model.plant, angles)) < level
-    found[below[0]] = 0.0
-    for i, j in np.argwhere(below.any(axis=0) & ~below[0]):
-        path = System(model.A, model.B[:, [j]], model.C[[i]], model.D[[i]][:, [j]])
-        k = below[:, i, j].argmax()
-        found[i, j] = _crossing(path, level[i, j], *angles[k - 1 : k + 1]) / model.dt
+    angles, level = resonant_angles(model._core.A), DROP * np.abs(model.dc_gain())
+
+    def excess(w: np.ndarray) -> np.ndarray:
+        return np.abs(model.frequency_response(w / model.dt)) - level
+
+    values = excess(angles)
+    found[values[0] < 0] = 0.0
+    for i, j in np.argwhere((values < 0).any(axis=0) & (values[0] >= 0)):
+        end = (values[:, i, j] < 0).argmax()
+        near = slice(end - 1, end + 1)
+        found[i, j] = _roots(lambda w: excess(w)[:, i, j], angles[near], values[near, i, j])[0] / model.dt  # noqa: B023
     return found
-
-
-def _crossing(path: System, level: float, low: float, high: float) -> float:
-    return optimize.brentq(lambda w: abs(frequency_response(path, np.array([w])).item()) - level, low, high)
 
 
 def closed(loop: System, channels: np.ndarray) -> System:
@@ -57,40 +64,69 @@ def loop_dynamics(plant: System, controller: System) -> Any:
     return xp.concat([A @ own + B @ u, controller.A @ other - controller.B @ (C @ own + D @ u)], axis=-2)
 
 
-def margins(loop: System, channel: int) -> tuple[float, float]:
-    """The least change of gain (dB) and of phase (degrees), either way, that puts a pole on the unit circle.
+def margins(loop: Response, angles: np.ndarray, channel: int) -> Margins:
+    """The least change of gain or phase, either way, and the least added delay, that put a pole on the unit circle.
 
-    The change is made in one `channel` of a stable loop, with the other channels closed.
+    The change is made in one `channel` of a stable `loop`, with the other channels closed.
     """
-    A, B, C, D = closed(loop, np.arange(len(loop.D)) != channel)
-    single = System(A, B[:, [channel]], C[[channel]], D[[channel]][:, [channel]])
 
     def response(w: np.ndarray) -> np.ndarray:
-        return frequency_response(single, w)[:, 0, 0]
+        whole = loop(w)
+        others = np.arange(whole.shape[-1]) != channel
+        around = np.linalg.solve(
+            np.eye(others.sum()) + whole[:, others][..., others], whole[:, others, channel, None]
+        )
+        return whole[:, channel, channel] - (whole[:, channel, others] * around[..., 0]).sum(axis=1)
 
-    angles = resonant_angles(A, closed(single, np.ones(1)).A)
     values = response(angles)
     real = response(_roots(lambda w: response(w).imag, angles[:-1], values.imag[:-1]))
     real = np.concatenate([real, values[[0, -1]]])  # it is real at both ends, unless it has a pole there
     critical = -real.real[(real.real < 0) & (np.abs(real.imag) <= 1e-2 * np.abs(real)) & (np.abs(real) < 1e8)]
-    unit = response(_roots(lambda w: np.abs(response(w)) - 1, angles, np.abs(values) - 1))
-    gain = np.abs(20 * np.log10(critical)).min(initial=np.inf)
-    return float(gain), float(np.abs(np.angle(-unit, deg=True)).min(initial=np.inf))
+    crossings = _roots(lambda w: np.abs(response(w)) - 1, angles, np.abs(values) - 1)
+    spare = np.angle(-response(crossings))
+    return Margins(
+        np.abs(20 * np.log10(critical)).min(initial=np.inf),
+        np.abs(np.degrees(spare)).min(initial=np.inf),
+        (spare % (2 * np.pi) / crossings).min(initial=np.inf),
+    )
+
+
+def sensitivities(loops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The largest gain of (I + loop)^-1, and det(I + loop), for responses (..., n, n)."""
+    n = loops.shape[-1]
+    difference = np.eye(n) + loops
+    if n > 2:
+        return 1 / np.linalg.svd(difference, compute_uv=False)[..., -1], np.linalg.det(difference)
+    if n == 1:
+        return 1 / np.abs(difference[..., 0, 0]), difference[..., 0, 0]
+    # A tuner asks for millions of these, and for 2 x 2 matrices the closed form is far faster than LAPACK.
+    det = difference[..., 0, 0] * difference[..., 1, 1] - difference[..., 0, 1] * difference[..., 1, 0]
+    half, size = (difference.real**2 + difference.imag**2).sum(axis=(-2, -1)) / 2, np.abs(det)
+    return np.sqrt(half + np.sqrt(np.maximum(half**2 - size**2, 0.0))) / size, det
+
+
+def peak_sensitivity(loop: Response, angles: np.ndarray) -> float:
+    """Of a stable loop. The grid is refined around its highest point."""
+    for _ in range(3):
+        gains = sensitivities(loop(angles))[0]
+        low, high = angles[np.clip(gains.argmax() + np.array([-1, 1]), 0, len(angles) - 1)]
+        angles = np.r_[low + (high - low) * ZOOM, angles[gains.argmax()]]
+        angles.sort()
+    return float(gains.max())
 
 
 def resonant_angles(*matrices: np.ndarray) -> np.ndarray:
-    """A grid up to pi that is fine enough for delays, and finer around each lightly damped pole."""
-    poles = np.concatenate([np.linalg.eigvals(A) for A in matrices])
-    poles = poles[(poles.imag > 0) & (np.abs(poles) > 0.9)]
-    width = np.maximum(np.abs(1 - np.abs(poles)), 1e-9)
-    near = np.angle(poles)[:, None] + width[:, None] * np.array([-4, -2, -1, -0.3, 0.3, 1, 2, 4])
-    even = np.linspace(0, np.pi, 64 + 8 * len(matrices[0]))
-    angles = np.unique(np.r_[np.geomspace(LOWEST_ANGLE, 1, 100), even, near.ravel(), np.pi - 1e-6])
-    return angles[(angles >= LOWEST_ANGLE) & (angles <= np.pi)]
+    """The `loop_angles` for the poles of all these state matrices."""
+    return loop_angles(np.concatenate([np.linalg.eigvals(A) for A in matrices]), len(matrices[0]))
 
 
-def _roots(f: Callable[[np.ndarray], np.ndarray], grid: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _roots(f: Response, grid: np.ndarray, values: np.ndarray) -> np.ndarray:
     """A root in each interval of `grid` over which `f`, which has the `values` there, changes sign."""
-    changes = np.flatnonzero(values[:-1] * values[1:] < 0)
-    find = partial(optimize.brentq, lambda w: f(np.array([w]))[0], xtol=1e-16, rtol=1e-9, disp=False)
-    return np.array([*grid[values == 0], *(find(*grid[k : k + 2]) for k in changes)])
+    changes = np.flatnonzero(values[:-1] * values[1:] < 0)[:, None] + np.arange(2)
+    ends, heights, rows = grid[changes], values[changes], np.arange(len(changes))[:, None]
+    for _ in range(3 if len(changes) else 0):
+        points = ends[:, :1] + np.diff(ends) * ZOOM
+        found = np.hstack([heights[:, :1], f(points[:, 1:-1].ravel()).reshape(len(ends), -1), heights[:, 1:]])
+        place = (found[:, :-1] * found[:, 1:] <= 0).argmax(axis=1)[:, None] + [0, 1]
+        ends, heights = points[rows, place], found[rows, place]
+    return np.r_[grid[values == 0], ends[:, 0] - heights[:, 0] * np.diff(ends)[:, 0] / np.diff(heights)[:, 0]]

@@ -1,3 +1,5 @@
+from functools import partial
+
 import control
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from scipy import io, signal
 import bayes_sysid as bs
 from bayes_sysid.control.margins import bandwidth, closed, margins
 from bayes_sysid.lti.norms import series
+from bayes_sysid.lti.nyquist import encircles_nothing, loop_angles, pole_turns
+from bayes_sysid.lti.system import frequency_response
 
 pytestmark = pytest.mark.quick
 
@@ -105,11 +109,15 @@ def test_cancellation_and_doubtful_zeros_are_reported(ss_posterior, monkeypatch)
 
 def test_margins_by_hand():
     # 0.5 k / (z - 0.8) is stable for k < 3.6, where the pole leaves through -1.
-    gain, phase = margins(LAG.plant, 0)
+    def of(model):
+        return margins(partial(frequency_response, model.plant), loop_angles(model.poles(), 1), 0)
+
+    gain, phase, delay = of(LAG)
     crossing = np.exp(1j * np.arccos((1.64 - 0.25) / 1.6))
     assert_allclose([gain, phase], [20 * np.log10(3.6), 180 - np.angle(crossing - 0.8, deg=True)], rtol=1e-6)
+    assert_allclose(delay, np.radians(phase) / np.angle(crossing), rtol=1e-6)
     # 0.2 k / (z - 1.1) needs k > 0.5, which is nearer than k < 10.5.
-    assert_allclose(margins(bs.Model(1.1, 0.2, 1, 0).plant, 0)[0], 20 * np.log10(2), rtol=1e-6)
+    assert_allclose(of(bs.Model(1.1, 0.2, 1, 0))[0], 20 * np.log10(2), rtol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning:control")
@@ -125,7 +133,25 @@ def test_loop_matches_python_control(ss_posterior):
             [20 * np.log10(gain), phase],
             rtol=1e-4,
         )
-    for same in (signal.dlti([0.05, -0.03], [1, -1]), bs.Model(1, 1, 0.02, 0.05), control.ss(pi)):
+        sensitivity = control.feedback(1, loop)
+        peak = np.abs(sensitivity(np.exp(1j * np.linspace(0, np.pi, 20001)))).max()
+        assert_allclose(found.peak_sensitivity[i], peak, rtol=1e-5)
+    steps = [
+        control.step_response(control.feedback(pi * m.to_control()), 39).outputs
+        for m in ss_posterior.models(10)
+    ]
+    band = found.step_band(40, level=0.8)
+    assert_allclose(np.squeeze(band[1:]), np.quantile(steps, [0.1, 0.5, 0.9], axis=0), atol=1e-9)
+    continuous = (
+        control.tf([0.04, 0.02], [1, 0]),
+        signal.lti([0.04, 0.02], [1, 0]),
+    )  # by Tustin's rule, the same
+    for same in (
+        signal.dlti([0.05, -0.03], [1, -1]),
+        bs.Model(1, 1, 0.02, 0.05),
+        control.ss(pi),
+        *continuous,
+    ):
         assert_allclose(
             bs.closed_loop(ss_posterior, same, draws=10).gain_margin_db, found.gain_margin_db, rtol=1e-6
         )
@@ -148,6 +174,47 @@ def test_each_inputs_margin_is_where_the_loop_goes_unstable(mimo_posterior):
             assert (np.abs(poles).max() < 1) == stable
 
 
+def test_nyquists_test_agrees_with_the_roots():
+    rng, verdicts = np.random.default_rng(0), []
+    for _ in range(200):
+        poles, delay = np.r_[1.0, rng.uniform(-0.5, 1.05, 2)], rng.integers(1, 40)
+        numerator = rng.normal(0, 0.02) * np.poly(rng.uniform(0.7, 1, 1))
+        roots = np.roots(np.pad(np.poly(poles), (0, delay)) + np.pad(numerator, (delay + 2, 0)))
+        angles = loop_angles(poles, delay + 3)
+        z = np.exp(1j * angles)
+        loop = np.polyval(numerator, z) / np.prod(z - poles[:, None], axis=0) / z**delay
+        verdicts.append(np.abs(roots).max() < 1)
+        assert encircles_nothing((1 + loop) * pole_turns(poles, angles)) == verdicts[-1]
+    assert 20 < sum(verdicts) < 180
+
+
+def test_times_modes_slopes_and_relative_gains_by_hand(ss_posterior, mimo_posterior, monkeypatch):
+    def found(posterior, *systems):
+        models = [bs.Model.from_control(system, dt=1.0) for system in systems]
+        monkeypatch.setattr(bs.Posterior, "models", lambda self, count: models)
+        return bs.dynamics(posterior)
+
+    s = control.tf("s")
+    lag = found(ss_posterior, 2 / (20 * s + 1))
+    assert lag.settling_time == np.ceil(20 * np.log(50)) and lag.time_constants == pytest.approx(20)
+    assert not lag.integrates and lag.relative_gain == 1
+    mixed = found(ss_posterior, 1 / (5000 * s + 1) / (s**2 + 0.1 * s + 0.25) / 4 * (4000 * s + 1))
+    assert_allclose([mixed.natural_frequencies, mixed.damping], [[[0.5]], [[0.1]]])
+    assert mixed.settling_time == pytest.approx(5000 * np.log(10), rel=0.01)
+
+    # A level whose draws have a pole on either side of 1, and so DC gains of either sign.
+    level = found(ss_posterior, *(0.03 / (s + rate) / (8 * s + 1) for rate in (-2e-5, 1e-5, 3e-5)))
+    assert_allclose(level.slope, 0.03, rtol=1e-3)
+    assert_allclose(level.time_constants, 8)
+    assert "slope 0.03" in str(level) and "DC gain " not in str(level)
+
+    column = control.tf([[[12.8], [-18.9]], [[6.6], [-19.4]]], [[[16.7, 1], [21, 1]], [[10.9, 1], [14.4, 1]]])
+    both = found(mimo_posterior, column)
+    diagonal = 1 / (1 - 18.9 * 6.6 / (12.8 * 19.4))
+    assert_allclose(both.relative_gain[0], [[diagonal, 1 - diagonal], [1 - diagonal, diagonal]])
+    assert both.positive_relative_gain.tolist() == [[1, 0], [0, 1]] and "relative gain 2.009" in str(both)
+
+
 def test_feedthrough_on_both_sides():
     plant, controller = bs.Model(0.8, 0.5, 1, 0.3), bs.Model(1, 1, 0.1, 0.7)
     ours = closed(series(plant.plant, controller.plant), np.ones(1))
@@ -158,8 +225,7 @@ def test_feedthrough_on_both_sides():
 @pytest.mark.parametrize(
     ("controller", "message"),
     [
-        (control.tf([1], [1, 1]), "continuous time"),
-        (signal.lti([1], [1, 1]), "continuous time"),
+        (control.tf([1, 1, 1], [1, 0]), "filter on any derivative"),
         (LAG, "dt = 0.125"),
         (np.eye(2), r"shape \(1, 1\)"),
         (control.tf([1, 0, 0], [1, 1], 1), "causal"),
