@@ -13,8 +13,10 @@ from .certification.sets.fading_memory import FadingMemory as FadingMemory
 from .certification.sweep import temperature_sweep as temperature_sweep
 from .control.dynamics import dynamics as dynamics
 from .control.loop import closed_loop as closed_loop
+from .control.tuning import tune_pi as tune_pi
 from .data.gaps import split_at_gaps as split_at_gaps
 from .data.read import read as read
+from .data.spectrum import spectrum as spectrum
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import NotApplicableError as NotApplicableError
 from .inference.evidence import evidence as evidence
@@ -47,6 +49,7 @@ from .structures.grey_box import GreyBox as GreyBox
 from .structures.kernel_regression import KernelRegression as KernelRegression
 from .structures.polynomial import ARMAX as ARMAX
 from .structures.polynomial import BoxJenkins as BoxJenkins
+from .structures.process.model import ProcessModel as ProcessModel
 from .structures.state_space import StateSpace as StateSpace
 from .validation.predictive import forecast as forecast
 from .validation.predictive import predict as predict

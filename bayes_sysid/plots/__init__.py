@@ -5,7 +5,7 @@ panels), or an array with one `Axes` for each panel. Each returns its `Axes`, or
 """
 
 from .bounds import bound_against_rows, certificate
-from .responses import bode, impulse, poles_zeros, step
+from .responses import bode, impulse, loop_step, poles_zeros, step
 from .signals import data, prediction, residuals
 from .sweep import temperature
 
@@ -15,6 +15,7 @@ __all__ = [
     "certificate",
     "data",
     "impulse",
+    "loop_step",
     "poles_zeros",
     "prediction",
     "residuals",

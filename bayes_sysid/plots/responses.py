@@ -7,11 +7,14 @@ from matplotlib.ticker import MultipleLocator
 
 from ..certification.sets.confidence_set import ConfidenceSet
 from ..control.dynamics import linear_models
+from ..control.loop import ClosedLoop
 from ..data.record import Data, matched
+from ..data.spectrum import Spectrum
 from ..errors import require_count, require_number
 from ..inference.posterior import Posterior
 from ..lti.model import Model, as_array
 from .canvas import BLUE, GREEN, GREY, INK, ORANGE, RED, band, grid, label, legend, result, with_unit
+from .empirical import overlay, shade_silence, spectra
 from .signals import band_name, time_label
 
 DRAWS = 200
@@ -31,12 +34,15 @@ def bode(
     frequencies: Any = None,
     level: float = 0.9,
     region: ConfidenceSet | None = None,
+    spectrum: Spectrum | bool = False,
     seed: int = 0,
     ax: Any = None,
 ) -> Any:
     """Gain above phase for each output (rows) and input (columns), against radians per unit of time.
 
-    `region` adds the band of a confidence set, which holds at all frequencies at once.
+    `region` adds the band of a confidence set, which holds at all frequencies at once. Frequencies at which an
+    input had next to no power are shaded. `spectrum` adds the result of `bs.spectrum` as dots, or with True that
+    of the fitted records.
     """
     models, record = _estimates_and_draws(posterior, "A Bode plot", seed), posterior.records[0]
     level = require_number("level", level, 0, 1)
@@ -48,16 +54,20 @@ def bode(
     gain = 20 * np.log10(np.maximum(np.abs(response), 1e-300))
     # A draw's phase is taken on the turn nearest to the MAP's, so that a band is never wider than one turn.
     angle = np.angle(response, deg=True)
-    reference = np.unwrap(angle[0], period=360, axis=0)
+    late = np.degrees(
+        omega[:, None, None] * record.dt * _onsets(models[0])
+    )  # it turns too fast to be unwrapped
+    reference = np.unwrap(angle[0] + late, period=360, axis=0) - late
     phase = reference + (angle - reference + 180) % 360 - 180
     lines = phase[: len(ESTIMATES)]
-    lines[:, 1:][np.abs(np.diff(lines, axis=1)) > 180] = np.nan  # a line breaks where it changes turn
+    lines[:, 1:][np.abs(np.diff(lines + late, axis=1)) > 180] = np.nan  # a line breaks where it changes turn
 
     name, where, gains, phases = _region_name(region, record), omega, None, None
     if region:
         where, gains, phases = _bode_limits(region, omega, response[0], reference)
         name = f"{name} ({_kind(region, phases is not None)})"
 
+    fitted, measured = spectra(posterior, spectrum)
     axes = grid(ax, 2 * record.ny, record.nu)
     for i, j in np.ndindex(record.ny, record.nu):
         for one, curves, limits in ((axes[2 * i, j], gain, gains), (axes[2 * i + 1, j], phase, phases)):
@@ -66,6 +76,10 @@ def bode(
                 _outer_band(one, where, limits[..., i, j], name)
             one.set_xscale("log")
             one.grid(True, which="minor", axis="x", color="#f1f1f1", linewidth=0.5)
+        if measured:
+            overlay(axes[2 * i : 2 * i + 2, j], measured, (i, j), omega, reference[:, i, j])
+        if fitted:
+            shade_silence(axes[2 * i : 2 * i + 2, j], fitted, j, omega)
         span = np.ptp(axes[2 * i + 1, j].get_ylim())
         if span > 90:
             step = 45 * 2 ** np.ceil(np.log2(span / 270))
@@ -75,7 +89,7 @@ def bode(
     per = record.time_unit or ("sample" if record.dt == 1 else "unit of time")
     for one in axes[-1]:
         label(one, x=f"Frequency [rad/{per}]")
-    legend(axes)
+    legend(axes, columns=6)
     return result(axes)
 
 
@@ -109,6 +123,28 @@ def impulse(
     `region` adds the band of a confidence set, which holds at all lags at once.
     """
     return _in_time(posterior, "impulse", lags, level, region, seed, ax)
+
+
+def loop_step(loop: ClosedLoop, *, lags: int | None = None, level: float = 0.9, ax: Any = None) -> Any:
+    """The response of each output (rows) of a `closed_loop` to a unit step in each setpoint (columns)."""
+    if not isinstance(loop, ClosedLoop):
+        raise ValueError(f"`loop` must be the result of `bs.closed_loop`, not {type(loop).__name__}.")
+    (times, lower, median, upper), names = loop.step_band(lags, level), loop._record.output_names
+    unstable = 1 - loop.stable_probability
+    name = f"{100 * level:g}% band" + (
+        f" of the stable loops ({100 * unstable:.3g}% are not)" if unstable else ""
+    )
+    axes = grid(ax, len(names), len(names), size=(7.5, 3.3))
+    for (i, j), one in np.ndenumerate(axes):
+        one.axhline(float(i == j), color=GREY, linewidth=0.6)
+        one.plot(times, median[:, i, j], label="median", **ESTIMATES["MAP"])
+        band(one, times, lower[:, i, j], upper[:, i, j], label=name)
+        one.margins(x=0)
+        label(one, y="Step response", title=f"setpoint of {names[j]} \N{RIGHTWARDS ARROW} {names[i]}")
+    for one in axes[-1]:
+        label(one, x=time_label(loop._record))
+    legend(axes)
+    return result(axes)
 
 
 def poles_zeros(posterior: Posterior, *, ax: Any = None) -> Any:
@@ -154,7 +190,7 @@ def _in_time(
         )
         responses = np.array([getattr(model, kind)(lags) for model in models])
     responses = np.clip(np.nan_to_num(responses, nan=np.inf), -1e150, 1e150)
-    stable = [model.stable for model in models]
+    stable = [not model._diverges for model in models]
     unstable = 1 - np.mean(stable[len(ESTIMATES) :])
     name = band_name(posterior, level) + (f" ({100 * unstable:.3g}% unstable)" if unstable else "")
     outer, limits = _region_name(region, record), None
@@ -242,20 +278,34 @@ def _outer_band(ax: Any, x: np.ndarray, limits: np.ndarray, name: str, *, held: 
 def _frequencies(posterior: Posterior, model: Model) -> np.ndarray:
     """From a decade below the slowest pole, but not far below what the record can show, up to Nyquist."""
     poles = model.poles()
-    slowest = np.abs(np.log(poles[poles != 0])).min(initial=np.pi)
+    slowest = np.abs(np.log(poles[(poles != 0) & (poles != 1)])).min(initial=np.pi)
     lowest = min(max(slowest / 10, 0.5 / max(map(len, posterior.records))), 0.01, 0.3 / model.order)
     return np.geomspace(lowest, np.pi, 400) / model.dt
+
+
+def _onsets(model: Model) -> np.ndarray:
+    """Each path's delay in rows."""
+    return model._continuous.dead_times / model.dt if model._continuous else model._delays
 
 
 def _settling(posterior: Posterior, model: Model) -> int:
     """Enough lags for the step response to settle, but no more than the record's length."""
     most = min(max(map(len, posterior.records)), MAX_LAGS)
+    if model._continuous and not model.stable:  # long enough to show the ramp
+        lags = np.abs(model.poles())
+        return int(min(2 * model._longest_delay + max(6 / (1 - lags[lags < 1].max(initial=0.0)), 20), most))
     if not model.stable:
         doubling = np.log(2) / max(np.log(np.abs(model.poles()).max()), 1e-9)
         return int(max(min(3 * doubling, most / 4), 20))
     steps = model.step(most)
     moving = (np.abs(steps - steps[-1]) > 0.02 * np.abs(steps).max(axis=0)).any(axis=(1, 2))
-    return int(max(min(1.5 * np.flatnonzero(moving).max(initial=0), most), 20, model.order // model.ny + 2))
+    return int(
+        max(
+            min(1.5 * np.flatnonzero(moving).max(initial=0), most),
+            20,
+            model._longest_delay + model._core.order // model.ny + 2,
+        )
+    )
 
 
 def _pair(record: Data, output: int, source: int) -> str:
