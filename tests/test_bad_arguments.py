@@ -22,6 +22,7 @@ from plants import ARMAX_MODEL, lag_record
 import bayes_sysid as bs
 from bayes_sysid import certification as cert
 from bayes_sysid.certification.sweep import Sweep, SweepRow
+from bayes_sysid.control.dynamics import Dynamics
 from bayes_sysid.inference.ridge import RidgeFit
 
 BAD = [
@@ -79,7 +80,7 @@ def calls(ss_posterior):
         "data": cert.DataBounds.from_generator(bounded),
         "predictors": cert.PredictorBounds(l1=1, mixing=1),
     }
-    drawn = {"posterior": post, "ax": FRESH}
+    drawn, loop = {"posterior": post, "ax": FRESH}, bs.closed_loop(post, 0.1, draws=3)
     return {
         bs.Data: {"y": data.y, "u": data.u},
         bs.Data.from_frame: {"frame": pd.read_csv(HEATER)[:20], "inputs": 1, "outputs": 2},
@@ -92,6 +93,11 @@ def calls(ss_posterior):
         bs.ARX: {"na": 1, "nb": 1, "kernel": "dc"},
         bs.ARMAX: {"na": 1, "nb": 1, "nc": 1},
         bs.BoxJenkins: {"nb": 1, "nc": 1, "nd": 1, "nf": 1},
+        bs.ProcessModel: {},
+        bs.spectrum: {"data": data},
+        bs.tune_pi: {"posterior": post, "probability": 0.5, "draws": 2},
+        loop.step_band: {},
+        bs.plots.loop_step: {"loop": loop, "ax": FRESH},
         bs.GreyBox: {"parameters": {"pole": dist.Normal()}, "matrices": lambda pole: (pole, 1, 1, 0)},
         bs.KernelRegression: {"kernel": "matern"},
         bs.UniformPrior: {"bound": 1},
@@ -187,6 +193,8 @@ def holds_nan(result):
         return np.isnan(result.bound)
     if isinstance(result, RidgeFit):  # an interpolant's leave-one-out error is NaN by design
         return holds_nan((result.model, result.norm, result.leave_one_out if result.ridge else 0))
+    if isinstance(result, Dynamics):  # what a draw lacks is NaN by design
+        return holds_nan((result.dc_gain, result.bandwidth, result.settling_time, result.slope, result.poles))
     if dataclasses.is_dataclass(result):
         return any(holds_nan(part) for name, part in vars(result).items() if not name.startswith("_"))
     if isinstance(result, list | tuple):
@@ -230,6 +238,7 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
         ("certification.sets.search.figures", "largest"),
         ("certification.sets.search.loops", "largest"),
         ("reporting.page", "gather"),
+        ("control.tuning", "_best_shape"),
     ]:
         monkeypatch.setattr(importlib.import_module(f"bayes_sysid.{module}"), name, stop)
     monkeypatch.setattr("bayes_sysid.plots.responses.DRAWS", 5)

@@ -29,13 +29,15 @@ def run(args: Namespace, warned: list[str]) -> Result:
     paths = [] if args.out is None else [Path(args.out, name) for name in FILES]
     check_writable(paths, args.force, [args.file])
     records = read_records(args)
-    train = training_part(records, args.train, max(structure.memory for structure in structures))
+    train = training_part(
+        records, args.train, 1 if args.initial_state == "rest" else max(s.memory for s in structures)
+    )
 
     if paths:
         import_meanwhile("bayes_sysid.plots", "matplotlib.backends.backend_svg", "pandas")
     options = {
         name: getattr(args, name)
-        for name in ("loss", "stable", "robust", "disturbance", "chains", "draws", "seed")
+        for name in ("loss", "stable", "robust", "disturbance", "initial_state", "chains", "draws", "seed")
     }
     options["inverse_temperature"] = args.temperature
     selection = bs.select(structures, train, **options) if len(structures) > 1 else None
@@ -59,10 +61,25 @@ def candidates(args: Namespace) -> list[BaseStructure]:
     """A structure for each pair of an order and a delay."""
     kind = getattr(bs, MODELS[args.model])
     fields = [field.name for field in dataclasses.fields(kind)]
-    flags = ("noise", "feedthrough", "kernel", "max_pole", *POLYNOMIALS)
+    flags = (
+        "noise",
+        "feedthrough",
+        "kernel",
+        "max_pole",
+        "zero",
+        "integrator",
+        "underdamped",
+        "dead_time",
+        *POLYNOMIALS,
+    )
     given = {name: getattr(args, name) for name in flags if getattr(args, name) is not None}
     for name in given.keys() - fields:
         raise ValueError(f"`{name}` means nothing to --model {args.model}. Leave it out.")
+    if args.model == "process":
+        if args.delay:
+            raise ValueError("A process model estimates its dead time. Leave out --delay.")
+        every = range(2 if args.underdamped else 0 if args.integrator else 1, 4)
+        return [kind(lags, **given) for lags in _values(args.order or [2], tuple(every))]
     sizes = [name for name in fields if name in ("order", "length", *POLYNOMIALS) and name not in given]
     if sizes and args.order is None:
         raise ValueError("Give the model's size with --order N, or let the evidence pick it: --order auto.")
@@ -71,12 +88,13 @@ def candidates(args: Namespace) -> list[BaseStructure]:
     orders = _values(args.order or [0], AUTO_TAPS if args.model == "fir" else AUTO_ORDERS)
     return [
         kind(**dict.fromkeys(sizes, order), **given, delay=delay)
-        for order, delay in itertools.product(orders, _values(args.delay, AUTO_DELAYS))
+        for order, delay in itertools.product(orders, _values(args.delay or [0], AUTO_DELAYS))
     ]
 
 
-def _values(given: list[Any], auto: tuple[int, ...]) -> list[int]:
-    return sorted({value for word in given for value in (auto if word == "auto" else [word])})
+def _values(given: list[Any], auto: tuple[int, ...]) -> list[Any]:
+    values = {value for word in given for value in (auto if word == "auto" else [word])}
+    return sorted(values, key=lambda value: value if isinstance(value, tuple) else (value,))
 
 
 def training_part(records: list[Data], share: float, history: int) -> list[Data]:

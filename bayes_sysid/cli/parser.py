@@ -7,7 +7,14 @@ from typing import Any
 
 from .. import __version__
 
-MODELS = {"ss": "StateSpace", "fir": "FIR", "arx": "ARX", "armax": "ARMAX", "bj": "BoxJenkins"}
+MODELS = {
+    "ss": "StateSpace",
+    "fir": "FIR",
+    "arx": "ARX",
+    "armax": "ARMAX",
+    "bj": "BoxJenkins",
+    "process": "ProcessModel",
+}
 POLYNOMIALS = ("na", "nb", "nc", "nd", "nf")
 EPILOG = """\
 example:
@@ -56,20 +63,33 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     _columns(parser, required=True)
 
     add = parser.add_argument_group("model").add_argument
-    kinds = "state space (the default), finite impulse response, ARX, ARMAX or Box-Jenkins"
+    kinds = "state space (the default), finite impulse response, ARX, ARMAX, Box-Jenkins, or gain, lags and dead time"
     add("--model", choices=MODELS, default="ss", help=kinds)
     several = partial(add, nargs="+", type=_count_or_auto, metavar="N")
     several(
         "--order",
-        help="the states, taps or order of every polynomial. Several values, or 'auto', are all fitted and "
+        "--lags",
+        help="the states, taps, lags or order of every polynomial. Several values, or 'auto', are all fitted and "
         "the evidence picks one",
     )
-    several("--delay", default=[0], help="extra dead time in samples (0); several values, or 'auto'")
+    delays = "extra dead time in samples (0), or 1,7 for one for each input; several values, or 'auto'"
+    several("--delay", type=_delay, help=delays)
     add("--noise", choices=("innovation", "output"), help="for ss: with a noise model (default) or without")
     add("--feedthrough", action="store_true", default=None, help="let u[t] act on y[t]")
     add("--stable", action="store_true", help="keep only models whose plant is stable")
     add("--robust", action="store_true", help="find spikes and set them aside")
-    add("--disturbance", choices=("coloured", "drift"), help="add a noise model, or a wandering level")
+    add(
+        "--disturbance",
+        choices=("coloured", "drift", "white"),
+        help="add a noise model, a wandering level or neither",
+    )
+    starts = "estimate it (the default), take the plant as steady at the first row, or start from zero"
+    add("--initial-state", choices=("estimate", "rest", "zero"), help=starts)
+    flag = partial(add, action="store_true", default=None)
+    flag("--zero", help="for process: add a zero")
+    flag("--integrator", help="for process: add an integrator")
+    flag("--underdamped", help="for process: let two of the lags oscillate")
+    add("--dead-time", action=argparse.BooleanOptionalAction, help="for process: estimate one (the default)")
     for name in POLYNOMIALS:
         add(f"--{name}", type=int, metavar="N", help=f"the order of {name[1].upper()}(q), if not --order")
     add("--kernel", choices=("tc", "dc", "ss", "ridge"), help="for fir and arx: the taps' prior (tc)")
@@ -217,6 +237,14 @@ def _count_or_auto(text: str) -> Any:
     if text != "auto" and not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number or 'auto', not {text!r}")
     return text if text == "auto" else int(text)
+
+
+def _delay(text: str) -> Any:
+    if "," not in text:
+        return _count_or_auto(text)
+    if not all(part.isdecimal() for part in text.split(",")):
+        raise argparse.ArgumentTypeError(f"expected a whole number for each input, such as 1,7, not {text!r}")
+    return tuple(map(int, text.split(",")))
 
 
 def _horizon(text: str) -> int:

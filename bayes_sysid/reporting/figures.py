@@ -49,7 +49,9 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
         step, bode = (partial(plot, posterior, seed=findings.seed) for plot in (plots.step, plots.bode))
         caption = "Step response. The bands hold at each point, not jointly."
         found["model"].append(_draw(step, ny, nu, caption))
-        found["model"].append(_draw(bode, 2 * ny, nu, "Frequency response."))
+        found["model"].append(
+            _draw(bode, 2 * ny, nu, "Frequency response. Where it is shaded, the input had next to no power.")
+        )
     return found
 
 

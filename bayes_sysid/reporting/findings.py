@@ -16,7 +16,7 @@ from ..errors import DataError, NotApplicableError
 from ..inference.cautions import harmful_feedback, poor_excitation, spike_places, spike_warning
 from ..inference.posterior import Posterior, sample_of
 from ..inference.selection import Selection
-from ..inference.summary import intervals, named_draws
+from ..inference.summary import intervals, named_draws, parameter_lines
 from ..lti.model import Model
 from ..model.protocols import name_of
 from ..structures.disturbance import KINDS
@@ -71,12 +71,7 @@ class Findings:
             return f"{heading}{getattr(self, name)}"
 
         parts = [describe(self.posterior), *([] if self.selection is None else [str(self.selection)])]
-        if named := intervals(named_draws(sample_of(self.posterior)), 0.9):
-            lines = [
-                f"  {name}: {v['median']:.4g} ({v['lower']:.4g} to {v['upper']:.4g})"
-                for name, v in named.items()
-            ]
-            parts.append("\n".join(["Median and 90% interval:", *lines]))
+        parts += filter(None, [parameter_lines(sample_of(self.posterior))])
         parts += [str(self.posterior.diagnostics), part("residuals")]
         parts += [
             textwrap.fill(caution, 100)

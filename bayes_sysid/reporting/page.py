@@ -11,6 +11,7 @@ import numpy as np
 from .. import __version__
 from ..atomic import FilePath, as_path, write_files
 from ..certification.certificate import Certificate
+from ..control.steady import steady_behaviour
 from ..data.record import Data, as_records
 from ..errors import require_count, require_number
 from ..inference.posterior import Posterior, sample_of
@@ -123,8 +124,11 @@ def _model(findings: Findings) -> str:
     if named := named_draws(sample):
         parts.append(_spread("Parameter", list(named), np.column_stack(list(named.values()))))
     parts.append(_spread("Deviation of the noise", outputs, noise))
-    if isinstance(model, Model) and model.order <= MAX_PRINTED_ORDER:
+    if isinstance(model, Model) and model._continuous:
+        parts.append(f"<p>The MAP, in continuous time:</p><pre>{escape(repr(model._continuous))}</pre>")
+    if isinstance(model, Model) and model._core.order <= MAX_PRINTED_ORDER and first.nu:
         parts.append(_gains(posterior))
+    if isinstance(model, Model) and model.order <= MAX_PRINTED_ORDER:
         names = ("A", "B", "C", "D", "K", "u_offset", "y_offset")
         with np.printoptions(precision=6, linewidth=160):
             listing = "\n".join(f"{n} =\n{array}" for n in names if (array := getattr(model, n)).size)
@@ -136,13 +140,31 @@ def _model(findings: Findings) -> str:
 
 
 def _gains(posterior: Posterior) -> str:
-    """The steady-state gains, where they exist for nearly all draws."""
-    first = posterior.records[0]
-    if not first.nu or (posterior.diagnostics.unstable_share or 0) > 0.025:
-        return ""
-    gains = np.array([model.frequency_response(0.0)[0].real for model in posterior.models(200)])
-    names = [f"{source} to {output}" for output in first.output_names for source in first.input_names]
-    return _spread("Steady-state gain", names, gains.reshape(len(gains), -1))
+    """Each path's slope if it integrates. Otherwise its steady-state gain, if that exists for nearly all draws."""
+    first, models = posterior.records[0], posterior.models(200)
+    steady = steady_behaviour(models, max(map(len, posterior.records)))
+    names = np.array(
+        [[f"{source} to {output}" for source in first.input_names] for output in first.output_names]
+    )
+    settles = (
+        ~steady.integrates & steady.gain.any(axis=0) & ((posterior.diagnostics.unstable_share or 0) <= 0.025)
+    )
+    tables = {
+        "Steady-state gain": (steady.gain, settles & (not models[0]._continuous)),
+        f"Slope of an integrating path, per {first.time_unit or 'unit of time'}": (
+            steady.slope,
+            steady.integrates,
+        ),
+        "Relative gain": (
+            steady.relative_gain,
+            np.isfinite(steady.relative_gain).all(axis=0) & (first.nu > 1),
+        ),
+    }
+    return "".join(
+        _spread(title, names[shown].tolist(), draws[:, shown])
+        for title, (draws, shown) in tables.items()
+        if shown.any()
+    )
 
 
 def _spread(title: str, names: Sequence[str], draws: np.ndarray) -> str:

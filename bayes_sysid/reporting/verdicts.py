@@ -36,7 +36,7 @@ def checks(findings: Findings) -> list[Verdict]:
     if findings.spikes:
         found.append(Verdict("doubt", "Spikes may have spoilt this model.", findings.spikes))
     if findings.excitation:
-        found.append(Verdict("doubt", "The input is not rich enough.", findings.excitation))
+        found.append(Verdict("doubt", "The input tells the model too little.", findings.excitation))
     if findings.feedback:
         misled = Verdict("bad", "Feedback may have misled this model.", findings.feedback)
         found.insert(0 if diagnostics.converged else 1, misled)

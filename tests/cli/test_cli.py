@@ -339,3 +339,16 @@ def test_the_command_takes_a_log_with_gaps_and_spikes(tmp_path):
     assert (found["missing_values"], found["outliers"], found["fitted_rows"]) == (4, [[90]], [300])
     assert found["comparison"]["simulation"]["map"][0] > 90 and "and 400" in found["comparison"]["notes"][0]
     assert found["certificate"]["informative"] and found["certificate"]["details"]["clipped_share"] > 0
+
+
+def test_the_flags_of_a_process_model_and_of_each_inputs_delay():
+    def candidates(*words):
+        return fit.candidates(build_parser().parse_args(["fit", "log.csv", "--outputs", "y", *words]))
+
+    assert candidates("--model", "process") == [bs.ProcessModel()]
+    assert candidates(
+        "--model", "process", "--lags", "auto", "--underdamped", "--zero", "--no-dead-time"
+    ) == [bs.ProcessModel(lags, dead_time=False, zero=True, underdamped=True) for lags in (2, 3)]
+    assert candidates("--order", "2", "--delay", "1,7") == [bs.StateSpace(2, delay=[1, 7])]
+    with pytest.raises(ValueError, match="Leave out --delay"):
+        candidates("--model", "process", "--delay", "3")
