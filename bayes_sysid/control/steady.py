@@ -31,7 +31,7 @@ class Steady(NamedTuple):
         usable, found = np.flatnonzero(np.isfinite(table).all(axis=(1, 2))), np.full(table.shape, np.nan)
         if table.shape[1] == table.shape[2]:
             usable = usable[np.linalg.det(table[usable]) != 0]
-            found[usable] = table[usable] * np.linalg.inv(table[usable]).mT
+            found[usable] = table[usable] * np.linalg.inv(table[usable]).mT + 0.0  # no negative zero
         return found
 
 

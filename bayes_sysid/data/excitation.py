@@ -9,6 +9,7 @@ from .scaling import Scaling
 
 FLOOR = 1e-6  # a pattern counts if it has this share of an input's power, a thousandth of its amplitude
 MAX_COLUMNS = 200
+LONE_STEP = 0.9  # of an input's variance, which two levels explain
 
 
 def excitation_warning(records: Data | Sequence[Data], lags: int) -> str | None:
@@ -42,6 +43,18 @@ def excitation_warning(records: Data | Sequence[Data], lags: int) -> str | None:
         "nearly follows from the others, so the record cannot tell their effects apart. Move them "
         "independently, or leave one out."
     )
+
+
+def opens_with_a_lone_step(record: Data) -> bool:
+    """Whether the first input to move steps only once. The last quarter may be too late for a response to show."""
+    u = record.u[: 3 * len(record) // 4]
+    if len(u) < 2 or not (moves := np.ptp(u, axis=0) > 0).any():
+        return False
+    u, before = u[:, moves], np.arange(1, len(u))[:, None]
+    u = (u - u.mean(axis=0)) / u.std(axis=0)
+    explained = u.cumsum(axis=0)[:-1] ** 2 / (before * (len(u) - before))
+    lone = explained.argmax(axis=0)[explained.max(axis=0) > LONE_STEP]
+    return bool(len(lone) and (u[: lone.min() + 1].var(axis=0) < 1 - LONE_STEP).all())
 
 
 def _rank(covariance: np.ndarray) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..data.excitation import opens_with_a_lone_step
 from ..data.missing import has_gaps, neighbour_share, require_complete
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling, Signals
@@ -60,7 +61,7 @@ def build_problem(
     require_choice("disturbance", disturbance, (None, "white", "coloured", "drift"))
     require_choice("offset", offset, (None, False, True))
     require_choice("initial_state", initial_state, (None, "estimate", "zero", "rest"))
-    start = initial_state or ("zero" if structure.bounded else "estimate")
+    start = initial_state or _usual_start(structure, records)
     offset = not structure.physical if offset is None else offset
     disturbance = None if disturbance == "white" else disturbance or structure.usual_disturbance
     if not structure.linear:
@@ -82,7 +83,7 @@ def build_problem(
     prior = Prior.default(structure, dims, observation)
     for name in structure.priors(dims).keys() & observation.priors(dims.ny).keys():
         raise ValueError(f"The parameter name {name!r} is taken by this `loss`. Change it.")
-    design = Design(structure, dims, len(records), offset, start == "zero", prior, start == "rest")
+    design = Design(structure, dims, len(records), offset, start == "zero", prior, start in ("rest", "held"))
     _require_size(design, records)
     scaling = Scaling.of(records, design.centered)
     _require_informative(design, records, scaling)
@@ -105,6 +106,16 @@ def build_problem(
     if problem.tilt_follows_record == "predictor":
         return replace(problem, tilt_weight=weight_for_inputs(records))
     return problem
+
+
+def _usual_start(structure: BaseStructure, records: Sequence[Data]) -> str:
+    """After a lone step, a free start can pass for the whole response, and does so if the form is a little wrong.
+
+    "held" is "rest", except that an integrator need not be in balance. Certificates pay for this choice.
+    """
+    if structure.holds_inputs and all(map(opens_with_a_lone_step, records)):
+        return "held"
+    return "zero" if structure.bounded else "estimate"
 
 
 def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:

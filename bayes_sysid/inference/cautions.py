@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from scipy import special
 
-from ..data.excitation import excitation_warning
+from ..data.excitation import excitation_warning, opens_with_a_lone_step
 from ..data.feedback import QUIET, detect_feedback
 from ..data.missing import LISTED, listed
 from ..errors import ConvergenceWarning, SysIdWarning
@@ -94,8 +94,14 @@ def poor_excitation(problem: Problem) -> str | None:
 
 
 def lost_baseline(problem: Problem) -> str | None:
-    """A warning if half or more of the rows before an input's main step serve only as history."""
+    """A warning if half or more of the rows before an input's main step serve only as history, or count for little."""
     design, records = problem.design, problem.records
+    estimated = not (design.steady or design.at_rest)
+    if estimated and design.structure.holds_inputs and all(map(opens_with_a_lone_step, records)):
+        return (
+            "The record opens with an input's only step, so the estimated initial state can pass for the response to "
+            "it. The gain may then be far off. If the plant was steady at the first row, leave out `initial_state`."
+        )
     if design.steady or not design.skip:
         return None
     total = np.sum([(np.diff(record.u, axis=0) ** 2).sum(axis=0) for record in records], axis=0)

@@ -68,8 +68,9 @@ def fit(
     wandering level to any linear one. A process model is coloured unless it is told "white".
 
     An operating point and each record's initial state are estimated; `offset=False` and `initial_state="zero"` turn
-    that off. With "rest", the plant was steady at each record's first row, as before a step test. A grey box has no
-    offset by default, and a bounded prior has neither. `stable=True` keeps only models whose plant is stable.
+    that off. With "rest", the plant was steady at each record's first row, as before a step test. A process model
+    assumes that if the record opens with an input's only step. A grey box has no offset by default,
+    and a bounded prior has neither. `stable=True` keeps only models whose plant is stable.
 
     `draws` is the number for each chain. If it is left out, 500 are drawn (300 past 200 coefficients),
     and chains that have not converged are retuned and run again for longer, up to three times.

@@ -104,9 +104,8 @@ class Posterior:
         chains, draws = self._sample.shape
         state = "converged" if self.diagnostics.converged else "NOT converged"
         problem = self._sample.problem
-        line = (
-            f"Posterior({problem.design.structure}, {problem.rows} rows, {chains} x {draws} draws, {state})"
-        )
+        rows = f"{problem.rows} rows{' from a steady start' * problem.design.steady}"
+        line = f"Posterior({problem.design.structure}, {rows}, {chains} x {draws} draws, {state})"
         named = problem.design.structure.readings(problem.design.dims)
         return f"{line}\n{parameter_lines(self._sample)}" if named else line
 

@@ -80,6 +80,13 @@ def select(
     records, seed = as_records(data), require_count("seed", seed)
     require_choice("progress", progress, (None, False, True))
     posed = map_jobs(lambda structure: build_problem(structure, records, **options), structures)
+    if any(isinstance(problem, Problem) and problem.design.structure.undisturbed.held for problem in posed):
+        # The others' history would cut the baseline off the record for all, so they start steady too.
+        steady: dict[str, Any] = options | {"initial_state": "rest"}
+        posed = [
+            build_problem(structure, records, **steady) if _has_history(problem) else problem
+            for structure, problem in zip(structures, posed, strict=True)
+        ]
     usable = [problem for problem in posed if isinstance(problem, Problem)]
     for problem in posed:
         if isinstance(problem, Exception) and not (usable and isinstance(problem, DataError)):
@@ -103,7 +110,8 @@ def select(
     ranking = tuple(Candidate(p.design.structure.source, z, e, share) for (p, z, e), share in rows)
 
     sample = run_sampler(scored[0][0], chains, draws, seed, progress)
-    best = Posterior(replace(sample, prices={**sample.prices, SELECTION: math.log(len(structures))}))
+    starts = 1 + any(problem.design.structure.holds_inputs for problem in usable)  # steady, or not
+    best = Posterior(replace(sample, prices={**sample.prices, SELECTION: math.log(starts * len(structures))}))
     warn_of(best)
     longest = max(usable, key=lambda problem: problem.design.skip)
     if not lost_baseline(sample.problem) and (message := lost_baseline(longest)):
@@ -113,6 +121,10 @@ def select(
             stacklevel=2,
         )
     return Selection(best, ranking, failed)
+
+
+def _has_history(problem: Problem | Exception) -> bool:
+    return isinstance(problem, Problem) and bool(problem.design.structure.linear) and problem.design.skip > 1
 
 
 def _without_common_spikes(problems: list[Problem], skip: int, seed: int) -> list[Problem]:

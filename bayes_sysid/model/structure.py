@@ -256,6 +256,11 @@ class BaseStructure(ABC):
         return self
 
     @property
+    def held(self) -> bool:
+        """Whether `for_fit` was told that the lags start steady, while an integrator may be out of balance."""
+        return False
+
+    @property
     def source(self) -> Any:
         """The structure that the user gave, of which this may be a snapshot."""
         return self

@@ -45,6 +45,7 @@ def content_of(sample: Sample) -> dict[str, Any]:
             "offset": design.offset,
             "at_rest": design.at_rest,
             "steady": design.steady,
+            "held": plain.held,
             "stable": problem.stable,
             "robust": problem.robust,
             "disturbance": design.structure.disturbance,
@@ -94,7 +95,9 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
     records = tuple(_record(y, u, own) for y, u, own in rows)
     structure, dims = prepared(built(content["structure"]) or again["structure"], records[0])
     steady = options.get("steady", False)
-    start = "zero" if options["at_rest"] else "rest" if steady else "estimate"
+    start = (
+        "held" if options.get("held") else "rest" if steady else "zero" if options["at_rest"] else "estimate"
+    )
     structure = structure.for_fit(dims, max(map(len, records)), start, options["offset"])
     structure = disturbed(structure, dims, options.get("disturbance"))
     its_own, numbers = structure.priors(dims), {name: saved[name] for name in PRIOR}

@@ -46,8 +46,9 @@ def tclab(file: str) -> None:
         lambda x: x[0] + Path(x[1], x[2], (x[3],)).response(u) - y, [y[0], 0.5, 10.5, 100]
     ).x
     print("least squares: gain {:.3f}, dead time {:.1f}, time constant {:.0f}".format(*best[1:]))
-    for start in ("estimate", "rest"):
-        print(start, bs.fit(bs.ProcessModel(1), data, initial_state=start))
+    for lags, disturbance in ((1, "white"), (1, "coloured"), (2, "coloured")):
+        post = bs.fit(bs.ProcessModel(lags), data, disturbance=disturbance)
+        print(post, bs.check_residuals(post), sep="\n")
 
 
 if __name__ == "__main__":

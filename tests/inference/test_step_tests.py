@@ -10,11 +10,15 @@ from helpers import altered, flat, unconverged
 from matplotlib.figure import Figure
 from plant_tests import Path
 from process import TruePlant
+from scipy import optimize
 
 import bayes_sysid as bs
+from bayes_sysid.certification.budget.draws import fit_prices
+from bayes_sysid.data.excitation import opens_with_a_lone_step
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.cautions import lost_baseline
 from bayes_sysid.inference.posterior import sample_of
+from bayes_sysid.inference.sample import SELECTION
 
 DT, TRUE = 2.0, Path(-1.5, 17.4, (30.0,))  # in rows
 
@@ -114,9 +118,60 @@ def test_the_baseline_before_a_single_step_is_used_or_missed_aloud():
         best = bs.select(structures, data, initial_state="rest").best
     found = bs.dynamics(best, draws=50)
     assert best.structure.delay == 20
+    mixed = bs.select([structures[2], bs.ProcessModel(1)], data, disturbance="white").best
+    assert mixed.structure == bs.ProcessModel(1) and sample_of(mixed).choices == {SELECTION: np.log(4)}
     np.testing.assert_allclose(
         [np.median(found.dc_gain), np.median(found.time_constants)], [2, 60], rtol=0.02
     )
+
+
+@pytest.mark.parametrize("level", [False, True])
+def test_a_lone_step_is_not_put_down_to_the_start_when_a_lag_is_missing(level, tmp_path):
+    u = 1.0 * (np.arange(200) >= 10)
+    true = Path(0.02, 3, (20.0,), integrator=True) if level else Path(2.0, 3, (100.0, 20.0))
+    drift = -0.01 * level * np.arange(200)
+    data = bs.Data(5 + true.response(u) + drift + 0.01 * np.random.default_rng(0).normal(size=200), u)
+    structure = bs.ProcessModel(1 - level, integrator=level)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bs.ConvergenceWarning)
+        fitted = bs.fit(structure, data, disturbance="white", chains=2, draws=100)
+
+    def errors(x):
+        path = Path(x[1], x[2], () if level else (x[3],), integrator=level)
+        return (x[0] + path.response(u) + level * x[3] * np.arange(200) - data.y[:, 0])[1:]  # the rows fitted
+
+    _, gain, dead_time, last = optimize.least_squares(errors, [5, true.gain, 20.5, 0 if level else 100]).x
+    for name, value in {"gain": gain, "dead_time": dead_time}.items():
+        low, high = np.quantile(flat(fitted, name), [0.05, 0.95])
+        assert 0.9 * value < low < value < high < 1.1 * value
+    assert "from a steady start" in str(fitted) and fit_prices(sample_of(fitted))[
+        "the kind of start"
+    ] == np.log(2)
+    if level:
+        assert fitted.map().u_offset == pytest.approx(-last / gain, abs=0.05)
+    bs.save(fitted, tmp_path / "fit.nc")
+    np.testing.assert_array_equal(
+        bs.load(tmp_path / "fit.nc").map().simulate(data), fitted.map().simulate(data)
+    )
+    assert "only step" in lost_baseline(build_problem(structure, data, initial_state="estimate"))
+    assert not lost_baseline(sample_of(fitted).problem)
+
+
+def test_what_counts_as_a_lone_step():
+    rows, rng = np.arange(200), np.random.default_rng(0)
+    step, pulse = 1.0 * (rows >= 10), 1.0 * ((rows >= 5) & (rows < 80))
+    cases = [
+        ([step], True),
+        ([step + 0.03 * rng.normal(size=200)], True),
+        ([step - (rows >= 190)], True),
+        ([step, 1.0 * (rows % 100 >= 50)], True),
+        ([pulse], False),
+        ([1.0 * (rows >= 100), pulse], False),
+        ([1.0 * rows], False),
+        ([1.0 * (rows >= 190)], False),
+    ]
+    for inputs, expected in cases:
+        assert opens_with_a_lone_step(bs.Data(rng.normal(size=200), np.transpose(inputs))) == expected
 
 
 def test_the_bode_plot_shows_the_record_and_where_the_input_was_silent(post):

@@ -1,5 +1,6 @@
 """The draws that a certificate speaks of, with the density rho that they are known to follow."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -55,4 +56,9 @@ def certified_draws(
 
 def fit_prices(sample: Sample) -> dict[str, float]:
     """The prices of the fit's choices, and of the choice between its draws and fresh ones, if there was one."""
-    return {**sample.prices, **({} if sample.imported else draw_prices(sample.diagnostics.converged))}
+    start = {"the kind of start": math.log(2)} if sample.problem.design.structure.holds_inputs else {}
+    return {
+        **sample.prices,
+        **start,
+        **({} if sample.imported else draw_prices(sample.diagnostics.converged)),
+    }

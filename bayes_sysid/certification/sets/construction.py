@@ -10,7 +10,7 @@ from ...structures.regression import Regression
 from ..assumption_tests import GAPS, against_confidence_set
 from ..budget.change_of_measure import LEAD_IN, Budget, Budgets
 from .any_order import AnyOrder, any_order
-from .assumptions import against_any_order, against_memory, assumptions
+from .assumptions import STEADY, against_any_order, against_memory, assumptions
 from .confidence_set import EXCESS_RISK_SHARE, ConfidenceSet
 from .fading_memory import FadingMemory, channel_delays, drawn_weights, proposed_memory
 from .level_set import LevelSet, level_set, require_set_applies
@@ -89,6 +89,7 @@ def set_from_budget(
         kl=budget.kl,
         assumed=(
             *assumptions(noise_std, memory, free),
+            *([STEADY] if sample.problem.design.steady and not free else []),
             *([GAPS] if sample.problem.has_gaps else []),
             *budget.assumed,
         ),

@@ -107,6 +107,10 @@ class ProcessModel(LinearStructure):
         return fitted
 
     @property
+    def held(self) -> bool:
+        return self._start == "held"
+
+    @property
     def source(self) -> ProcessModel:
         return replace(self)
 
