@@ -83,7 +83,9 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         choices=("coloured", "drift", "white"),
         help="add a noise model, a wandering level or neither",
     )
-    starts = "estimate it (the default), take the plant as steady at the first row, or start from zero"
+    starts = (
+        "estimate it (usually the default), take the plant as steady at the first row, or start from zero"
+    )
     add("--initial-state", choices=("estimate", "rest", "zero"), help=starts)
     flag = partial(add, action="store_true", default=None)
     flag("--zero", help="for process: add a zero")

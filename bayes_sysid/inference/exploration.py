@@ -165,22 +165,32 @@ def search(problem: Problem, solver: Solver, rng: np.random.Generator, earlier: 
     unrestrained = objective(solver.changed(restrained=False)) if solver.has_edge else f
     guesses = [{}, *design.structure.starts(problem.samples(), design.dims)]
     starts = [np.pad(coordinates.pack(guess), (0, solver.size - coordinates.size)) for guess in guesses]
-    starts = [*(mode.x for mode in earlier[:2]), *(x for x in starts if (np.abs(x) < 1e100).all())]
+    starts = [x for x in starts if (np.abs(x) < 1e100).all()]
+    from_grid = starts[1:] if design.structure.undisturbed.searches_a_grid else []
+    starts = [*(mode.x for mode in earlier[:2]), *starts]
 
     def scatter() -> np.ndarray:
         return rng.standard_normal(solver.size) * (np.arange(solver.size) < coordinates.size)
 
-    def descend(x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, x = descend_from(unrestrained, _with_matching_noise(problem, unrestrained, x), problem.rows)
+    def noise_alone(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = unrestrained(x)
+        gradient[np.flatnonzero(coordinates.mask(tuple(guesses[-1])))] = 0.0
+        return value, gradient
+
+    def descend(start: np.ndarray) -> tuple[float, np.ndarray]:
+        x = _with_matching_noise(problem, unrestrained, start)
+        if any(start is guess for guess in from_grid):
+            # While the noise model is still wrong, a long step downhill could leave the valley that the grid found.
+            x = descend_from(noise_alone, x, problem.rows)[1]
+        value, x = descend_from(unrestrained, x, problem.rows)
         if not solver.has_edge:
             return value, x
         if design.prior.knowledge and not np.isfinite(f(x)[0]):  # pull each quantity into its prior's support
             x = descend_from(objective(solver.changed(restrained=False, pull=1e4)), x, problem.rows)[1]
         return descend_from(f, _made_stable(solver, x) if problem.stable else x, problem.rows)
 
-    trusted = (len(guesses) - 1) * design.structure.undisturbed.searches_a_grid
     multimodal = design.structure.states(design.dims) > 0
-    return find_modes(f, descend, starts, scatter, multimodal, solver.widest, trusted)
+    return find_modes(f, descend, starts, scatter, multimodal, solver.widest, len(from_grid))
 
 
 def _require_modes(modes: list[Mode]) -> list[Mode]:

@@ -111,7 +111,7 @@ def main() -> None:
             print(family, [round(cold(family, seed), 1) for seed in seeds], flush=True)
         return
     print(
-        "| family | error | oracle | ratio | gain | dead time | converged | under the limit | integral gain | warned |"
+        "| family | error | oracle | ratio | gain | dead time | converged | tuned | under the limit | integral gain | warned |"
     )
     with process_pool() as pool:
         for family in args.only:
@@ -127,12 +127,11 @@ def summary(family: str, results: list[dict]) -> str:
     table = {name: np.array([result[name] for result in results]) for name in results[0] if name != "warned"}
     error, best = np.median(table["error"]), np.median(table["oracle"])
     cells = [f"{error:.2f}", f"{best:.2f}", f"{error / best:.2f}"]
+    tuned = ~np.isnan(table["peak"])
+    shares = table["gain"], table["dead_time"], table["converged"], tuned, table["peak"][tuned] <= LIMIT
+    cells += [f"{np.mean(values):.0%}" for values in shares]
     cells += [
-        f"{np.mean(values):.0%}"
-        for values in (table["gain"], table["dead_time"], table["converged"], table["peak"] <= LIMIT)
-    ]
-    cells += [
-        f"{np.median(table['share']):.0%} ({table['share'].min():.0%})",
+        f"{np.median(table['share']):.0%} ({table['share'][tuned].min():.0%})",
         str(sum(bool(r["warned"]) for r in results)),
     ]
     return f"| {family} | {' | '.join(cells)} |"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import altered, flat, unconverged
 from matplotlib.figure import Figure
-from plant_tests import Path
+from plant_tests import Path, simulated
 from process import TruePlant
 from scipy import optimize
 
@@ -17,6 +17,7 @@ from bayes_sysid.certification.budget.draws import fit_prices
 from bayes_sysid.data.excitation import opens_with_a_lone_step
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.cautions import lost_baseline
+from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.inference.sample import SELECTION
 
@@ -155,6 +156,14 @@ def test_a_lone_step_is_not_put_down_to_the_start_when_a_lag_is_missing(level, t
     )
     assert "only step" in lost_baseline(build_problem(structure, data, initial_state="estimate"))
     assert not lost_baseline(sample_of(fitted).problem)
+
+
+def test_the_descent_stays_with_the_dead_times_that_the_grid_found():
+    trial = simulated("column", 113)  # a dead time of 23 rows has a false valley at 9
+    found = explore(
+        build_problem(trial.structure, trial.data), np.random.default_rng(0)
+    ).model.to_continuous()
+    np.testing.assert_allclose(found.dead_times, [[p.dead_time for p in row] for row in trial.paths], atol=1)
 
 
 def test_what_counts_as_a_lone_step():

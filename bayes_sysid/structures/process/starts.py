@@ -26,7 +26,7 @@ def grid_guesses(paths: Paths, signals: Sequence[np.ndarray], longest: int) -> l
             delays = min(longest, len(z) - 2) if paths.dead_time[p] else 1
             best, delay, parts[p] = _best_match(responses, target, max(delays, 1))
             found[p] = delay + 0.5, *shapes[best]
-        guesses.append(found)
+        guesses += [] if any((found == guess).all() for guess in guesses) else [found]
     return guesses
 
 
