@@ -110,9 +110,8 @@ def main() -> None:
         for family in args.only:
             print(family, [round(cold(family, seed), 1) for seed in seeds], flush=True)
         return
-    print(
-        "| family | error | oracle | ratio | gain | dead time | converged | tuned | under the limit | integral gain | warned |"
-    )
+    print("| family | error | oracle | ratio | gain | dead time | converged ", end="")
+    print("| tuned | under the limit | integral gain | warned |")
     with process_pool() as pool:
         for family in args.only:
             results = []

@@ -15,7 +15,8 @@ SHARES = ([1.0], [0.75, 0.25], [0.6, 0.25, 0.15])  # of the lags' sum
 
 def grid_guesses(paths: Paths, signals: Sequence[np.ndarray], longest: int) -> list[np.ndarray]:
     """Each is (paths, 3): a dead time below `longest`, the lags' sum or a pair's 1 / frequency, and a damping."""
-    z, (ny, _), guesses = max(signals, key=len), paths.shape, []
+    z, (ny, _) = max(signals, key=len), paths.shape
+    guesses: list[np.ndarray] = []
     for pole in WHITENERS:
         white = z - z[0] - pole * (np.vstack([z[:1], z[:-1]]) - z[0])
         found, parts = np.zeros((len(paths), 3)), np.zeros((len(paths), len(z)))
