@@ -242,7 +242,7 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
     ]:
         monkeypatch.setattr(importlib.import_module(f"bayes_sysid.{module}"), name, stop)
     monkeypatch.setattr("bayes_sysid.plots.responses.DRAWS", 5)
-    monkeypatch.setattr("bayes_sysid.inference.selection._log_evidence", lambda problem, seed: (0.0, 0.0))
+    monkeypatch.setattr("bayes_sysid.inference.selection._log_evidence", lambda problem, **_: (0.0, 0.0))
     monkeypatch.chdir(tmp_path)
     warnings.simplefilter("ignore", bs.SysIdWarning)
     faults = []

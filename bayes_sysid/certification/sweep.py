@@ -102,6 +102,7 @@ def temperature_sweep(
     draws: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
+    time_limit: float | None = None,
     **options: Any,
 ) -> Sweep:
     """Fit at each of the inverse `temperatures`, and certify the MAP, the MEP, one draw and the draws on average.
@@ -129,7 +130,7 @@ def temperature_sweep(
     for problem in progress_bar(
         progress, problems[::-1], desc="temperatures"
     ):  # the first sets the loss for all
-        sample = run_sampler(problem, chains, draws, seed, False)
+        sample = run_sampler(problem, chains, draws, seed, False, time_limit)
         sample = replace(sample, prices={**sample.prices, TEMPERATURE: math.log(len(grid))})
         budgets = Budgets(sample, lead_in, seed)
         scored = ScoredRows.of(problem, budgets.reference.lead_in.rows, horizon)

@@ -39,7 +39,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
         name: getattr(args, name)
         for name in ("loss", "stable", "robust", "disturbance", "initial_state", "chains", "draws", "seed")
     }
-    options["inverse_temperature"] = args.temperature
+    options |= {"inverse_temperature": args.temperature, "time_limit": args.time_limit}
     selection = bs.select(structures, train, **options) if len(structures) > 1 else None
     posterior = bs.fit(structures[0], train, **options) if selection is None else selection.best
     claim = {name: getattr(args, name) for name in ("confidence", "estimate", "horizon", "seed")}

@@ -109,6 +109,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--temperature", "--inverse-temperature", type=float, metavar="LAMBDA", help=gibbs)
     add("--chains", type=int, default=4, metavar="N", help="(4)")
     add("--draws", type=int, metavar="N", help="for each chain. By default 500, with more work if needed")
+    add("--time-limit", type=float, metavar="SECONDS", help="then return what there is, as not converged")
     _claim(parser, "of the certificate")
     _out(parser, "DIR", "write posterior.nc, summary.json and report.html here", required=False)
     _reader(parser)

@@ -13,6 +13,7 @@ from ..model.draws import Draws
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from ..runtime.threads import float64, in_threads
+from ..runtime.waiting import time_is_up
 from ..sampling.density import Objective, objective
 from ..sampling.modes import Mode, descend_from, find_modes, minimize_near, modes_among
 from ..solvers.choice import (
@@ -111,7 +112,7 @@ def _across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
                 with_output_spikes(problem, found.model, thorough=True) if revised is problem else revised
             )
             revised = (false_input_spikes(revised, rng) or revised) if turn == 0 else revised
-        if revised is problem and (turn > 1 or not problem.has_gaps):
+        if revised is problem and (turn > 1 or not problem.has_gaps) or time_is_up():
             break
         # A model that spikes have spoilt is no guide.
         problem = (
@@ -128,7 +129,7 @@ def _across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
             problem, found, rng, widely=turn == 0 and (is_sparse(problem) or problem.loss_rows < FEW_VALUES)
         )
         revised = with_output_spikes(problem, found.model, thorough=True) if problem.robust else problem
-        if turn and revised is problem or turn + 1 == EXACT_TURNS:
+        if turn and revised is problem or turn + 1 == EXACT_TURNS or time_is_up():
             break
         # `found` keeps its scaling, and so the meaning of its parameters.
         problem = with_guide(replace(revised, scaling=problem.scaling), found.model, rng)

@@ -1,6 +1,6 @@
 """From a structure and records to a posterior."""
 
-import math
+import timeit
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -9,29 +9,27 @@ import numpy as np
 
 from ..data.record import Data
 from ..errors import require_choice, require_count
-from ..model.draws import Draws
 from ..model.problem import Problem
 from ..model.protocols import Structure
 from ..model.structure import BaseStructure
-from ..runtime.threads import float64, on_this_device, progress_bar
-from ..sampling.chains import WARMUP, Chains
-from ..sampling.diagnostics import Diagnostics, worst_mixing
-from ..sampling.modes import mixture_of
-from ..sampling.nuts import Trace, compile_chain
-from ..solvers.choice import build_solver, choice_across_gaps, first_choice, gradient_cost, needs_filter
+from ..runtime.threads import cores, float64, on_this_device, progress_bar
+from ..runtime.waiting import announced, limited, signs_of_life
+from ..sampling.chains import WARMUP
+from ..sampling.density import objective
+from ..sampling.nuts import compile_chain
+from ..solvers.choice import build_solver, choice_across_gaps, first_choice, needs_filter
 from ..solvers.scan import Solver
 from .arguments import build_problem
 from .cautions import warn_of
-from .estimates import map_estimate, mean_estimate
-from .exploration import Exploration, explore
+from .exploration import explore
 from .posterior import Posterior
+from .rounds import ROUNDS, sample_in_rounds
 from .sample import Sample
 
 DEFAULT_DRAWS, FEWER_DRAWS = 500, 300
-# Each round of sampling: its thinning, and the share of a certificate's failure probability that it may use.
-ROUNDS = ((1, 0.8), (2, 0.1), (4, 0.05), (8, 0.05))
-WORK_LIMIT = 8e5  # for a further round, in gradients of a small model. Counted, not timed, so seeds repeat
 MAX_STORED = 5 * 10**7
+USUAL_STEPS = 12  # gradients in a step of NUTS
+SEARCHING = "searching and compiling"
 
 
 def fit(
@@ -52,6 +50,7 @@ def fit(
     draws: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
+    time_limit: float | None = None,
 ) -> Posterior:
     """Sample the posterior of `structure` on one record, or on a list of experiments.
 
@@ -74,7 +73,8 @@ def fit(
 
     `draws` is the number for each chain. If it is left out, 500 are drawn (300 past 200 coefficients),
     and chains that have not converged are retuned and run again for longer, up to three times.
-    `progress=None` shows a bar on a terminal only.
+    `progress=None` shows a bar on a terminal only. After `time_limit` seconds the fit winds up and returns what there
+    is, marked as not converged.
     """
     problem = build_problem(
         structure,
@@ -90,94 +90,54 @@ def fit(
         robust=robust,
         disturbance=disturbance,
     )
-    posterior = Posterior(run_sampler(problem, chains, draws, seed, progress))
+    posterior = Posterior(run_sampler(problem, chains, draws, seed, progress, time_limit))
     warn_of(posterior)
     return posterior
 
 
 @float64
-def run_sampler(problem: Problem, chains: int, draws: int | None, seed: int, progress: bool | None) -> Sample:
+def run_sampler(
+    problem: Problem,
+    chains: int,
+    draws: int | None,
+    seed: int,
+    progress: bool | None,
+    time_limit: float | None = None,
+) -> Sample:
     chains, rng = require_count("chains", chains, 1, 256), np.random.default_rng(require_count("seed", seed))
     most = MAX_STORED // (chains * (problem.design.count + problem.coordinates.size + 100))
     draws = None if draws is None else require_count("draws", draws, 8, most)
     require_choice("progress", progress, (None, False, True))
 
-    with progress_bar(progress, desc="searching and compiling", bar_format="{desc}") as bar:
+    with (
+        limited(time_limit),
+        progress_bar(progress, desc=SEARCHING, bar_format="{desc}") as bar,
+        signs_of_life(lambda: getattr(bar, "desc", SEARCHING).removesuffix(": ")),
+    ):
         solver = build_solver(problem, choice_across_gaps(problem, first_choice(problem.design.structure)))
         undecided = problem.robust and not needs_filter(problem)  # the spikes, if any, will make gaps
         with ThreadPoolExecutor(1) as pool:
-            compiled = pool.submit(on_this_device(_compile), None if undecided else solver)
+            said = None if undecided else pool.submit(on_this_device(_prepare), solver, chains, draws, False)
             found = explore(problem, rng, solver)
-            compiled.result()
-        _compile(found.solver)
+        _prepare(found.solver, chains, draws, said is not None and (said.result() or found.solver is solver))
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
         count = draws or (
             FEWER_DRAWS
             if solver.gradient_is_expensive and not found.solver.values_are_cheap
             else DEFAULT_DRAWS
         )
-        return _rounds(found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
+        return sample_in_rounds(found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
 
 
 @float64
-def _compile(solver: Solver | None) -> None:
-    if solver and solver.size:
+def _prepare(solver: Solver, chains: int, draws: int | None, quiet: bool) -> bool:
+    """Compile the sampler. Unless `quiet`, time a gradient, and tell whether a long wait had to be announced."""
+    if solver.size:
         compile_chain(solver)
-
-
-def _rounds(found: Exploration, chains: int, count: int, rounds: Any, rng: Any, bar: Any) -> Sample:
-    problem, evaluator, solver, modes = found
-    mixture = mixture_of(modes, solver.tails)
-    sampler = Chains(solver, mixture, chains, rng) if solver.size else None
-    for index, (thin, share) in enumerate(rounds):  # noqa: B007
-        if sampler:
-            bar.reset(chains * thin * (sum(WARMUP) + count))
-            bar.set_description(f"sampling, round {index + 1}" if index else "sampling")
-            sampler.report = bar.update
-            sampler.warm_up(thin)
-            trace, mixture = sampler.sample(count, thin), sampler.mixture
-        else:  # the posterior is Gaussian, and every draw is exact
-            trace = Trace(np.zeros((chains, count, 0)), *np.zeros((len(Trace._fields) - 1, chains, count)))
-        x = trace.x.reshape(chains * count, solver.size)
-        points = solver.points(x, noise=rng.standard_normal((len(x), problem.design.count)))
-        flat = solver.draws(points)
-        transitions = chains * count * thin
-        diagnostics = diagnose(found, flat, chains, int(trace.diverging.sum()), transitions)
-        work = (
-            2
-            * (trace.steps.sum() + transitions / (2 if solver.values_are_cheap else 1))
-            * gradient_cost(problem, evaluator)
-        )
-        if diagnostics.converged or not sampler or work > WORK_LIMIT or index + 1 == len(rounds):
-            break
-        sampler.learn(x)
-
-    estimates = map_estimate(problem, solver, modes).joined(mean_estimate(problem, solver, x, points))
-    prices = {"the round of sampling that was kept": -math.log(share)} if share < 1 else {}
-    statistics = _statistics(trace, points.potential)
-    kept = flat.in_chains(chains)
-    return Sample(problem, kept, estimates, statistics, diagnostics, mixture, prices, built_solver=solver)
-
-
-def diagnose(found: Exploration, flat: Draws, chains: int, divergences: int, transitions: int) -> Diagnostics:
-    quantities = found.problem.quantities(flat).items()
-    r_hat, ess, worst = worst_mixing(
-        {name: v.reshape(chains, len(flat) // chains, -1) for name, v in quantities}
-    )
-    unstable = found.problem.unstable_share(flat.spread_out(2000))
-    return Diagnostics(
-        r_hat, ess, divergences, transitions, worst, len(found.modes), unstable, found.evaluator
-    )
-
-
-def _statistics(trace: Trace, potential: np.ndarray) -> dict[str, np.ndarray]:
-    return {
-        "lp": -potential.reshape(trace.potential.shape),
-        "energy": trace.energy,
-        "acceptance_rate": trace.acceptance,
-        "diverging": trace.diverging > 0,
-        "n_steps": trace.steps.astype(int),
-        "tree_depth": trace.depth.astype(int),
-        "step_size": trace.step_size,
-        "jumped": trace.jumped > 0,
-    }
+    if quiet or not solver.size:
+        return False
+    f, x = objective(solver), np.zeros(solver.size)
+    seconds = min(timeit.repeat(lambda: f(x), number=1, repeat=3))  # the first call may compile
+    each = 2 if solver.gradient_is_expensive else USUAL_STEPS
+    gradients = chains * (USUAL_STEPS * sum(WARMUP) + each * (draws or DEFAULT_DRAWS))
+    return announced(seconds * gradients / min(cores(), chains))

@@ -26,8 +26,8 @@ from .arguments import build_problem
 from .cautions import warn_of
 from .estimates import map_estimate, mean_estimate
 from .exploration import Exploration, explore
-from .fit import diagnose
 from .posterior import Posterior
+from .rounds import diagnose
 from .sample import Sample
 
 FEWEST = 8

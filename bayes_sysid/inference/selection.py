@@ -13,11 +13,12 @@ from scipy.special import softmax
 
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling
-from ..errors import DataError, SysIdWarning, require_choice, require_count
+from ..errors import DataError, SysIdWarning, require_choice, require_count, require_number
 from ..model.problem import Problem
 from ..model.protocols import Structure, name_of
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64, progress_bar
+from ..runtime.waiting import limited, time_is_up
 from ..sampling.modes import mixture_of
 from ..sampling.normalizer import adaptive_normalizer
 from .arguments import build_problem
@@ -68,17 +69,20 @@ def select(
     draws: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
+    time_limit: float | None = None,
     **options: Any,
 ) -> Selection:
     """Rank `structures` by evidence on the same rows, and fit the best. The options are `fit`'s.
 
     Each evidence comes from the modes and adaptive importance sampling, so only the winner runs NUTS. Its
-    certificates pay ln(number of structures) for the choice.
+    certificates pay ln(number of structures) for the choice. `time_limit` holds for each structure's search, and
+    again for the winner's fit. A structure whose search it cuts short has failed.
     """
     if not isinstance(structures, list | tuple) or not structures:
         raise ValueError("`structures` must be a list, such as [bs.StateSpace(n) for n in range(1, 7)].")
     records, seed = as_records(data), require_count("seed", seed)
     require_choice("progress", progress, (None, False, True))
+    time_limit = None if time_limit is None else require_number("time_limit", time_limit)
     posed = map_jobs(lambda structure: build_problem(structure, records, **options), structures)
     if any(isinstance(problem, Problem) and problem.design.structure.undisturbed.held for problem in posed):
         # The others' history would cut the baseline off the record for all, so they start steady too.
@@ -96,7 +100,7 @@ def select(
     aligned = [replace(p, records=tuple(r[skip - p.design.skip :] for r in records)) for p in usable]
     compared = _without_common_spikes(usable, skip, seed) if usable[0].robust else aligned
     jobs = progress_bar(progress, compared, desc="comparing structures")
-    results = iter(map_jobs(partial(_log_evidence, seed=seed), jobs, executor))
+    results = iter(map_jobs(partial(_log_evidence, seed=seed, time_limit=time_limit), jobs, executor))
     outcomes = [(problem, next(results) if isinstance(problem, Problem) else problem) for problem in posed]
 
     named = zip(map(name_of, structures), outcomes, strict=True)
@@ -109,7 +113,7 @@ def select(
     rows = zip(scored, shares.tolist(), strict=True)
     ranking = tuple(Candidate(p.design.structure.source, z, e, share) for (p, z, e), share in rows)
 
-    sample = run_sampler(scored[0][0], chains, draws, seed, progress)
+    sample = run_sampler(scored[0][0], chains, draws, seed, progress, time_limit)
     starts = 1 + any(problem.design.structure.holds_inputs for problem in usable)  # steady, or not
     best = Posterior(replace(sample, prices={**sample.prices, SELECTION: math.log(starts * len(structures))}))
     warn_of(best)
@@ -140,9 +144,12 @@ def _without_common_spikes(problems: list[Problem], skip: int, seed: int) -> lis
 
 
 @float64
-def _log_evidence(problem: Problem, seed: int) -> tuple[float, float]:
+def _log_evidence(problem: Problem, seed: int, time_limit: float | None) -> tuple[float, float]:
     rng = np.random.default_rng(seed)
-    problem, _, solver, modes = explore(problem, rng)
+    with limited(time_limit):
+        problem, _, solver, modes = explore(problem, rng)
+        if time_is_up():
+            raise DataError("Its search did not end within the `time_limit`.")
     z = adaptive_normalizer(solver, mixture_of(modes), rng)
     if not math.isfinite(z.value):
         raise DataError("Its evidence could not be computed.")

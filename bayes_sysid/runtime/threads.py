@@ -14,6 +14,8 @@ import scipy.linalg  # noqa: F401  (loads the LAPACK that JAX uses, so that `Thr
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from .waiting import deadline
+
 P = ParamSpec("P")
 T = TypeVar("T")
 _worker = threading.local()
@@ -53,12 +55,16 @@ def float64(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def on_this_device(function: Callable[P, T]) -> Callable[P, T]:
-    """`function` for another thread, which would not see this one's `jax.default_device`."""
-    device = jax.default_device.value
+    """`function` for another thread, which would not see this one's `jax.default_device` or its deadline."""
+    device, end = jax.default_device.value, deadline.get()
 
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.default_device(device):
-            return function(*args, **kwargs)
+        token = deadline.set(end)
+        try:
+            with jax.default_device(device):
+                return function(*args, **kwargs)
+        finally:
+            deadline.reset(token)
 
     return wrapped
 
@@ -78,12 +84,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """`map` on all cores. After an error or Ctrl-C, each worker stops at its next `checkpoint`."""
+def in_threads(function: Callable[[Any], T], items: Iterable[Any], abreast: bool = False) -> list[T]:
+    """`map` on all cores, or on all items `abreast`. After an error or Ctrl-C, each stops at its next `checkpoint`."""
     items, stop = list(items), threading.Event()
-    if len(items) < 2 or cores() == 1 or hasattr(_worker, "stop"):
+    count = len(items) if abreast else min(cores(), len(items))
+    if count < 2 or hasattr(_worker, "stop"):
         return [float64(function)(item) for item in items]
-    count = min(cores(), len(items))
     with ThreadPoolExecutor(count, initializer=setattr, initargs=(_worker, "stop", stop)) as pool:
         try:
             return list(pool.map(on_this_device(float64(function)), items))

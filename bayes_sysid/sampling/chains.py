@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..runtime.threads import in_threads
+from ..runtime.waiting import has_deadline, limited, time_is_up
 from .density import LogDensity, objective
 from .mixture import MAX_COMPONENTS, Mixture
 from .nuts import Plan, State, Trace, run_chain
 
 WARMUP = (20, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
+FEWEST_DRAWS = 25  # that a chain returns after its time has run out
 
 
 class Chains:
@@ -38,6 +40,8 @@ class Chains:
         first, second, third = (stretch * count for count in WARMUP)
         self._run(first // (4 if self.density.gradient_is_expensive else 1), adapt=True)
         visited = self._run(second, adapt=True).x.reshape(-1, self.density.size)
+        if time_is_up():
+            return
         before, rate = self.mixture, self.jump_rate
         self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
         self._run(third, adapt=True)
@@ -55,6 +59,12 @@ class Chains:
         )
         thin *= repeats
         trace = self._run(draws * thin, adapt=False, repeats=repeats)
+        if (reached := trace.x.shape[1] // thin) < min(draws, FEWEST_DRAWS):
+            with limited(None):  # jumps take one evaluation each, where a step of NUTS may take a hundred
+                return self._follow(
+                    Plan(np.zeros(FEWEST_DRAWS, bool), np.zeros(FEWEST_DRAWS), self.acceptance)
+                )
+        draws, trace = reached, Trace(*[values[:, : reached * thin] for values in trace])
         kept = Trace(*[values[:, thin - 1 :: thin] for values in trace])
         steps, diverging = (v.reshape(-1, draws, thin).sum(axis=-1) for v in (trace.steps, trace.diverging))
         return kept._replace(steps=steps, diverging=diverging)
@@ -78,15 +88,22 @@ class Chains:
         """`repeats` iterations count as one."""
         period = self.density.period * repeats if self._mostly_jumps else 1
         gains = 3 / (3 + np.arange(count)) ** 0.75 if adapt else np.zeros(count)
-        plan = Plan(np.arange(count) % period == 0, gains, self.acceptance)
+        return self._follow(Plan(np.arange(count) % period == 0, gains, self.acceptance), repeats)
+
+    def _follow(self, plan: Plan, repeats: int = 1) -> Trace:
+        """Under a deadline all chains run abreast, and are cut to the length of the slowest."""
 
         def run(chain: tuple[State, np.random.Generator]) -> tuple[State, Trace]:
             return run_chain(
                 self.density, self.mixture, *chain, plan, lambda done: self.report(done / repeats)
             )
 
-        results = in_threads(run, zip(self.states, self.rng.spawn(len(self.states)), strict=True))
+        results = in_threads(
+            run, zip(self.states, self.rng.spawn(len(self.states)), strict=True), has_deadline()
+        )
         self.states = [state for state, _ in results]
-        trace = Trace(*map(np.stack, zip(*[trace for _, trace in results], strict=True)))
-        self.jump_rate = trace.jumped.mean()
+        reached = min(len(trace.x) for _, trace in results)
+        parts = zip(*[trace for _, trace in results], strict=True)
+        trace = Trace(*[np.stack([values[:reached] for values in part]) for part in parts])
+        self.jump_rate = trace.jumped.mean() if reached else self.jump_rate
         return trace

@@ -18,7 +18,8 @@ class Diagnostics:
 
     `divergences` counts those in all `transitions` after warm-up. `unstable_share` is the share of draws whose
     plant is unstable (None if that cannot be told), `modes` the number of separate modes that the search
-    found worth visiting, and `evaluator` the way in which the loss was computed.
+    found worth visiting, and `evaluator` the way in which the loss was computed. `timed_out` says that
+    `time_limit` cut the search or the chains short.
     """
 
     r_hat: float
@@ -29,6 +30,7 @@ class Diagnostics:
     modes: int
     unstable_share: float | None
     evaluator: str
+    timed_out: bool = False
 
     @property
     def converged(self) -> bool:
@@ -37,6 +39,11 @@ class Diagnostics:
     @property
     def problems(self) -> tuple[str, ...]:
         """Each failed check, with advice."""
+        if self.timed_out:
+            return (
+                "The `time_limit` ran out, so a better model may have been missed, and the intervals may be far too "
+                "narrow. Allow more time, or fit a smaller model.",
+            )
         found = []
         if not self.r_hat <= MAX_R_HAT:
             found.append(

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import optimize
 from scipy.special import softmax
 
-from ..runtime.threads import in_threads
+from ..runtime.threads import checkpoint, in_threads
+from ..runtime.waiting import time_is_up
 from .density import Objective
 from .mixture import MAX_COMPONENTS, Mixture
 
@@ -48,7 +49,11 @@ def find_modes(
     )
     for _ in range(4 if multimodal else 0):
         best, x = min(ends, key=lambda end: end[0])
-        if sum(value < best + 0.1 for value, _ in ends) > 0.6 * len(ends) and np.isfinite(best):
+        if (
+            sum(value < best + 0.1 for value, _ in ends) > 0.6 * len(ends)
+            and np.isfinite(best)
+            or time_is_up()
+        ):
             break
         centre = x if np.isfinite(best) else 0 * x
         ends += in_threads(descend, [centre * (k % 2) + 0.8 * scatter() for k in range(8)])
@@ -63,6 +68,8 @@ def modes_among(f: Objective, ends: list[tuple[float, np.ndarray]], widest: np.n
     modes: list[Mode] = []
     for value, x in ends:
         if not value < ends[0][0] + 2 * NEGLIGIBLE_NATS or len(modes) == MAX_COMPONENTS - 2:
+            break
+        if modes and time_is_up():
             break
         if not _is_known(modes, x):
             mode = laplace_mode(f, x, widest)
@@ -83,7 +90,7 @@ def laplace_mode(f: Objective, x: np.ndarray, widest: np.ndarray) -> Mode:
     seem wider than `widest` allows its coordinates.
     """
     (value, gradient), factor = f(x), 1e-3 * np.eye(len(x))
-    for _ in range(25):
+    for turn in range(25):
         ahead, behind = ([f(x + side * step) for step in factor.T] for side in (0.3, -0.3))
         blocked = ~np.isfinite([a[0] + b[0] for a, b in zip(ahead, behind, strict=True)])
         if blocked.any():
@@ -99,7 +106,7 @@ def laplace_mode(f: Objective, x: np.ndarray, widest: np.ndarray) -> Mode:
             if trial[0] < value:
                 x, (value, gradient) = x + shrink * step, trial
                 break
-        if before - value < 1e-3 and np.abs(np.log(curvature)).max() < 0.7:
+        if before - value < 1e-3 and np.abs(np.log(curvature)).max() < 0.7 or turn >= 2 and time_is_up():
             break
     return Mode(x, value, factor)
 
@@ -116,7 +123,9 @@ def minimize_near(f: Objective, x: np.ndarray, directions: np.ndarray) -> tuple[
 
     options = {"maxcor": 40, "maxiter": 300, "ftol": 1e-13, "gtol": 1e-6}
     origin = np.zeros(directions.shape[1])
-    found = optimize.minimize(whitened, origin, jac=True, method="L-BFGS-B", options=options)
+    found = optimize.minimize(
+        whitened, origin, jac=True, method="L-BFGS-B", options=options, callback=_in_time
+    )
     return start + found.fun, x + directions @ found.x
 
 
@@ -130,8 +139,14 @@ def descend_from(f: Objective, x: np.ndarray, rows: int) -> tuple[float, np.ndar
         return (min(value, start + abs(start) + 10 * rows) - start) / rows, gradient / rows
 
     options = {"maxcor": 40, "maxiter": 100 + 10 * len(x), "ftol": 1e-5 / rows, "gtol": 1e-3 / rows}
-    found = optimize.minimize(per_row, x, jac=True, method="L-BFGS-B", options=options)
+    found = optimize.minimize(per_row, x, jac=True, method="L-BFGS-B", options=options, callback=_in_time)
     return f(found.x)[0], found.x
+
+
+def _in_time(_: np.ndarray) -> None:
+    checkpoint()
+    if time_is_up():
+        raise StopIteration  # SciPy then returns the point that it has reached
 
 
 def _is_known(modes: list[Mode], x: np.ndarray) -> bool:

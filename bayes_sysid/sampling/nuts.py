@@ -16,6 +16,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from ..runtime.programs import BATCH, compiled, map_rows, padded
 from ..runtime.threads import checkpoint
+from ..runtime.waiting import has_deadline, time_is_up
 from .density import LogDensity, potential_and_gradient
 from .mixture import Mixture
 
@@ -69,6 +70,7 @@ def run_chain(
     plan: Plan,
     report: Callable[[int], Any],
 ) -> tuple[State, Trace]:
+    """The trace is cut short if time runs out."""
     count, full = len(plan.moves), jax.device_put(mixture.padded())
     inputs = Inputs(
         mixture.sample(rng, count),
@@ -79,8 +81,8 @@ def run_chain(
         MAX_DEPTH * plan.moves.astype(int),
         plan.gains * plan.moves,
     )
-    pieces, done, size = [], 0, 8
-    while done < count:
+    pieces, done, size = [np.zeros((0, len(state.x) + len(Trace._fields) - 1))], 0, 1 if has_deadline() else 8
+    while done < count and not time_is_up():
         checkpoint()
         size, began = min(size, count - done), time.perf_counter()
         if not plan.moves.all():  # NUTS steps go one at a time, and the jumps between them need no gradient

@@ -19,7 +19,17 @@ from ..sampling.mixture import Mixture
 from .objects import built, description
 
 LABELS = ("output_names", "input_names", "output_units", "input_units", "time_unit")
-DIAGNOSTICS = ("r_hat", "ess", "divergences", "transitions", "worst", "modes", "unstable_share", "evaluator")
+DIAGNOSTICS = (
+    "r_hat",
+    "ess",
+    "divergences",
+    "transitions",
+    "worst",
+    "modes",
+    "unstable_share",
+    "evaluator",
+    "timed_out",
+)
 PROPOSAL = ("log_weights", "means", "factors", "inverses", "log_dets", "df")
 PRIOR = ("pole_costs", "initial_std", "offset_std", "feedback_floor")
 
