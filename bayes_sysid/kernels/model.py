@@ -1,6 +1,7 @@
 """One kernel model in the user's units, and what it predicts."""
 
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -105,16 +106,11 @@ class KernelModel:
 
     def simulate(self, data: Data) -> np.ndarray:
         """The free run driven by `data.u`. Of `data.y`, only the first `initial_rows` rows are read."""
-        if not self._feedback:
-            return self.predict(data)
-        z, (channels, lags) = self._signals(data), self.taps.T
+        y = next(free_runs([self], data))
         if not self.stable:
             message = "The model is unstable, so its free run diverges. Judge it by `predict` instead."
             warnings.warn(message, SysIdWarning, stacklevel=2)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for row in range(self.initial_rows, len(z)):
-                z[row, : self.ny] = self._value(z[row - lags, channels][None])
-        return np.where(np.isnan(z[:, : self.ny]), np.inf, z[:, : self.ny])
+        return y
 
     def _continued(self, history: Data, u: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """The one-step predictions along a continuation of `history` with these inputs and this noise."""
@@ -149,3 +145,22 @@ class KernelModel:
     def __repr__(self) -> str:
         sizes = f"centers={len(self._centers)}, inputs={self.nu}, outputs={self.ny}"
         return f"KernelModel({self.kernel.name}, {sizes}, dt={self.dt:g})"
+
+
+def free_runs(models: Sequence[KernelModel], data: Data) -> Iterator[np.ndarray]:
+    """`simulate` for draws of one posterior. They share their centres, so many can advance a row at once."""
+    first = models[0]
+    if not first._feedback:
+        yield from (model.predict(data) for model in models)
+        return
+    signals, (channels, lags), ny = first._signals(data), first.taps.T, first.ny
+    count = max(2**23 // signals.size, 1)
+    for batch in (models[start : start + count] for start in range(0, len(models), count)):
+        z = np.repeat(signals[..., None], len(batch), axis=-1)
+        offsets = np.array([model.y_offset for model in batch])
+        coefficients = np.array([model.coefficients for model in batch])
+        with np.errstate(over="ignore", invalid="ignore"):
+            for row in range(first.initial_rows, len(z)):
+                x = (z[row - lags, channels].T - first.origin) / first.length_scale
+                z[row, :ny] = (offsets + (first.kernel(x, first._centers)[:, None] @ coefficients)[:, 0]).T
+        yield from np.moveaxis(np.where(np.isnan(z[:, :ny]), np.inf, z[:, :ny]), -1, 0)

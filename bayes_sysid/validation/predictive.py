@@ -16,7 +16,7 @@ from ..lti.system import observability
 from ..model.observations import StudentNoise
 from ..readers.index import index_of, require_even
 from .bands import Band, summarize
-from .runs import run, short_start_note, start_up_rows, without_its_spikes
+from .runs import run, run_each, short_start_note, start_up_rows, without_its_spikes
 
 DRAWS, FEWEST_DRAWS = 200, 10
 MAX_STORED = 10**7  # predictions held at once. A long record gets fewer draws
@@ -100,6 +100,7 @@ def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: f
     means, deviations, added = np.zeros((3, len(models), *data.y.shape))
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, for all draws
+        plain = run_each(models, data, horizon, start)
         for i, model in enumerate(models):
             if horizon and is_linear(posterior):
                 w = model._deviations(data)
@@ -109,7 +110,7 @@ def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: f
                     np.maximum(across.variance, 0) if across else 0.0,
                 )
             else:
-                means[i] = run(model, data, horizon, start)
+                means[i] = next(plain)
         if horizon == 1:
             deviations[:] = np.sqrt([np.diag(model.noise_cov) for model in models])[:, None]
         elif is_linear(posterior):

@@ -1,6 +1,7 @@
 """Running models over a record, all with an initial state from the same first rows."""
 
 import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..data.missing import listed, without_spikes
 from ..data.record import Data, matched
 from ..errors import DataError, SysIdWarning
 from ..inference.posterior import Posterior, sample_of
-from ..kernels.model import KernelModel
+from ..kernels.model import KernelModel, free_runs
 from ..lti.model import Model
 from ..lti.spikes import all_spikes, plain_spikes
 from ..structures.predictor_model import PredictorModel
@@ -59,6 +60,13 @@ def run(model: Any, data: Data, horizon: int | None, start_up: int, robust: bool
     if isinstance(model, Model):
         start["initial_state"] = model._state(model._deviations(data, start_up))
     return model.simulate(data, **start) if horizon is None else model.predict(data, horizon, **start)
+
+
+def run_each(models: Sequence[Any], data: Data, horizon: int | None, start_up: int) -> Iterator[np.ndarray]:
+    """The same for each of one posterior's draws."""
+    if horizon is None and isinstance(models[0], KernelModel):
+        return free_runs(models, data)
+    return (run(model, data, horizon, start_up) for model in models)
 
 
 def without_its_spikes(posterior: Any, data: Data) -> tuple[Data, list[str]]:

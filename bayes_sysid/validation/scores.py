@@ -24,7 +24,7 @@ from .runs import (
     MAX_HORIZON,
     checked_model,
     require_model,
-    run,
+    run_each,
     short_start_note,
     start_up_rows,
     without_its_spikes,
@@ -236,6 +236,7 @@ def _averages(
     y = data.y[first:]
     means: dict[int | None, np.ndarray] = dict.fromkeys((1, horizon, None), np.zeros(y.shape))
     logs = np.full(len(y), -np.inf)
+    plain = {k: run_each([model for model, _ in group], data, k, start_up) for k in means}
     for model, log_density in group:
         across = None
         if isinstance(model, Model) and has_gaps([data]):  # one state and one run of the filter serve all
@@ -247,7 +248,7 @@ def _averages(
             }
             across = runs[1][2]
         else:
-            predicted = {k: run(model, data, k, start_up)[first:] for k in means}
+            predicted = {k: next(plain[k])[first:] for k in means}
         means = {k: means[k] + predicted[k] / len(group) for k in means}
         if log_density:
             found = _log_across_gaps(across)[first:] if across else log_density(y - predicted[1])

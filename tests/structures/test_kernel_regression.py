@@ -16,6 +16,7 @@ from sklearn.kernel_ridge import KernelRidge
 import bayes_sysid as bs
 from bayes_sysid.certification import ridge_certificate
 from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.kernels.model import free_runs
 
 NOISE = 0.05
 NARX = bs.KernelRegression(na=1, nb=1, rank=32, lead_in=0.2)
@@ -141,6 +142,13 @@ def test_posterior_survives_a_file_and_a_pickle(posterior, tmp_path):
     data, model = narx_record(30), posterior.map()
     for copy in bs.load(tmp_path / "kernel.nc").map(), pickle.loads(pickle.dumps(model)):
         assert_array_equal(copy.predict(data), model.predict(data))
+
+
+def test_draws_that_run_together_run_as_they_would_alone(posterior):
+    data, models = narx_record(30), posterior.models(7)
+    together = list(free_runs(models, data))
+    assert_allclose(together, [model.simulate(data) for model in models], atol=1e-8)
+    assert np.ptp(together, axis=0).max() > 1e-3
 
 
 def test_predictions_match_a_plain_recursion():
