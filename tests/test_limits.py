@@ -17,7 +17,7 @@ VALUES = ("", "x", "-1", "0", "1.5", "nan", "inf", "1e150", "1e-150", "9" * 30, 
 POSITIVE, COUNTS = {"1.5", "1e150", "1e-150", "9" * 30}, {"0", "9" * 30}
 SOUND = {  # the values that each flag may accept
     **dict.fromkeys(["--inputs", "--outputs", "--time", "--delay", "--skip-rows"], {"0"}),
-    **dict.fromkeys(["--dt", "--temperature", "--noise-std"], POSITIVE),
+    **dict.fromkeys(["--dt", "--temperature", "--noise-std", "--time-limit"], POSITIVE),
     **dict.fromkeys(["--confidence", "--max-pole"], {"1e-150"}),
     **dict.fromkeys(["--out", "--sheet", "--missing"], set(VALUES)),  # names
     **dict.fromkeys(["--min-rows", "--seed"], COUNTS | {"-1"}),  # not every command uses them

@@ -49,9 +49,9 @@ class SetExplorer:
     def __init__(self, sample: Sample, region: LevelSet) -> None:
         self.problem, best = sample.problem, sample.point("map")
         self.room, self.bounded = np.nan, False
-        first = (
-            RECURSION if self.problem.has_gaps else sample.diagnostics.evaluator
-        )  # only rows can be left out
+        # Only rows can be left out. And a process model's lag can grow until sums of products cannot tell it from a level.
+        by_rows = self.problem.has_gaps or self.problem.design.structure.rows_run
+        first = RECURSION if by_rows else sample.diagnostics.evaluator
         for evaluator in dict.fromkeys([first, RECURSION]):
             try:
                 self.slices = slices_of(region, evaluator, best.noise_cov[0], self._units)
