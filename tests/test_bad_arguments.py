@@ -225,6 +225,7 @@ def test_the_table_covers_every_export(calls):
     assert [e for e in exports if callable(e) and e not in calls and e not in errors] == []
 
 
+@pytest.mark.slow
 def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeypatch):
     def stop(*args, **options):
         raise Accepted

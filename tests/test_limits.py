@@ -84,6 +84,7 @@ def flags_with_values(command):
 
 
 @pytest.mark.parametrize("command", ["fit", "certify", "predict", "report", "inspect"])
+@pytest.mark.slow
 def test_a_wrong_value_for_any_flag_gives_an_error_line(command, monkeypatch, tmp_path):
     def accept(*args, **options):
         raise KeyboardInterrupt  # the long part of the work would begin

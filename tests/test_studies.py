@@ -8,6 +8,7 @@ import pytest
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_sysid.SysIdWarning")
 
 
+@pytest.mark.slow
 def test_ranks_are_uniform_and_a_wrong_temperature_shows():
     right, wrong = (
         np.array([calibration.ranks("FIR", seed, copies) for seed in range(50)]) for copies in (1, 3)
@@ -19,6 +20,7 @@ def test_ranks_are_uniform_and_a_wrong_temperature_shows():
 @pytest.mark.parametrize(
     "setting", ["closed loop", "PRBS input", "heavy tails", "nonlinear plant", "wrong order, state space"]
 )
+@pytest.mark.slow
 def test_statements_hold_on_simulated_records(setting):
     ratios = np.array([list(coverage_study.trial(setting, seed).values()) for seed in range(2)])
     assert ratios.min() >= 1 and np.median(ratios) < 4

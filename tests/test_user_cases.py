@@ -113,6 +113,7 @@ def test_a_delay_is_not_shifted():
 @pytest.mark.parametrize(
     ("noise", "evaluator"), [(0.0, "recursion"), (1e-6, "recursion"), (0.01, "lag sums")]
 )
+@pytest.mark.slow
 def test_feedthrough_tiny_gain_and_little_or_no_noise(noise, evaluator):
     u, e = np.random.default_rng(0).normal(size=(2, 500))
     y = signal.lfilter([0.002, -0.002], [1, -0.01], u)
@@ -128,6 +129,7 @@ def test_missing_feedthrough_is_flagged():
     assert not bs.check_residuals(bs.fit(FIRST_ORDER, bs.Data(data.y + 0.1 * data.u, data.u))).uncorrelated
 
 
+@pytest.mark.slow
 def test_too_high_an_order_gives_a_sound_result():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bs.ConvergenceWarning)

@@ -1,4 +1,4 @@
-"""What `fit` warns of: chains that disagree, spikes, a poor input, and feedback that makes the structure wrong."""
+"""What `fit` warns of: chains that disagree, spikes, a poor input, harmful feedback, and twin outputs."""
 
 import warnings
 
@@ -14,6 +14,7 @@ from ..runtime.programs import take_rows
 from ..solvers.choice import is_sparse
 from .cleaning import with_output_spikes
 from .exploration import explore, false_input_spikes
+from .noise_floor import quietest_combination
 from .posterior import Posterior, sample_of
 from .sample import Sample
 from .tilt import lag_products, measured_rows
@@ -32,9 +33,21 @@ def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
                 ' With so many gaps, try bs.StateSpace(order, noise="output") and disturbance="coloured".'
             )
         warnings.warn(f"The chains have not converged. {advice}", ConvergenceWarning, stacklevel=stacklevel)
-    excitation = poor_excitation(sample_of(posterior).problem)
-    for message in filter(None, (spike_warning(posterior), excitation, harmful_feedback(posterior))):
+    excitation, twins = (check(sample_of(posterior).problem) for check in (poor_excitation, twin_outputs))
+    for message in filter(None, (spike_warning(posterior), excitation, harmful_feedback(posterior), twins)):
         warnings.warn(message, SysIdWarning, stacklevel=stacklevel)
+
+
+def twin_outputs(problem: Problem) -> str | None:
+    if problem.noise_floor is None:
+        return None
+    shares = np.abs(quietest_combination(problem)[1])
+    names = [repr(problem.records[0].output_names[i]) for i in np.flatnonzero(shares > 0.2 * shares.max())]
+    return (
+        f"The outputs {', '.join(names)} have nearly the same errors, and the order leaves no state for what sets them "
+        "apart. So the fit put a floor under their noise. It predicts each output better that way, but not their "
+        "difference, and `noise_cov` understates their correlation. To avoid that, drop one of them or raise the order."
+    )
 
 
 def spike_warning(posterior: Posterior) -> str | None:

@@ -1,8 +1,9 @@
-"""The search for modes, and what is settled along the way: the evaluator, the spikes, the guide and the tilt."""
+"""The search for modes, and what it settles: the evaluator, the spikes, the guide, the tilt and the floor."""
 
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ from ..solvers.choice import (
 )
 from ..solvers.scan import Solver
 from .cleaning import with_guide, with_input_spikes, with_output_spikes
+from .noise_floor import FLOOR, error_sizes, floor_helps, may_need_floor
+from .straightening import mode_near
 from .tilt import weight_for_residuals
 
 ROUNDING_LIMIT = 0.01  # nats
@@ -59,19 +62,36 @@ class Exploration(NamedTuple):
 
 
 @float64
-def explore(problem: Problem, rng: np.random.Generator, solver: Solver | None = None) -> Exploration:
-    """`solver` is the problem's own under the first choice of evaluator, if the caller has built it."""
+def explore(
+    problem: Problem, rng: np.random.Generator, solver: Solver | None = None, *, floor: bool = True
+) -> Exploration:
+    """`solver` is the problem's own under the first choice of evaluator, if the caller has built it.
+
+    Evidences compare only without a `floor` under the noise.
+    """
+    floor = floor and may_need_floor(problem)
     found = (
         _across_gaps(problem, rng)
         if problem.robust or needs_filter(problem)
-        else _direct(problem, rng, solver)
+        else _direct(problem, rng, solver, briefly=floor)
     )
-    problem, evaluator, solver, modes = found
+    if floor:
+        sizes = error_sizes(problem, found.errors())
+        floored = _again(found, rng, briefly=True, noise_floor=FLOOR * sizes)
+        found = floored if floor_helps(problem, sizes, error_sizes(problem, floored.errors())) else found
+    problem = found.problem
     weight = weight_for_residuals(problem.cleaned, found.errors()) if tilt_awaits_search(problem) else 1.0
-    if weight == 1:
-        return found
-    problem, solver = replace(problem, tilt_weight=weight), solver.changed(tilt_weight=weight)
-    return Exploration(problem, evaluator, solver, _require_modes(search(problem, solver, rng, modes)))
+    if weight != 1:
+        return _again(found, rng, tilt_weight=weight)
+    return _again(found, rng) if floor else found
+
+
+def _again(
+    found: Exploration, rng: np.random.Generator, briefly: bool = False, **changes: Any
+) -> Exploration:
+    problem, solver = replace(found.problem, **changes), found.solver.changed(**changes)
+    modes = search(problem, solver, rng, found.modes, briefly)
+    return Exploration(problem, found.evaluator, solver, _require_modes(modes))
 
 
 def false_input_spikes(problem: Problem, rng: np.random.Generator) -> Problem | None:
@@ -89,15 +109,17 @@ def false_input_spikes(problem: Problem, rng: np.random.Generator) -> Problem | 
     return held if none < weak - CLEARLY else None
 
 
-def _direct(problem: Problem, rng: np.random.Generator, solver: Solver | None = None) -> Exploration:
+def _direct(
+    problem: Problem, rng: np.random.Generator, solver: Solver | None = None, briefly: bool = False
+) -> Exploration:
     evaluator = first_choice(problem.design.structure)
     solver = solver or build_solver(problem, evaluator)
-    modes = search(problem, solver, rng, [])
+    modes = search(problem, solver, rng, [], briefly)
     # Lag sums lose digits by cancellation when there is very little noise. Then go by the rows instead.
     exact = evaluator != LAG_SUMS or modes and _rounding_error(problem, solver, modes[0].x) < ROUNDING_LIMIT
     if not exact:
         evaluator, solver = RECURSION, build_solver(problem, RECURSION)
-        modes = search(problem, solver, rng, modes)
+        modes = search(problem, solver, rng, modes, briefly)
     return Exploration(problem, evaluator, solver, _require_modes(modes))
 
 
@@ -148,7 +170,9 @@ def _polished(problem: Problem, near: Exploration, rng: np.random.Generator, wid
         return minimize_near(f, x, linalg.block_diag(mode.factor, np.eye(solver.size - len(mode.x))))
 
     f(starts[0])  # compile before the threads start
-    modes = modes_among(f, in_threads(descend, zip(starts, near.modes, strict=False)), solver.widest)
+    modes = modes_among(
+        in_threads(descend, zip(starts, near.modes, strict=False)), partial(mode_near, solver)
+    )
     modes = search(problem, solver, rng, modes) if widely or not modes else modes
     return Exploration(problem, evaluator, solver, _require_modes(modes))
 
@@ -158,8 +182,10 @@ def tilt_awaits_search(problem: Problem) -> bool:
     return problem.infer_noise and problem.tilt_follows_record == "plant"
 
 
-def search(problem: Problem, solver: Solver, rng: np.random.Generator, earlier: list[Mode]) -> list[Mode]:
-    """From the best `earlier` modes, the structure's own guesses, and random parameters."""
+def search(
+    problem: Problem, solver: Solver, rng: np.random.Generator, earlier: list[Mode], briefly: bool = False
+) -> list[Mode]:
+    """From the best `earlier` modes, the structure's own guesses, and random parameters: `briefly`, just one."""
     design, coordinates, f = problem.design, problem.coordinates, objective(solver)
     if not solver.size:
         return [Mode(np.zeros(0), f(np.zeros(0))[0], np.zeros((0, 0)))]
@@ -190,8 +216,8 @@ def search(problem: Problem, solver: Solver, rng: np.random.Generator, earlier: 
             x = descend_from(objective(solver.changed(restrained=False, pull=1e4)), x, problem.rows)[1]
         return descend_from(f, _made_stable(solver, x) if problem.stable else x, problem.rows)
 
-    multimodal = design.structure.states(design.dims) > 0
-    return find_modes(f, descend, starts, scatter, multimodal, solver.widest, len(from_grid))
+    multimodal = design.structure.states(design.dims) > 0 and not briefly
+    return find_modes(f, descend, starts, scatter, multimodal, partial(mode_near, solver), len(from_grid))
 
 
 def _require_modes(modes: list[Mode]) -> list[Mode]:

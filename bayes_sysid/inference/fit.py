@@ -25,6 +25,7 @@ from .exploration import explore
 from .posterior import Posterior
 from .rounds import ROUNDS, sample_in_rounds
 from .sample import Sample
+from .straightening import usual_density
 
 DEFAULT_DRAWS, FEWER_DRAWS = 500, 300
 MAX_STORED = 5 * 10**7
@@ -133,7 +134,7 @@ def run_sampler(
 def _prepare(solver: Solver, chains: int, draws: int | None, quiet: bool) -> bool:
     """Compile the sampler. Unless `quiet`, time a gradient, and tell whether a long wait had to be announced."""
     if solver.size:
-        compile_chain(solver)
+        compile_chain(usual_density(solver))
     if quiet or not solver.size:
         return False
     f, x = objective(solver), np.zeros(solver.size)

@@ -13,6 +13,7 @@ from ..model.protocols import Params, Structure
 from ..model.structure import BaseStructure
 from .arguments import build_problem
 from .exploration import explore, tilt_awaits_search
+from .noise_floor import may_need_floor
 
 
 def numpyro_model(
@@ -32,6 +33,6 @@ def numpyro_model(
         raise ValueError(f'`prefix` must be a string such as "plant_1/", not {prefix!r}.')
     with jax.core.eval_context(), handlers.block():  # the call may stand inside the user's own model
         problem = build_problem(structure, data, **options)
-        if tilt_awaits_search(problem) or problem.robust:
+        if tilt_awaits_search(problem) or problem.robust or may_need_floor(problem):
             problem = explore(problem, np.random.default_rng(0)).problem
         return joint_model(problem, prefix)

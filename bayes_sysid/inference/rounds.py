@@ -18,6 +18,7 @@ from ..solvers.scan import Point
 from .estimates import map_estimate, mean_estimate
 from .exploration import Exploration
 from .sample import Sample
+from .straightening import best_view
 
 # Each round of sampling: its thinning, and the share of a certificate's failure probability that it may use.
 ROUNDS = ((1, 0.8), (2, 0.1), (4, 0.05), (8, 0.05))
@@ -26,6 +27,7 @@ WORK_LIMIT = 8e5  # for a further round, in gradients of a small model. Counted,
 
 class _Round(NamedTuple):
     trace: Trace
+    x: np.ndarray
     points: Point
     draws: Draws
     diagnostics: Diagnostics
@@ -35,7 +37,8 @@ class _Round(NamedTuple):
 
 def sample_in_rounds(found: Exploration, chains: int, count: int, rounds: Any, rng: Any, bar: Any) -> Sample:
     problem, evaluator, solver, modes = found
-    sampler = Chains(solver, mixture_of(modes, solver.tails), chains, rng) if solver.size else None
+    view = best_view(solver, modes)
+    sampler = Chains(view.density, mixture_of(view.modes, solver.tails), chains, rng) if solver.size else None
     best: _Round | None = None
     for index, (thin, share) in enumerate(rounds):
         if sampler:
@@ -47,26 +50,24 @@ def sample_in_rounds(found: Exploration, chains: int, count: int, rounds: Any, r
         else:  # the posterior is Gaussian, and every draw is exact
             trace = Trace(np.zeros((chains, count, 0)), *np.zeros((len(Trace._fields) - 1, chains, count)))
             mixture = mixture_of(modes, solver.tails)
-        timed_out, x = bool(sampler) and time_is_up(), np.concatenate(trace.x)
+        timed_out, visited = bool(sampler) and time_is_up(), np.concatenate(trace.x)
+        x = view.bent(visited)
         points = solver.points(x, noise=rng.standard_normal((len(x), problem.design.count)))
         flat, transitions = solver.draws(points), len(x) * thin
         diagnostics = diagnose(found, flat, chains, int(trace.diverging.sum()), transitions)
         if not (best and timed_out and best.diagnostics.ess > diagnostics.ess):
-            best = _Round(trace, points, flat, diagnostics, mixture, share)
-        work = (
-            2
-            * (trace.steps.sum() + transitions / (2 if solver.values_are_cheap else 1))
-            * gradient_cost(problem, evaluator)
-        )
+            best = _Round(trace, x, points, flat, diagnostics, view.bent_mixture(mixture, x), share)
+        jumps = transitions * ((sampler.tries if sampler else 1) + 1 - solver.values_are_cheap) / 2
+        work = 2 * (trace.steps.sum() + jumps) * gradient_cost(problem, evaluator)
         if diagnostics.converged or timed_out or not sampler or work > WORK_LIMIT or index + 1 == len(rounds):
             break
-        sampler.learn(x)
+        sampler.learn(visited)
 
     assert best
-    trace, points, flat, diagnostics, mixture, share = best
+    trace, x, points, flat, diagnostics, mixture, share = best
     with limited(None):
         mode = map_estimate(problem, solver, modes[: 1 if timed_out else None])
-    estimates = mode.joined(mean_estimate(problem, solver, np.concatenate(trace.x), points))
+    estimates = mode.joined(mean_estimate(problem, solver, x, points))
     prices = {"the round of sampling that was kept": -math.log(share)} if share < 1 else {}
     statistics, diagnostics = _statistics(trace, points.potential), replace(diagnostics, timed_out=timed_out)
     kept = flat.in_chains(chains)

@@ -29,6 +29,7 @@ from .fit import run_sampler
 from .fleet import map_jobs
 from .posterior import Posterior
 from .sample import SELECTION
+from .straightening import best_view
 
 
 class Candidate(NamedTuple):
@@ -147,10 +148,11 @@ def _without_common_spikes(problems: list[Problem], skip: int, seed: int) -> lis
 def _log_evidence(problem: Problem, seed: int, time_limit: float | None) -> tuple[float, float]:
     rng = np.random.default_rng(seed)
     with limited(time_limit):
-        problem, _, solver, modes = explore(problem, rng)
+        problem, _, solver, modes = explore(problem, rng, floor=False)
         if time_is_up():
             raise DataError("Its search did not end within the `time_limit`.")
-    z = adaptive_normalizer(solver, mixture_of(modes), rng)
+    density, modes = best_view(solver, modes)
+    z = adaptive_normalizer(density, mixture_of(modes), rng)
     if not math.isfinite(z.value):
         raise DataError("Its evidence could not be computed.")
     return z.value - problem.log_units - log_prior_mass(problem), z.error

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 from .derived import Derived, derived_shapes, log_knowledge
 from .design import Design, stability_barrier
 from .draws import Draws
+from .floor import log_floor_factor
 from .gaps import PartlyMeasured, Predictions
 from .given_priors import shaped_priors
 from .observations import Observation
@@ -56,10 +57,11 @@ class PriorModel:
     scale: Any
     rows: Any
     tilt_weight: Any
+    noise_floor: Any
 
     @classmethod
     def of(cls, problem: Problem) -> PriorModel:
-        numbers = problem.scaling.scale, float(problem.rows), problem.tilt_weight
+        numbers = problem.scaling.scale, float(problem.rows), problem.tilt_weight, problem.noise_floor
         return cls(problem.design, problem.stable, problem.observation, *numbers)
 
     def sample(
@@ -106,6 +108,8 @@ class PriorModel:
         point = Draws(params, coefficients, self.observation.covariance(params))
         total = design.structure.prior_terms(params).log_factor
         total += log_knowledge(prior.knowledge, Derived(design, self.scale, template, point))
+        if self.noise_floor is not None:
+            total += log_floor_factor(design, self.observation, params, self.noise_floor, self.rows)
         if self.stable:
             barrier = stability_barrier(design.plant_dynamics(template, coefficients), self.rows)
             total -= jnp.where(jnp.isnan(barrier), jnp.inf, barrier)

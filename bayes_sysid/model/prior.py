@@ -20,6 +20,7 @@ from .structure import BaseStructure
 COEFFICIENT_SITES = ("coefficients", "unit_coefficients")
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True, eq=False)
 class Prior:
     """`sites` has each parameter's distribution, which is then tilted by exp(-pole_costs x the poles' memory).

@@ -52,6 +52,7 @@ class Problem:
     robust: bool = False
     spikes: tuple[np.ndarray, ...] = ()
     guide: tuple[np.ndarray, ...] | None = None
+    noise_floor: np.ndarray | None = None  # for each scaled output, if the search has found that it needs one
 
     @property
     def infer_noise(self) -> bool:
@@ -164,14 +165,14 @@ class Problem:
     def head(self, rows: int) -> Problem:
         """The same problem on the first `rows` rows only, at the same temperature for each row.
 
-        The tilt's weight, the spikes and the guide were learned from all rows, so they are not passed on.
+        The tilt's weight, the floor, the spikes and the guide were learned from all rows, so they are not passed on.
         """
         records, whole = [], self.rows
         for record in self.records:
             records.append(record[: self.design.skip + rows if rows > 0 else 0])
             rows -= max(len(record) - self.design.skip, 0)
         part = replace(self.as_logged(), records=tuple(records), whole_rows=whole, whole_count=self.loss_rows)
-        return replace(part, tilt_weight=1.0, tilt_is_given=False)
+        return replace(part, tilt_weight=1.0, tilt_is_given=False, noise_floor=None)
 
     def samples(self) -> list[np.ndarray]:
         """The scaled signals, cut to a length that is enough for a first guess."""

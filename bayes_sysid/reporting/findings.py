@@ -13,7 +13,7 @@ from ..certification.certificate import Certificate, plain
 from ..certification.certify import certify
 from ..data.record import Data, matched
 from ..errors import DataError, NotApplicableError
-from ..inference.cautions import harmful_feedback, poor_excitation, spike_places, spike_warning
+from ..inference.cautions import harmful_feedback, poor_excitation, spike_places, spike_warning, twin_outputs
 from ..inference.posterior import Posterior, sample_of
 from ..inference.selection import Selection
 from ..inference.summary import intervals, named_draws, parameter_lines
@@ -40,6 +40,7 @@ class Findings:
     excitation: str | None
     feedback: str | None
     spikes: str | None
+    twins: str | None
     missing: dict[str, str]
     selection: Selection | None
     seed: int
@@ -60,6 +61,7 @@ class Findings:
             "excitation": self.excitation,
             "feedback": self.feedback,
             "spikes": self.spikes,
+            "twins": self.twins,
             "missing": self.missing,
         }
         return plain({**described(self.posterior), **values, **cautions})
@@ -75,7 +77,7 @@ class Findings:
         parts += [str(self.posterior.diagnostics), part("residuals")]
         parts += [
             textwrap.fill(caution, 100)
-            for caution in (self.spikes, self.excitation, self.feedback)
+            for caution in (self.spikes, self.excitation, self.feedback, self.twins)
             if caution
         ]
         return "\n\n".join([*parts, part("comparison", f"On {self.scored_rows}:\n"), part("certificate")])
@@ -120,6 +122,7 @@ def gather(
         poor_excitation(sample_of(posterior).problem),
         harmful_feedback(posterior),
         spike_warning(posterior),
+        twin_outputs(sample_of(posterior).problem),
     )
     parts = comparison, residuals, certificate
     return Findings(posterior, unseen, *parts, *cautions, missing, selection, seed, len(records) > 1)

@@ -35,6 +35,8 @@ def checks(findings: Findings) -> list[Verdict]:
 
     if findings.spikes:
         found.append(Verdict("doubt", "Spikes may have spoilt this model.", findings.spikes))
+    if findings.twins:
+        found.append(Verdict("doubt", "Some outputs duplicate each other.", findings.twins))
     if findings.excitation:
         found.append(Verdict("doubt", "The input tells the model too little.", findings.excitation))
     if findings.feedback:

@@ -13,6 +13,8 @@ from .mixture import MAX_COMPONENTS, Mixture
 from .nuts import Plan, State, Trace, run_chain
 
 WARMUP = (20, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
+ODDS, MOST_TRIES = 2.0, 32  # on a jump, at which further tries are not worth their cost; for each jump
+CAUTIOUS = 0.93  # the acceptance to which steps are tuned once warm-up has seen divergences
 FEWEST_DRAWS = 25  # that a chain returns after its time has run out
 
 
@@ -21,7 +23,7 @@ class Chains:
 
     def __init__(self, density: LogDensity, mixture: Mixture, count: int, rng: np.random.Generator) -> None:
         self.density, self.mixture, self.rng = density, mixture, rng
-        self.acceptance, self.jump_rate = 0.85, 0.0
+        self.acceptance, self.jump_rate, self.tries = 0.85, 0.0, 1
         self.report: Callable[[float], Any] = lambda _: None
         self.states = [self._start(index % len(mixture.means)) for index in range(count)]
 
@@ -39,12 +41,17 @@ class Chains:
     def warm_up(self, stretch: int = 1) -> None:
         first, second, third = (stretch * count for count in WARMUP)
         self._run(first // (4 if self.density.gradient_is_expensive else 1), adapt=True)
-        visited = self._run(second, adapt=True).x.reshape(-1, self.density.size)
+        learning = self._run(second, adapt=True)
+        visited = learning.x.reshape(-1, self.density.size)
         if time_is_up():
             return
         before, rate = self.mixture, self.jump_rate
         self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
-        self._run(third, adapt=True)
+        settling = self._run(third, adapt=True)
+        diverged = learning.diverging[:, second // 3 :].any() or settling.diverging[:, third // 3 :].any()
+        if diverged and not self.density.gradient_is_expensive:
+            self.acceptance = CAUTIOUS
+            self._run(third, adapt=True)
         if (
             self.density.gradient_is_expensive and self.jump_rate < rate
         ):  # few points blur a shape that was right
@@ -72,7 +79,7 @@ class Chains:
     def learn(self, visited: np.ndarray) -> None:
         """Redraw the mixture around the points that have been visited, and take smaller steps."""
         known = len(self.mixture.means)
-        self.mixture, self.acceptance = self.mixture.grown(visited, self.rng), 0.9
+        self.mixture, self.acceptance = self.mixture.grown(visited, self.rng), max(self.acceptance, 0.9)
         steps = self.states[0].log_steps
         steps = np.where(np.arange(MAX_COMPONENTS) < known, steps, steps[:known].min())
         self.states = [state._replace(log_steps=steps) for state in self.states]
@@ -88,7 +95,20 @@ class Chains:
         """`repeats` iterations count as one."""
         period = self.density.period * repeats if self._mostly_jumps else 1
         gains = 3 / (3 + np.arange(count)) ** 0.75 if adapt else np.zeros(count)
-        return self._follow(Plan(np.arange(count) % period == 0, gains, self.acceptance), repeats)
+        trace = self._follow(
+            Plan(np.arange(count) % period == 0, gains, self.acceptance, self.tries), repeats
+        )
+        if adapt and trace.steps.size and not self.density.gradient_is_expensive:
+            self.tries = self._tries_after(trace)
+        return trace
+
+    def _tries_after(self, trace: Trace) -> int:
+        """A jump's odds grow about in proportion to its tries. Those may cost as much as the step of NUTS does."""
+        if len(self.mixture.means) == 1:  # NUTS alone gets everywhere
+            return 1
+        odds = (trace.jumped.sum() + 0.5) / (trace.jumped.size - trace.jumped.sum() + 0.5) / self.tries
+        affordable = min(trace.steps.mean(), MOST_TRIES)
+        return max(round(min(ODDS / odds, affordable)), 1) if odds * affordable > 0.02 else 1
 
     def _follow(self, plan: Plan, repeats: int = 1) -> Trace:
         """Under a deadline all chains run abreast, and are cut to the length of the slowest."""

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..runtime.programs import map_rows
-
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+Gradients = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class LogDensity(Protocol):
@@ -39,6 +38,9 @@ class LogDensity(Protocol):
     def potentials(self, x: np.ndarray) -> np.ndarray:
         """The same for each row, in NumPy."""
 
+    def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`potential_and_gradient` for each row, in NumPy."""
+
 
 @jax.jit  # so that it is traced once for the search and the sampler
 def potential_and_gradient(density: LogDensity, x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -49,10 +51,10 @@ def potential_and_gradient(density: LogDensity, x: jax.Array) -> tuple[jax.Array
 
 
 def objective(density: LogDensity) -> Objective:
-    """The same in NumPy."""
+    """The same for one point, in NumPy."""
 
     def evaluate(x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = map_rows(potential_and_gradient, density, x[None])
+        value, gradient = density.gradients(x[None])
         return float(value[0]), gradient[0].copy()
 
     return evaluate

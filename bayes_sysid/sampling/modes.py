@@ -1,7 +1,7 @@
 """Finding the posterior's modes and its shape at each."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from ..runtime.threads import checkpoint, in_threads
 from ..runtime.waiting import time_is_up
-from .density import Objective
+from .density import Gradients, Objective
 from .mixture import MAX_COMPONENTS, Mixture
 
 NEGLIGIBLE_NATS = 12.0  # a mode this far below the best holds no mass worth visiting
@@ -33,7 +33,7 @@ def find_modes(
     starts: list[np.ndarray],
     scatter: Callable[[], np.ndarray],
     multimodal: bool,
-    widest: np.ndarray,
+    measure: Callable[[np.ndarray], Mode],
     trusted: int = 0,
 ) -> list[Mode]:
     """Descend from `starts` and from random points, and from more of them for as long as they disagree.
@@ -43,7 +43,7 @@ def find_modes(
     f(starts[0])  # compile before the threads start
     ends = in_threads(descend, starts) if trusted else []
     if ends and max(value for value, _ in ends[-trusted:]) < min(value for value, _ in ends) + 0.1:
-        return modes_among(f, ends, widest)
+        return modes_among(ends, measure)
     ends += in_threads(
         descend, starts[len(ends) :] + [0.6 * scatter() for _ in range(4 if multimodal else 1)]
     )
@@ -59,11 +59,11 @@ def find_modes(
         ends += in_threads(descend, [centre * (k % 2) + 0.8 * scatter() for k in range(8)])
         if min(value for value, _ in ends) > best - 1 and len(ends) > 20:
             break
-    return modes_among(f, ends, widest)
+    return modes_among(ends, measure)
 
 
-def modes_among(f: Objective, ends: list[tuple[float, np.ndarray]], widest: np.ndarray) -> list[Mode]:
-    """The distinct ones, heaviest first, at the `ends` of some descents."""
+def modes_among(ends: list[tuple[float, np.ndarray]], measure: Callable[[np.ndarray], Mode]) -> list[Mode]:
+    """The distinct ones, heaviest first, at the `ends` of some descents. `measure` finds the mode near a point."""
     ends = sorted(ends, key=lambda end: end[0])
     modes: list[Mode] = []
     for value, x in ends:
@@ -72,8 +72,16 @@ def modes_among(f: Objective, ends: list[tuple[float, np.ndarray]], widest: np.n
         if modes and time_is_up():
             break
         if not _is_known(modes, x):
-            mode = laplace_mode(f, x, widest)
+            mode = measure(x)
             modes += [] if _is_known(modes, mode.x) else [mode]
+    return distinct(modes)
+
+
+def distinct(found: list[Mode]) -> list[Mode]:
+    """Heaviest first, without repeats and without those of negligible mass."""
+    modes: list[Mode] = []
+    for mode in found:
+        modes += [] if _is_known(modes, mode.x) else [mode]
     modes.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE_NATS]
 
@@ -83,20 +91,25 @@ def mixture_of(modes: list[Mode], df: float | None = None) -> Mixture:
     return Mixture.of(weights, [mode.x for mode in modes], [mode.factor for mode in modes], df)
 
 
-def laplace_mode(f: Objective, x: np.ndarray, widest: np.ndarray) -> Mode:
+def laplace_mode(gradients: Gradients, x: np.ndarray, widest: np.ndarray, shape: Any = None) -> Mode:
     """Newton's method, with the curvature measured across the posterior's own width.
 
     Each turn whitens by the curvature found so far, so that widths down to rounding are resolved. No direction may
-    seem wider than `widest` allows its coordinates.
+    seem wider than `widest` allows its coordinates. `shape` is a guess of the mode's factor.
     """
-    (value, gradient), factor = f(x), 1e-3 * np.eye(len(x))
+
+    def f(point: np.ndarray) -> tuple[float, np.ndarray]:
+        values, slopes = gradients(point[None])
+        return float(values[0]), slopes[0]
+
+    (value, gradient), factor = f(x), 1e-3 * np.eye(len(x)) if shape is None else shape
     for turn in range(25):
-        ahead, behind = ([f(x + side * step) for step in factor.T] for side in (0.3, -0.3))
-        blocked = ~np.isfinite([a[0] + b[0] for a, b in zip(ahead, behind, strict=True)])
+        ahead, behind = (gradients(x + side * factor.T) for side in (0.3, -0.3))
+        blocked = ~np.isfinite(ahead[0] + behind[0])
         if blocked.any():
             factor = factor * np.where(blocked, 0.1, 1.0)
             continue
-        hessian = np.array([a[1] - b[1] for a, b in zip(ahead, behind, strict=True)]) @ factor / 0.6
+        hessian = (ahead[1] - behind[1]) @ factor / 0.6
         curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
         curvature = np.maximum(np.abs(curvature), ((factor @ axes / widest[:, None]) ** 2).sum(axis=0))
         factor = factor @ axes / np.sqrt(np.clip(curvature, 1e-3, 1e8))

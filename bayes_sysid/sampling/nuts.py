@@ -1,8 +1,8 @@
 """One chain of NUTS that follows a mixture: it jumps between the components, and moves in each one's metric.
 
-An iteration makes a Metropolis jump to an independent draw from the mixture. It may then pick a component k with
-probability r_k(x), its share of the mixture at x, and take a NUTS step on posterior(x) r_k(x), whitened by
-that component. Both moves leave the posterior invariant whatever the mixture is.
+An iteration makes a Metropolis jump to one of several independent draws from the mixture. It may then pick a
+component k with probability r_k(x), its share of the mixture at x, and take a NUTS step on posterior(x) r_k(x),
+whitened by that component. Both moves leave the posterior invariant whatever the mixture is.
 """
 
 import time
@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.infer.hmc_util import IntegratorState, build_tree
+from scipy.special import logsumexp
 
-from ..runtime.programs import BATCH, compiled, map_rows, padded
+from ..runtime.programs import BATCH, compiled, padded
 from ..runtime.threads import checkpoint
 from ..runtime.waiting import has_deadline, time_is_up
 from .density import LogDensity, potential_and_gradient
@@ -31,11 +32,15 @@ class State(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """For each iteration: whether it takes a NUTS step, and how hard it steers the step size to `acceptance`."""
+    """For each iteration: whether it takes a NUTS step, and how hard it steers the step size to `acceptance`.
+
+    Each jump has a choice of `tries` landings.
+    """
 
     moves: np.ndarray
     gains: np.ndarray
     acceptance: float
+    tries: int = 1
 
 
 class Inputs(NamedTuple):
@@ -43,6 +48,7 @@ class Inputs(NamedTuple):
 
     jump: Any
     jump_slack: Any
+    rivals: Any  # ln of the summed weights of the tries that `jump` was chosen over
     gumbel: Any
     momentum: Any
     key: Any
@@ -75,12 +81,14 @@ def run_chain(
     inputs = Inputs(
         mixture.sample(rng, count),
         rng.exponential(size=count),
+        np.full(count, -np.inf),
         rng.gumbel(size=(count, len(full.means))),
         rng.standard_normal((count, len(state.x))),
         rng.integers(2**32, size=(count, 2), dtype=np.uint32),
         MAX_DEPTH * plan.moves.astype(int),
         plan.gains * plan.moves,
     )
+    seeds = rng.integers(2**63, size=count if plan.tries > 1 else 0)
     pieces, done, size = [np.zeros((0, len(state.x) + len(Trace._fields) - 1))], 0, 1 if has_deadline() else 8
     while done < count and not time_is_up():
         checkpoint()
@@ -89,8 +97,10 @@ def run_chain(
             size = 1 if plan.moves[done] else int(np.argmax([*plan.moves[done : done + size], True]))
         part = Inputs(*[values[done : done + size] for values in inputs])
         # The jumps do not depend on the chain, so their potentials are found outside the compiled sampler.
+        if plan.tries > 1:
+            part = _with_more_tries(density, mixture, part, seeds[done : done + size], plan.tries)
         if plan.moves[done]:
-            landings = map_rows(potential_and_gradient, density, part.jump)
+            landings = density.gradients(part.jump)
         else:
             potentials = density.potentials(part.jump)
             landings = np.where(np.isfinite(potentials), potentials, np.inf), np.full_like(part.jump, np.nan)
@@ -98,7 +108,7 @@ def run_chain(
         state, table = _advance(density, full, state, part, landings, size, plan.acceptance)
         moves_next = not plan.moves.all() and plan.moves[(done + size) % count]
         if moves_next and np.isnan(np.asarray(state.gradient)).any():
-            gradient = map_rows(potential_and_gradient, density, np.asarray(state.x)[None])[1][0]
+            gradient = density.gradients(np.asarray(state.x)[None])[1][0]
             state = state._replace(gradient=gradient)
         pieces.append(np.asarray(table)[:size])
         report(size)
@@ -108,13 +118,24 @@ def run_chain(
     return jax.tree.map(np.asarray, state), Trace(rows[:, : len(state.x)], *rows[:, len(state.x) :].T)
 
 
+def _with_more_tries(density: LogDensity, mixture: Mixture, part: Inputs, seeds: Any, tries: int) -> Inputs:
+    """Liu's multiple-try jump: the landing is chosen by importance weight, whatever the chain's state."""
+    generators, rows = [*map(np.random.default_rng, seeds)], np.arange(len(seeds))
+    x = np.concatenate([mixture.sample(rng, tries) for rng in generators])
+    weights = -density.potentials(x) - logsumexp(mixture.component_scores(x), axis=-1)
+    weights = np.where(np.isfinite(weights), weights, -np.inf).reshape(-1, tries)
+    chosen = np.argmax(weights + np.array([rng.gumbel(size=tries) for rng in generators]), axis=1)
+    weights[rows, chosen] = -np.inf
+    return part._replace(jump=x[rows * tries + chosen], rivals=np.logaddexp.reduce(weights, axis=1))
+
+
 def compile_chain(density: LogDensity) -> None:
     """Compile without sampling, which can go on while the search runs."""
     rows, size = np.zeros(BATCH), density.size
     mixture = jax.device_put(Mixture.of([1.0], [np.zeros(size)], [np.eye(size)]).padded())
     table, slots = np.zeros((BATCH, size)), len(mixture.means)
     keys = np.zeros((BATCH, 2), np.uint32)
-    inputs = Inputs(table, rows, np.zeros((BATCH, slots)), table, keys, rows.astype(int), rows)
+    inputs = Inputs(table, rows, rows, np.zeros((BATCH, slots)), table, keys, rows.astype(int), rows)
     state = State(table[0], np.zeros(()), table[0], np.zeros(slots))
     _advance(density, mixture, state, inputs, (rows, table), 0, 0.8)
 
@@ -134,8 +155,11 @@ def _advance(
     def iterate(index: Any, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
         state, now = carry[0], Inputs(*[values[index] for values in inputs])
         landed = State(now.jump, landings[0][index], landings[1][index], state.log_steps)
-        cost = landed.potential + densities[index] - state.potential - _shares(mixture, state.x)[0]
-        jumped = cost < now.jump_slack
+        weights = -jnp.stack(
+            [state.potential + _shares(mixture, state.x)[0], landed.potential + densities[index]]
+        )
+        back, forth = jnp.logaddexp(weights, now.rivals)
+        jumped = back - forth < now.jump_slack
         state = jax.tree.map(lambda new, old: jnp.where(jumped, new, old), landed, state)
         state, row = _step(density, mixture, state, now, acceptance)
         return state, carry[1].at[index].set(jnp.hstack([*row[:-1], jumped]))

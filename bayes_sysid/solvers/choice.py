@@ -109,6 +109,7 @@ def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Sol
         "whole_rows": np.asarray(problem.loss_rows),
         "scale": problem.scaling.scale,
         "tilt_weight": np.asarray(problem.tilt_weight, float),
+        "noise_floor": np.zeros(design.dims.ny) if problem.noise_floor is None else problem.noise_floor,
         "restrained": np.asarray(True),
         "pull": np.asarray(1.0),
         "marginal": np.asarray(True),
@@ -147,9 +148,15 @@ def gradient_cost(problem: Problem, evaluator: str) -> float:
 
 def rough_noise(samples: list[np.ndarray], ny: int) -> np.ndarray:
     """Each output's residual size under a small ARX model."""
+    errors = rough_errors(samples, ny)
+    return np.maximum(errors.std(axis=0), 1e-8) if len(errors) else np.ones(ny)
+
+
+def rough_errors(samples: list[np.ndarray], ny: int) -> np.ndarray:
+    """That model's residuals. There are none if the record is too short for it."""
     z = max(samples, key=len)
     lags = max(min(6, len(z) // (4 * z.shape[1])), 1)
     if len(z) <= 2 * lags:
-        return np.ones(ny)
+        return np.zeros((0, ny))
     past = np.hstack([z[lags:, ny:], *[z[lags - k : -k] for k in range(1, lags + 1)]])
-    return np.maximum((z[lags:, :ny] - past @ np.linalg.lstsq(past, z[lags:, :ny])[0]).std(axis=0), 1e-8)
+    return z[lags:, :ny] - past @ np.linalg.lstsq(past, z[lags:, :ny])[0]

@@ -18,6 +18,7 @@ from ..model.coordinates import log_normal
 from ..model.derived import OF_COEFFICIENTS, Derived, log_knowledge
 from ..model.design import Design, stability_barrier
 from ..model.draws import Draws
+from ..model.floor import log_floor_factor, takes_a_floor
 from ..model.gaps import Gaps, lanes_for
 from ..model.joint import STATIC
 from ..model.observations import Observation
@@ -25,6 +26,7 @@ from ..model.protocols import Params
 from ..model.structure import CoefficientPrior
 from ..runtime.programs import map_rows, take_rows
 from ..runtime.threads import float64
+from ..sampling.density import potential_and_gradient
 from .conditional import Conditional, misfit, updated
 
 
@@ -71,6 +73,7 @@ class Solver:
     whole_rows: Any  # over which a Gibbs posterior's loss is a mean
     scale: Any
     tilt_weight: Any
+    noise_floor: Any
     whitener: Any  # a guess, which serves if no noise is inferred
     restrained: Any  # whether the density has its edges. The search takes them away at first
     pull: Any  # the weight of the Gaussians that then stand in for the priors of derived quantities
@@ -145,6 +148,9 @@ class Solver:
 
     def potentials(self, x: np.ndarray) -> np.ndarray:
         return self.points(x).potential
+
+    def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return map_rows(potential_and_gradient, self, x)
 
     def points(self, x: np.ndarray, *, noise: Any = None, coefficients: Any = None) -> Point:
         """For each row of x, in NumPy. What x lacks at its end is taken as zero."""
@@ -242,6 +248,8 @@ class Solver:
             derived = self._derived(at, drawn)
             loose = -self.pull * sum((misfit(name, derived, derived) ** 2).sum() for name in knowledge) / 2
             total += jnp.where(self.restrained, log_knowledge(knowledge, derived), loose)
+        if takes_a_floor(design):
+            total += log_floor_factor(design, self.observation, at.params, self.noise_floor, self.rows)
         if self.stable:
             dynamics = jnp.where(self.restrained, design.plant_dynamics(at.template, drawn), 0.0)
             total -= stability_barrier(dynamics, self.rows)

@@ -62,6 +62,7 @@ def content_of(sample: Sample) -> dict[str, Any]:
         },
         "spikes": problem.spikes,
         "guide": problem.guide,
+        "noise_floor": problem.noise_floor,
         "observation": {"inverse_temperature": observation.inverse_temperature, **observation.loss.options},
         "prior": {
             "sites": {name: None if name in elsewhere else description(p) for name, p in prior.sites.items()},
@@ -126,12 +127,13 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
         Design(*shape, Prior(sites, given=given, **numbers), steady),
         Scaling(**content["scaling"]),
     )
-    messy = {
+    learned = {
         "robust": options.get("robust", False),
         "spikes": content.get("spikes", ()),
         "guide": content.get("guide"),
+        "noise_floor": content.get("noise_floor"),
     }
-    return Problem(design, records, scaling, observation, options["stable"], saved["tilt_weight"], **messy)
+    return Problem(design, records, scaling, observation, options["stable"], saved["tilt_weight"], **learned)
 
 
 def _record(y: np.ndarray, u: np.ndarray, saved: dict[str, Any]) -> Data:

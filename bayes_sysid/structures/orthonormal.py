@@ -16,12 +16,12 @@ def pair(a: Any) -> tuple[Any, Any]:
     """(A, C) from coordinates (..., n, ny), in NumPy or JAX."""
     xp = a.__array_namespace__()
     n, ny = a.shape[-2:]
-    reflections = _reflections(xp.sinh(a))
+    turns = reflections(xp.sinh(a))
     # Each reflection acts on rows j to j + ny. `moving` holds the ny rows that the next one acts on too.
     moving, done = xp.zeros((*a.shape[:-2], ny, n)), []
     for j in range(n):
         fresh = xp.broadcast_to(np.eye(n)[j], (*a.shape[:-2], 1, n))
-        rows = reflections[..., j, :, :] @ xp.concat([moving, fresh], axis=-2)
+        rows = turns[..., j, :, :] @ xp.concat([moving, fresh], axis=-2)
         done.append(rows[..., :1, :])
         moving = rows[..., 1:, :]
     stacked = xp.concat([*done, moving], axis=-2)
@@ -53,11 +53,11 @@ def coordinates(A: np.ndarray, C: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for j in reversed(range(n)):
         rows = stacked[..., j : j + ny + 1, :]
         slopes[..., j, :] = rows[..., 1:, j] / rows[..., :1, j]
-        rows[...] = _reflections(slopes[..., j, :]).mT @ rows
+        rows[...] = reflections(slopes[..., j, :]).mT @ rows
     return np.arcsinh(slopes), basis @ root
 
 
-def _reflections(slopes: Any) -> Any:
+def reflections(slopes: Any) -> Any:
     """Orthogonal matrices whose last column is the unit vector v along (1, slopes).
 
     Each is the reflection that takes the first axis to -v, negated in that column and with the column moved

@@ -45,6 +45,15 @@ def trial(seed: int) -> tuple[bs.Model, bs.StateSpace, bs.Data]:
     return plant, bs.StateSpace(max(plant.order + rng.integers(-2, 3), 1)), bs.Data(y[ROWS:], u[ROWS:])
 
 
+def twin_trial(seed: int) -> tuple[bs.StateSpace, bs.Data]:
+    """A further sensor reads the first one, plus a faint, slow trace of an input, for which the order has no state."""
+    (plant, _, data), rng = trial(seed), np.random.default_rng([seed, 1])
+    pole, size = 1 - 10 ** rng.uniform(-2, -0.5), 10 ** rng.uniform(-2, -1) * data.y[:, 0].std()
+    trace = signal.lfilter([0, 1], [1, -pole], data.u[:, 0] + rng.normal(size=len(data)))
+    twin = data.y[:, 0] + size * trace / trace.std()
+    return bs.StateSpace(plant.order), bs.Data(np.column_stack([data.y, twin]), data.u)
+
+
 def judged(seed: int, time_limit: float | None) -> tuple[bool, str]:
     (plant, structure, data), began = trial(seed), time.perf_counter()
     post = bs.fit(structure, data[:ROWS], time_limit=time_limit)

@@ -50,6 +50,7 @@ def test_a_truncated_posterior_ends_with_its_exit_code(command, tmp_path):
     assert done.returncode == 3 and done.stderr.count("\n") == 1 and "cut short" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_second_fit_on_several_devices_uses_the_cache_and_agrees(command, tmp_path):
     words = [
         "fit",
@@ -75,6 +76,7 @@ def test_a_second_fit_on_several_devices_uses_the_cache_and_agrees(command, tmp_
     assert (tmp_path / "bayes-sysid").stat().st_mode & 0o777 == 0o700
 
 
+@pytest.mark.slow
 def test_the_cache_is_optional_limited_and_private(command, tmp_path):
     folder = tmp_path / "bayes-sysid"
     plain = command(*PREDICT, "--no-cache", JAX_COMPILATION_CACHE_DIR=str(tmp_path))

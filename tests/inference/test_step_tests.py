@@ -52,6 +52,7 @@ def test_the_parameters_come_back_by_name_in_the_records_units(post, tmp_path):
     np.testing.assert_array_equal(again.map().predict(step_test()), post.map().predict(step_test()))
 
 
+@pytest.mark.slow
 def test_the_report_the_certificate_and_the_set(post, tmp_path):
     certificate = bs.certify(post)
     assert 0.02**2 < certificate.bound < 2 * 0.02**2
@@ -105,6 +106,7 @@ def test_two_loops_are_paired_and_tuned_together(mimo_posterior):
     assert bs.closed_loop(mimo_posterior, one, draws=10).stable.all()
 
 
+@pytest.mark.slow
 def test_the_baseline_before_a_single_step_is_used_or_missed_aloud():
     u = 1.0 * (np.arange(300) >= 10)
     data = bs.Data(

@@ -55,6 +55,7 @@ def test_a_known_dc_gain_is_one_more_observation(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["derived", "site"])
+@pytest.mark.slow
 def test_a_prior_reweights_the_plain_posterior(ss_posterior, kind):
     """Its support cuts that posterior in the middle, so the search has to find its way in."""
     name = "dc_gain" if kind == "derived" else "noise_scale"

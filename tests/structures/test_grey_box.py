@@ -28,6 +28,7 @@ def own_gains(monkeypatch):
     monkeypatch.setitem(GAINS, "array", np.ones(1))
 
 
+@pytest.mark.slow
 def test_a_changed_global_reaches_the_next_fit_and_no_earlier_one(tmp_path):
     first = bs.fit(BOX, lag_record())
     sent = pickle.dumps(first)

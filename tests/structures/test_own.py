@@ -63,6 +63,7 @@ def test_a_recursion_predicts_as_the_plain_loop_does():
     assert problem.design.structure.quantities == {"time_constant": ()}
 
 
+@pytest.mark.slow
 def test_a_nonlinear_structure_works_from_fit_to_certificate(tmp_path):
     train, test = records()[1].split(0.6)
     post = bs.fit(SaturatedLag(), train)

@@ -148,6 +148,7 @@ def test_an_ascent_finds_known_maxima_and_keeps_off_a_wall():
     assert_allclose(ascend(objective, starts, tolerance=1e-12).points, 1, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_no_member_that_a_grid_finds_lies_outside_an_output_error_band():
     """Given two real poles, the step response is linear in two residues, so each pair has a closed form."""
     data, truth = weak_pole_record(0.99, 3)
@@ -180,6 +181,7 @@ def test_no_member_that_a_grid_finds_lies_outside_an_output_error_band():
     )
 
 
+@pytest.mark.slow
 def test_a_weak_slow_pole_stays_in_the_bands_and_an_unstable_member_is_not_hidden():
     data, truth = weak_pole_record(0.99, 0)
     region, angles = bs.confidence_set(bs.fit(bs.StateSpace(2), data)), [0.0, 0.003, 0.02, 1.0]
@@ -195,6 +197,7 @@ def test_a_weak_slow_pole_stays_in_the_bands_and_an_unstable_member_is_not_hidde
 
 
 @pytest.mark.parametrize(("name", "truth"), [("ss_posterior", ARMAX_MODEL), ("mimo_posterior", TWO_BY_TWO)])
+@pytest.mark.slow
 def test_a_state_space_set_holds_the_truth_and_not_much_more(request, name, truth):
     post = request.getfixturevalue(name)
     region, wrong = bs.confidence_set(post), bs.Model(truth.A, 1.15 * truth.B, truth.C, truth.D, truth.K)

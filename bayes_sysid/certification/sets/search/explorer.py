@@ -49,7 +49,7 @@ class SetExplorer:
     def __init__(self, sample: Sample, region: LevelSet) -> None:
         self.problem, best = sample.problem, sample.point("map")
         self.room, self.bounded = np.nan, False
-        # Only rows can be left out. And a process model's lag can grow until sums of products cannot tell it from a level.
+        # Only rows can be left out. And sums of products cannot tell a process model's longest lags from a level.
         by_rows = self.problem.has_gaps or self.problem.design.structure.rows_run
         first = RECURSION if by_rows else sample.diagnostics.evaluator
         for evaluator in dict.fromkeys([first, RECURSION]):

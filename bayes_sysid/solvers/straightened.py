@@ -1,0 +1,160 @@
+"""A solver's density in coordinates z that straighten its thin curved ridges (docs/theory/sampling.md).
+
+z is x but for two blocks, which are measured from one point, the centre. The poles become the offsets of an `Echelon`.
+The noise's coupling becomes the entries below the diagonal of W / W0, where W whitens the noise and W0 did so at the
+centre. The log-likelihood is quadratic in those, however closely the outputs' errors follow each other.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from ..lti.predictors import filled
+from ..model.coordinates import Site
+from ..runtime.programs import map_rows
+from ..structures.echelon import Echelon
+from ..structures.state_space import StateSpace
+from .scan import Solver
+
+POLES, SIZES, COUPLING = "pole_coordinates", "noise_scale", "noise_coupling"
+
+
+def has_poles(solver: Solver) -> bool:
+    """Whether they can be straightened."""
+    return isinstance(solver.design.structure.undisturbed, StateSpace) and _has(solver, POLES, dist.Normal)
+
+
+def has_coupling(solver: Solver) -> bool:
+    return _has(solver, COUPLING, dist.Normal) and _has(solver, SIZES, dist.LogNormal)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Straightened:
+    """A `LogDensity` with the same integral as the solver's. A block that is None stays as it is in x."""
+
+    solver: Solver
+    echelon: Echelon | None
+    whitener: Any
+
+    @classmethod
+    def about(cls, solver: Solver, x: np.ndarray, poles: bool = True) -> Self:
+        """Poles that are too near the unit circle to be converted stay as they are."""
+        whitener = _whitener(solver, x) if has_coupling(solver) else None
+        if poles and has_poles(solver):
+            with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+                weights = np.eye(solver.design.dims.ny) if whitener is None else whitener
+                found = cls(solver, Echelon.about(_value(_sites(solver)[POLES], x), weights), whitener)
+                if np.allclose(found.bent(found.straight(x)[None])[0], x, rtol=0, atol=1e-7):
+                    return found
+        return cls(solver, None, whitener)
+
+    @property
+    def size(self) -> int:
+        return self.solver.size
+
+    @property
+    def has_edge(self) -> bool:
+        """A path that runs into unstable poles has taken too long a step, and counts as divergent."""
+        return self.solver.has_edge
+
+    @property
+    def gradient_is_expensive(self) -> bool:
+        return self.solver.gradient_is_expensive
+
+    @property
+    def values_are_cheap(self) -> bool:
+        return self.solver.values_are_cheap
+
+    @property
+    def period(self) -> int:
+        return self.solver.period
+
+    def potential(self, z: jax.Array) -> jax.Array:
+        x, log_jacobian = self._bent(z)
+        return self.solver.potential(x) - log_jacobian
+
+    def potentials(self, z: np.ndarray) -> np.ndarray:
+        x, log_jacobian, _ = self._mapped(z, 0 * z, 0.0)
+        return self.solver.potentials(np.nan_to_num(x)) - log_jacobian
+
+    def gradients(self, z: np.ndarray, volume: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """By the chain rule, so that the solver's program is not compiled again. A `volume` of 0 drops the Jacobian."""
+        x, log_jacobian, _ = self._mapped(z, 0 * z, 0.0)
+        values, slopes = self.solver.gradients(np.nan_to_num(x))
+        values, slopes = values - volume * log_jacobian, self._mapped(z, slopes, -volume)[2]
+        good = np.isfinite(values + slopes.sum(axis=1))
+        return np.where(good, values, np.inf), np.where(good[:, None], slopes, 0.0)
+
+    def bent(self, z: np.ndarray) -> np.ndarray:
+        """The x of each row."""
+        return self._mapped(z, 0 * z, 0.0)[0]
+
+    def derivative(self, z: np.ndarray) -> np.ndarray:
+        """dx / dz at one point."""
+        return self._mapped(np.tile(z, (len(z), 1)), np.eye(len(z)), 0.0)[2]
+
+    def straight(self, x: np.ndarray) -> np.ndarray:
+        """The z of one point."""
+        sites, z = _sites(self.solver), x.copy()
+        if self.echelon:
+            z[sites[POLES].place] = self.echelon.offsets(_value(sites[POLES], x)).ravel()
+        if self.whitener is not None:
+            relative = _whitener(self.solver, x) @ np.linalg.inv(self.whitener)
+            z[sites[COUPLING].place] = relative[np.tri(len(relative), k=-1, dtype=bool)]
+        return z
+
+    def _mapped(self, z: np.ndarray, slopes: np.ndarray, volume: float) -> Any:
+        """x, ln |det dx / dz|, and the gradient of slopes @ x + volume x that logarithm."""
+        context = self.solver.design.prior, self.echelon, self.whitener
+        return map_rows(_pulled_back, context, z, slopes, np.full(len(z), volume))
+
+    def _bent(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return _bent((self.solver.design.prior, self.echelon, self.whitener), z)
+
+
+def _pulled_back(context: Any, z: jax.Array, slopes: jax.Array, volume: jax.Array) -> Any:
+    found, pull_back = jax.vjp(lambda z: _bent(context, z), z)
+    return *found, *pull_back((slopes, volume))
+
+
+def _bent(context: Any, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+    (prior, echelon, whitener), x, log_jacobian = context, z, jnp.zeros(())
+    sites, values = prior.coordinates.sites, {}
+    if echelon:
+        offsets = z[sites[POLES].place].reshape(sites[POLES].loc.shape[::-1])
+        values[POLES], log_jacobian = echelon.pole_coordinates(offsets)
+    if whitener is not None:
+        log_sizes, lower = _value(sites[SIZES], z), np.tri(len(whitener), k=-1, dtype=bool)
+        relative = filled(z[sites[COUPLING].place], lower, jnp.diag(jnp.exp(-log_sizes) / jnp.diag(whitener)))
+        values[COUPLING] = (relative @ whitener * jnp.exp(log_sizes)[None])[lower]
+        log_jacobian += lower.sum(axis=0) @ (log_sizes + jnp.log(jnp.diag(whitener)))
+    for name, value in values.items():
+        site = sites[name]
+        x = x.at[site.place].set(((value - site.loc) / site.scale).ravel())
+        log_jacobian -= np.log(site.scale).sum()
+    return x, log_jacobian
+
+
+def _sites(solver: Solver) -> dict[str, Site]:
+    return solver.design.prior.coordinates.sites
+
+
+def _has(solver: Solver, name: str, family: type) -> bool:
+    return type(solver.design.prior.sites.get(name)) is family
+
+
+def _value(site: Site, x: Any) -> Any:
+    """Of a normal site, or the logarithm of a log-normal one."""
+    return site.loc + site.scale * x[site.place].reshape(site.loc.shape)
+
+
+def _whitener(solver: Solver, x: np.ndarray) -> np.ndarray:
+    sites, ny = _sites(solver), solver.design.dims.ny
+    lower = filled(_value(sites[COUPLING], x), np.tri(ny, k=-1, dtype=bool), np.eye(ny))
+    return lower / np.exp(_value(sites[SIZES], x))

@@ -1,0 +1,68 @@
+"""Records with several outputs and little noise, some of which duplicate each other."""
+
+import jax
+import numpy as np
+import pytest
+from hard_systems import ROWS, trial, twin_trial
+
+import bayes_sysid as bs
+from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.inference.exploration import explore
+from bayes_sysid.inference.noise_floor import may_need_floor
+from bayes_sysid.inference.posterior import sample_of
+from bayes_sysid.solvers.straightened import Straightened
+
+
+def test_the_straightened_density_is_the_solvers_times_the_jacobian(mimo_posterior):
+    sample, rng = sample_of(mimo_posterior), np.random.default_rng(0)
+    x = sample.solver.coordinates(sample.draws.spread_out(2))
+    with jax.enable_x64(True):
+        density = Straightened.about(sample.solver, x[0])
+        z, steps = density.straight(x[1]), 1e-6 * np.eye(density.size)
+        assert density.echelon and density.whitener is not None
+        np.testing.assert_allclose(density.bent(z[None])[0], x[1], atol=1e-9)
+        stretch = np.linalg.slogdet((density.bent(z + steps) - density.bent(z - steps)) / 2e-6)[1]
+        value, gradient = density.gradients(z[None])
+        assert value[0] == pytest.approx(sample.solver.potentials(x[1:])[0] - stretch, abs=1e-5)
+        step = 1e-6 * rng.normal(size=density.size)
+        ahead, behind = density.potentials(np.array([z + step, z - step]))
+    assert gradient[0] @ step == pytest.approx((ahead - behind) / 2, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_six_quiet_outputs_of_three_states_converge_at_once():
+    plant, structure, data = trial(8)
+    post = bs.fit(structure, data[:ROWS], draws=500)
+    assert post.diagnostics.converged and sample_of(post).problem.noise_floor is None
+    errors = bs.compare(post.map(), data, start=ROWS, models={"true": plant}).mean_squared_error
+    np.testing.assert_allclose(errors["model"], errors["true"], rtol=0.04)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayes_sysid.ConvergenceWarning")
+def test_a_twin_output_does_not_take_the_states_from_the_others(tmp_path):
+    (structure, data), plant = twin_trial(38), trial(38)[0]
+    with pytest.warns(bs.SysIdWarning, match="outputs 'y0', 'y2' have nearly the same errors"):
+        post = bs.fit(structure, data[:ROWS], draws=50)
+    problem = build_problem(structure, data[:ROWS])
+    without = explore(problem, np.random.default_rng(0), floor=False).model
+    ratios = [
+        np.mean((data.y - model.predict(data))[ROWS:, :2] ** 2, axis=0) / np.diag(plant.noise_cov)
+        for model in (post.map(), without)
+    ]
+    assert ratios[0].max() < 1.1 and ratios[1].max() > 1.5
+
+    floored = sample_of(post).problem
+    assert floored.head(200).noise_floor is None  # it was learned from all rows
+    bs.save(post, tmp_path / "fit.nc")
+    np.testing.assert_array_equal(
+        sample_of(bs.load(tmp_path / "fit.nc")).problem.noise_floor, floored.noise_floor
+    )
+
+
+@pytest.mark.slow
+def test_twins_get_no_floor_if_the_order_suffices():
+    data = trial(34)[2][:ROWS]
+    twin = data.y + 1e-3 * data.y.std() * np.random.default_rng(0).normal(size=data.y.shape)
+    problem = build_problem(bs.StateSpace(2), bs.Data(np.hstack([data.y, twin]), data.u))
+    assert may_need_floor(problem) and explore(problem, np.random.default_rng(0)).problem.noise_floor is None
