@@ -16,6 +16,7 @@ from ..structures.state_space import StateSpace
 FLOOR = 0.3  # of each output's own error
 QUIET = 0.1  # of the outputs' errors. A combination of them with less noise than this may need the floor
 WORTH = 0.05  # the least share by which the floor must lower the outputs' squared errors, beyond chance
+EXACT = 1e-6  # of an output's scale. Smaller errors are as good as none
 
 
 def may_need_floor(problem: Problem) -> bool:
@@ -51,5 +52,4 @@ def floor_helps(problem: Problem, without: np.ndarray, with_floor: np.ndarray) -
     only by fitting noise, which is worth about one row for each parameter.
     """
     chance = 2 * (problem.design.count + problem.coordinates.size) / problem.counts.sum()
-    with np.errstate(all="ignore"):
-        return bool(2 * np.log(without / with_floor).mean() > WORTH + chance)
+    return bool(2 * np.log((without + EXACT) / (with_floor + EXACT)).mean() > WORTH + chance)

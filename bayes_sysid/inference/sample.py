@@ -16,6 +16,7 @@ from ..sampling.mixture import Mixture
 from ..sampling.normalizer import Normalizer, estimate_normalizer
 from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
+from .straightening import for_integration
 
 # The names of the prices that `select` and `temperature_sweep` add.
 SELECTION, TEMPERATURE = "the choice of structure", "the choice of temperature"
@@ -76,7 +77,7 @@ class Sample:
 
     def normalizer(self, rng: np.random.Generator, method: str = "auto", samples: int = 1000) -> Normalizer:
         x = self.solver.coordinates(self.draws)
-        return estimate_normalizer(self.solver, self.proposal, x, rng, method, samples)
+        return estimate_normalizer(*for_integration(self.solver, self.proposal, x), rng, method, samples)
 
     def stand_ins(self, rng: np.random.Generator, count: int) -> tuple[Draws, np.ndarray]:
         """Fresh draws from a density fitted to the posterior, and its logarithm at each, which is exact."""

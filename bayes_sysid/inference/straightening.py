@@ -1,11 +1,13 @@
-"""Whether the sampler moves in the solver's own coordinates or in straightened ones, and the modes in each."""
+"""Whether a posterior is sampled and integrated in the solver's own coordinates, or in straightened ones."""
 
+import contextlib
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
+from ..lti.system import triangular_factor
 from ..runtime.threads import in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.mixture import Mixture
@@ -81,6 +83,24 @@ def best_view(solver: Solver, modes: list[Mode]) -> View:
     if straight and _nearness(straight)[0] > _nearness(plain)[0] + CLEARLY * _meets_the_wall(straight, 3.0):
         return straight
     return has_coupling(solver) and _straightened(plain, poles=False) or plain
+
+
+def for_integration(
+    solver: Solver, proposal: Mixture, x: np.ndarray
+) -> tuple[Solver | Straightened, Mixture, np.ndarray]:
+    """The density, a proposal and the draws x, in the coordinates in which that proposal covers the draws better."""
+    half = len(x) // 2  # bridge sampling needs the other half unused
+    if not usually_straightened(solver) or half < 4 * solver.size:
+        return solver, proposal, x
+    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        density = Straightened.about(solver, x[np.argmax(proposal.log_density(x[:half]))])
+        z = np.array([*map(density.straight, x)])
+        middle, some = z[:half].mean(axis=0), slice(0, half, 1 + half // TRIALS)
+        mixture = Mixture.of([1.0], [middle], [triangular_factor(z[:half] - middle).T / np.sqrt(half)])
+        straight = mixture.log_density(z[some]) + density.potentials(z[some])
+        if straight.mean() > np.mean(proposal.log_density(x[some]) + solver.potentials(x[some])):
+            return density, mixture, z
+    return solver, proposal, x
 
 
 def _straightened(plain: View, poles: bool) -> View | None:

@@ -69,9 +69,11 @@ class Mixture(NamedTuple):
             for k, share in enumerate(shares.T):
                 z, total = (points - self.means[k]) @ self.inverses[k].T, share.sum() + trust
                 middle = share @ z / total
-                scatter = (z.T * share) @ z + trust * np.eye(size) - total * np.outer(middle, middle)
+                # A root of the scatter, since points on a curved ridge can lie 10^8 widths from its tangent.
+                kept = np.sqrt(trust) * np.vstack([np.eye(size), middle])
+                root = triangular_factor(np.vstack([np.sqrt(share)[:, None] * (z - middle), kept]))
                 means.append(self.means[k] + self.factors[k] @ middle)
-                factors.append(self.factors[k] @ np.linalg.cholesky(scatter / total))
+                factors.append(self.factors[k] @ root.T * np.sign(np.diag(root)) / np.sqrt(total))
             weights = shares.mean(axis=0)
             fitted = Mixture.of(weights + 0.05 / len(weights), means, factors, self.df)  # visit them all
         return fitted

@@ -10,6 +10,8 @@ from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.noise_floor import may_need_floor
 from bayes_sysid.inference.posterior import sample_of
+from bayes_sysid.inference.straightening import for_integration
+from bayes_sysid.sampling.normalizer import estimate_normalizer
 from bayes_sysid.solvers.straightened import Straightened
 
 
@@ -29,6 +31,15 @@ def test_the_straightened_density_is_the_solvers_times_the_jacobian(mimo_posteri
     assert gradient[0] @ step == pytest.approx((ahead - behind) / 2, rel=1e-3)
 
 
+def test_the_evidence_is_the_same_in_both_coordinates(mimo_posterior):
+    sample, rng = sample_of(mimo_posterior), np.random.default_rng(0)
+    plain = sample.solver, sample.proposal, sample.solver.coordinates(sample.draws)
+    straight = for_integration(*plain)
+    assert isinstance(straight[0], Straightened)
+    first, second = (estimate_normalizer(*view, rng, "importance", 4000) for view in (plain, straight))
+    assert abs(first.value - second.value) < 4 * np.hypot(first.error, second.error) < 0.2
+
+
 @pytest.mark.slow
 def test_six_quiet_outputs_of_three_states_converge_at_once():
     plant, structure, data = trial(8)
@@ -36,6 +47,8 @@ def test_six_quiet_outputs_of_three_states_converge_at_once():
     assert post.diagnostics.converged and sample_of(post).problem.noise_floor is None
     errors = bs.compare(post.map(), data, start=ROWS, models={"true": plant}).mean_squared_error
     np.testing.assert_allclose(errors["model"], errors["true"], rtol=0.04)
+    found, certificate = bs.evidence(post), bs.certify(post)
+    assert found.error < 0.05 and found.pareto_k < 0.7 and certificate.bound < 2 * certificate.empirical
 
 
 @pytest.mark.slow

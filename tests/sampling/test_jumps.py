@@ -1,4 +1,4 @@
-"""Jumps with several tries, on a density whose answers are known."""
+"""The mixture, and jumps with several tries, on densities whose answers are known."""
 
 from typing import NamedTuple
 
@@ -44,3 +44,11 @@ def test_more_tries_jump_more_often_and_keep_the_density():
         assert (x[x > -1].mean(), x[x > -1].std(), x[x < -1].std()) == pytest.approx((3, 1, 0.5), abs=0.07)
         rates.append(trace.jumped.mean())
     assert rates[1] > 1.5 * rates[0]
+
+
+def test_a_refit_takes_points_that_lie_very_many_widths_away():
+    points = np.random.default_rng(0).normal(size=(500, 2)) @ [[1.0, 1.0], [0.0, 0.1]] + 3
+    thin = Mixture.of([1.0], [[3.0, 3.0]], [np.diag([1.0, 1e-12])]).refit(points, 1e-3)
+    np.testing.assert_allclose(thin.factors[0] @ thin.factors[0].T, np.cov(points.T, ddof=0), rtol=1e-4)
+    on_a_line = np.outer(points[:, 0], [1.0, 1.0])
+    assert np.isfinite(Mixture.of([1.0], [[0.0, 0.0]], [1e-12 * np.eye(2)]).refit(on_a_line, 2).log_dets)
