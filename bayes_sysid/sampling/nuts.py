@@ -7,6 +7,7 @@ whitened by that component. Both moves leave the posterior invariant whatever th
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -27,7 +28,7 @@ MAX_DEPTH = 7
 class State(NamedTuple):
     x: Any
     potential: Any
-    gradient: Any
+    gradient: Any  # NaN after a jump, until a step of NUTS needs it
     log_steps: Any  # one step size for each component
 
 
@@ -93,40 +94,39 @@ def run_chain(
     while done < count and not time_is_up():
         checkpoint()
         size, began = min(size, count - done), time.perf_counter()
-        if not plan.moves.all():  # NUTS steps go one at a time, and the jumps between them need no gradient
-            size = 1 if plan.moves[done] else int(np.argmax([*plan.moves[done : done + size], True]))
         part = Inputs(*[values[done : done + size] for values in inputs])
         # The jumps do not depend on the chain, so their potentials are found outside the compiled sampler.
         if plan.tries > 1:
-            part = _with_more_tries(density, mixture, part, seeds[done : done + size], plan.tries)
-        if plan.moves[done]:
-            landings = density.gradients(part.jump)
+            part, landings = _with_more_tries(density, mixture, part, seeds[done : done + size], plan.tries)
         else:
-            potentials = density.potentials(part.jump)
-            landings = np.where(np.isfinite(potentials), potentials, np.inf), np.full_like(part.jump, np.nan)
+            landings = _potentials(density, part.jump)
         state, (part, landings) = jax.tree.map(np.asarray, state), jax.tree.map(padded, (part, landings))
         state, table = _advance(density, full, state, part, landings, size, plan.acceptance)
-        moves_next = not plan.moves.all() and plan.moves[(done + size) % count]
-        if moves_next and np.isnan(np.asarray(state.gradient)).any():
-            gradient = density.gradients(np.asarray(state.x)[None])[1][0]
-            state = state._replace(gradient=gradient)
         pieces.append(np.asarray(table)[:size])
         report(size)
         done += size  # calls of about half a second keep Ctrl-C and the progress bar alive
-        size = int(np.clip(0.5 * size / (time.perf_counter() - began), 1 if plan.moves.all() else 16, BATCH))
+        size = int(np.clip(0.5 * size / (time.perf_counter() - began), 1, BATCH))
     rows = np.concatenate(pieces)
     return jax.tree.map(np.asarray, state), Trace(rows[:, : len(state.x)], *rows[:, len(state.x) :].T)
 
 
-def _with_more_tries(density: LogDensity, mixture: Mixture, part: Inputs, seeds: Any, tries: int) -> Inputs:
+def _potentials(density: LogDensity, x: np.ndarray) -> np.ndarray:
+    values = density.potentials(x)
+    return np.where(np.isfinite(values), values, np.inf)
+
+
+def _with_more_tries(
+    density: LogDensity, mixture: Mixture, part: Inputs, seeds: Any, tries: int
+) -> tuple[Inputs, np.ndarray]:
     """Liu's multiple-try jump: the landing is chosen by importance weight, whatever the chain's state."""
     generators, rows = [*map(np.random.default_rng, seeds)], np.arange(len(seeds))
     x = np.concatenate([mixture.sample(rng, tries) for rng in generators])
-    weights = -density.potentials(x) - logsumexp(mixture.component_scores(x), axis=-1)
-    weights = np.where(np.isfinite(weights), weights, -np.inf).reshape(-1, tries)
+    potentials = _potentials(density, x)
+    weights = (-potentials - logsumexp(mixture.component_scores(x), axis=-1)).reshape(-1, tries)
     chosen = np.argmax(weights + np.array([rng.gumbel(size=tries) for rng in generators]), axis=1)
     weights[rows, chosen] = -np.inf
-    return part._replace(jump=x[rows * tries + chosen], rivals=np.logaddexp.reduce(weights, axis=1))
+    landed = rows * tries + chosen
+    return part._replace(jump=x[landed], rivals=np.logaddexp.reduce(weights, axis=1)), potentials[landed]
 
 
 def compile_chain(density: LogDensity) -> None:
@@ -137,7 +137,7 @@ def compile_chain(density: LogDensity) -> None:
     keys = np.zeros((BATCH, 2), np.uint32)
     inputs = Inputs(table, rows, rows, np.zeros((BATCH, slots)), table, keys, rows.astype(int), rows)
     state = State(table[0], np.zeros(()), table[0], np.zeros(slots))
-    _advance(density, mixture, state, inputs, (rows, table), 0, 0.8)
+    _advance(density, mixture, state, inputs, rows, 0, 0.8)
 
 
 @compiled
@@ -150,19 +150,25 @@ def _advance(
     count: Any,
     acceptance: Any,
 ) -> tuple[State, jax.Array]:
-    densities = jax.vmap(lambda x: _shares(mixture, x)[0])(inputs.jump)
-
     def iterate(index: Any, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
         state, now = carry[0], Inputs(*[values[index] for values in inputs])
-        landed = State(now.jump, landings[0][index], landings[1][index], state.log_steps)
-        weights = -jnp.stack(
-            [state.potential + _shares(mixture, state.x)[0], landed.potential + densities[index]]
-        )
-        back, forth = jnp.logaddexp(weights, now.rivals)
+        landed = State(now.jump, landings[index], jnp.full_like(now.jump, jnp.nan), state.log_steps)
+        totals, costs, _ = jax.vmap(partial(_shares, mixture))(jnp.stack([state.x, landed.x]))
+        back, forth = jnp.logaddexp(-jnp.stack([state.potential, landed.potential]) - totals, now.rivals)
         jumped = back - forth < now.jump_slack
         state = jax.tree.map(lambda new, old: jnp.where(jumped, new, old), landed, state)
-        state, row = _step(density, mixture, state, now, acceptance)
-        return state, carry[1].at[index].set(jnp.hstack([*row[:-1], jumped]))
+
+        k = jnp.argmax(now.gumbel - jnp.where(jumped, costs[1], costs[0]))
+        energy = state.potential + (now.momentum**2).sum() / 2
+        idle = jnp.hstack([energy, np.array([1.0, 0, 0, 0]), jnp.exp(state.log_steps[k])])
+        # A landing's gradient comes from a first step of length zero, so that the density is compiled only once.
+        state, row = jax.lax.fori_loop(
+            jnp.where(jnp.isnan(state.gradient).any(), 0, 1),
+            jnp.where(now.depth > 0, 2, 0),
+            lambda real, last: _step(density, mixture, last[0], now, k, acceptance, real),
+            (state, idle),
+        )
+        return state, carry[1].at[index].set(jnp.hstack([state.x, state.potential, row, jumped]))
 
     table = jnp.zeros((BATCH, len(state.x) + len(Trace._fields) - 1))
     return jax.lax.fori_loop(0, count, iterate, (state, table))
@@ -180,11 +186,12 @@ def _shares(mixture: Mixture, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.A
 
 
 def _step(
-    density: LogDensity, mixture: Mixture, state: State, now: Inputs, acceptance: Any
-) -> tuple[State, Trace]:
+    density: LogDensity, mixture: Mixture, state: State, now: Inputs, k: Any, acceptance: Any, real: Any
+) -> tuple[State, jax.Array]:
+    """In component k's metric, with the `Trace` from `energy` to `step_size`. If `real` is 0, it has no length."""
     _, costs, slopes = _shares(mixture, state.x)
-    k = jnp.argmax(now.gumbel - costs)
-    factor, step_size = mixture.factors[k], jnp.exp(state.log_steps[k])
+    factor, step_size = mixture.factors[k], real * jnp.exp(state.log_steps[k])
+    first_gradient = jnp.where(real, (state.gradient + slopes[k]) @ factor, 0.0)
 
     def leapfrog(step: jax.Array, _: Any, point: Any) -> IntegratorState:
         """The position is x itself. Momentum and gradient are in the component's whitened coordinates."""
@@ -199,13 +206,11 @@ def _step(
     tree = build_tree(
         leapfrog,
         lambda _, momentum: (momentum**2).sum() / 2,
-        IntegratorState(
-            state.x, now.momentum, state.potential + costs[k], (state.gradient + slopes[k]) @ factor
-        ),
+        IntegratorState(state.x, now.momentum, state.potential + costs[k], first_gradient),
         jnp.ones(len(state.x)),
         step_size,
         jax.random.wrap_key_data(now.key, impl="threefry2x32"),
-        max_tree_depth=(now.depth, MAX_DEPTH),
+        max_tree_depth=(jnp.where(real, now.depth, 1), MAX_DEPTH),
     )
     x, diverging, inside = tree.z_proposal, tree.diverging, tree.num_proposals
     if density.has_edge:
@@ -213,11 +218,10 @@ def _step(
         # steps would meet the edge too. `leapfrog` marks such an end by a gradient of zero.
         at_edge = ~(tree.z_left_grad.any() & tree.z_right_grad.any())
         diverging, inside = diverging & ~at_edge, inside - (at_edge & (inside > 1))
-    rate = jnp.where(now.depth > 0, tree.sum_accept_probs / inside, 1.0)
+    rate = tree.sum_accept_probs / inside
     _, costs, slopes = _shares(mixture, x)
-    log_steps = state.log_steps + (jnp.arange(len(costs)) == k) * now.gain * (rate - acceptance)
-    gradient = tree.z_proposal_grad @ mixture.inverses[k] - slopes[k]
-    state = State(x, tree.z_proposal_pe - costs[k], gradient, log_steps)
+    log_steps = state.log_steps + (jnp.arange(len(costs)) == k) * real * now.gain * (rate - acceptance)
+    gradient = jnp.where(real, tree.z_proposal_grad, tree.z_left_grad + tree.z_right_grad)
+    state = State(x, tree.z_proposal_pe - costs[k], gradient @ mixture.inverses[k] - slopes[k], log_steps)
     energy = tree.z_proposal_energy - costs[k]
-    work = tree.num_proposals, tree.depth
-    return state, Trace(x, state.potential, energy, rate, diverging, *work, step_size, 0)
+    return state, jnp.hstack([energy, rate, diverging, tree.num_proposals, tree.depth, step_size])
