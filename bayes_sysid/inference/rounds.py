@@ -54,7 +54,8 @@ def sample_in_rounds(found: Exploration, chains: int, count: int, rounds: Any, r
         x = view.bent(visited)
         points = solver.points(x, noise=rng.standard_normal((len(x), problem.design.count)))
         flat, transitions = solver.draws(points), len(x) * thin
-        diagnostics = diagnose(found, flat, chains, int(trace.diverging.sum()), transitions)
+        stepped = math.ceil(transitions * (sampler.share_stepped if sampler else 1))
+        diagnostics = diagnose(found, flat, chains, int(trace.diverging.sum()), stepped)
         if not (best and timed_out and best.diagnostics.ess > diagnostics.ess):
             best = _Round(trace, x, points, flat, diagnostics, view.bent_mixture(mixture, x), share)
         jumps = transitions * ((sampler.tries if sampler else 1) + 1 - solver.values_are_cheap) / 2

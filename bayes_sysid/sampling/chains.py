@@ -15,6 +15,7 @@ from .nuts import Plan, State, Trace, run_chain
 WARMUP = (20, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
 ODDS, MOST_TRIES = 2.0, 32  # on a jump, at which further tries are not worth their cost; for each jump
 CAUTIOUS = 0.93  # the acceptance to which steps are tuned once warm-up has seen divergences
+PERIOD = 8  # draws that share a step of NUTS on a smooth posterior, if jumps land
 FEWEST_DRAWS = 25  # that a chain returns after its time has run out
 
 
@@ -24,6 +25,8 @@ class Chains:
     def __init__(self, density: LogDensity, mixture: Mixture, count: int, rng: np.random.Generator) -> None:
         self.density, self.mixture, self.rng = density, mixture, rng
         self.acceptance, self.jump_rate, self.tries = 0.85, 0.0, 1
+        self.smooth = False  # whether gradients are cheap, and neither warm-up nor a run has met trouble
+        self.share_stepped = 1.0  # of the last sample's draws, among which its divergences count
         self.report: Callable[[float], Any] = lambda _: None
         self.states = [self._start(index % len(mixture.means)) for index in range(count)]
 
@@ -56,15 +59,15 @@ class Chains:
             self.density.gradient_is_expensive and self.jump_rate < rate
         ):  # few points blur a shape that was right
             self.mixture, self.jump_rate = before, rate
+        self.smooth = stretch == 1 and not diverged and not self.density.gradient_is_expensive
         steps = np.mean([state.log_steps for state in self.states], axis=0)
         self.states = [state._replace(log_steps=steps) for state in self.states]
 
     def sample(self, draws: int, thin: int = 1) -> Trace:
         """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
-        repeats = (
-            math.ceil(1.6 / self.jump_rate) if self._mostly_jumps and self.density.values_are_cheap else 1
-        )
-        thin *= repeats
+        repeated = self._mostly_jumps and (self.smooth or self.density.values_are_cheap)
+        repeats = math.ceil(1.6 / self.jump_rate) if repeated else 1
+        self.share_stepped, thin = 1 / PERIOD if repeated and self.smooth else 1.0, thin * repeats
         trace = self._run(draws * thin, adapt=False, repeats=repeats)
         if (reached := trace.x.shape[1] // thin) < min(draws, FEWEST_DRAWS):
             with limited(None):  # jumps take one evaluation each, where a step of NUTS may take a hundred
@@ -78,7 +81,7 @@ class Chains:
 
     def learn(self, visited: np.ndarray) -> None:
         """Redraw the mixture around the points that have been visited, and take smaller steps."""
-        known = len(self.mixture.means)
+        known, self.smooth = len(self.mixture.means), False
         self.mixture, self.acceptance = self.mixture.grown(visited, self.rng), max(self.acceptance, 0.9)
         steps = self.states[0].log_steps
         steps = np.where(np.arange(MAX_COMPONENTS) < known, steps, steps[:known].min())
@@ -86,14 +89,14 @@ class Chains:
 
     @property
     def _mostly_jumps(self) -> bool:
-        """A jump needs no gradient. Where those are expensive and jumps land, NUTS is needed only for the tails."""
-        return self.density.gradient_is_expensive and self.jump_rate > (
-            0.25 if self.density.values_are_cheap else 0.5
-        )
+        """A jump needs no gradient. Where jumps land, NUTS is needed only for the tails."""
+        if not self.density.gradient_is_expensive:
+            return self.smooth and self.tries == 1 and self.jump_rate > 0.5
+        return self.jump_rate > (0.25 if self.density.values_are_cheap else 0.5)
 
     def _run(self, count: int, adapt: bool, repeats: int = 1) -> Trace:
         """`repeats` iterations count as one."""
-        period = self.density.period * repeats if self._mostly_jumps else 1
+        period = (PERIOD if self.smooth else self.density.period) * repeats if self._mostly_jumps else 1
         gains = 3 / (3 + np.arange(count)) ** 0.75 if adapt else np.zeros(count)
         trace = self._follow(
             Plan(np.arange(count) % period == 0, gains, self.acceptance, self.tries), repeats
