@@ -30,6 +30,7 @@ def own_process() -> Iterator[None]:
         yield
     finally:
         finished.set()
+        gc.freeze()  # or Python would spend half a second on collecting them as it leaves
 
 
 def _signals() -> socket.socket:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import signal
+import scipy  # loads scipy.signal only when it is used, which saves the command half a second
 
 from ..errors import require_extra
 from ..lti.model import Model, as_array
@@ -78,7 +78,7 @@ def as_controller(controller: Any, plant: Model) -> System:
     else:
         system = static(np.atleast_2d(as_array("controller", controller)))
     if system.A.size and is_continuous(controller):
-        system = System(*signal.cont2discrete(tuple(system), plant.dt, "bilinear")[:4])
+        system = System(*scipy.signal.cont2discrete(tuple(system), plant.dt, "bilinear")[:4])
     elif system.A.size:
         _require_dt(controller, plant.dt)
     if system.D.shape != (plant.nu, plant.ny):
@@ -92,7 +92,7 @@ def as_controller(controller: Any, plant: Model) -> System:
 
 
 def is_continuous(controller: Any) -> bool:
-    return isinstance(controller, signal.lti) or getattr(controller, "dt", None) == 0
+    return isinstance(controller, scipy.signal.lti) or getattr(controller, "dt", None) == 0
 
 
 def _wired_pi(controller: PIController, plant: Model) -> System:
@@ -122,7 +122,7 @@ def _ports(controller: Any, side: str, names: tuple[str, ...]) -> list[int]:
 
 def _state_space(controller: Any) -> System:
     try:
-        if isinstance(controller, signal.lti | signal.dlti):
+        if isinstance(controller, scipy.signal.lti | scipy.signal.dlti):
             controller = controller.to_ss()
         elif type(controller).__module__.startswith("control."):
             controller = require_extra("control", "control", "This controller").ss(controller)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import signal
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
 
 from ..errors import DataError, require_count
 from .missing import has_gaps, held, neighbour_share
@@ -150,13 +151,14 @@ def _whitened(z: np.ndarray, pole: float, segment: int) -> np.ndarray:
 
 
 def _cross_spectra(parts: list[np.ndarray], segment: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """The frequencies above zero in cycles for each row, the matrix at each, and the number of segments."""
-    total, count, hop = 0.0, 0, segment - segment // 2
-    for z in map(np.transpose, parts):
-        # SciPy conjugates its first signal. One channel at a time keeps the memory in step with the record's.
-        cycles, rows = zip(
-            *(signal.csd(z, one[None], nperseg=segment, detrend=False) for one in z), strict=True
-        )
-        own = 1 + (z.shape[1] - segment) // hop
-        total, count = total + own * np.moveaxis(np.array(rows), -1, 0), count + own
-    return cycles[0][1:], np.asarray(total)[1:] / count, count
+    """The frequencies above zero in cycles for each row, Welch's matrix at each, and the number of segments.
+
+    These are the figures of scipy.signal.csd, which takes longer to import than a report takes to draw them.
+    """
+    total, count, cycles, window = 0.0, 0, fft.rfftfreq(segment), np.hanning(segment + 1)[:-1]
+    for z in parts:
+        pieces = sliding_window_view(z, segment, axis=0)[:: segment - segment // 2]
+        spectra = fft.rfft(pieces * window).T  # (frequencies, channels, segments)
+        total, count = total + spectra @ spectra.conj().mT, count + len(pieces)
+    sides = np.where(np.arange(len(cycles)) == segment / 2, 1, 2)[:, None, None]
+    return cycles[1:], (sides * total)[1:] / (count * window @ window), count

@@ -3,6 +3,7 @@
 import timeit
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,7 @@ def run_sampler(
     most = MAX_STORED // (chains * (problem.design.count + problem.coordinates.size + 100))
     draws = None if draws is None else require_count("draws", draws, 8, most)
     require_choice("progress", progress, (None, False, True))
+    announce = partial(_announce_wait, chains=chains, draws=draws or DEFAULT_DRAWS)
 
     with (
         limited(time_limit),
@@ -118,9 +120,12 @@ def run_sampler(
         solver = build_solver(problem, choice_across_gaps(problem, first_choice(problem.design.structure)))
         undecided = problem.robust and not needs_filter(problem)  # the spikes, if any, will make gaps
         with ThreadPoolExecutor(1) as pool:
-            said = None if undecided else pool.submit(on_this_device(_prepare), solver, chains, draws, False)
+            jobs = [] if undecided else [_compile_sampler, announce]
+            early = [pool.submit(on_this_device(float64(job)), solver) for job in jobs]
             found = explore(problem, rng, solver)
-        _prepare(found.solver, chains, draws, said is not None and (said.result() or found.solver is solver))
+        _compile_sampler(found.solver)
+        if not any(job.result() for job in early) and (undecided or found.solver is not solver):
+            announce(found.solver)
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
         count = draws or (
             FEWER_DRAWS
@@ -130,15 +135,16 @@ def run_sampler(
         return sample_in_rounds(found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
 
 
-@float64
-def _prepare(solver: Solver, chains: int, draws: int | None, quiet: bool) -> bool:
-    """Compile the sampler. Unless `quiet`, time a gradient, and tell whether a long wait had to be announced."""
+def _compile_sampler(solver: Solver) -> None:
     if solver.size:
         compile_chain(usual_density(solver))
-    if quiet or not solver.size:
+
+
+def _announce_wait(solver: Solver, chains: int, draws: int) -> bool:
+    """Time a gradient, and tell whether a long wait had to be announced."""
+    if not solver.size:
         return False
     f, x = objective(solver), np.zeros(solver.size)
     seconds = min(timeit.repeat(lambda: f(x), number=1, repeat=3))  # the first call may compile
     each = 2 if solver.gradient_is_expensive else USUAL_STEPS
-    gradients = chains * (USUAL_STEPS * sum(WARMUP) + each * (draws or DEFAULT_DRAWS))
-    return announced(seconds * gradients / min(cores(), chains))
+    return announced(seconds * chains * (USUAL_STEPS * sum(WARMUP) + each * draws) / min(cores(), chains))

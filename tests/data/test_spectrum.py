@@ -5,6 +5,7 @@ from plants import TWO_BY_TWO, lag_record, record_of, with_holes
 from scipy import signal
 
 import bayes_sysid as bs
+from bayes_sysid.data.spectrum import _cross_spectra
 
 pytestmark = pytest.mark.quick
 
@@ -42,3 +43,13 @@ def test_a_single_early_step_shows_the_plant_and_a_slow_input_leaves_silence():
     slow = signal.sosfilt(signal.butter(8, 0.3 / np.pi, output="sos"), record_of(TWO_BY_TWO, 3000).u[:, 0])
     found = bs.spectrum(bs.Data(np.roll(slow, 1), slow))
     assert found.excited[found.frequencies < 0.3].all() and not found.excited[found.frequencies > 0.7].any()
+
+
+@pytest.mark.parametrize("segment", [64, 37])
+def test_the_cross_spectra_are_scipys(segment):
+    z = np.random.default_rng(0).normal(size=(500, 3))
+    cycles, matrices, count = _cross_spectra([z], segment)
+    frequencies, expected = signal.csd(z[:, None], z[:, :, None], nperseg=segment, detrend=False, axis=0)
+    assert_allclose(cycles, frequencies[1:])
+    assert_allclose(matrices, expected[1:], atol=1e-12)
+    assert count == {64: 14, 37: 25}[segment]
