@@ -66,7 +66,7 @@ class Chains:
     def sample(self, draws: int, thin: int = 1) -> Trace:
         """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
         repeated = self._mostly_jumps and (self.smooth or self.density.values_are_cheap)
-        repeats = math.ceil(1.6 / self.jump_rate) if repeated else 1
+        repeats = math.ceil((2.0 if self.smooth else 1.6) / self.jump_rate) if repeated else 1
         self.share_stepped, thin = 1 / PERIOD if repeated and self.smooth else 1.0, thin * repeats
         trace = self._run(draws * thin, adapt=False, repeats=repeats)
         if (reached := trace.x.shape[1] // thin) < min(draws, FEWEST_DRAWS):

@@ -20,6 +20,7 @@ from ..runtime.programs import BATCH, compiled, padded
 from ..runtime.threads import checkpoint
 from ..runtime.waiting import has_deadline, time_is_up
 from .density import LogDensity, potential_and_gradient
+from .leapfrog import Phase, split_step
 from .mixture import Mixture
 
 MAX_DEPTH = 7
@@ -193,35 +194,38 @@ def _step(
     factor, step_size = mixture.factors[k], real * jnp.exp(state.log_steps[k])
     first_gradient = jnp.where(real, (state.gradient + slopes[k]) @ factor, 0.0)
 
-    def leapfrog(step: jax.Array, _: Any, point: Any) -> IntegratorState:
+    def leapfrog(size: jax.Array, point: Phase) -> Phase:
         """The position is x itself. Momentum and gradient are in the component's whitened coordinates."""
-        x, momentum, _, gradient = point
-        momentum -= step / 2 * gradient
-        x += step * factor @ momentum
-        (value, gradient) = potential_and_gradient(density, x)
-        (_, costs, slopes) = _shares(mixture, x)
-        gradient = jnp.where(jnp.isfinite(value), (gradient + slopes[k]) @ factor, 0.0)
-        return IntegratorState(x, momentum - step / 2 * gradient, value + costs[k], gradient)
+        momentum = point.momentum - size / 2 * point.gradient
+        x = point.x + size * factor @ momentum
+        (value, gradient), (_, costs, slopes) = potential_and_gradient(density, x), _shares(mixture, x)
+        gradient = (gradient + slopes[k]) @ factor
+        return Phase(x, momentum - size / 2 * gradient, value + costs[k], gradient)
 
+    def extend(size: jax.Array, _: Any, leaf: Any) -> IntegratorState:
+        """NumPyro's position also carries the potential, and a tally of the steps on that side of the tree."""
+        (x, potential, tally), momentum, _, gradient = leaf
+        step = split_step(leapfrog, size, Phase(x, momentum, potential, gradient), density.has_edge)
+        end, tally = step.end, tally + jnp.hstack([step.gradients, step.halvings > 0, step.blocked])
+        potential = jnp.where(step.blocked, jnp.inf, end.potential)
+        return IntegratorState((end.x, end.potential, tally), end.momentum, potential, end.gradient)
+
+    potential = state.potential + costs[k]
     tree = build_tree(
-        leapfrog,
+        extend,
         lambda _, momentum: (momentum**2).sum() / 2,
-        IntegratorState(state.x, now.momentum, state.potential + costs[k], first_gradient),
+        IntegratorState((state.x, potential, jnp.zeros(3)), now.momentum, potential, first_gradient),
         jnp.ones(len(state.x)),
         step_size,
         jax.random.wrap_key_data(now.key, impl="threefry2x32"),
         max_tree_depth=(jnp.where(real, now.depth, 1), MAX_DEPTH),
     )
-    x, diverging, inside = tree.z_proposal, tree.diverging, tree.num_proposals
-    if density.has_edge:
-        # A path that ends where the density is zero has met the posterior's edge. It missed nothing, and shorter
-        # steps would meet the edge too. `leapfrog` marks such an end by a gradient of zero.
-        at_edge = ~(tree.z_left_grad.any() & tree.z_right_grad.any())
-        diverging, inside = diverging & ~at_edge, inside - (at_edge & (inside > 1))
-    rate = tree.sum_accept_probs / inside
+    x, (gradients, split, blocked) = tree.z_proposal[0], tree.z_left[2] + tree.z_right[2]
+    # For the step size, a split step counts as a rejected one. One that met the density's edge does not count.
+    rate = jnp.maximum(tree.sum_accept_probs - split, 0) / jnp.maximum(tree.num_proposals - blocked, 1)
     _, costs, slopes = _shares(mixture, x)
     log_steps = state.log_steps + (jnp.arange(len(costs)) == k) * real * now.gain * (rate - acceptance)
     gradient = jnp.where(real, tree.z_proposal_grad, tree.z_left_grad + tree.z_right_grad)
     state = State(x, tree.z_proposal_pe - costs[k], gradient @ mixture.inverses[k] - slopes[k], log_steps)
-    energy = tree.z_proposal_energy - costs[k]
-    return state, jnp.hstack([energy, rate, diverging, tree.num_proposals, tree.depth, step_size])
+    energy, diverging = tree.z_proposal_energy - costs[k], tree.diverging & (blocked == 0)
+    return state, jnp.hstack([energy, rate, diverging, gradients, tree.depth, step_size])
