@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from numpyro.distributions.transforms import biject_to
 
 from ..runtime.threads import float64
+from .even_poles import EvenPoles
 from .protocols import Params
 
 
@@ -83,6 +84,8 @@ def _middle_and_spread(prior: dist.Distribution) -> tuple[np.ndarray, np.ndarray
     if type(prior) in (dist.Normal, dist.LogNormal):
         loc, scale = (np.broadcast_to(np.asarray(v, float), prior.shape()) for v in (prior.loc, prior.scale))
         return loc, scale
+    if type(prior) is EvenPoles:
+        return np.zeros(prior.shape()), prior.spread
     if type(prior) is dist.Uniform:
         return np.zeros(prior.shape()), np.full(prior.shape(), 1.7)
     return _quantiles(lambda: biject_to(prior.support).inv(prior.sample(jax.random.key(0), (400,))))

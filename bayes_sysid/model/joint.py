@@ -109,7 +109,7 @@ class PriorModel:
         total = design.structure.prior_terms(params).log_factor
         total += log_knowledge(prior.knowledge, Derived(design, self.scale, template, point))
         if self.noise_floor is not None:
-            total += log_floor_factor(design, self.observation, params, self.noise_floor, self.rows)
+            total += log_floor_factor(self.observation, params, self.noise_floor, self.rows)
         if self.stable:
             barrier = stability_barrier(design.plant_dynamics(template, coefficients), self.rows)
             total -= jnp.where(jnp.isnan(barrier), jnp.inf, barrier)

@@ -249,7 +249,7 @@ class Solver:
             loose = -self.pull * sum((misfit(name, derived, derived) ** 2).sum() for name in knowledge) / 2
             total += jnp.where(self.restrained, log_knowledge(knowledge, derived), loose)
         if takes_a_floor(design):
-            total += log_floor_factor(design, self.observation, at.params, self.noise_floor, self.rows)
+            total += log_floor_factor(self.observation, at.params, self.noise_floor, self.rows)
         if self.stable:
             dynamics = jnp.where(self.restrained, design.plant_dynamics(at.template, drawn), 0.0)
             total -= stability_barrier(dynamics, self.rows)

@@ -16,6 +16,7 @@ import numpyro.distributions as dist
 
 from ..lti.predictors import filled
 from ..model.coordinates import Site
+from ..model.even_poles import EvenPoles
 from ..runtime.programs import map_rows
 from ..structures.echelon import Echelon
 from ..structures.state_space import StateSpace
@@ -26,7 +27,9 @@ POLES, SIZES, COUPLING = "pole_coordinates", "noise_scale", "noise_coupling"
 
 def has_poles(solver: Solver) -> bool:
     """Whether they can be straightened."""
-    return isinstance(solver.design.structure.undisturbed, StateSpace) and _has(solver, POLES, dist.Normal)
+    return isinstance(solver.design.structure.undisturbed, StateSpace) and _has(
+        solver, POLES, dist.Normal, EvenPoles
+    )
 
 
 def has_coupling(solver: Solver) -> bool:
@@ -145,8 +148,8 @@ def _sites(solver: Solver) -> dict[str, Site]:
     return solver.design.prior.coordinates.sites
 
 
-def _has(solver: Solver, name: str, family: type) -> bool:
-    return type(solver.design.prior.sites.get(name)) is family
+def _has(solver: Solver, name: str, *families: type) -> bool:
+    return type(solver.design.prior.sites.get(name)) in families
 
 
 def _value(site: Site, x: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpyro.distributions as dist
 
+from ..model.even_poles import EvenPoles
 from ..model.prior import fingerprint
 from ..structures.bounded import TruncatedGaussianPrior, UniformPrior
 from ..structures.fir import ARX, FIR
@@ -25,6 +26,7 @@ OWN = (
     UniformPrior,
     TruncatedGaussianPrior,
     GaussianPrior,
+    EvenPoles,
 )
 DISTRIBUTIONS = [c for c in vars(dist).values() if isinstance(c, type) and issubclass(c, dist.Distribution)]
 CLASSES = {kind.__name__: kind for kind in (*OWN, *DISTRIBUTIONS)}

@@ -1,8 +1,8 @@
 """Coordinates for stable pairs (A, C) in which a predictor is nearly a linear regression (docs/theory/sampling.md).
 
-Take the outputs in combinations RC, and choose the basis in which the first n rows of [RC; A] are those of one pair,
-the centre. The other ny rows are then the centre's plus Z. Up to a fixed linear map, Z holds the denominator of the
-predictor's echelon form. Almost every pair has exactly one Z.
+Take the outputs in combinations RC, and choose the basis in which n rows of [RC; A] are those of one pair, the centre.
+The other ny rows are then the centre's plus Z. Up to a fixed linear map, Z holds the denominator of the predictor's
+echelon form. Almost every pair has exactly one Z, and the rows are chosen so that the others lie far from the centre.
 """
 
 from typing import Any, NamedTuple, Self
@@ -15,41 +15,46 @@ from jax.scipy.linalg import solve_triangular
 from ..lti.series import lyapunov
 from .orthonormal import coordinates, pair, reflections
 
+WEAK = 0.25  # of what the best row would add to the basis. A row that adds less is passed over
+
 
 class Echelon(NamedTuple):
-    centre: Any  # [RC; A], with orthonormal columns and lower trapezoidal
+    centre: Any  # [RC; A], with orthonormal columns
     outputs: Any  # the inverse of R
+    held: Any  # the n rows that stay the centre's. They are lower triangular
+    free: Any  # the other ny
 
     @classmethod
     def about(cls, poles: np.ndarray, whitener: np.ndarray) -> Self:
-        """R whitens the noise. If ny does not divide n, it puts first the outputs that see the last states best."""
+        """R whitens the noise, and puts first the outputs that see the last states best."""
         (A, C), (n, ny) = pair(poles), poles.shape
         whitener = whitener / np.linalg.norm(whitener, -2)
         A, C = pair(coordinates(A, whitener @ C)[0])
-        full = n - n % ny
-        turn = np.linalg.svd(np.vstack([C, A])[full : full + ny, full:])[0].T if full < n else np.eye(ny)
-        A, C = pair(coordinates(A, turn @ C)[0])
-        return cls(np.vstack([C, A]), np.linalg.inv(turn @ whitener))
+        last = (n - 1) // ny * ny
+        turn = np.linalg.svd(np.vstack([C, A])[last : last + ny, last:])[0].T
+        basis, held = _pivoted_basis(A, turn @ C)
+        centre = np.vstack([turn @ C, basis @ A]) @ basis.T
+        return cls(centre, np.linalg.inv(turn @ whitener), held, np.setdiff1d(np.arange(n + ny), held))
 
     def offsets(self, poles: np.ndarray) -> np.ndarray:
         """The Z (ny, n) of some pole coordinates, in NumPy."""
         (A, C), n = pair(poles), len(poles)
         C, T = np.linalg.solve(self.outputs, C), np.zeros((n, n))
-        for j in range(n):
-            T[j] = (np.vstack([C, T @ A])[j] - self.centre[j] @ T) / self.centre[j, j]
-        return np.linalg.solve(T.T, np.vstack([C, T @ A])[n:].T).T - self.centre[n:]
+        for j, row in enumerate(self.held):
+            T[j] = (np.vstack([C, T @ A])[row] - self.centre[row] @ T) / self.centre[row, j]
+        return np.linalg.solve(T.T, np.vstack([C, T @ A])[self.free].T).T - self.centre[self.free]
 
     def pole_coordinates(self, Z: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Those of Z, and ln |det| of their derivative. They are NaN unless the pair is stable."""
         ny, n = Z.shape
-        stacked = self.centre + jnp.pad(Z, ((n, 0), (0, 0)))
+        stacked = self.centre + jax.nn.one_hot(self.free, n + ny).T @ Z
         C, A = self.outputs @ stacked[:ny], stacked[ny:]
         root = jnp.linalg.cholesky(lyapunov(A, C.T @ C))
         slopes = _slopes(solve_triangular(root, jnp.vstack([C, root.T @ A]).T, lower=True).T)
 
         # Two densities of the one measure on pairs that no change of basis alters.
         poles = jnp.linalg.eigvals(A)
-        stretch = jnp.log(jnp.diag(self.centre)).sum() + jnp.linalg.slogdet(self.outputs)[1]
+        stretch = jnp.log(jnp.diag(self.centre[self.held])).sum() + jnp.linalg.slogdet(self.outputs)[1]
         in_offsets = n * stretch - ny * jnp.log(jnp.diag(root)).sum()
         in_coordinates = (
             jnp.triu(jnp.log(jnp.abs(1 - jnp.outer(poles, poles)))).sum()
@@ -57,6 +62,19 @@ class Echelon(NamedTuple):
             - (n + ny - np.arange(n)) @ jnp.log1p((slopes**2).sum(axis=1)) / 2
         )
         return jnp.arcsinh(slopes), in_offsets - in_coordinates
+
+
+def _pivoted_basis(A: np.ndarray, C: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An orthonormal basis, and the row of [C; A] that gave each of its vectors: the first that is not `WEAK`."""
+    basis, rows = np.zeros((0, len(A))), []
+    for _ in range(len(A)):
+        added = np.vstack([C, basis @ A])
+        for _ in range(2):
+            added -= added @ basis.T @ basis
+        sizes = np.linalg.norm(added, axis=1)
+        rows.append(np.argmax(sizes >= WEAK * sizes.max()))
+        basis = np.vstack([basis, added[rows[-1]] / sizes[rows[-1]]])
+    return basis, np.array(rows)
 
 
 def _slopes(stacked: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from ..errors import DataError, require_choice, require_count, require_number, set_fields
 from ..lti.predictors import filled
 from ..lti.system import System
+from ..model.even_poles import EvenPoles
 from ..model.protocols import Dims, Params
 from ..model.structure import CoefficientPrior, Delay, checked_delay
 from .bounded import BoundedPrior, require_bounded
@@ -66,8 +67,9 @@ class StateSpace(Filter):
                 "pole_coordinates": dist.Uniform(zeros - POLE_BOX, zeros + POLE_BOX),
                 "bounded_coefficients": self.prior.over(int(self._entries(dims).sum())),
             }
+        gaussian = dist.Normal(zeros, self._poles.deviations(self.order)[::-1, None])
         return {
-            "pole_coordinates": dist.Normal(zeros, self._poles.deviations(self.order)[::-1, None]),
+            "pole_coordinates": gaussian if dims.ny == 1 else EvenPoles(self.order, dims.ny),
             "coefficient_scale": dist.LogNormal(np.zeros(len(self._groups(dims)[0])) - 1.0, 1.5),
         }
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import linalg, stats
 
-from bayes_sysid.model.floor import log_even_density
+from bayes_sysid.model.even_poles import EvenPoles
 from bayes_sysid.structures.echelon import Echelon
 from bayes_sysid.structures.orthonormal import coordinates, pair
 
@@ -45,6 +45,30 @@ def test_the_even_density_is_that_of_random_orthonormal_columns():
     stacked = stats.ortho_group.rvs(4, size=4000, random_state=0)[:, :, :2]
     poles = coordinates(stacked[:, 2:], stacked[:, :2])[0]
     with jax.enable_x64(True):
-        even = np.asarray(jax.vmap(log_even_density)(poles))
+        even = np.asarray(EvenPoles(2, 2).log_prob(poles)).sum(axis=1)
     ratios = np.exp(stats.norm.logpdf(poles, scale=0.6).sum(axis=(1, 2)) - even)
     assert ratios.mean() == pytest.approx(1, abs=3 * ratios.std() / np.sqrt(4000)) and ratios.std() < 2
+
+
+def test_the_even_prior_draws_random_orthonormal_columns():
+    stacked = stats.ortho_group.rvs(5, size=2000, random_state=0)[:, :, :3]
+    expected = coordinates(stacked[:, 2:], stacked[:, :2])[0]
+    drawn = np.asarray(EvenPoles(3, 2).sample(jax.random.key(0), (2000,)))
+    assert stats.ks_2samp(drawn.reshape(2000, 6), expected.reshape(2000, 6)).pvalue.min() > 0.005
+
+
+def test_a_row_that_adds_next_to_nothing_is_not_held():
+    """The two outputs all but see the same state. Pairs on either side of that are then close in Z."""
+    A = np.array([[0.5, 0.6], [0.0, -0.3]])
+    one, other = (coordinates(A, np.array([[1.0, 0.0], [1.0, side]]))[0] for side in (0.01, -0.01))
+    echelon = Echelon.about(one, np.eye(2))
+    assert echelon.held.tolist() == [0, 2]
+    assert np.abs(echelon.offsets(other)).max() < 0.05 and np.abs(one - other).max() > 1
+    with jax.enable_x64(True):
+        back, log_jacobian = Echelon.pole_coordinates(echelon, echelon.offsets(other))
+    np.testing.assert_allclose(back, other, atol=1e-8)
+    steps = 1e-6 * np.eye(4).reshape(4, 2, 2)
+    slopes = [
+        (echelon.offsets(other + step) - echelon.offsets(other - step)).ravel() / 2e-6 for step in steps
+    ]
+    assert float(log_jacobian) == pytest.approx(-np.linalg.slogdet(slopes)[1], abs=1e-5)
