@@ -74,7 +74,7 @@ def _spike_warning(posterior: Posterior) -> str | None:
     problem = problem.head(SCREENED_ROWS) if problem.rows > SCREENED_ROWS else problem
     found, rng = with_output_spikes(problem, posterior.map(), thorough=False), np.random.default_rng(0)
     if found.spikes:  # a model that these have not spoilt shows the smaller ones too
-        found = with_output_spikes(found, explore(found.as_complete(), rng).model, thorough=True)
+        found = with_output_spikes(found, explore(found.as_complete(), rng, floor=False).model, thorough=True)
     found = false_input_spikes(found, rng) or found
     if not found.spikes:
         return None

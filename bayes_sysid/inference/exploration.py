@@ -28,8 +28,9 @@ from ..solvers.choice import (
 )
 from ..solvers.scan import Solver
 from .cleaning import with_guide, with_input_spikes, with_output_spikes
+from .descent import descend_straight
 from .noise_floor import FLOOR, error_sizes, floor_helps, may_need_floor
-from .straightening import mode_near
+from .straightening import mode_near, usually_straightened
 from .tilt import weight_for_residuals
 
 ROUNDING_LIMIT = 0.01  # nats
@@ -209,6 +210,8 @@ def search(
         if any(start is guess for guess in from_grid):
             # While the noise model is still wrong, a long step downhill could leave the valley that the grid found.
             x = descend_from(noise_alone, x, problem.rows)[1]
+        if usually_straightened(solver) and solver.integrates and not (solver.gaps or solver.has_edge):
+            return descend_straight(solver, x, problem.rows)
         value, x = descend_from(unrestrained, x, problem.rows)
         if not solver.has_edge:
             return value, x

@@ -120,7 +120,7 @@ def run_sampler(
         solver = build_solver(problem, choice_across_gaps(problem, first_choice(problem.design.structure)))
         undecided = problem.robust and not needs_filter(problem)  # the spikes, if any, will make gaps
         with ThreadPoolExecutor(1) as pool:
-            jobs = [] if undecided else [_compile_sampler, announce]
+            jobs: list[Callable[[Solver], Any]] = [] if undecided else [_compile_sampler, announce]
             early = [pool.submit(on_this_device(float64(job)), solver) for job in jobs]
             found = explore(problem, rng, solver)
         _compile_sampler(found.solver)

@@ -38,7 +38,7 @@ class _Round(NamedTuple):
 def sample_in_rounds(found: Exploration, chains: int, count: int, rounds: Any, rng: Any, bar: Any) -> Sample:
     problem, evaluator, solver, modes = found
     view = best_view(solver, modes)
-    sampler = Chains(view.density, mixture_of(view.modes, solver.tails), chains, rng) if solver.size else None
+    sampler = Chains(view.density, view.first_mixture(solver.tails), chains, rng) if solver.size else None
     best: _Round | None = None
     for index, (thin, share) in enumerate(rounds):
         if sampler:

@@ -28,6 +28,11 @@ class View(NamedTuple):
     density: Solver | Straightened
     modes: list[Mode]
 
+    def first_mixture(self, df: float | None) -> Mixture:
+        """In the echelon form, the modes of a spare state lie on one flat sheet, along which NUTS can move."""
+        flat = isinstance(self.density, Straightened) and self.density.echelon and len(self.modes) > 1
+        return mixture_of(self.modes, df).with_umbrella() if flat else mixture_of(self.modes, df)
+
     def bent(self, z: np.ndarray) -> np.ndarray:
         """The solver's x for each row."""
         return self.density.bent(z) if isinstance(self.density, Straightened) else z

@@ -54,6 +54,13 @@ class Mixture(NamedTuple):
         factors = triangular_factor(self.factors[:, chosen].mT).mT
         return Mixture.of(np.exp(self.log_weights), self.means[:, chosen], factors, df)
 
+    def with_umbrella(self) -> Mixture:
+        """With one more component that spans the others. In its metric NUTS crosses what lies between them."""
+        count, middle = len(self.means), self.means.mean(axis=0)
+        root = triangular_factor(np.vstack([*self.factors.mT, 1.5 * (self.means - middle)])) / np.sqrt(count)
+        weights = np.append(np.exp(self.log_weights), 0.25)
+        return Mixture.of(weights, [*self.means, middle], [*self.factors, root.T], self.df)
+
     def padded(self) -> Mixture:
         """The same density with `MAX_COMPONENTS` components, so that all mixtures share compiled code."""
         index = np.minimum(np.arange(MAX_COMPONENTS), len(self.means) - 1)

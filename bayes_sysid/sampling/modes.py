@@ -142,7 +142,9 @@ def minimize_near(f: Objective, x: np.ndarray, directions: np.ndarray) -> tuple[
     return start + found.fun, x + directions @ found.x
 
 
-def descend_from(f: Objective, x: np.ndarray, rows: int) -> tuple[float, np.ndarray]:
+def descend_from(
+    f: Objective, x: np.ndarray, rows: int, steps: int | None = None
+) -> tuple[float, np.ndarray]:
     start = f(x)[0]
     if not np.isfinite(start):
         return start, x
@@ -151,7 +153,7 @@ def descend_from(f: Objective, x: np.ndarray, rows: int) -> tuple[float, np.ndar
         value, gradient = f(point)
         return (min(value, start + abs(start) + 10 * rows) - start) / rows, gradient / rows
 
-    options = {"maxcor": 40, "maxiter": 100 + 10 * len(x), "ftol": 1e-5 / rows, "gtol": 1e-3 / rows}
+    options = {"maxcor": 40, "maxiter": steps or 100 + 10 * len(x), "ftol": 1e-5 / rows, "gtol": 1e-3 / rows}
     found = optimize.minimize(per_row, x, jac=True, method="L-BFGS-B", options=options, callback=_in_time)
     return f(found.x)[0], found.x
 

@@ -7,10 +7,12 @@ from hard_systems import ROWS, trial, twin_trial
 
 import bayes_sysid as bs
 from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.inference.descent import descend_straight
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.noise_floor import may_need_floor
 from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.inference.straightening import for_integration
+from bayes_sysid.sampling.mixture import Mixture
 from bayes_sysid.sampling.normalizer import estimate_normalizer
 from bayes_sysid.solvers.straightened import Straightened
 
@@ -33,7 +35,8 @@ def test_the_straightened_density_is_the_solvers_times_the_jacobian(mimo_posteri
 
 def test_the_evidence_is_the_same_in_both_coordinates(mimo_posterior):
     sample, rng = sample_of(mimo_posterior), np.random.default_rng(0)
-    plain = sample.solver, sample.proposal, sample.solver.coordinates(sample.draws)
+    too_wide = Mixture.of([1.0], sample.proposal.means[:1], 1.3 * sample.proposal.factors[:1])
+    plain = sample.solver, too_wide, sample.solver.coordinates(sample.draws)
     straight = for_integration(*plain)
     assert isinstance(straight[0], Straightened)
     first, second = (estimate_normalizer(*view, rng, "importance", 4000) for view in (plain, straight))
@@ -47,6 +50,10 @@ def test_six_quiet_outputs_of_three_states_converge_at_once():
     assert post.diagnostics.converged and sample_of(post).problem.noise_floor is None
     errors = bs.compare(post.map(), data, start=ROWS, models={"true": plant}).mean_squared_error
     np.testing.assert_allclose(errors["model"], errors["true"], rtol=0.04)
+    solver = sample_of(post).solver
+    starts = solver.coordinates(sample_of(post).draws.spread_out(3)) + np.array([[0.0], [0.1], [-0.1]])
+    with jax.enable_x64(True):
+        assert np.ptp([descend_straight(solver, x, ROWS)[0] for x in starts]) < 0.1
     found, certificate = bs.evidence(post), bs.certify(post)
     assert found.error < 0.05 and found.pareto_k < 0.7 and certificate.bound < 2 * certificate.empirical
 
@@ -67,6 +74,7 @@ def test_a_twin_output_does_not_take_the_states_from_the_others(tmp_path):
 
     floored = sample_of(post).problem
     assert floored.head(200).noise_floor is None  # it was learned from all rows
+    assert (certificate := bs.certify(post)).empirical < certificate.bound
     bs.save(post, tmp_path / "fit.nc")
     np.testing.assert_array_equal(
         sample_of(bs.load(tmp_path / "fit.nc")).problem.noise_floor, floored.noise_floor
