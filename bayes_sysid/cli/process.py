@@ -28,9 +28,10 @@ def own_process() -> Iterator[None]:
     gc.set_threshold(200_000)  # imports and tracing make many objects that live to the end
     try:
         yield
+        # Collecting them on leaving takes half a second. After an error it is needed, to close HDF5's files in time.
+        gc.freeze()
     finally:
         finished.set()
-        gc.freeze()  # or Python would spend half a second on collecting them as it leaves
 
 
 def _signals() -> socket.socket:

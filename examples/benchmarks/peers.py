@@ -1,4 +1,5 @@
-"""The contenders of `speed.py`: system S4 as a hand-written ARMAX model in NumPyro and in Stan.
+"""The contenders of `speed.py`: system S4 as a hand-written ARMAX model in NumPyro and in Stan, and a state-space
+model with several outputs in Stan.
 
 Each gets the true structure, float64, one chain on every core, and a start at the true parameters.
 """
@@ -26,7 +27,7 @@ import bayes_sysid as bs
 
 CORES = len(os.sched_getaffinity(0))
 START = {"ab": np.r_[-S4_A[1:], S4_B[1:]], "c": S4_C[1:], "sigma": S4_NOISE}
-STAN = """
+STAN_ARMAX = """
 data { int N; matrix[N, 8] past; vector[N] y; }
 parameters { vector[8] ab; vector[4] c; real<lower=0> sigma; }
 model {
@@ -35,6 +36,22 @@ model {
   for (t in 5:N) e[t] -= dot_product(back, e[t - 4:t - 1]);
   ab ~ normal(0, 3); c ~ normal(0, 1); sigma ~ lognormal(0, 2);
   e ~ normal(0, sigma);
+}
+"""
+STAN_STATE_SPACE = """
+data { int N, n, ny, nu; matrix[ny + nu, N] z; }
+parameters {
+  matrix[n, n] A; matrix[n, ny + nu] B; matrix[ny - n, n] C; vector[n] first;
+  cholesky_factor_corr[ny] L; vector<lower=0>[ny] sigma;
+}
+model {
+  matrix[n, N] x = append_col(first, B * z[, :N - 1]);
+  for (t in 2:N) x[, t] += A * x[, t - 1];
+  matrix[ny, ny] root = diag_pre_multiply(sigma, L);
+  to_vector(A) ~ normal(0, 10); to_vector(B) ~ normal(0, 10); to_vector(C) ~ normal(0, 10);
+  first ~ normal(0, 30); L ~ lkj_corr_cholesky(1); sigma ~ lognormal(0, 2);
+  target += -sum(columns_dot_self(mdivide_left_tri_low(root, z[:ny] - append_row(x, C * x)))) / 2;
+  target += -N * sum(log(diagonal(root)));
 }
 """
 
@@ -108,7 +125,7 @@ def _numpyro_worker(data: bs.Data, iterations: int, results: Any) -> None:
     results.send((draws, time.perf_counter() - ready))
 
 
-def build_stan(folder: Path) -> tuple[Any, float]:
+def build_stan(path: Path, code: str) -> tuple[Any, float]:
     """The compiled model and the seconds that took, or None where CmdStan is not installed."""
     try:
         import cmdstanpy
@@ -118,24 +135,37 @@ def build_stan(folder: Path) -> tuple[Any, float]:
         return None, 0.0
     if not shutil.which("make"):
         return None, 0.0
-    (folder / "armax.stan").write_text(STAN)
+    path.write_text(code)
     began = time.perf_counter()
-    return cmdstanpy.CmdStanModel(
-        stan_file=folder / "armax.stan", stanc_options={"O1": True}
-    ), time.perf_counter() - began
+    return cmdstanpy.CmdStanModel(stan_file=path, stanc_options={"O1": True}), time.perf_counter() - began
 
 
-def run_stan(model: Any, compiling: float, data: bs.Data, iterations: int, cap: float) -> Result:
+def armax_task(data: bs.Data) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Stan's data and start."""
     past, y = lagged(data)
+    return {"N": len(y), "past": past, "y": y}, START
+
+
+def state_space_task(data: bs.Data, plant: bs.Model) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The same for a predictor whose state is the prediction of its first outputs."""
+    n, sigma = plant.order, np.sqrt(np.diag(plant.noise_cov))
+    T, inverse = plant.C[:n], np.linalg.inv(plant.C[:n])
+    start = {"A": T @ (plant.A - plant.K @ plant.C) @ inverse, "B": T @ np.hstack([plant.K, plant.B])}
+    start |= {"C": plant.C[n:] @ inverse, "first": data.y[0, :n], "sigma": sigma}
+    start["L"] = np.linalg.cholesky(plant.noise_cov / np.outer(sigma, sigma))
+    return {"N": len(data), "n": n, "ny": data.ny, "nu": data.nu, "z": np.hstack([data.y, data.u]).T}, start
+
+
+def run_stan(model: Any, compiling: float, task: tuple[Any, Any], iterations: int, cap: float) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         try:
             fit = model.sample(
-                {"N": len(y), "past": past, "y": y},
+                task[0],
                 chains=CORES,
                 iter_warmup=iterations,
                 iter_sampling=iterations,
                 metric="dense_e",
-                inits=START,
+                inits=task[1],
                 seed=0,
                 timeout=cap,
                 output_dir=folder,
@@ -143,7 +173,8 @@ def run_stan(model: Any, compiling: float, data: bs.Data, iterations: int, cap: 
             )
         except TimeoutError:
             return Result(CORES * iterations, cap, compiling, stopped=True)
-        ess = smallest_ess(fit.draws().swapaxes(0, 1)[..., -13:])
+        draws = fit.draws().swapaxes(0, 1)[..., len(fit.metadata.method_vars) :]
+        ess = smallest_ess(draws[..., np.ptp(draws, axis=(0, 1)) > 0])
         logs = [path.read_text() for path in Path(folder).glob("*.csv")]
     # Stan's own clock leaves out the reading and writing of its files.
     seconds = max(float(re.findall(r"([\d.]+) seconds \(Total\)", log)[0]) for log in logs)

@@ -1,8 +1,8 @@
-"""What the tilt's weight does on records of a few steps: python step_tests.py
+"""What the tilt's weight does, and whether a disturbance could take its place: python step_tests.py
 
-Each record is fitted on its first 60% with the weight that `fit` chooses and with a weight of 1, and the best
-mode is scored on the rest. The heater rig is nonlinear, as real ones are. The lag is exactly linear, which shows
-what the weight costs where it is not needed.
+Each record is fitted on its first 60%, and the best mode is scored on the rest. The heater rig, the tank and the
+spring are nonlinear, as real plants are. The lag is exactly linear, which shows what the weight costs where it is
+not needed.
 """
 
 import numpy as np
@@ -11,8 +11,7 @@ from systems import process_pool
 
 import bayes_sysid as bs
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.inference.exploration import explore, search
-from bayes_sysid.runtime.threads import float64
+from bayes_sysid.inference.exploration import explore
 from bayes_sysid.validation.scores import fit_percent
 
 ROWS, FITTED, RECORDS = 600, 360, 16
@@ -47,6 +46,28 @@ def linear_lag(rng: np.random.Generator, colour: float) -> bs.Data:
     return bs.Data(y + noise / noise.std() * y[:FITTED].std() * rng.uniform(0.01, 0.08), u)
 
 
+def tank(rng: np.random.Generator) -> bs.Data:
+    """Two tanks in a row that drain as the root of their levels. The input moves often, and the lower may overflow."""
+    u, rate = np.repeat(rng.uniform(0.3, 1.0, ROWS // 15), 15), rng.uniform(0.03, 0.1)
+    levels, y = np.full(2, 0.4), []
+    for flow in u:
+        y.append(levels[1])
+        out = np.sqrt(levels)
+        levels = np.clip(levels + rate * (np.array([flow, out[0]]) - out), 0, [np.inf, 0.55])
+    return bs.Data(y + np.std(y) * rng.uniform(0.01, 0.05) * rng.normal(size=ROWS), u)
+
+
+def spring(rng: np.random.Generator) -> bs.Data:
+    """A lightly damped mass on a spring that hardens, and that is already moving when the record starts."""
+    u, square, damping = rng.normal(size=ROWS + 200), rng.uniform(0.05, 0.4), rng.uniform(0.005, 0.03)
+    position, speed, y = 0.0, 0.0, []
+    for force in u:
+        y.append(position)
+        speed += square * (0.2 * force - position - 0.02 * position**3) - damping * speed
+        position += speed
+    return bs.Data(y[200:] + np.std(y) * rng.uniform(0.01, 0.05) * rng.normal(size=ROWS), u[200:])
+
+
 CASES = {
     "heater rig, innovation": (heater_rig, bs.StateSpace(4)),
     "linear lag with white noise, innovation": (lambda rng: linear_lag(rng, 0.0), bs.StateSpace(2)),
@@ -55,27 +76,29 @@ CASES = {
         lambda rng: linear_lag(rng, 0.9),
         bs.StateSpace(2, "output"),
     ),
+    "tank, output error": (tank, bs.StateSpace(2, "output")),
+    "spring, output error": (spring, bs.StateSpace(2, "output")),
 }
 
 
-@float64
-def scores(case: str, seed: int) -> list[float]:
+def scores(case: str, seed: int, columns: int = 4) -> list[float]:
     """One step ahead for the innovation form, and in simulation for output error."""
-    make, structure = CASES[case]
-    rng = np.random.default_rng(seed)
-    data = make(rng)
-    problem, _, solver, modes = explore(build_problem(structure, data[:FITTED]), rng)
-    plain, found = solver.changed(tilt_weight=1.0), []
-    for density, mode in ((solver, modes[0]), (plain, search(problem, plain, rng, [])[0])):
-        model = problem.models(density.draws(density.points(mode.x[None])))[0]
-        found.append(fit_percent(data.y[FITTED:], model.predict(data)[FITTED:]).mean())
+    (make, structure), found = CASES[case], []
+    data, simulated = make(np.random.default_rng(seed)), structure.noise == "output"
+    disturbed = {"tilt_weight": 1.0, "disturbance": "coloured" if simulated else "drift"}
+    for options in ({}, {"tilt_weight": 1.0}, disturbed, {"initial_state": "rest"})[:columns]:
+        model = explore(build_problem(structure, data[:FITTED], **options), np.random.default_rng(seed)).model
+        run = model.simulate(data) if simulated else model.predict(data)
+        found.append(fit_percent(data.y[FITTED:], run[FITTED:]).mean())
     return found
 
 
 if __name__ == "__main__":
-    print("| case | mean fit | median | mean with a weight of 1 | median |")
+    print(
+        "| case | mean (median) fit | at a weight of 1 | the same with a disturbance | from a steady start |"
+    )
     with process_pool() as pool:
         for name in CASES:
             table = np.array(list(pool.map(scores, [name] * RECORDS, range(100, 100 + RECORDS))))
-            cells = [f"{middle(column):.1f}" for column in table.T for middle in (np.mean, np.median)]
+            cells = [f"{np.mean(column):.1f} ({np.median(column):.1f})" for column in table.T]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)

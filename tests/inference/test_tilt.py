@@ -47,7 +47,7 @@ def test_the_weight_of_coloured_errors(pole, size, weight):
 
 def test_a_model_of_a_few_steps_carries_over_to_new_levels():
     """The mean gain comes from rare disasters, so it is left to the benchmark. Here each record must gain."""
-    weighted, plain = np.transpose([scores("heater rig, innovation", seed) for seed in range(3)])
+    weighted, plain = np.transpose([scores("heater rig, innovation", seed, 2) for seed in range(3)])
     assert weighted.min() > 80 and (weighted > plain).all()
 
 

@@ -59,7 +59,7 @@ def test_chains_that_are_cut_keep_the_draws_that_all_have_made(ss_posterior, clo
 
     def advance_to_the_limit(*args):
         done.count = getattr(done, "count", 0) + args[5]
-        if done.count >= 100:
+        if done.count >= 400:  # a draw takes up to four iterations
             meeting.wait()  # which would never end unless the chains ran abreast
             clock.now = 2.0
         return advance(*args)
