@@ -10,6 +10,7 @@ from ..lti.spikes import all_spikes, expected_outputs, far_outside, plain_spikes
 from ..model.problem import Problem
 
 MOST_INPUT_SPIKES = 0.02  # of the rows. More are the input's own nature, as with rain
+WILD = 30.0  # deviations of an output. A model that puts a missing value so far out is no guide
 
 
 def with_output_spikes(problem: Problem, model: Model, thorough: bool) -> Problem:
@@ -43,12 +44,15 @@ def with_guide(problem: Problem, model: Model, rng: np.random.Generator) -> Prob
     The fewer were measured, the nearer it stays to their mean. Its made-up noise would drown what they say.
     """
     guide, root = [], np.linalg.cholesky(model._feedback[1].cov) * problem.counts.mean() / problem.rows
+    measured = np.vstack([record.y for record in problem.cleaned])
+    middle, reach = np.nanmean(measured, axis=0), WILD * np.nanstd(measured, axis=0)
     for record in problem.cleaned:
-        missing = np.isnan(record.y)
-        noise = rng.standard_normal(record.y.shape) @ root.T
-        guide.append(expected_outputs(model, record, noise)[0][missing] if missing.any() else np.zeros(0))
-    usable = all(np.isfinite(values).all() for values in guide)
-    return replace(problem, guide=tuple(guide) if usable else None)
+        missing, noise = np.isnan(record.y), rng.standard_normal(record.y.shape) @ root.T
+        drawn = expected_outputs(model, record, noise)[0] if missing.any() else record.y
+        if not (np.abs(drawn - middle) <= reach)[missing].all():
+            return replace(problem, guide=None)
+        guide.append(drawn[missing])
+    return replace(problem, guide=tuple(guide))
 
 
 def _with_spikes(problem: Problem, masks: list[np.ndarray]) -> Problem:

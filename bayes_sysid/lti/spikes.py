@@ -30,9 +30,9 @@ def plain_spikes(model: Model, record: Data) -> np.ndarray:
         if len(y) < 2 * WINDOW or not np.isfinite(e).all():
             continue
         e, floor = e - np.median(e), _resolution(y)
-        away = np.where(
-            far_outside(y), y - np.median(y), y - ndimage.median_filter(y, WINDOW, mode="nearest")
-        )
+        mirrored = np.pad(y, (0, WINDOW), "reflect")  # or the last value would be its own median
+        running = ndimage.median_filter(mirrored, WINDOW, mode="nearest")[: len(y)]
+        away = y - np.where(far_outside(y), np.median(y), running)
         least = PLAIN * max(usual_size(e), floor)
         stands_out = np.abs(away) > least
         lately = ndimage.percentile_filter(np.abs(e), 80, 2 * WINDOW + 1, origin=WINDOW, mode="mirror")

@@ -20,6 +20,7 @@ from bayes_sysid.certification.scored_rows import ScoredRows
 from bayes_sysid.certification.sets.level_set import LevelSet
 from bayes_sysid.certification.sets.search.slices import Slices, slices_of
 from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.inference.cleaning import with_guide
 from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.lti.spikes import all_spikes, expected_outputs, plain_spikes
 from bayes_sysid.runtime.programs import map_rows
@@ -163,6 +164,19 @@ def test_spikes_are_found_at_the_ends_and_in_runs_but_not_in_clean_or_rounded_re
     moved = record.y + signal.lfilter(plants.C, plants.A, kicks, axis=0)
     assert found(bs.Data(moved, record.u)) == []
     assert found(record) == found(bs.Data(np.round(record.y), record.u)) == []
+
+
+def test_a_modest_spike_in_the_last_row_is_plain():
+    """If it were left in, a model could spend its dead time on it."""
+    record = armax_record()
+    y = record.y + 4 * record.y.std() * (np.arange(600) == 599)[:, None]
+    assert np.flatnonzero(plain_spikes(ARMAX_MODEL, bs.Data(y, record.u))).tolist() == [599]
+
+
+def test_a_model_that_fills_a_gap_with_wild_values_is_no_guide():
+    problem, rng = build_problem(bs.StateSpace(2), with_holes(armax_record())), np.random.default_rng(0)
+    assert len(with_guide(problem, ARMAX_MODEL, rng).guide[0]) == np.isnan(problem.outputs).sum()
+    assert with_guide(problem, replace(ARMAX_MODEL, B=1e4 * ARMAX_MODEL.B), rng).guide is None
 
 
 def test_residual_tests_keep_their_level_and_their_power_with_gaps():
