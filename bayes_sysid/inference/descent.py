@@ -3,18 +3,19 @@
 L-BFGS crawls there. Newton's method does not, in straightened coordinates that are centred afresh at each step.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ..runtime.threads import checkpoint
 from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
-from ..sampling.modes import descend_from
+from ..sampling.modes import curvature_at, descend_from
 from ..solvers.scan import Solver
 from ..solvers.straightened import Straightened
 
 FIRST_STEPS, NEWTON_STEPS, SPELLS = 30, 25, 3
 SETTLED = 0.01  # nats
-NUDGE = 1e-6  # across which the curvature is measured
 
 
 def descend_straight(solver: Solver, x: np.ndarray, rows: int) -> tuple[float, np.ndarray]:
@@ -34,13 +35,11 @@ def _newton(solver: Solver, value: float, x: np.ndarray) -> tuple[float, np.ndar
         checkpoint()
         density = Straightened.about(solver, x)
         z = density.straight(x)
-        values, slopes = density.gradients(np.vstack([z, z + NUDGE * np.eye(len(z))]), volume=0.0)
-        if time_is_up() or not np.isfinite(values).all():
+        if time_is_up() or not (found := curvature_at(partial(density.gradients, volume=0.0), z)):
             break
-        hessian = (slopes[1:] - slopes[0]) / NUDGE
-        curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-        dampings = np.geomspace(0.1, max(np.abs(curvature).max(), 1.0), 12)[:, None]
-        steps = -(slopes[0] @ axes / (np.abs(curvature) + dampings)) @ axes.T
+        _, slope, curvature, axes = found
+        dampings = np.geomspace(0.1, max(curvature.max(), 1.0), 12)[:, None]
+        steps = -(slope @ axes / (curvature + dampings)) @ axes.T
         trials = density.bent(z + np.vstack([steps, 2 * steps[:4:2], 0.4 * steps[:8:2]]))
         values = np.where(np.isnan(trials).any(axis=1), np.inf, solver.gradients(np.nan_to_num(trials))[0])
         gain = value - values.min()

@@ -99,7 +99,7 @@ def for_integration(
         return solver, proposal, x
     with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         density = Straightened.about(solver, x[np.argmax(proposal.log_density(x[:half]))])
-        z = np.array([*map(density.straight, x)])
+        z = density.straight(x)
         middle, some = z[:half].mean(axis=0), slice(0, half, 1 + half // TRIALS)
         mixture = Mixture.of([1.0], [middle], [triangular_factor(z[:half] - middle).T / np.sqrt(half)])
         straight = mixture.log_density(z[some]) + density.potentials(z[some])

@@ -16,6 +16,7 @@ WARMUP = (20, 50, 30)  # iterations to leave the start, to learn the shape, and 
 ODDS, MOST_TRIES = 2.0, 32  # on a jump, at which further tries are not worth their cost; for each jump
 CAUTIOUS = 0.93  # the acceptance to which steps are tuned once warm-up has seen divergences
 PERIOD = 8  # draws that share a step of NUTS on a smooth posterior, if jumps land
+LONG_PATH = 30  # gradients in a step of NUTS, on a posterior with one mode
 FEWEST_DRAWS = 25  # that a chain returns after its time has run out
 
 
@@ -26,7 +27,8 @@ class Chains:
         self.density, self.mixture, self.rng = density, mixture, rng
         self.acceptance, self.jump_rate, self.tries = 0.85, 0.0, 1
         self.smooth = False  # whether gradients are cheap, and neither warm-up nor a run has met trouble
-        self.share_stepped = 1.0  # of the last sample's draws, among which its divergences count
+        self.transitions = 0  # of the last sample, among which its divergences count
+        self.values = 0  # of the density that its jumps took, or as many as cost the same
         self.report: Callable[[float], Any] = lambda _: None
         self.states = [self._start(index % len(mixture.means)) for index in range(count)]
 
@@ -41,12 +43,14 @@ class Chains:
         steps = np.full(MAX_COMPONENTS, -np.log(size) / 4)
         return State(mean + shrink * away, np.asarray(value), gradient, steps)
 
-    def warm_up(self, stretch: int = 1) -> None:
+    def warm_up(self, stretch: int = 1, give_up: Callable[[], bool] = lambda: False) -> None:
+        """`give_up` is asked if paths are long and few jumps land, so that the mixture is evidently a poor map."""
         first, second, third = (stretch * count for count in WARMUP)
         self._run(first // (4 if self.density.gradient_is_expensive else 1), adapt=True)
         learning = self._run(second, adapt=True)
         visited = learning.x.reshape(-1, self.density.size)
-        if time_is_up():
+        long = LONG_PATH if len(self.mixture.means) == 1 else LONG_PATH / 2
+        if time_is_up() or learning.steps.mean() > long and self.jump_rate < 0.5 and give_up():
             return
         before, rate = self.mixture, self.jump_rate
         self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
@@ -67,17 +71,20 @@ class Chains:
         """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
         repeated = self._mostly_jumps and (self.smooth or self.density.values_are_cheap)
         repeats = math.ceil((2.0 if self.smooth else 1.6) / self.jump_rate) if repeated else 1
-        self.share_stepped, thin = 1 / PERIOD if repeated and self.smooth else 1.0, thin * repeats
-        trace = self._run(draws * thin, adapt=False, repeats=repeats)
-        if (reached := trace.x.shape[1] // thin) < min(draws, FEWEST_DRAWS):
+        trace = self._run(draws * thin * repeats, adapt=False, repeats=repeats)
+        if (reached := trace.x.shape[1] // (thin * repeats)) < min(draws, FEWEST_DRAWS):
             with limited(None):  # jumps take one evaluation each, where a step of NUTS may take a hundred
-                return self._follow(
+                trace = self._follow(
                     Plan(np.zeros(FEWEST_DRAWS, bool), np.zeros(FEWEST_DRAWS), self.acceptance)
                 )
-        draws, trace = reached, Trace(*[values[:, : reached * thin] for values in trace])
-        kept = Trace(*[values[:, thin - 1 :: thin] for values in trace])
-        steps, diverging = (v.reshape(-1, draws, thin).sum(axis=-1) for v in (trace.steps, trace.diverging))
-        return kept._replace(steps=steps, diverging=diverging)
+        else:
+            trace = Trace(*[values[:, : reached * thin * repeats] for values in trace]).thinned(
+                thin * repeats
+            )
+        iterations = trace.steps.size * thin
+        self.transitions = math.ceil(iterations / (PERIOD if repeated and self.smooth else 1))
+        self.values = iterations * (self.tries + 1 - self.density.values_are_cheap)
+        return trace
 
     def learn(self, visited: np.ndarray) -> None:
         """Redraw the mixture around the points that have been visited, and take smaller steps."""

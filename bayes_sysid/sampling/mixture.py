@@ -34,20 +34,27 @@ class Mixture(NamedTuple):
     def component_scores(self, x: Any) -> Any:
         """ln of each weight times its density at x (..., d), up to a constant that all components share."""
         xp, offsets = x.__array_namespace__(), x[..., None, :] - self.means
-        standard = xp.einsum("kij,...kj->...ki", self.inverses, offsets)
-        spread = xp.log1p(xp.sum(standard**2, axis=-1) / self.df)
-        return self.log_weights - self.log_dets - (self.df + x.shape[-1]) / 2 * spread
+        return self.scores_of(xp.einsum("kij,...kj->...ki", self.inverses, offsets))
+
+    def scores_of(self, standard: Any) -> Any:
+        """The same, from a point's t (..., components, d) in each component."""
+        spread = standard.__array_namespace__().log1p((standard**2).sum(axis=-1) / self.df)
+        return self.log_weights - self.log_dets - (self.df + standard.shape[-1]) / 2 * spread
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return logsumexp(self.component_scores(x), axis=-1) + student_constant(float(self.df), x.shape[-1])
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return self.labelled_sample(rng, count)[1]
+
+    def labelled_sample(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The component of each draw, and the draws."""
         which = rng.choice(len(self.means), count, p=softmax(self.log_weights))
         t = rng.standard_normal((count, self.means.shape[1]))
         t /= np.sqrt(rng.chisquare(self.df, (count, 1)) / self.df)
         for k, (mean, factor) in enumerate(zip(self.means, self.factors, strict=True)):
             t[which == k] = mean + t[which == k] @ factor.T
-        return t
+        return which, t
 
     def marginal(self, chosen: np.ndarray, df: float) -> Mixture:
         """The mixture on the coordinates `chosen` alone, with other tails."""

@@ -13,6 +13,7 @@ from .density import Gradients, Objective
 from .mixture import MAX_COMPONENTS, Mixture
 
 NEGLIGIBLE_NATS = 12.0  # a mode this far below the best holds no mass worth visiting
+NUDGE = 1e-6  # across which the curvature at a point is measured
 
 
 class Mode(NamedTuple):
@@ -122,6 +123,18 @@ def laplace_mode(gradients: Gradients, x: np.ndarray, widest: np.ndarray, shape:
         if before - value < 1e-3 and np.abs(np.log(curvature)).max() < 0.7 or turn >= 2 and time_is_up():
             break
     return Mode(x, value, factor)
+
+
+def curvature_at(
+    gradients: Gradients, x: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray] | None:
+    """The potential, its gradient, and its curvature's sizes and axes (columns). None at the density's edge."""
+    values, slopes = gradients(np.vstack([x, x + NUDGE * np.eye(len(x))]))
+    if not np.isfinite(values).all():
+        return None
+    hessian = (slopes[1:] - slopes[0]) / NUDGE
+    curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+    return values[0], slopes[0], np.abs(curvature), axes
 
 
 def minimize_near(f: Objective, x: np.ndarray, directions: np.ndarray) -> tuple[float, np.ndarray]:

@@ -21,7 +21,7 @@ from ..runtime.threads import checkpoint
 from ..runtime.waiting import has_deadline, time_is_up
 from .density import LogDensity, potential_and_gradient
 from .leapfrog import Phase, split_step
-from .mixture import Mixture
+from .mixture import MAX_COMPONENTS, Mixture
 
 MAX_DEPTH = 7
 
@@ -69,6 +69,12 @@ class Trace(NamedTuple):
     step_size: Any
     jumped: Any
 
+    def thinned(self, thin: int) -> "Trace":
+        """Of arrays (chains, iterations, ...). A kept draw reports the steps and divergences since the one before."""
+        kept = Trace(*[values[:, thin - 1 :: thin] for values in self])
+        steps, diverging = (v.reshape(len(v), -1, thin).sum(axis=-1) for v in (self.steps, self.diverging))
+        return kept._replace(steps=steps, diverging=diverging)
+
 
 def run_chain(
     density: LogDensity,
@@ -80,16 +86,7 @@ def run_chain(
 ) -> tuple[State, Trace]:
     """The trace is cut short if time runs out."""
     count, full = len(plan.moves), jax.device_put(mixture.padded())
-    inputs = Inputs(
-        mixture.sample(rng, count),
-        rng.exponential(size=count),
-        np.full(count, -np.inf),
-        rng.gumbel(size=(count, len(full.means))),
-        rng.standard_normal((count, len(state.x))),
-        rng.integers(2**32, size=(count, 2), dtype=np.uint32),
-        MAX_DEPTH * plan.moves.astype(int),
-        plan.gains * plan.moves,
-    )
+    inputs = _inputs(mixture, rng, plan)
     seeds = rng.integers(2**63, size=count if plan.tries > 1 else 0)
     pieces, done, size = [np.zeros((0, len(state.x) + len(Trace._fields) - 1))], 0, 1 if has_deadline() else 8
     while done < count and not time_is_up():
@@ -109,6 +106,35 @@ def run_chain(
         size = int(np.clip(0.5 * size / (time.perf_counter() - began), 1, BATCH))
     rows = np.concatenate(pieces)
     return jax.tree.map(np.asarray, state), Trace(rows[:, : len(state.x)], *rows[:, len(state.x) :].T)
+
+
+def nuts_step(
+    density: LogDensity,
+    mixture: Mixture,
+    state: State,
+    rng: np.random.Generator,
+    gain: float,
+    acceptance: float,
+) -> tuple[State, np.ndarray]:
+    """One iteration without its jump, and the `Trace` from `energy` to `step_size`."""
+    inputs = _inputs(mixture, rng, Plan(np.ones(1, bool), np.array([gain]), acceptance))
+    inputs, nowhere = jax.tree.map(padded, (inputs, np.array([np.inf])))
+    state, table = _advance(density, jax.device_put(mixture.padded()), state, inputs, nowhere, 1, acceptance)
+    return jax.tree.map(np.asarray, state), np.array(np.asarray(table)[0, len(state.x) + 1 : -1])
+
+
+def _inputs(mixture: Mixture, rng: np.random.Generator, plan: Plan) -> Inputs:
+    count = len(plan.moves)
+    return Inputs(
+        mixture.sample(rng, count),
+        rng.exponential(size=count),
+        np.full(count, -np.inf),
+        rng.gumbel(size=(count, MAX_COMPONENTS)),
+        rng.standard_normal((count, mixture.means.shape[1])),
+        rng.integers(2**32, size=(count, 2), dtype=np.uint32),
+        MAX_DEPTH * plan.moves.astype(int),
+        plan.gains * plan.moves,
+    )
 
 
 def _potentials(density: LogDensity, x: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ centre. The log-likelihood is quadratic in those, however closely the outputs' e
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
@@ -48,14 +48,21 @@ class Straightened:
     @classmethod
     def about(cls, solver: Solver, x: np.ndarray, poles: bool = True) -> Self:
         """Poles that are too near the unit circle to be converted stay as they are."""
-        whitener = _whitener(solver, x) if has_coupling(solver) else None
-        if poles and has_poles(solver):
-            with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-                weights = np.eye(solver.design.dims.ny) if whitener is None else whitener
-                found = cls(solver, Echelon.about(_value(_sites(solver)[POLES], x), weights), whitener)
-                if np.allclose(found.bent(found.straight(x)[None])[0], x, rtol=0, atol=1e-7):
-                    return found
-        return cls(solver, None, whitener)
+        plain = cls(solver, None, _whitener(solver, x) if has_coupling(solver) else None)
+        return poles and has_poles(solver) and plain.centred_at(x) or plain
+
+    def centred_at(self, x: np.ndarray) -> Self | None:
+        """With the echelon form about x, if there is one. The noise's coordinates stay."""
+        with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            weights = np.eye(self.solver.design.dims.ny) if self.whitener is None else self.whitener
+            found = replace(self, echelon=Echelon.about(self.poles(x), weights))
+            if np.allclose(found.bent(found.straight(x)[None])[0], x, rtol=0, atol=1e-7):
+                return found
+        return None
+
+    @property
+    def sites(self) -> dict[str, Site]:
+        return self.solver.design.prior.coordinates.sites
 
     @property
     def size(self) -> int:
@@ -103,14 +110,21 @@ class Straightened:
         return self._mapped(np.tile(z, (len(z), 1)), np.eye(len(z)), 0.0)[2]
 
     def straight(self, x: np.ndarray) -> np.ndarray:
-        """The z of one point."""
-        sites, z = _sites(self.solver), x.copy()
+        """The z of one point, or of each row."""
+        z = x.copy()
         if self.echelon:
-            z[sites[POLES].place] = self.echelon.offsets(_value(sites[POLES], x)).ravel()
+            z[..., self.sites[POLES].place] = self.echelon.offsets(self.poles(x)).reshape(*x.shape[:-1], -1)
         if self.whitener is not None:
             relative = _whitener(self.solver, x) @ np.linalg.inv(self.whitener)
-            z[sites[COUPLING].place] = relative[np.tri(len(relative), k=-1, dtype=bool)]
+            z[..., self.sites[COUPLING].place] = relative[..., np.tri(len(self.whitener), k=-1, dtype=bool)]
         return z
+
+    def poles(self, x: np.ndarray) -> np.ndarray:
+        return _value(self.sites[POLES], x)
+
+    def bent_alone(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """x and ln |det dx / dz|. This is faster than `bent`, but takes a compilation of its own."""
+        return map_rows(_bent, (self.solver.design.prior, self.echelon, self.whitener), z)
 
     def _mapped(self, z: np.ndarray, slopes: np.ndarray, volume: float) -> Any:
         """x, ln |det dx / dz|, and the gradient of slopes @ x + volume x that logarithm."""
@@ -144,20 +158,17 @@ def _bent(context: Any, z: jax.Array) -> tuple[jax.Array, jax.Array]:
     return x, log_jacobian
 
 
-def _sites(solver: Solver) -> dict[str, Site]:
-    return solver.design.prior.coordinates.sites
-
-
 def _has(solver: Solver, name: str, *families: type) -> bool:
     return type(solver.design.prior.sites.get(name)) in families
 
 
 def _value(site: Site, x: Any) -> Any:
     """Of a normal site, or the logarithm of a log-normal one."""
-    return site.loc + site.scale * x[site.place].reshape(site.loc.shape)
+    return site.loc + site.scale * x[..., site.place].reshape(*x.shape[:-1], *site.loc.shape)
 
 
 def _whitener(solver: Solver, x: np.ndarray) -> np.ndarray:
-    sites, ny = _sites(solver), solver.design.dims.ny
-    lower = filled(_value(sites[COUPLING], x), np.tri(ny, k=-1, dtype=bool), np.eye(ny))
-    return lower / np.exp(_value(sites[SIZES], x))
+    sites, ny = solver.design.prior.coordinates.sites, solver.design.dims.ny
+    lower = np.tile(np.eye(ny), (*x.shape[:-1], 1, 1))
+    lower[..., np.tri(ny, k=-1, dtype=bool)] = _value(sites[COUPLING], x)
+    return lower / np.exp(_value(sites[SIZES], x))[..., None, :]

@@ -37,12 +37,24 @@ class Echelon(NamedTuple):
         return cls(centre, np.linalg.inv(turn @ whitener), held, np.setdiff1d(np.arange(n + ny), held))
 
     def offsets(self, poles: np.ndarray) -> np.ndarray:
-        """The Z (ny, n) of some pole coordinates, in NumPy."""
-        (A, C), n = pair(poles), len(poles)
-        C, T = np.linalg.solve(self.outputs, C), np.zeros((n, n))
-        for j, row in enumerate(self.held):
-            T[j] = (np.vstack([C, T @ A])[row] - self.centre[row] @ T) / self.centre[row, j]
-        return np.linalg.solve(T.T, np.vstack([C, T @ A])[self.free].T).T - self.centre[self.free]
+        """The Z (..., ny, n) of some pole coordinates."""
+        return self.located(poles)[0]
+
+    def located(self, poles: Any) -> tuple[Any, Any]:
+        """Z, and ln of the density there of the measure that no change of basis alters. In NumPy or JAX."""
+        xp, (A, C), (n, ny) = poles.__array_namespace__(), pair(poles), poles.shape[-2:]
+        C, T = xp.linalg.inv(self.outputs) @ C, xp.zeros_like(A)
+        for j in range(n):
+            held, row = self.centre[self.held[j]], xp.concat([C, T @ A], axis=-2)[..., self.held[j], :]
+            T = T + np.eye(n)[j, :, None] * ((row - held @ T) / held[j])[..., None, :]
+        free = xp.concat([C, T @ A], axis=-2)[..., self.free, :]
+        Z = xp.linalg.solve(T.mT, free.mT).mT - self.centre[self.free]
+        return Z, self._log_stretch(xp) + ny * xp.linalg.slogdet(T.mT)[1]
+
+    def _log_stretch(self, xp: Any) -> Any:
+        """That density where the observability Gramian has a determinant of 1."""
+        diagonal = xp.diag(self.centre[self.held])
+        return len(diagonal) * (xp.log(diagonal).sum() + xp.linalg.slogdet(self.outputs)[1])
 
     def pole_coordinates(self, Z: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Those of Z, and ln |det| of their derivative. They are NaN unless the pair is stable."""
@@ -54,8 +66,7 @@ class Echelon(NamedTuple):
 
         # Two densities of the one measure on pairs that no change of basis alters.
         poles = jnp.linalg.eigvals(A)
-        stretch = jnp.log(jnp.diag(self.centre[self.held])).sum() + jnp.linalg.slogdet(self.outputs)[1]
-        in_offsets = n * stretch - ny * jnp.log(jnp.diag(root)).sum()
+        in_offsets = self._log_stretch(jnp) - ny * jnp.log(jnp.diag(root)).sum()
         in_coordinates = (
             jnp.triu(jnp.log(jnp.abs(1 - jnp.outer(poles, poles)))).sum()
             + jnp.log1p(slopes**2).sum() / 2

@@ -14,6 +14,7 @@ from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.inference.straightening import for_integration
 from bayes_sysid.sampling.mixture import Mixture
 from bayes_sysid.sampling.normalizer import estimate_normalizer
+from bayes_sysid.solvers.charts import Charts
 from bayes_sysid.solvers.straightened import Straightened
 
 
@@ -31,6 +32,32 @@ def test_the_straightened_density_is_the_solvers_times_the_jacobian(mimo_posteri
         step = 1e-6 * rng.normal(size=density.size)
         ahead, behind = density.potentials(np.array([z + step, z - step]))
     assert gradient[0] @ step == pytest.approx((ahead - behind) / 2, rel=1e-3)
+
+
+def test_all_charts_of_an_atlas_give_one_density(mimo_posterior):
+    solver, rng = sample_of(mimo_posterior).solver, np.random.default_rng(0)
+    x = solver.coordinates(sample_of(mimo_posterior).draws.spread_out(3))
+    with jax.enable_x64(True):
+        charts = Charts((), Straightened.about(solver, x[0]))
+        for centre in 0.5 * rng.normal(size=(3, solver.size)):
+            charts = charts.with_centre(centre)
+        z, stretch = charts.located(x)
+        back, potentials = map(np.array, zip(*[charts.landed(k, z[k]) for k in range(3)], strict=True))
+    np.testing.assert_allclose(back, [x] * 3, atol=1e-8)
+    assert np.ptp(potentials + stretch, axis=0).max() < 1e-6
+
+
+@pytest.mark.slow
+def test_a_spare_state_converges_on_an_atlas_and_is_certified_and_saved(tmp_path):
+    plant, structure, data = trial(21)
+    post = bs.fit(structure, data[:ROWS])
+    assert structure.order > plant.order and post.diagnostics.converged
+    assert post.idata.sample_stats["jumped"].mean() > 0.75
+    errors = bs.compare(post.map(), data, start=ROWS, models={"true": plant}).mean_squared_error
+    np.testing.assert_allclose(errors["model"], errors["true"], rtol=0.05)
+    bs.save(post, tmp_path / "fit.nc")
+    certificate = bs.certify(bs.load(tmp_path / "fit.nc"))
+    assert certificate.empirical < certificate.bound < 2 * certificate.empirical
 
 
 def test_the_evidence_is_the_same_in_both_coordinates(mimo_posterior):

@@ -26,6 +26,20 @@ def test_the_map_is_inverted_and_its_jacobian_is_that_of_differences(n, ny):
     assert float(log_jacobian) == pytest.approx(-np.linalg.slogdet(slopes)[1], abs=1e-5)
 
 
+@pytest.mark.parametrize(("n", "ny"), [(2, 4), (5, 2)])
+def test_the_shared_measure_changes_between_charts_as_their_jacobians_do(n, ny):
+    rng = np.random.default_rng(2)
+    poles, stretches, jacobians = 0.5 * rng.normal(size=(n, ny)), [], []
+    for _ in range(3):
+        echelon = Echelon.about(0.5 * rng.normal(size=(n, ny)), rng.normal(size=(ny, ny)))
+        steps = 1e-6 * np.eye(n * ny).reshape(-1, n, ny)
+        slopes = (echelon.offsets(poles + steps) - echelon.offsets(poles - steps)).reshape(n * ny, -1) / 2e-6
+        stretches.append(echelon.located(poles)[1])
+        jacobians.append(-np.linalg.slogdet(slopes)[1])
+    np.testing.assert_allclose(np.diff(stretches), np.diff(jacobians), atol=1e-4)
+    assert np.ptp(stretches) > 0.5
+
+
 @pytest.mark.parametrize(("n", "ny"), [(2, 1), (2, 4), (4, 3)])
 def test_a_spare_state_moves_along_a_flat_subspace(n, ny):
     rng = np.random.default_rng(1)

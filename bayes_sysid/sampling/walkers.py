@@ -1,0 +1,179 @@
+"""Chains that follow an `Atlas`, and draw it as they warm up.
+
+An iteration jumps to one of many independent draws from the atlas, as in `nuts.py`. It may then pick a patch k with
+a probability r_k(x), and take a step of NUTS on the posterior in that patch's chart and metric. That step stands with
+the probability r_k(new) / r_k(old). Both moves leave the posterior invariant whatever the atlas is.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp, softmax
+
+from ..runtime.threads import checkpoint, in_threads
+from ..runtime.waiting import time_is_up
+from .atlas import Atlas, Places, Points
+from .chains import FEWEST_DRAWS
+from .mixture import MAX_COMPONENTS, Mixture
+from .nuts import State, Trace, nuts_step
+
+STAGES, STAGE_LENGTH = 8, 20
+LONGEST_WARMUP = STAGES * STAGE_LENGTH
+NEW_PATCHES = 16  # after each stage
+TRIES = 32  # for each jump
+MOSTLY, NEARLY_ALWAYS = 0.75, 0.88  # shares of the jumps that land
+NEGLIGIBLE = 0.01  # a share of the posterior
+STUCK = 50  # draws without a jump
+ACCEPTANCE = 0.75
+TEMPERING = 0.1  # of the patches' shares in r_k. A step that leaves its patch would otherwise seldom stand
+POOL, CUT = (
+    600,
+    30,
+)  # the heaviest tries, which the patches are fitted to, and those whose weights are cut to the least
+VISITED_SHARE = 0.3  # of the chains' own points in that fit. They alone can find what the atlas misses
+
+
+class Walker(NamedTuple):
+    point: Points  # one row
+    log_step: float
+
+
+class Walkers:
+    """The counterpart of `Chains`. Its points are x, in no chart."""
+
+    def __init__(self, atlas: Atlas, starts: np.ndarray, rng: np.random.Generator) -> None:
+        self.atlas, self.rng, self.jump_rate, self.path_length = atlas, rng, 0.0, 0.0
+        self.transitions = self.values = 0  # of the last sample: its steps of NUTS, and its tries
+        self.report: Callable[[float], Any] = lambda _: None
+        self.walkers = [Walker(atlas.at(x[None]), -1.0 - np.log(len(x)) / 4) for x in starts]
+        self.seen: tuple[Points, Points] | None = None  # tried and visited, since the atlas last changed
+
+    def warm_up(self, stretch: int = 1) -> None:
+        """Stages of drawing the atlas, until jumps nearly always land and new patches find no more of the posterior."""
+        count, rates, settled = stretch * STAGE_LENGTH, [0.0], 0
+        for stage in range(STAGES):
+            if time_is_up() or settled == 2:
+                self.report((STAGES - stage) * count * len(self.walkers))
+                break
+            before = self.atlas
+            if self.seen:
+                self._redraw(*self.seen)
+            moves = np.arange(count) % (2 if self.jump_rate > MOSTLY else 1) == 0
+            tried, visited, trace = self._run(moves, 3 / (3 + np.arange(count) + stage * count / 4) ** 0.75)
+            rates.append(trace.jumped.mean())
+            self.jump_rate, self.path_length = (rates[-1] + rates[-2]) / 2, trace.steps[:, moves].mean()
+            complete = self.seen and rates[-1] > NEARLY_ALWAYS and _share_missed(before, tried) < NEGLIGIBLE
+            self.seen, settled = (tried, visited), settled + 1 if complete else 0
+
+    def sample(self, draws: int, thin: int = 1, persist: bool = True) -> Trace | None:
+        """Arrays (chains, draws, ...). If time runs out there are fewer, but `FEWEST_DRAWS` at least.
+
+        Unless it must `persist`, it gives up once a walker is stuck, since the atlas then has a hole.
+        """
+        period = 2 if self.path_length < 1.5 * TRIES else 4
+        repeats = 1 if self.jump_rate > NEARLY_ALWAYS else 2 if self.jump_rate > MOSTLY else 3
+        size, pieces, visited = max(FEWEST_DRAWS // (thin * repeats), 1), [], []
+        self.transitions = self.values = done = 0
+        idle = np.zeros(len(self.walkers))
+        while done < min(draws, FEWEST_DRAWS) or done < draws and not time_is_up():
+            each, end = 1 if time_is_up() else thin * repeats, min(done + size, draws)
+            moves = np.arange(done * each, end * each) % period == 0
+            tried, path, trace = self._run(moves, 0.0 * moves, repeats)
+            pieces.append(trace.thinned(each))
+            visited.append(path.heaviest(2))
+            self.transitions += int(np.count_nonzero(trace.steps))
+            self.values += len(tried.x)
+            done, idle = end, np.where(trace.jumped.any(axis=1), 0, idle + end - done)
+            if stuck := not persist and idle.max() > STUCK:
+                break
+        self.seen = tried, Points.joined(visited).heaviest(POOL)
+        return (
+            None if stuck else Trace(*[np.concatenate(parts, axis=1) for parts in zip(*pieces, strict=True)])
+        )
+
+    def _run(self, moves: np.ndarray, gains: np.ndarray, repeats: int = 1) -> tuple[Points, Points, Trace]:
+        """All that was tried, all that was visited, and the trace. `repeats` iterations are reported as one."""
+        count = len(self.walkers)
+        tried = self.atlas.sample(self.rng, count * len(moves) * TRIES)
+
+        def walk(chain: tuple[Walker, np.ndarray, np.random.Generator]) -> tuple[Walker, Points, np.ndarray]:
+            (walker, own, rng), path, rows = chain, [], []
+            for move, gain, choices in zip(moves, gains, own, strict=True):
+                checkpoint()
+                landing = _jump(walker.point, tried.take(choices), rng)
+                walker = walker._replace(point=landing or walker.point)
+                energy = walker.point.potential[0] + rng.chisquare(walker.point.x.size) / 2
+                row = np.array([energy, 1.0, 0, 0, 0, np.exp(walker.log_step)])
+                if move and not time_is_up():
+                    walker, row = _step(self.atlas, walker, gain, rng)
+                path.append(walker.point)
+                rows.append([*walker.point.potential, *row, landing is not None])
+                self.report(1 / repeats)
+            return walker, Points.joined(path), np.array(rows)
+
+        shares = np.arange(len(tried.x)).reshape(count, len(moves), TRIES)
+        results = in_threads(walk, zip(self.walkers, shares, self.rng.spawn(count), strict=True))
+        self.walkers, paths, rows = map(list, zip(*results, strict=True))
+        return (
+            tried,
+            Points.joined(paths),
+            Trace(np.array([path.x for path in paths]), *np.transpose(rows, (2, 0, 1))),
+        )
+
+    def _redraw(self, tried: Points, visited: Points) -> None:
+        """Refit the patches, and add some where the posterior most exceeds the atlas."""
+        best, weights = tried.heaviest(POOL), np.full(len(visited.x), VISITED_SHARE / len(visited.x))
+        if len(best.x):
+            cut = np.minimum(best.log_weight, best.log_weight[:CUT][-1])
+            weights = np.append(weights, (1 - VISITED_SHARE) * softmax(cut))
+        pool = Points.joined([visited, best])
+        atlas = self.atlas.refit(pool.x, weights)
+
+        pool = pool.take(np.unique(pool.x, axis=0, return_index=True)[1])
+        for _ in range(NEW_PATCHES):
+            if not len(pool.x) or time_is_up():
+                break
+            pool = atlas.weighed(pool.x, pool.potential).heaviest(4 * NEW_PATCHES)
+            atlas, pool = atlas.with_patch(pool.x[0]) if len(pool.x) else atlas, pool.take(slice(1, None))
+
+        self.atlas, log_step = atlas, float(np.mean([walker.log_step for walker in self.walkers]))
+        self.walkers = [Walker(atlas.weighed(*walker.point[:2]), log_step) for walker in self.walkers]
+
+
+def _share_missed(atlas: Atlas, tried: Points) -> float:
+    """Of the posterior, where a jump on this atlas would seldom land or leave. `tried` are from a later one."""
+    best, total = tried.heaviest(POOL), logsumexp(tried.log_weight)
+    missed = atlas.weighed(best.x, best.potential).log_weight > total + np.log(4 * TRIES / len(tried.x))
+    return np.exp(best.log_weight[missed] - total).sum()
+
+
+def _jump(point: Points, tries: Points, rng: np.random.Generator) -> Points | None:
+    """Liu's multiple-try jump, or None if it is refused."""
+    chosen = np.argmax(tries.log_weight + rng.gumbel(size=len(tries.x)))
+    rivals = np.logaddexp.reduce(np.delete(tries.log_weight, chosen))
+    back, forth = np.logaddexp([*point.log_weight, tries.log_weight[chosen]], rivals)
+    return tries.take([chosen]) if back - rng.exponential() < forth else None
+
+
+def _step(atlas: Atlas, walker: Walker, gain: float, rng: np.random.Generator) -> tuple[Walker, np.ndarray]:
+    """With the `Trace` from `energy` to `step_size`."""
+    (point, log_step), here = walker, atlas.places(walker.point.x)
+    k = int(np.argmax(_log_chances(here) + rng.gumbel(size=len(here.z))))
+    z, steps = here.z[k, 0], np.full(MAX_COMPONENTS, log_step)
+    start = State(z, np.asarray(point.potential[0] - here.stretch[k, 0]), np.full_like(z, np.nan), steps)
+    metric = Mixture._make([np.zeros(1), *[part[k : k + 1] for part in atlas.patches[1:5]], atlas.patches.df])
+    end, row = nuts_step(atlas.charts.densities[k], metric, start, rng, gain, ACCEPTANCE)
+    row[0] += here.stretch[k, 0]
+
+    x, potential = atlas.charts.landed(k, end.x[None])
+    if np.isfinite(potential[0]):
+        there = atlas.places(x)
+        if _log_chances(here)[k] - _log_chances(there)[k] < rng.exponential():
+            potential = potential + there.stretch[k]
+            point = Points(x, potential, -potential - logsumexp(there.scores, axis=0))
+    return Walker(point, float(end.log_steps[0])), row
+
+
+def _log_chances(place: Places) -> np.ndarray:
+    return log_softmax(TEMPERING * place.scores[:, 0])

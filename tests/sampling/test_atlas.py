@@ -1,0 +1,108 @@
+"""Walkers and their atlas, on a thin curved ridge whose moments are known."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from bayes_sysid.runtime.programs import map_rows
+from bayes_sysid.sampling import walkers
+from bayes_sysid.sampling.atlas import Atlas
+from bayes_sysid.sampling.density import potential_and_gradient
+from bayes_sysid.sampling.mixture import Mixture
+
+
+class Ridge(NamedTuple):
+    """x0 is standard normal, and x1 is normal about its square. The chart is bent along x0, and sheared at `centre`."""
+
+    centre: Any
+    width: Any
+    size, has_edge = 2, False
+
+    def bent(self, z):
+        away = z.__array_namespace__().sinh(z[..., 0])
+        return self.centre + away, z[..., 1] + self.centre * (self.centre + 2 * away)
+
+    def potential(self, z):
+        x0, x1 = self.bent(z)
+        return x0**2 / 2 + ((x1 - x0**2) / self.width) ** 2 / 2 - jnp.log(jnp.cosh(z[0]))
+
+    def gradients(self, z):
+        return map_rows(potential_and_gradient, self, z)
+
+
+class RidgeCharts(NamedTuple):
+    densities: tuple
+    width: float
+    widest = np.array([0.15, 2.0])
+
+    def with_centre(self, x):
+        return self._replace(densities=(*self.densities, Ridge(np.asarray(x[0]), np.asarray(self.width))))
+
+    def landed(self, k, z):
+        return np.column_stack(self.densities[k].bent(z)), self.densities[k].gradients(z)[0]
+
+    def located(self, x):
+        centres = np.array([[density.centre] for density in self.densities])
+        away = x[:, 0] - centres
+        return np.stack([np.arcsinh(away), x[:, 1] - centres * (centres + 2 * away)], -1), np.log1p(
+            away**2
+        ) / 2
+
+
+@pytest.fixture(autouse=True)
+def double_precision():
+    with jax.enable_x64(True):
+        yield
+
+
+def poor_atlas():
+    """Two patches with the wrong weights, places and shapes."""
+    charts = RidgeCharts((), 1.0).with_centre([-0.5]).with_centre([1.5])
+    return Atlas(
+        charts, Mixture.of([0.2, 0.8], np.zeros((2, 2)), [np.diag([1.0, 2.0]), np.diag([0.4, 1.5])], 5)
+    )
+
+
+def assert_on_the_ridge(x, width, tolerance):
+    across = (x[:, 1] - x[:, 0] ** 2) / width
+    found = x[:, 0].mean(), x[:, 0].std(), across.mean(), across.std()
+    assert found == pytest.approx((0, 1, 0, 1), abs=tolerance)
+
+
+def test_jumps_keep_the_density_whatever_the_atlas():
+    atlas, rng, path = poor_atlas(), np.random.default_rng(0), []
+    point, tried = atlas.at(np.zeros((1, 2))), atlas.sample(rng, 60_000)
+    for rows in np.arange(60_000).reshape(-1, 4):
+        point = walkers._jump(point, tried.take(rows), rng) or point
+        path.append(point.x[0])
+    assert_on_the_ridge(np.array(path), 1.0, 0.06)
+
+
+def test_steps_of_nuts_keep_the_density_whatever_the_atlas(monkeypatch):
+    monkeypatch.setattr(walkers, "TEMPERING", 0.7)  # so that the choice of the patch matters more
+    atlas, rng, moves = poor_atlas(), np.random.default_rng(0), []
+    for x0, across in rng.normal(size=(2500, 2)):
+        start = np.array([[x0, x0**2 + across]])
+        moves.append(
+            [start[0], walkers._step(atlas, walkers.Walker(atlas.at(start), -1.0), 0.0, rng)[0].point.x[0]]
+        )
+    before, after = np.swapaxes(moves, 0, 1)
+    assert_on_the_ridge(after, 1.0, 0.06)
+    shifts = np.hstack([after - before, after**2 - before**2])
+    assert np.abs(stats.ttest_1samp(shifts, 0).statistic).max() < 3 and (shifts != 0).mean() > 0.5
+
+
+def test_an_atlas_grows_along_a_ridge_until_jumps_land():
+    start = np.array([1.0, 1.0])
+    atlas = Atlas.about(RidgeCharts((), 0.02), [start])
+    sampler = walkers.Walkers(atlas, np.tile(start, (4, 1)), np.random.default_rng(0))
+    assert sampler.sample(500, persist=False) is None  # a walker strays from the only patch, and is stuck
+    sampler.warm_up()
+    trace = sampler.sample(300)
+    assert trace.x.shape == (4, 300, 2) and trace.jumped.mean() > 0.85
+    assert sampler.transitions == np.count_nonzero(trace.steps) > 100
+    assert_on_the_ridge(np.concatenate(trace.x), 0.02, 0.1)
