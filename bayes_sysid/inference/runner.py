@@ -7,6 +7,7 @@ import numpy as np
 from ..runtime.waiting import time_is_up
 from ..sampling.atlas import Atlas
 from ..sampling.chains import WARMUP, Chains
+from ..sampling.diagnostics import MAX_DIVERGENT_SHARE
 from ..sampling.mixture import Mixture
 from ..sampling.nuts import Trace
 from ..sampling.walkers import LONGEST_WARMUP, Walkers
@@ -14,9 +15,10 @@ from ..solvers.charts import Charts
 from ..solvers.choice import gradient_cost
 from ..solvers.straightened import Straightened, has_poles
 from .exploration import Exploration
-from .straightening import best_view
+from .straightening import best_view, usually_straightened
 
 LARGEST_ATLAS = 150  # coordinates. Each patch holds a matrix of this side
+FEWEST_TO_GROW = 200  # draws, of which a third are held out
 PATIENCE = 8  # by which walkers may take longer over a costly gradient, since their rounds learn more
 
 
@@ -28,18 +30,24 @@ class Runner:
         self.view = best_view(solver, found.modes)
         self.chains = Chains(self.view.density, self.view.first_mixture(solver.tails), chains, rng)
         self.walkers: Walkers | None = None
-        self.stretch = (
-            1  # the walkers' thinning. A run that is given up needs a better atlas, and no more length
-        )
+        self.stretch = 1  # the walkers' thinning, which stays as it is after a run that was given up
         self.may_walk = (
             has_poles(solver) and not solver.gradient_is_expensive and solver.size <= LARGEST_ATLAS
         )
+        self.has_wall = False  # whether the unit circle is at a finite distance in the walkers' charts
+        self.walked: Trace | None = None  # their last run
         self.visited: np.ndarray | None = None  # by the chains' last run, in their own coordinates
 
     def run(self, count: int, thin: int, last: bool, bar: Any) -> Trace | None:
         """Warm up and sample, after learning from the run before. Any but the `last` may be given up."""
         chains = self.chains
-        if self.visited is not None and not self._walks():
+        if self.walked:
+            diverged = self.walked.diverging.sum() > MAX_DIVERGENT_SHARE * self.transitions
+            if diverged and self.has_wall:
+                self._start_walkers(self.walked.x[:, -1], poles=False)
+            else:
+                self.stretch *= 2
+        elif self.visited is not None and not self._walks():
             chains.learn(self.visited)
         if not self.walkers:
             bar.reset(len(chains.states) * thin * (sum(WARMUP) + count))
@@ -49,9 +57,8 @@ class Runner:
             bar.reset(len(chains.states) * self.stretch * (LONGEST_WARMUP + count))
             self.walkers.report = bar.update
             self.walkers.warm_up(self.stretch)
-            if walked := self.walkers.sample(count, self.stretch, persist=last):
-                self.stretch *= 2
-            return walked
+            self.walked = self.walkers.sample(count, self.stretch, persist=last)
+            return self.walked
         trace = chains.sample(count, thin)
         self.visited = np.concatenate(trace.x)
         return trace._replace(x=self.view.bent(self.visited).reshape(trace.x.shape))
@@ -69,14 +76,19 @@ class Runner:
     def proposal(self, x: np.ndarray) -> Mixture:
         """A mixture that resembles the draws x."""
         mixture = self.view.bent_mixture(self.chains.mixture, x)
-        return mixture.grown(x, self.rng) if self.walkers else mixture
+        return mixture.grown(x, self.rng) if self.walkers and len(x) >= FEWEST_TO_GROW else mixture
 
     def _walks(self) -> bool:
-        """Hand over to walkers, if that can be done."""
+        """Hand over to walkers, if that can be done. With several outputs, only the wall rules out the echelon form."""
         if self.may_walk and not time_is_up():
-            self.may_walk, (_, _, solver, modes) = False, self.found
+            self.may_walk, density = False, self.view.density
+            straight = isinstance(density, Straightened) and density.echelon is not None
             starts = self.view.bent(np.array([state.x for state in self.chains.states]))
-            charts = Charts((), Straightened.about(solver, modes[0].x))
-            if atlas := Atlas.about(charts, [*(mode.x for mode in modes), *starts[:8]]):
-                self.walkers = Walkers(atlas, starts, self.rng)
+            self._start_walkers(starts, poles=straight or not usually_straightened(self.found.solver))
         return self.walkers is not None
+
+    def _start_walkers(self, starts: np.ndarray, poles: bool) -> None:
+        modes = self.found.modes
+        charts = Charts((), Straightened.about(self.found.solver, modes[0].x, poles))
+        if atlas := Atlas.about(charts, [*(mode.x for mode in modes), *starts[:8]]):
+            self.walkers, self.has_wall = Walkers(atlas, starts, self.rng), charts.first.echelon is not None

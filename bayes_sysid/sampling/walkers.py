@@ -27,10 +27,8 @@ NEGLIGIBLE = 0.01  # a share of the posterior
 STUCK = 50  # draws without a jump
 ACCEPTANCE = 0.75
 TEMPERING = 0.1  # of the patches' shares in r_k. A step that leaves its patch would otherwise seldom stand
-POOL, CUT = (
-    600,
-    30,
-)  # the heaviest tries, which the patches are fitted to, and those whose weights are cut to the least
+POOL = 600  # the heaviest tries of a stage, to which the patches are fitted
+CUT = 30  # the heaviest of those, whose weights are cut to the least among them
 VISITED_SHARE = 0.3  # of the chains' own points in that fit. They alone can find what the atlas misses
 
 
@@ -88,9 +86,7 @@ class Walkers:
             if stuck := not persist and idle.max() > STUCK:
                 break
         self.seen = tried, Points.joined(visited).heaviest(POOL)
-        return (
-            None if stuck else Trace(*[np.concatenate(parts, axis=1) for parts in zip(*pieces, strict=True)])
-        )
+        return None if stuck else Trace(*map(np.hstack, zip(*pieces, strict=True)))
 
     def _run(self, moves: np.ndarray, gains: np.ndarray, repeats: int = 1) -> tuple[Points, Points, Trace]:
         """All that was tried, all that was visited, and the trace. `repeats` iterations are reported as one."""
@@ -115,11 +111,8 @@ class Walkers:
         shares = np.arange(len(tried.x)).reshape(count, len(moves), TRIES)
         results = in_threads(walk, zip(self.walkers, shares, self.rng.spawn(count), strict=True))
         self.walkers, paths, rows = map(list, zip(*results, strict=True))
-        return (
-            tried,
-            Points.joined(paths),
-            Trace(np.array([path.x for path in paths]), *np.transpose(rows, (2, 0, 1))),
-        )
+        trace = Trace(np.array([path.x for path in paths]), *np.transpose(rows, (2, 0, 1)))
+        return tried, Points.joined(paths), trace
 
     def _redraw(self, tried: Points, visited: Points) -> None:
         """Refit the patches, and add some where the posterior most exceeds the atlas."""
@@ -132,10 +125,10 @@ class Walkers:
 
         pool = pool.take(np.unique(pool.x, axis=0, return_index=True)[1])
         for _ in range(NEW_PATCHES):
-            if not len(pool.x) or time_is_up():
-                break
             pool = atlas.weighed(pool.x, pool.potential).heaviest(4 * NEW_PATCHES)
-            atlas, pool = atlas.with_patch(pool.x[0]) if len(pool.x) else atlas, pool.take(slice(1, None))
+            if len(pool.x) < 2 or time_is_up():
+                break
+            atlas, pool = atlas.with_patch(pool.x[0]), pool.take(slice(1, None))
 
         self.atlas, log_step = atlas, float(np.mean([walker.log_step for walker in self.walkers]))
         self.walkers = [Walker(atlas.weighed(*walker.point[:2]), log_step) for walker in self.walkers]

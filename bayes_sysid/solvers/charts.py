@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
 from ..runtime.programs import map_rows
@@ -48,14 +47,12 @@ class Charts(NamedTuple):
         )
         groups = [
             map_rows(
-                _in_each, Echelon(*map(np.array, zip(*echelons[k : k + GROUP], strict=True))), first.poles(x)
+                Echelon.located,
+                Echelon(*map(np.array, zip(*echelons[k : k + GROUP], strict=True))),
+                first.poles(x),
             )
             for k in range(0, count, GROUP)
         ]
         offsets, stretch = (np.hstack(part)[:, :count].swapaxes(0, 1) for part in zip(*groups, strict=True))
         z[..., first.sites[POLES].place] = offsets.reshape(count, len(x), -1)
         return z, stretch
-
-
-def _in_each(echelons: Echelon, poles: jax.Array) -> Any:
-    return jax.vmap(Echelon.located, (0, None))(echelons, poles)

@@ -1,8 +1,8 @@
 """Coordinates for stable pairs (A, C) in which a predictor is nearly a linear regression (docs/theory/sampling.md).
 
-Take the outputs in combinations RC, and choose the basis in which n rows of [RC; A] are those of one pair, the centre.
-The other ny rows are then the centre's plus Z. Up to a fixed linear map, Z holds the denominator of the predictor's
-echelon form. Almost every pair has exactly one Z, and the rows are chosen so that the others lie far from the centre.
+Take the outputs in combinations RC, and choose the basis in which n combinations of the rows, M'[RC; A], are those of
+one pair, the centre. The other ny combinations are then the centre's plus Z. An echelon form holds n single rows in
+this way. Almost every pair has exactly one Z, and M is chosen so that the others lie far from the centre.
 """
 
 from typing import Any, NamedTuple, Self
@@ -15,58 +15,65 @@ from jax.scipy.linalg import solve_triangular
 from ..lti.series import lyapunov
 from .orthonormal import coordinates, pair, reflections
 
-WEAK = 0.25  # of what the best row would add to the basis. A row that adds less is passed over
+DYNAMICS = (
+    0.03  # the weight of A's rows in M. They take over where the outputs see a state less clearly than this
+)
 
 
 class Echelon(NamedTuple):
     centre: Any  # [RC; A], with orthonormal columns
-    outputs: Any  # the inverse of R
-    held: Any  # the n rows that stay the centre's. They are lower triangular
-    free: Any  # the other ny
+    whitener: Any  # R
+    outputs: Any  # its inverse
+    held: Any  # M, with M' centre = I
+    free: Any  # orthonormal columns that are orthogonal to M
+    roots: Any  # the eigenvalues of the rows of M that meet A
+    log_scale: Any  # a constant of `_log_measure`
 
     @classmethod
     def about(cls, poles: np.ndarray, whitener: np.ndarray) -> Self:
-        """R whitens the noise, and puts first the outputs that see the last states best."""
+        """R whitens the noise."""
         (A, C), (n, ny) = pair(poles), poles.shape
         whitener = whitener / np.linalg.norm(whitener, -2)
         A, C = pair(coordinates(A, whitener @ C)[0])
-        last = (n - 1) // ny * ny
-        turn = np.linalg.svd(np.vstack([C, A])[last : last + ny, last:])[0].T
-        basis, held = _pivoted_basis(A, turn @ C)
-        centre = np.vstack([turn @ C, basis @ A]) @ basis.T
-        return cls(centre, np.linalg.inv(turn @ whitener), held, np.setdiff1d(np.arange(n + ny), held))
+        centre, held = np.vstack([C, A]), np.vstack([C, DYNAMICS * A])
+        held = held @ np.linalg.inv(centre.T @ held)
+        (axes, sizes, _), roots = np.linalg.svd(held), np.linalg.eigvals(held[ny:]).astype(complex)
+        log_scale = -n * (np.linalg.slogdet(whitener)[1] + np.log(sizes).sum())
+        return cls(centre, whitener, np.linalg.inv(whitener), held, axes[:, n:], roots, np.asarray(log_scale))
 
     def offsets(self, poles: np.ndarray) -> np.ndarray:
         """The Z (..., ny, n) of some pole coordinates."""
         return self.located(poles)[0]
 
     def located(self, poles: Any) -> tuple[Any, Any]:
-        """Z, and ln of the density there of the measure that no change of basis alters. In NumPy or JAX."""
-        xp, (A, C), (n, ny) = poles.__array_namespace__(), pair(poles), poles.shape[-2:]
-        C, T = xp.linalg.inv(self.outputs) @ C, xp.zeros_like(A)
-        for j in range(n):
-            held, row = self.centre[self.held[j]], xp.concat([C, T @ A], axis=-2)[..., self.held[j], :]
-            T = T + np.eye(n)[j, :, None] * ((row - held @ T) / held[j])[..., None, :]
-        free = xp.concat([C, T @ A], axis=-2)[..., self.free, :]
-        Z = xp.linalg.solve(T.mT, free.mT).mT - self.centre[self.free]
-        return Z, self._log_stretch(xp) + ny * xp.linalg.slogdet(T.mT)[1]
+        """Z, and `_log_measure` there, in NumPy or JAX. Either the poles or the fields may have a leading axis."""
+        xp, (A, C), ny = poles.__array_namespace__(), pair(poles), poles.shape[-1]
+        C, held = self.whitener @ C, self.held.mT
+        T = _sylvester(held[..., ny:], held[..., :ny] @ C, A)  # the change of basis: T = M'[RC; TA]
+        ZT = self.free.mT @ (xp.concat([C, T @ A], axis=-2) - self.centre @ T)
+        log_measure = self._log_measure(xp.linalg.eigvals(A), -xp.linalg.slogdet(T.mT)[1])
+        return xp.linalg.solve(T.mT, ZT.mT).mT, log_measure
 
-    def _log_stretch(self, xp: Any) -> Any:
-        """That density where the observability Gramian has a determinant of 1."""
-        diagonal = xp.diag(self.centre[self.held])
-        return len(diagonal) * (xp.log(diagonal).sum() + xp.linalg.slogdet(self.outputs)[1])
+    def _log_measure(self, poles: Any, log_root: Any) -> Any:
+        """ln of the density in Z of the measure that no change of basis alters.
+
+        It takes a pair's eigenvalues, and half of ln det of its observability Gramian.
+        """
+        xp = poles.__array_namespace__()
+        products = xp.prod(1 - poles[..., None] * self.roots[..., None, :], axis=-1)
+        return self.log_scale + xp.log(xp.abs(products)).sum(axis=-1) - self.outputs.shape[-1] * log_root
 
     def pole_coordinates(self, Z: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Those of Z, and ln |det| of their derivative. They are NaN unless the pair is stable."""
         ny, n = Z.shape
-        stacked = self.centre + jax.nn.one_hot(self.free, n + ny).T @ Z
+        stacked = self.centre + self.free @ Z
         C, A = self.outputs @ stacked[:ny], stacked[ny:]
         root = jnp.linalg.cholesky(lyapunov(A, C.T @ C))
         slopes = _slopes(solve_triangular(root, jnp.vstack([C, root.T @ A]).T, lower=True).T)
 
         # Two densities of the one measure on pairs that no change of basis alters.
         poles = jnp.linalg.eigvals(A)
-        in_offsets = self._log_stretch(jnp) - ny * jnp.log(jnp.diag(root)).sum()
+        in_offsets = self._log_measure(poles, jnp.log(jnp.diag(root)).sum())
         in_coordinates = (
             jnp.triu(jnp.log(jnp.abs(1 - jnp.outer(poles, poles)))).sum()
             + jnp.log1p(slopes**2).sum() / 2
@@ -75,17 +82,23 @@ class Echelon(NamedTuple):
         return jnp.arcsinh(slopes), in_offsets - in_coordinates
 
 
-def _pivoted_basis(A: np.ndarray, C: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An orthonormal basis, and the row of [C; A] that gave each of its vectors: the first that is not `WEAK`."""
-    basis, rows = np.zeros((0, len(A))), []
-    for _ in range(len(A)):
-        added = np.vstack([C, basis @ A])
-        for _ in range(2):
-            added -= added @ basis.T @ basis
-        sizes = np.linalg.norm(added, axis=1)
-        rows.append(np.argmax(sizes >= WEAK * sizes.max()))
-        basis = np.vstack([basis, added[rows[-1]] / sizes[rows[-1]]])
-    return basis, np.array(rows)
+def _sylvester(L: Any, S: Any, R: Any) -> Any:
+    """T = S + L T R for contractions L and R, by doubling. In NumPy or JAX."""
+
+    def unfinished(now: Any) -> Any:
+        count, L, _, R = now
+        return (count < 60) & (abs(L).max() * abs(R).max() > 1e-14)
+
+    def doubled(now: Any) -> Any:
+        count, L, T, R = now
+        return count + 1, L @ L, T + L @ T @ R, R @ R
+
+    now = 0, L, S, R
+    if isinstance(R, jax.Array):
+        return jax.lax.while_loop(unfinished, doubled, now)[2]
+    while unfinished(now):
+        now = doubled(now)
+    return now[2]
 
 
 def _slopes(stacked: jax.Array) -> jax.Array:

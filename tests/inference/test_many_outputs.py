@@ -60,6 +60,12 @@ def test_a_spare_state_converges_on_an_atlas_and_is_certified_and_saved(tmp_path
     assert certificate.empirical < certificate.bound < 2 * certificate.empirical
 
 
+@pytest.mark.slow
+def test_a_spare_pole_that_reaches_the_unit_circle_converges():
+    _, structure, data = trial(34)
+    assert bs.fit(structure, data[:ROWS]).diagnostics.converged
+
+
 def test_the_evidence_is_the_same_in_both_coordinates(mimo_posterior):
     sample, rng = sample_of(mimo_posterior), np.random.default_rng(0)
     too_wide = Mixture.of([1.0], sample.proposal.means[:1], 1.3 * sample.proposal.factors[:1])

@@ -14,6 +14,7 @@ from bayes_sysid.inference.runner import Runner
 from bayes_sysid.runtime import waiting
 from bayes_sysid.sampling import nuts
 from bayes_sysid.sampling.chains import FEWEST_DRAWS, Chains
+from bayes_sysid.sampling.walkers import Walkers
 
 
 @pytest.fixture
@@ -78,6 +79,24 @@ def test_a_round_that_is_cut_gives_way_to_the_one_before(ss_posterior, clock, mo
     monkeypatch.setattr("bayes_sysid.sampling.diagnostics.MIN_ESS", np.inf)
     monkeypatch.setattr(Runner, "_walks", lambda _: setattr(clock, "now", 2.0))
     np.testing.assert_array_equal(flat(cut_short(time_limit=1), "dc_gain"), flat(ss_posterior, "dc_gain"))
+
+
+def test_walkers_stop_at_the_limit_and_agree_with_the_chains(ss_posterior, clock, monkeypatch):
+    run, runs = Walkers._run, []
+
+    def run_to_the_limit(walkers, moves, gains, *args):
+        runs.append(not gains.any())
+        clock.now = 2.0 * (sum(runs) > 6)
+        return run(walkers, moves, gains, *args)
+
+    monkeypatch.setattr(Chains, "warm_up", lambda *_, give_up: give_up())
+    monkeypatch.setattr(Walkers, "_run", run_to_the_limit)
+    post = cut_short(time_limit=1)
+    assert post.idata["posterior"]["noise_scale"].shape[:2] == (4, 7 * FEWEST_DRAWS)
+    for name in ("dc_gain", "noise_scale"):
+        walked, chained = flat(post, name), flat(ss_posterior, name)
+        assert abs(walked.mean() - chained.mean()) < 0.2 * chained.std()
+        assert walked.std() == pytest.approx(chained.std(), rel=0.15)
 
 
 def test_a_long_wait_is_announced_and_then_reported(monkeypatch, caplog):
