@@ -39,9 +39,10 @@ def plain_spikes(model: Model, record: Data) -> np.ndarray:
         surprising = (np.abs(e) > np.maximum(least, PLAIN * lately)) & (e * np.sign(away) > np.abs(away) / 2)
         # The state was fitted to the first rows, which hides their errors.
         early = (np.flatnonzero(seen) < model.order) & (np.abs(away) > PLAIN * usual_size(np.diff(y)))
-        runs = ndimage.label(stands_out)[0]
-        begins = stands_out & ~np.r_[False, stands_out[:-1]]
-        found[seen, channel] = np.isin(runs, runs[begins & (surprising | early)])
+        side = np.sign(away) * stands_out  # a true peak must not hide a spike to the other side
+        begins = side != np.r_[0.0, side[:-1]]
+        runs = np.cumsum(begins)
+        found[seen, channel] = stands_out & np.isin(runs, runs[begins & (surprising | early)])
     return found
 
 

@@ -174,7 +174,7 @@ def test_a_modest_spike_in_the_last_row_is_plain():
 
 
 def test_a_model_that_fills_a_gap_with_wild_values_is_no_guide():
-    problem, rng = build_problem(bs.StateSpace(2), with_holes(armax_record())), np.random.default_rng(0)
+    problem, rng = build_problem(bs.StateSpace(2), with_holes(armax_record(), 0.3)), np.random.default_rng(0)
     assert len(with_guide(problem, ARMAX_MODEL, rng).guide[0]) == np.isnan(problem.outputs).sum()
     assert with_guide(problem, replace(ARMAX_MODEL, B=1e4 * ARMAX_MODEL.B), rng).guide is None
 
