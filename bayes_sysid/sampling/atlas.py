@@ -104,8 +104,17 @@ class Atlas(NamedTuple):
 
     def sample(self, rng: np.random.Generator, count: int) -> Points:
         """Independent draws. Those outside the posterior have no weight."""
-        which, z = self.patches.labelled_sample(rng, count)
-        drawn = Points(np.zeros_like(z), np.full(count, np.inf), np.full(count, -np.inf))
+        return self._landed(*self.patches.labelled_sample(rng, count))
+
+    def sample_newest(self, rng: np.random.Generator, count: int) -> Points:
+        """Draws from the last patch alone, without those outside the posterior."""
+        patches = self.patches
+        z = Mixture.of([1.0], patches.means[-1:], patches.factors[-1:], patches.df).sample(rng, count)
+        return self._landed(np.full(count, len(patches.means) - 1), z).heaviest(count)
+
+    def _landed(self, which: np.ndarray, z: np.ndarray) -> Points:
+        """Each row of z is in the chart that `which` gives."""
+        drawn = Points(np.zeros_like(z), np.full(len(z), np.inf), np.full(len(z), -np.inf))
 
         def land(k: int) -> None:
             rows = np.flatnonzero(which == k)

@@ -21,6 +21,7 @@ from .nuts import State, Trace, nuts_step
 STAGES, STAGE_LENGTH = 8, 20
 LONGEST_WARMUP = STAGES * STAGE_LENGTH
 NEW_PATCHES = 16  # after each stage
+SCOUTS = 64  # draws from each new patch. Without them the atlas would follow a ridge by one patch a stage
 TRIES = 32  # for each jump
 MOSTLY, NEARLY_ALWAYS = 0.75, 0.88  # shares of the jumps that land
 NEGLIGIBLE = 0.01  # a share of the posterior
@@ -128,7 +129,8 @@ class Walkers:
             pool = atlas.weighed(pool.x, pool.potential).heaviest(4 * NEW_PATCHES)
             if len(pool.x) < 2 or time_is_up():
                 break
-            atlas, pool = atlas.with_patch(pool.x[0]), pool.take(slice(1, None))
+            atlas = atlas.with_patch(pool.x[0])
+            pool = Points.joined([pool.take(slice(1, None)), atlas.sample_newest(self.rng, SCOUTS)])
 
         self.atlas, log_step = atlas, float(np.mean([walker.log_step for walker in self.walkers]))
         self.walkers = [Walker(atlas.weighed(*walker.point[:2]), log_step) for walker in self.walkers]

@@ -106,3 +106,13 @@ def test_an_atlas_grows_along_a_ridge_until_jumps_land():
     assert trace.x.shape == (4, 300, 2) and trace.jumped.mean() > 0.85
     assert sampler.transitions == np.count_nonzero(trace.steps) > 100
     assert_on_the_ridge(np.concatenate(trace.x), 0.02, 0.1)
+
+
+def test_one_stage_follows_a_ridge_far_beyond_all_that_was_tried():
+    start = np.array([1.0, 1.0])
+    atlas = Atlas.about(RidgeCharts((), 0.02), [start])
+    sampler = walkers.Walkers(atlas, np.tile(start, (4, 1)), np.random.default_rng(1))
+    sampler.sample(25)
+    assert sampler.seen[0].heaviest(walkers.POOL).x[:, 0].min() > 0
+    sampler._redraw(*sampler.seen)
+    assert min(density.centre for density in sampler.atlas.charts.densities) < -0.5
