@@ -3,6 +3,7 @@
 import gc
 import os
 
+import arviz  # noqa: F401  Before the workers start: 0.23 fails if two processes write its daily stamp at once
 import jax
 import pytest
 from plants import TWO_BY_TWO, armax_record, lag_record, record_of
