@@ -108,9 +108,9 @@ class Atlas(NamedTuple):
 
     def sample_newest(self, rng: np.random.Generator, count: int) -> Points:
         """Draws from the last patch alone, without those outside the posterior."""
-        patches = self.patches
-        z = Mixture.of([1.0], patches.means[-1:], patches.factors[-1:], patches.df).sample(rng, count)
-        return self._landed(np.full(count, len(patches.means) - 1), z).heaviest(count)
+        last = len(self.patches.means) - 1
+        z = self.patches.component(last).sample(rng, count)
+        return self._landed(np.full(count, last), z).heaviest(count)
 
     def _landed(self, which: np.ndarray, z: np.ndarray) -> Points:
         """Each row of z is in the chart that `which` gives."""
@@ -148,10 +148,15 @@ class Atlas(NamedTuple):
         masses = (1 - EVEN_SHARE) * shares.sum(axis=1) / weights.sum() + EVEN_SHARE / len(means)
         return self._replace(patches=Mixture.of(masses, means, factors, patches.df))
 
+    @property
+    def room(self) -> int:
+        """How many more patches it may have."""
+        return MAX_PATCHES - len(self.patches.means)
+
     def with_patch(self, x: np.ndarray) -> Self:
-        """With one more patch of average weight, if there is room for it."""
+        """With one more patch of average weight. It is this same atlas if it is full, or x is at the edge."""
         old, masses = self.patches, np.exp(self.patches.log_weights)
-        if len(masses) == MAX_PATCHES or not (found := _patch_near(self.charts, x)):
+        if not self.room or not (found := _patch_near(self.charts, x)):
             return self
         new = Mixture.of([1.0], [found[1]], [found[2]], old.df)
         parts = [np.concatenate(pair) for pair in zip(old[1:5], new[1:5], strict=True)]

@@ -56,6 +56,10 @@ class Mixture(NamedTuple):
             t[which == k] = mean + t[which == k] @ factor.T
         return which, t
 
+    def component(self, k: int) -> Mixture:
+        """Component k alone."""
+        return Mixture._make([np.zeros(1), *[part[k : k + 1] for part in self[1:5]], self.df])
+
     def marginal(self, chosen: np.ndarray, df: float) -> Mixture:
         """The mixture on the coordinates `chosen` alone, with other tails."""
         factors = triangular_factor(self.factors[:, chosen].mT).mT

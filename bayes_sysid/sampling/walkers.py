@@ -15,7 +15,7 @@ from ..runtime.threads import checkpoint, in_threads
 from ..runtime.waiting import time_is_up
 from .atlas import Atlas, Places, Points
 from .chains import FEWEST_DRAWS
-from .mixture import MAX_COMPONENTS, Mixture
+from .mixture import MAX_COMPONENTS
 from .nuts import State, Trace, nuts_step
 
 STAGES, STAGE_LENGTH = 8, 20
@@ -125,12 +125,13 @@ class Walkers:
         atlas = self.atlas.refit(pool.x, weights)
 
         pool = pool.take(np.unique(pool.x, axis=0, return_index=True)[1])
-        for _ in range(NEW_PATCHES):
+        for _ in range(min(NEW_PATCHES, atlas.room)):
             pool = atlas.weighed(pool.x, pool.potential).heaviest(4 * NEW_PATCHES)
             if len(pool.x) < 2 or time_is_up():
                 break
-            atlas = atlas.with_patch(pool.x[0])
-            pool = Points.joined([pool.take(slice(1, None)), atlas.sample_newest(self.rng, SCOUTS)])
+            larger, pool = atlas.with_patch(pool.x[0]), pool.take(slice(1, None))
+            if larger is not atlas:
+                atlas, pool = larger, Points.joined([pool, larger.sample_newest(self.rng, SCOUTS)])
 
         self.atlas, log_step = atlas, float(np.mean([walker.log_step for walker in self.walkers]))
         self.walkers = [Walker(atlas.weighed(*walker.point[:2]), log_step) for walker in self.walkers]
@@ -157,8 +158,7 @@ def _step(atlas: Atlas, walker: Walker, gain: float, rng: np.random.Generator) -
     k = int(np.argmax(_log_chances(here) + rng.gumbel(size=len(here.z))))
     z, steps = here.z[k, 0], np.full(MAX_COMPONENTS, log_step)
     start = State(z, np.asarray(point.potential[0] - here.stretch[k, 0]), np.full_like(z, np.nan), steps)
-    metric = Mixture._make([np.zeros(1), *[part[k : k + 1] for part in atlas.patches[1:5]], atlas.patches.df])
-    end, row = nuts_step(atlas.charts.densities[k], metric, start, rng, gain, ACCEPTANCE)
+    end, row = nuts_step(atlas.charts.densities[k], atlas.patches.component(k), start, rng, gain, ACCEPTANCE)
     row[0] += here.stretch[k, 0]
 
     x, potential = atlas.charts.landed(k, end.x[None])
