@@ -1,7 +1,7 @@
 """What the tilt's weight does, and whether a disturbance could take its place: python step_tests.py
 
 Each record is fitted on its first 60%, and the best mode is scored on the rest. The heater rig, the tank and the
-spring are nonlinear, as real plants are. The lag is exactly linear, which shows what the weight costs where it is
+spring are nonlinear, as real plants are. The lags are exactly linear, which shows what the weight costs where it is
 not needed.
 """
 
@@ -68,6 +68,20 @@ def spring(rng: np.random.Generator) -> bs.Data:
     return bs.Data(y[200:] + np.std(y) * rng.uniform(0.01, 0.05) * rng.normal(size=ROWS), u[200:])
 
 
+def drifting_lag(rng: np.random.Generator, steady: bool) -> bs.Data:
+    """A slow and a fast lag under a slow disturbance. Unless `steady`, the input moved before the record too."""
+    u, y = np.repeat(rng.normal(size=ROWS), 5), np.zeros(5 * ROWS)
+    if steady:
+        u[: 1 - ROWS] = 0.0
+    for time in (np.exp(rng.uniform(np.log(20), np.log(250))), rng.uniform(2, 10)):
+        pole = np.exp(-1 / time)
+        y += rng.uniform(0.5, 1.5) * np.sqrt(time) * signal.lfilter([0, 1 - pole], [1, -pole], u)
+    pole = np.exp(-1 / rng.uniform(10, 120))
+    drift = signal.lfilter([np.sqrt(1 - pole**2)], [1, -pole], rng.normal(size=len(u)))
+    y += y[-ROWS:].std() * (rng.uniform(0.1, 0.5) * drift + 0.03 * rng.normal(size=len(u)))
+    return bs.Data(y[-ROWS:], u[-ROWS:])
+
+
 CASES = {
     "heater rig, innovation": (heater_rig, bs.StateSpace(4)),
     "linear lag with white noise, innovation": (lambda rng: linear_lag(rng, 0.0), bs.StateSpace(2)),
@@ -78,6 +92,14 @@ CASES = {
     ),
     "tank, output error": (tank, bs.StateSpace(2, "output")),
     "spring, output error": (spring, bs.StateSpace(2, "output")),
+    "drifting lag that starts steady, output error": (
+        lambda rng: drifting_lag(rng, True),
+        bs.StateSpace(2, "output"),
+    ),
+    "drifting lag that starts moving, output error": (
+        lambda rng: drifting_lag(rng, False),
+        bs.StateSpace(2, "output"),
+    ),
 }
 
 
