@@ -15,10 +15,12 @@ BATCH = 128
 
 # Each applies to our own functions alone, and changes speed only. The first two keep a chain's small operations
 # on one core, where handing them between XLA's threads would take the cores from the other chains. The third
-# picks the older code generator where JAX still has it, which compiles them twice as fast.
-COMPILER_OPTIONS = {
+# keeps matrix products from YNNPACK, whose calls cost more than small products do and gain nothing on large ones.
+# The last picks the older code generator where JAX still has it, which compiles twice as fast.
+COMPILER_OPTIONS: dict[str, bool | str] = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
     **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 10, 3) else {}),
 }
 TRACING = threading.RLock()  # threads that trace in turn share the traces of inner functions
@@ -44,7 +46,7 @@ def compiled(function: Callable[..., T], static: int = 0) -> Callable[..., T]:
 
 
 @cache
-def known_options() -> dict[str, bool]:
+def known_options() -> dict[str, bool | str]:
     """None of them, if this JAX has dropped one. That costs only speed."""
     try:
         jax.jit(lambda x: x, compiler_options=COMPILER_OPTIONS).lower(0).compile()
