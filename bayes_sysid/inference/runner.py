@@ -69,9 +69,11 @@ class Runner:
         return (self.walkers or self.chains).transitions
 
     def work(self, trace: Trace) -> float:
-        """Of the last run, in gradients of a small model."""
+        """Of the last run, in gradients of a small model. It counts less if walkers would make the next."""
         cost, values = gradient_cost(*self.found[:2]), (self.walkers or self.chains).values
-        return (trace.steps.sum() + values / 2) * (max(cost / PATIENCE, 1) if self.walkers else cost)
+        if self.walkers or self.may_walk:
+            cost = max(cost / PATIENCE, 1)
+        return (trace.steps.sum() + values / 2) * cost
 
     def proposal(self, x: np.ndarray) -> Mixture:
         """A mixture that resembles the draws x."""
