@@ -1,9 +1,12 @@
 """Compiling functions, and running one over any number of rows."""
 
+import gc
 import threading
 from collections.abc import Callable
 from functools import cache, partial, wraps
+from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import jax
 import numpy as np
@@ -24,18 +27,22 @@ COMPILER_OPTIONS: dict[str, bool | str] = {
     **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 10, 3) else {}),
 }
 TRACING = threading.RLock()  # threads that trace in turn share the traces of inner functions
+MOST_MAPPED = 0.8  # a share of the allowed memory mappings
+FEWEST_PROGRAMS = 20  # that are always kept, so that one fit never forgets its own over and over
 
 
 def compiled(function: Callable[..., T], static: int = 0) -> Callable[..., T]:
     """`jax.jit`, with the first `static` arguments static."""
 
-    @wraps(function)
-    def in_turn(*args: Any) -> T:
-        with TRACING:
-            return function(*args)
-
     @cache
     def jitted() -> Any:
+        @wraps(function)
+        def in_turn(*args: Any) -> T:
+            with TRACING:
+                _programs.make_room()
+                return function(*args)
+
+        _programs.caches.add(jitted)
         return jax.jit(in_turn, static_argnums=range(static), compiler_options=known_options())
 
     @wraps(function)
@@ -43,6 +50,37 @@ def compiled(function: Callable[..., T], static: int = 0) -> Callable[..., T]:
         return jitted()(*args)
 
     return run
+
+
+class _Programs:
+    """Each program takes hundreds of memory mappings, and XLA ends the process when Linux allows no more."""
+
+    def __init__(self) -> None:
+        self.caches: WeakSet[Any] = WeakSet()
+        self.count = 0
+
+    def make_room(self) -> None:
+        """For one more, by forgetting all of ours if need be. Those in use live until their calls return."""
+        self.count += 1
+        if self.count > FEWEST_PROGRAMS and share_of_mappings() > MOST_MAPPED:
+            for jitted in list(self.caches):
+                jitted.cache_clear()
+            self.count = 0
+            gc.collect()
+
+
+_programs = _Programs()
+
+
+def share_of_mappings() -> float:
+    """Of those that Linux allows this process. Elsewhere it is 0."""
+    try:
+        used, allowed = (
+            Path(name).read_bytes() for name in ("/proc/self/maps", "/proc/sys/vm/max_map_count")
+        )
+    except OSError:
+        return 0.0
+    return used.count(b"\n") / int(allowed)
 
 
 @cache
