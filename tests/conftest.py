@@ -5,6 +5,7 @@ import os
 
 import arviz  # noqa: F401  Before the workers start: 0.23 fails if two processes write its daily stamp at once
 import jax
+import numpyro  # noqa: F401  Before any of its submodules, since ArviZ 1.x leaves it loaded lazily
 import pytest
 from plants import TWO_BY_TWO, armax_record, lag_record, record_of
 
