@@ -76,6 +76,12 @@ assert settings() == before
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 
 
+def test_a_factor_works_when_arviz_was_imported_before_the_first_fit():
+    code = "import bayes_sysid as bs, arviz; bs.fit; import numpyro; numpyro.factor('loss', 1.0)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_links_between_pages_lead_somewhere():
     links = [
         (page.parent / target)
