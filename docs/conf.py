@@ -47,6 +47,20 @@ def drop_field_numbers(
     lines[:] = [line for line in lines if not line.startswith("Alias for field number")]
 
 
+def drop_private_fields(
+    app: Sphinx,
+    what: str,
+    name: str,
+    obj: object,
+    options: object,
+    signature: str | None,
+    returns: str | None,
+) -> tuple[str | None, str | None]:
+    """A dataclass takes even its private fields as arguments."""
+    return signature and re.sub(r", _\w+=\w+", "", signature), returns
+
+
 def setup(app: Sphinx) -> None:
     app.connect("source-read", lead_with_the_readme)
     app.connect("autodoc-process-docstring", drop_field_numbers)
+    app.connect("autodoc-process-signature", drop_private_fields)

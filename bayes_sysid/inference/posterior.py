@@ -125,10 +125,7 @@ class Posterior:
         problem = self._sample.problem
         rows = f"{problem.rows} rows{' from a steady start' * problem.design.steady}"
         line = f"Posterior({problem.design.structure}, {rows}, {chains} x {draws} draws, {state})"
-        named = problem.design.structure.readings(problem.design.dims)
-        return "\n".join(
-            filter(None, [line, parameter_lines(self._sample) if named else "", str(self.choice or "")])
-        )
+        return "\n".join(filter(None, [line, parameter_lines(self._sample), str(self.choice or "")]))
 
     def _repr_html_(self) -> str:
         (chains, draws), named = self._sample.shape, named_draws(self._sample) | gains_and_noise(self._sample)

@@ -243,6 +243,8 @@ def test_a_stochastic_box_reports_its_parameters_and_their_functions(tmp_path):
     table = post.summary(0.99)
     for name, truth in {"pole": 0.8, "process": 0.2, "steady": 2.5}.items():
         assert table.lower[name] < truth < table.upper[name] < 1.4 * truth
+        printed = re.search(rf"{name}: ([\d.]+)", str(post))
+        assert float(printed[1]) == pytest.approx(np.median(flat(post, name)), rel=2e-3)
     np.testing.assert_allclose(flat(post, "steady"), flat(post, "dc_gain")[:, 0, 0])
     bs.report(post, tmp_path / "page.html", certificate=bs.certify(post.map(), data=lag_record()))
     shown = re.search(r"<td>steady</td><td>([\d.]+)", (tmp_path / "page.html").read_text())
