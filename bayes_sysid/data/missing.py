@@ -42,6 +42,15 @@ def held(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.take_along_axis(values, np.maximum(last, seen.argmax(axis=0)), axis=0))
 
 
+def bridged(record: Data) -> Data:
+    """With a straight line across each gap. Unlike `held`, this reads later rows, so it is only for a search."""
+    y, rows = held(record.y).copy(), np.arange(len(record))
+    for column, seen in zip(y.T, ~np.isnan(record.y.T), strict=True):
+        if seen.any():
+            column[~seen] = np.interp(rows[~seen], rows[seen], column[seen])
+    return record._with_outputs(y)
+
+
 def filled(record: Data, values: np.ndarray | None, history: int) -> Data:
     """With placeholders in its gaps: `values` if there are any, but held outputs in the first `history` rows."""
     y = held(record.y)

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
@@ -127,7 +128,7 @@ def joint_model(problem: Problem, prefix: str = "") -> Callable[..., Params]:
     table = design.structure.table(design.dims, problem.signals, problem.rows)
     y, latent, rows = problem.outputs, PriorModel.of(problem), problem.loss_rows
     gaps = problem.gaps(problem.rows) if problem.has_gaps else None
-    placeholders = problem.as_complete().outputs if gaps else y
+    placeholders = np.concatenate([record.y[design.skip :] for record in problem.completed]) if gaps else y
 
     @jax.jit  # NumPyro first runs a model outside `jit`, where each small operation would compile alone
     def follow(params: Params, coefficients: jax.Array) -> tuple[jax.Array, Predictions | None, Params]:

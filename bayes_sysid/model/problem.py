@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from ..data.marks import Marks, marks_of
-from ..data.missing import filled, has_gaps, without_spikes
+from ..data.missing import bridged, filled, has_gaps, without_spikes
 from ..data.record import Data
 from ..data.scaling import Scaling, Signals
 from ..errors import set_fields
@@ -149,8 +149,13 @@ class Problem:
         return replace(self, spikes=(), guide=None) if self.spikes or self.guide else self
 
     def as_complete(self) -> Problem:
-        """As though the placeholders had been measured. Such a problem only shows a search where to start."""
-        whole = replace(self.as_logged(), records=self.completed, whole_count=self.loss_rows)
+        """As though the gaps had been measured. Such a problem only shows a search where to start.
+
+        Without a guide they are bridged. A held value jumps where an outage ends, which a model can take for the
+        answer to some earlier step. The guide that is drawn from that model would then confirm it.
+        """
+        records = tuple(map(bridged, self.cleaned)) if self.has_gaps and not self.guide else self.completed
+        whole = replace(self.as_logged(), records=records, whole_count=self.loss_rows)
         return replace(whole, robust=False, widening=1.0)
 
     @cached_property

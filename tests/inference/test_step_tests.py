@@ -168,6 +168,14 @@ def test_the_descent_stays_with_the_dead_times_that_the_grid_found():
     np.testing.assert_allclose(found.dead_times, [[p.dead_time for p in row] for row in trial.paths], atol=1)
 
 
+@pytest.mark.slow
+def test_the_end_of_an_outage_is_not_taken_for_a_late_answer():
+    trial = simulated("historian", 139)  # an outage hides most of the answer to the largest step
+    found = explore(build_problem(trial.structure, trial.data, robust=True), np.random.default_rng(139))
+    truth = trial.paths[0][0].step(200)
+    np.testing.assert_allclose(found.model.step(200)[:, 0, 0], truth, atol=0.05 * abs(truth[-1]))
+
+
 def test_what_counts_as_a_lone_step():
     rows, rng = np.arange(200), np.random.default_rng(0)
     step, pulse = 1.0 * (rows >= 10), 1.0 * ((rows >= 5) & (rows < 80))
