@@ -7,14 +7,12 @@ certificates: the sequential bound against the conditional risk, on records with
 """
 
 import argparse
-import multiprocessing
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from scipy import signal
-from systems import process_pool, s4_model, s4_record
+from systems import cold_pool, process_pool, s4_model, s4_record
 
 import bayes_sysid as bs
 
@@ -71,9 +69,9 @@ def one_size(rows: int) -> str:
 
 
 def growth() -> None:
-    for rows in (10_000, 100_000):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            print(pool.submit(one_size, rows).result(), flush=True)
+    with cold_pool() as fresh:
+        for line in fresh.map(one_size, (10_000, 100_000)):
+            print(line, flush=True)
 
 
 def stable_poles(rng: np.random.Generator, low: float, high: float) -> np.ndarray:
