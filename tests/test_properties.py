@@ -27,6 +27,7 @@ def test_units_change_no_result(fir_posterior, y_gain, u_gain, y_level, u_level)
     assert_allclose(model.predict(other) / y_gain - y_level, fir_posterior.map().predict(data), atol=1e-5)
 
 
+@pytest.mark.slow
 @few
 @given(st.integers(0, 999))
 def test_the_order_of_the_inputs_changes_no_result(seed):

@@ -85,6 +85,7 @@ def test_fit_prints_and_writes_its_results(fitted):
     assert_allclose(np.sort(-2 / np.log(model.poles().real)), [8, 30], rtol=0.1)
 
 
+@pytest.mark.slow
 def test_without_an_order_the_command_chooses(tmp_path, no_pictures):
     code, out, err = run(*FIT[:-4], "--details", "--out", tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())

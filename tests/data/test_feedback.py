@@ -36,6 +36,7 @@ def test_only_the_input_in_the_loop_is_named():
     assert detect_feedback([data]).at_once.tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_a_set_warns_of_a_same_sample_controller_only_if_it_reads_that_sample():
     data = loop_record(0, 0)
     with pytest.warns(bs.SysIdWarning, match="feedback within the sample"):

@@ -98,6 +98,7 @@ def executor(request, monkeypatch):
         yield client.get_executor()
 
 
+@pytest.mark.slow
 def test_a_fleet_equals_the_serial_fits_and_survives_a_bad_record(fir_posterior, executor):
     records = [lag_record(), bs.Data(np.ones(99), np.arange(99.0)), lag_record(seed=1)]
     first, failed, last = bs.fit_many(bs.FIR(20), records, executor=executor)

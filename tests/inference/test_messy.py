@@ -122,6 +122,7 @@ def test_it_is_saved_shown_and_given_to_arviz(robust, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_without_robust_the_fit_names_the_rows_in_outputs_and_inputs():
     record = armax_record()
     with pytest.warns(bs.SysIdWarning, match=r"'y0' at rows 40, 41, 200, 333 and 590\. .*robust=True"):
@@ -206,6 +207,7 @@ def test_a_sparse_fir_fit_and_its_set_are_those_of_the_measured_rows():
     assert region.contains(bs.Model(0.8, 0.5, 1, 0)) and not region.contains(bs.Model(0.8, 0.9, 1, 0))
 
 
+@pytest.mark.slow
 def test_a_drift_widens_the_gain_until_it_holds_the_truth(tmp_path):
     rng = np.random.default_rng(3)
     u = np.repeat(rng.choice([-1.0, 1.0], 20), 30)
@@ -232,6 +234,7 @@ def test_a_drift_widens_the_gain_until_it_holds_the_truth(tmp_path):
     assert bs.check_residuals(post).white and found.kl < 40 and found.bound < 1.6 * found.empirical
 
 
+@pytest.mark.slow
 def test_a_stochastic_box_reports_its_parameters_and_their_functions(tmp_path):
     priors = {"pole": dist.Uniform(0.5, 1.0), "gain": dist.Normal(), "process": dist.LogNormal(-2.0, 1.0)}
     derived = {"steady": lambda pole, gain: gain / (1 - pole)}

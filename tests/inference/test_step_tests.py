@@ -160,6 +160,7 @@ def test_a_lone_step_is_not_put_down_to_the_start_when_a_lag_is_missing(level, t
     assert not lost_baseline(sample_of(fitted).problem)
 
 
+@pytest.mark.slow
 def test_the_descent_stays_with_the_dead_times_that_the_grid_found():
     trial = simulated("column", 113)  # a dead time of 23 rows has a false valley at 9
     found = explore(

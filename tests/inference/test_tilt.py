@@ -57,6 +57,7 @@ def test_the_lead_in_does_not_inherit_the_weight():
     assert problem.tilt_weight > 1 == problem.head(120).tilt_weight
 
 
+@pytest.mark.slow
 def test_the_fit_the_numpyro_model_and_a_saved_file_share_the_weight(tmp_path):
     data, structure = lag_record(noise=0.0), bs.StateSpace(1, "output", feedthrough=True)
     data = bs.Data(data.y + signal.lfilter([0.02], [1, -0.9], NOISE[:500], axis=0), data.u)

@@ -22,6 +22,7 @@ def noisy_job(item):
     return uuid.uuid4()
 
 
+@pytest.mark.slow
 def test_warnings_come_back_from_other_processes():
     pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     with pool, pytest.warns(bs.ConvergenceWarning) as caught:

@@ -38,6 +38,7 @@ def test_a_fast_or_first_order_model_keeps_its_twenty_rows():
     assert [slow_plant(poles)[0].initial_rows for poles in ([0.5], [1 - 1e-9], [0.9, 0.7, 0.2])] == [20] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayes_sysid.ConvergenceWarning")
 def test_scores_and_bands_read_no_scored_output():
     slices = slow_plant([0.995, 0.98])[1]

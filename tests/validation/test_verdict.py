@@ -55,6 +55,7 @@ def test_a_missed_response_is_weighed_by_its_size(echo, level):
     assert ("length=40" in verdict.reasons[0]) == (level != "good")
 
 
+@pytest.mark.slow
 def test_a_long_dead_time_that_a_noise_model_hides():
     rng = np.random.default_rng(1)
     u = rng.uniform(-1, 1, 9).repeat(rng.integers(120, 260, 9))[:1500]

@@ -239,6 +239,7 @@ def test_a_memory_narrows_an_fir_set():
     assert (upper - lower)[-1] < 0.2 * (wide_upper - wide_lower)[-1] and narrowed.certify_loop(0.5).guarantee
 
 
+@pytest.mark.slow
 def test_a_searched_set_gives_numerical_loops_intervals_and_distances(long_case):
     post, limit = long_case[0], gain_limit(ARMAX_MODEL, np.ones((1, 1)))
     region = bs.confidence_set(post)
