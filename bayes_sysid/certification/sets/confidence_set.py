@@ -1,22 +1,21 @@
 """A set of models that holds the true one, and what follows from it (docs/theory/confidence-set.md)."""
 
 import math
-import textwrap
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...control.controllers import as_controller
 from ...errors import NotApplicableError, require_choice, require_count
-from ...inference.summary import reading_name
 from ...lti.model import Model, as_array
 from ...lti.norms import h2_norm
 from ...runtime.threads import float64
 from ...validation.runs import checked_model
 from ..budget.change_of_measure import Budget
-from ..certificate import WIDTH, plain
+from ..certificate import plain
+from .answers import Band, DiscBand, Figure
 from .any_order import AnyOrder
 from .fading_memory import FadingMemory, channel_delays, envelope, scaled_weights
 from .level_set import LevelSet, excess_risk_bound
@@ -25,38 +24,11 @@ from .proved import ProvedFigures
 from .search import figures
 from .search.explorer import SetExplorer
 from .search.loops import search_loop
+from .text import describe
 
 POINT_ESTIMATES = ("map", "mep", "draw")
 EXCESS_RISK_SHARE = 0.1  # of the failure probability, when the noise is declared
 MAX_BAND_LAGS = 10**4
-
-
-class Figure(NamedTuple):
-    """One `value` from a confidence set.
-
-    An `exact` figure is proved for the whole set. Any other comes from a search, which may fall short.
-    """
-
-    value: float
-    exact: bool
-
-    def __str__(self) -> str:
-        return f"{self.value:.4g} ({'exact' if self.exact else 'numerical'})"
-
-
-class Band(NamedTuple):
-    """Limits that hold at all points at once, (points, ny, nu) for a response. `exact` is as for a `Figure`."""
-
-    lower: np.ndarray
-    upper: np.ndarray
-    exact: bool
-
-
-class DiscBand(NamedTuple):
-    """At each frequency the complex response is within `radius` of `centre`. Both are (frequencies, ny, nu)."""
-
-    centre: np.ndarray
-    radius: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -331,53 +303,15 @@ class ConfidenceSet:
         return plain(values | {name: figure and figure._asdict() for name, figure in found.items()})
 
     def __str__(self) -> str:
-        level, size, record = f"{100 * self.confidence:.10g}%", self.baselines["zero"], self._model("map")
-        lines = [
-            f"If the assumptions below hold, the true system is in this set with probability at least {level}."
-        ]
-        if self.warnings:
-            lines[0] += " Read the warnings first."
-        elif not self.guarantee:
-            lines[0] += (
-                " The memory was proposed from this record, so all of it is an estimate, not a guarantee."
-            )
-        if self.empty:
-            lines.append("No model was found in it, so an assumption is probably false.")
-        intervals = self.parameter_intervals()
-        for name, band in intervals.items():
-            for index in np.ndindex(band.lower.shape):
-                if name not in self._readings:
-                    lines.append(
-                        _interval(f"The parameter {name}{list(index) if index else ''}", band, index)
-                    )
-                elif (present := self._readings[name])[index]:
-                    lines.append(
-                        _interval(f"The parameter {reading_name(name, index, present, record)}", band, index)
-                    )
-        # A process model's gains are among its parameters.
-        for i, j in () if intervals and self._readings else np.ndindex(record.ny, record.nu):
-            what = f"The DC gain from {record.input_names[j]} to {record.output_names[i]}"
-            lines.append(_interval(what, self.dc_gain_interval(), (i, j)))
-        lines.append(_sentence(f"The H2 error of the MAP's {self._part}", self.h2_error(of=self._part)))
-        if not self.informative:
-            lines[-1] += f" That is NOT INFORMATIVE: the zero model is no farther from the MAP ({size:.4g})."
-        else:
-            lines[-1] += f" The zero model is {size:.4g} from the MAP."
-        if not self._any_order:
-            lines.append(_sentence("The MAP's parameter error", self.parameter_error()))
-        if self.excess_risk:
-            lines.append(
-                _sentence(f"The excess squared error of {self._budget.drawn.name},", self.excess_risk)
-            )
-        lines.append(f"The set's radius in standard errors is {self.radius}.")
-        if not self._responses_proved:
-            lines.append(
-                "A numerical figure comes from a search. The true one can be larger, so it is no guarantee."
-            )
-        lines += [f"Assumed: {text}" for text in self.assumed]
-        lines += [f"WARNING: {text}" for text in self.warnings]
-        filled = [textwrap.fill(line, WIDTH, initial_indent="  ", subsequent_indent="    ") for line in lines]
-        return "\n".join(["Confidence set", *filled])
+        return describe(
+            self,
+            self._model("map"),
+            self._readings,
+            part=self._part,
+            drawn=self._budget.drawn.name,
+            any_order=self._any_order,
+            searched=not self._responses_proved,
+        )
 
     def __repr__(self) -> str:
         return f"ConfidenceSet(confidence={self.confidence}, kl={self.kl:.4g}, warnings={len(self.warnings)})"
@@ -385,22 +319,3 @@ class ConfidenceSet:
 
 def _band(limits: np.ndarray, exact: bool) -> Band:
     return Band(limits[0], limits[1], exact)
-
-
-def _sentence(what: str, figure: Figure) -> str:
-    """Only a proved, finite figure is an upper limit."""
-    if figure.value == math.inf:
-        return f"{what} gets no finite limit from this set{'' if figure.exact else ' (numerical)'}."
-    return f"{what} is at most {figure}." if figure.exact else f"{what} was found to reach {figure}."
-
-
-def _interval(what: str, band: Band, index: tuple[int, ...]) -> str:
-    lower, upper = band.lower[index], band.upper[index]
-    if lower == -math.inf and upper == math.inf:
-        return _sentence(what, Figure(math.inf, band.exact))
-    limits = f"{lower:.4g} to {upper:.4g}"
-    return (
-        f"{what} is from {limits} (exact)."
-        if band.exact
-        else f"{what} was found to range from {limits} (numerical)."
-    )
