@@ -15,6 +15,7 @@ from ...runtime.threads import float64
 from ...validation.runs import checked_model
 from ..budget.change_of_measure import Budget
 from ..certificate import plain
+from . import text
 from .answers import Band, DiscBand, Figure
 from .any_order import AnyOrder
 from .fading_memory import FadingMemory, channel_delays, envelope, scaled_weights
@@ -24,7 +25,6 @@ from .proved import ProvedFigures
 from .search import figures
 from .search.explorer import SetExplorer
 from .search.loops import search_loop
-from .text import describe
 
 POINT_ESTIMATES = ("map", "mep", "draw")
 EXCESS_RISK_SHARE = 0.1  # of the failure probability, when the noise is declared
@@ -303,15 +303,26 @@ class ConfidenceSet:
         return plain(values | {name: figure and figure._asdict() for name, figure in found.items()})
 
     def __str__(self) -> str:
-        return describe(
-            self,
-            self._model("map"),
-            self._readings,
-            part=self._part,
-            drawn=self._budget.drawn.name,
-            any_order=self._any_order,
-            searched=not self._responses_proved,
-        )
+        model, intervals, part = self._model("map"), self.parameter_intervals(), self._part
+        lines = [text.opening(self.confidence, self.guarantee, bool(self.warnings))]
+        if self.empty:
+            lines.append("No model was found in it, so an assumption is probably false.")
+        lines += text.parameters(intervals, self._readings, model)
+        if model.nu and not (intervals and self._readings):  # a process model's gains are parameters
+            lines += text.dc_gains(self.dc_gain_interval(), model)
+        lines.append(text.h2_error(part, self.h2_error(of=part), self.baselines["zero"], self.informative))
+        if not self._any_order:
+            lines.append(text.sentence("The MAP's parameter error", self.parameter_error()))
+        if risk := self.excess_risk:
+            lines.append(text.sentence(f"The excess squared error of {self._budget.drawn.name},", risk))
+        lines.append(f"The set's radius in standard errors is {self.radius}.")
+        if not self._responses_proved:
+            lines.append(
+                "A numerical figure comes from a search. The true one can be larger, so it is no guarantee."
+            )
+        lines += [f"Assumed: {assumption}" for assumption in self.assumed]
+        lines += [f"WARNING: {warning}" for warning in self.warnings]
+        return text.laid_out(lines)
 
     def __repr__(self) -> str:
         return f"ConfidenceSet(confidence={self.confidence}, kl={self.kl:.4g}, warnings={len(self.warnings)})"
