@@ -16,7 +16,15 @@ from ..runtime.programs import take_rows
 from ..runtime.threads import float64, in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.density import Objective, objective
-from ..sampling.modes import Mode, descend_from, find_modes, minimize_near, modes_among
+from ..sampling.modes import (
+    NEGLIGIBLE_NATS,
+    Mode,
+    descend_from,
+    distinct,
+    find_modes,
+    minimize_near,
+    modes_among,
+)
 from ..solvers.choice import (
     LAG_SUMS,
     RECURSION,
@@ -32,10 +40,12 @@ from .descent import descend_straight
 from .noise_floor import FLOOR, error_sizes, floor_helps, may_need_floor
 from .straightening import mode_near, usually_straightened
 from .tilt import weight_for_residuals
+from .unbroken_runs import guided_by, model_of_runs
 
 ROUNDING_LIMIT = 0.01  # nats
 FEW_VALUES = 300  # of each output. With fewer, a completed record can have other modes than the real one
 CLEARLY = 5.0  # nats
+NOISIER = 0.2  # in an output's log variance. A model that errs more than a plain ARX one by this is in doubt
 WEAK_ANSWER = 0.1  # of a linear one. A real plant may well answer a large pulse less than in proportion
 ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 6, 3, 3
 
@@ -145,16 +155,25 @@ def _across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
             else revised
         )
         found = _direct(problem.as_complete(), rng, briefly=bool(problem.hints))
+    return _exact_turns(problem, found, rng)
 
+
+def _exact_turns(problem: Problem, found: Exploration, rng: np.random.Generator) -> Exploration:
+    """Under a poor guide a descent stops short. So turns go on while they find new spikes, or clearly more mass."""
+    before = np.inf  # the last turn's ln mass, if it was for the same values
     for turn in range(EXACT_TURNS):
         if not needs_filter(problem):
             return _direct(problem, rng) if turn or problem.has_gaps else found._replace(problem=problem)
-        found = _polished(
-            problem, found, rng, widely=turn == 0 and (is_sparse(problem) or problem.loss_rows < FEW_VALUES)
-        )
+        widely = turn == 0 and (is_sparse(problem) or problem.loss_rows < FEW_VALUES)
+        found = _polished(problem, found, rng, widely)
+        if turn == 0 and not time_is_up():
+            found = _challenged(found, copy.deepcopy(rng), widely)
+            problem = found.problem
         revised = with_output_spikes(problem, found.model, thorough=True) if problem.robust else problem
-        if turn and revised is problem or turn + 1 == EXACT_TURNS or time_is_up():
+        settled = turn and revised is problem and found.modes[0].log_mass < before + CLEARLY
+        if settled or turn + 1 == EXACT_TURNS or time_is_up():
             break
+        before = found.modes[0].log_mass if revised is problem else np.inf
         # `found` keeps its scaling, and so the meaning of its parameters.
         problem = with_guide(replace(revised, scaling=problem.scaling), found.model, rng)
     return found
@@ -177,6 +196,31 @@ def _polished(problem: Problem, near: Exploration, rng: np.random.Generator, wid
     )
     modes = search(problem, solver, rng, modes) if widely or not modes else modes
     return Exploration(problem, evaluator, solver, _require_modes(modes))
+
+
+def _challenged(found: Exploration, rng: np.random.Generator, widely: bool) -> Exploration:
+    """With the modes of a second search, whose guide comes from the unbroken runs of rows.
+
+    A bridge across a fast transient is far off. The model that is fitted to it draws a guide that confirms it.
+    """
+    model = model_of_runs(found.problem)
+    if model is None:
+        return found
+    excess = np.linalg.slogdet(found.model.noise_cov)[1] - model.log_variance
+    if not widely and excess < NOISIER * found.problem.design.dims.ny:
+        return found
+    problem = guided_by(found.problem, model)
+    try:
+        near = _direct(problem.as_complete(), rng, briefly=bool(problem.hints))
+        rival = _polished(problem, near, rng, widely=False)
+    except DataError:  # no start was finite
+        return found
+    lead = rival.modes[0].log_mass - found.modes[0].log_mass
+    best, other = (rival, found) if lead > 1 else (found, rival)
+    if abs(lead) > NEGLIGIBLE_NATS:
+        return best
+    carried = mode_near(best.solver, best.solver.coordinates(other.best)[0])
+    return best._replace(modes=distinct([*best.modes, carried]))
 
 
 def tilt_awaits_search(problem: Problem) -> bool:

@@ -268,7 +268,8 @@ class Solver:
             feedback, lanes = self._feedback(at.params, at.template, drawn), lanes_for(len(errors))
             if self.observation.loss.quadratic and self.gaps.states:
                 squares, measured, added = self.gaps.gram(feedback, errors[..., None], lanes)
-                added -= squares[0, 0] / 2
+                # Across a gap, a wildly unstable plant's lanes cancel to no digits, and can leave a negative sum.
+                added -= jnp.where(squares[0, 0] > -1, squares[0, 0], jnp.nan) / 2
             else:
                 measured = self.gaps.predictions(feedback, errors, lanes).measured
             weights = self.observation.log_weights_of(at.params, measured, *sizes)

@@ -103,14 +103,16 @@ def main() -> None:
     parser.add_argument("--only", default="", help="the cases whose names contain this")
     args = parser.parse_args()
     seeds = range(args.replications)
-    print("| case | quantities ranked | smallest p x their number | p of the loss |")
+    print("| case | quantities ranked | smallest p x their number | p of the loss | outside all draws |")
     with process_pool() as pool:
         for case, copies in [*((case, 1) for case in CASES), ("FIR", 2)]:
             if args.only not in case:
                 continue
-            p = p_values(np.array(list(pool.map(partial(ranks, case, copies=copies), seeds))))
+            table = np.array(list(pool.map(partial(ranks, case, copies=copies), seeds)))
+            p, outside = p_values(table), np.isin(table, (0, KEPT)).mean()
             label = case if copies == 1 else f"{case} at twice the inverse temperature"
-            print(f"| {label} | {len(p)} | {min(p.min() * len(p), 1):.2g} | {p[-1]:.2g} |", flush=True)
+            tests = f"{min(p.min() * len(p), 1):.2g} | {p[-1]:.2g}"
+            print(f"| {label} | {len(p)} | {tests} | {outside:.1%} |", flush=True)
 
 
 if __name__ == "__main__":

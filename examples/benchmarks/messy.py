@@ -1,9 +1,10 @@
-"""Gaps, spikes and coloured noise: python messy.py accuracy | growth | bands | certificates [--records N]
+"""Gaps, spikes and coloured noise: python messy.py accuracy | growth | bands | certificates | transients [--records N]
 
 accuracy: S4 at 10,000 rows, clean and then with 10% of its outputs missing and 1% spikes of 3 to 10 deviations.
 growth: the same record at two lengths, each in a fresh process.
 bands: how much of the true step response the 90% bands hold, on random plants with coloured noise.
 certificates: the sequential bound against the conditional risk, on records with gaps and spikes.
+transients: whether the search finds the plant when the gaps fall into a large, fast transient.
 """
 
 import argparse
@@ -15,6 +16,8 @@ from scipy import signal
 from systems import cold_pool, process_pool, s4_model, s4_record
 
 import bayes_sysid as bs
+from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.inference.exploration import explore
 
 LAGS = 60
 
@@ -123,19 +126,39 @@ def certificate_trial(seed: int) -> dict[str, float]:
     return {"sequential, MAP": found.bound / np.minimum(fresh**2, found.trivial).mean()}
 
 
+def transient_trial(seed: int) -> dict[str, float]:
+    """A ringing plant of order 2 or 4, whose free response starts at 30 or 100 times the forced one's size."""
+    rng, rows, pairs = np.random.default_rng([seed, 4]), 600, 1 + seed % 2
+    poles = rng.uniform(0.5, 0.97, pairs) * np.exp(1j * np.pi * rng.uniform(0.02, 0.9, pairs))
+    a, u = (
+        np.poly([*poles, *poles.conj()]).real,
+        np.repeat(rng.normal(size=rows), rng.choice([1, 5, 40]))[:rows],
+    )
+    y = signal.lfilter([0, *rng.normal(size=2 * pairs)], a, u)
+    free = signal.lfilter(rng.normal(size=2 * pairs), a, np.eye(1, rows)[0])
+    noise = 1 / rng.choice([30, 300])
+    y = y / y.std() + rng.choice([30, 100]) * free / np.abs(free).max() + noise * rng.normal(size=rows)
+    data = bs.Data(np.where(rng.random(rows) < (0.1, 0.25, 0.35)[seed % 3], np.nan, y), u, gaps="keep")
+    model = explore(build_problem(bs.StateSpace(2 * pairs), data), rng).model
+    return {
+        "the best mode's noise is under 1.2 times the true one": model.noise_cov.item() ** 0.5 < 1.2 * noise
+    }
+
+
+TRIALS = {"bands": band_trial, "certificates": certificate_trial, "transients": transient_trial}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=("accuracy", "growth", "bands", "certificates"))
+    parser.add_argument("study", choices=("accuracy", "growth", *TRIALS))
     parser.add_argument("--records", type=int, default=100)
     args = parser.parse_args()
     if args.study in ("accuracy", "growth"):
         return accuracy(args.records) if args.study == "accuracy" else growth()
     with process_pool() as pool:
-        results = list(
-            pool.map(band_trial if args.study == "bands" else certificate_trial, range(args.records))
-        )
+        results = list(pool.map(TRIALS[args.study], range(args.records)))
     for name in results[0]:
-        values = [result[name] for result in results]
+        values = [float(result[name]) for result in results]
         print(f"{name}: mean {np.mean(values):.3f}, median {np.median(values):.3f}, least {min(values):.3f}")
     return None
 

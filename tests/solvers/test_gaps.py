@@ -76,6 +76,17 @@ def test_the_likelihood_is_that_of_statsmodels(structure, options, share):
     assert total == pytest.approx(expected.llf, abs=1e-8)
 
 
+def test_rounding_gives_no_wild_plant_a_likelihood_above_that_of_no_error():
+    """These holes have a long run where two lanes meet."""
+    problem = build_problem(bs.StateSpace(2), with_holes(lag_record(100), 0.3, seed=8))
+    solver, rng = build_solver(problem, "lag sums"), np.random.default_rng(0)
+    point = solver.points(np.zeros((500, solver.size)))
+    wild = Draws(point.params, 100 * rng.standard_normal(point.drawn.shape), None)
+    found = np.subtract(*solver.log_densities(wild))
+    peak = problem.counts[0] * stats.norm.logpdf(0, scale=point.params["noise_scale"][0, 0])
+    assert np.isfinite(found).any() and not (found > peak).any()
+
+
 def test_a_stochastic_grey_box_is_filtered_by_kalman():
     def matrices(rate, process, sensor):
         A = jnp.array([[-rate, rate], [0.2, -0.5]])
