@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -71,7 +71,7 @@ def _moves(model: RunsModel, z: np.ndarray, missing: np.ndarray) -> np.ndarray:
     if rows < 1 or not missing.any():
         return np.zeros(missing.sum())
     errors = sum(z[k : k + rows] @ tap.T for k, tap in enumerate(model.taps)) + model.offset
-    effects = sum(
+    effects: Any = sum(
         sparse.kron(sparse.eye_array(rows, len(z), k=k), tap[:, :ny], "csc")[:, missing.ravel()]
         for k, tap in enumerate(model.taps)
     )
