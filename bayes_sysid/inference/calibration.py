@@ -21,7 +21,7 @@ from ..runtime.threads import float64, in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
 from ..sampling.modes import minimize_near, modes_among
-from .exploration import Exploration
+from .mode_search import Exploration
 from .straightening import mode_near
 
 BLOCKS = 4

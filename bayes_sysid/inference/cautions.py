@@ -14,7 +14,8 @@ from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from .advice import for_convergence
 from .cleaning import with_output_spikes
-from .exploration import explore, false_input_spikes
+from .exploration import explore
+from .gap_search import false_input_spikes
 from .noise_floor import quietest_combination
 from .posterior import Posterior, sample_of
 from .sample import Sample

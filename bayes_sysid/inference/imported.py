@@ -26,7 +26,8 @@ from .arguments import build_problem
 from .calibration import calibrated
 from .cautions import warn_of
 from .estimates import map_estimate, mean_estimate
-from .exploration import Exploration, explore
+from .exploration import explore
+from .mode_search import Exploration
 from .posterior import Posterior
 from .rounds import diagnose
 from .sample import Sample

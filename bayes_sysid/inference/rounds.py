@@ -13,7 +13,7 @@ from ..sampling.modes import mixture_of
 from ..sampling.nuts import Trace
 from ..solvers.scan import Point
 from .estimates import map_estimate, mean_estimate
-from .exploration import Exploration
+from .mode_search import Exploration
 from .runner import Runner
 from .sample import Sample
 

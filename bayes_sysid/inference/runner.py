@@ -14,7 +14,7 @@ from ..sampling.walkers import LONGEST_WARMUP, Walkers
 from ..solvers.charts import Charts
 from ..solvers.choice import gradient_cost
 from ..solvers.straightened import Straightened, has_poles
-from .exploration import Exploration
+from .mode_search import Exploration
 from .straightening import best_view, usually_straightened
 
 LARGEST_ATLAS = 150  # coordinates. Each patch holds a matrix of this side

@@ -10,6 +10,8 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from ..data.missing import bridged
+from ..data.record import Data
+from ..data.scaling import Scaling
 from ..model.problem import Problem
 
 MOST_LAGS = 8
@@ -23,6 +25,7 @@ OFF_THE_LINE = (
 class RunsModel(NamedTuple):
     """White errors of the scaled signals: the sum over k of taps[k] @ z[t + k], plus the offset."""
 
+    scaling: Scaling  # its own, since a grey box's problem has none
     taps: np.ndarray  # (lags + 1, ny, nz)
     offset: np.ndarray
     log_variance: float  # ln det of the errors' covariance on new rows, in the data's units
@@ -38,14 +41,16 @@ def guided_by(problem: Problem, model: RunsModel) -> Problem:
     guide = []
     for record in problem.cleaned:
         missing, line = np.isnan(record.y), bridged(record)
-        moves = _moves(model, _scaled(problem, line.y, line.u), missing)
-        guide.append(line.y[missing] + moves * problem.output_scale[missing.nonzero()[1]])
+        moves = _moves(model, _scaled(line, model.scaling), missing)
+        guide.append(line.y[missing] + moves * model.scaling.scale[missing.nonzero()[1]])
     return replace(problem, guide=tuple(guide))
 
 
 def _models(problem: Problem) -> Iterator[RunsModel]:
     ny, nz = problem.design.dims.ny, problem.design.dims.nz
-    signals = [_scaled(problem, record.y, record.u) for record in problem.cleaned]
+    own = Scaling.of(problem.cleaned)
+    scaling = Scaling(own.center, np.where(own.scale > 0, own.scale, 1.0))
+    signals = [_scaled(record, scaling) for record in problem.cleaned]
     z = np.vstack([np.pad(part, ((0, 1), (0, 0)), constant_values=np.nan) for part in signals])
     broken = np.isnan(z).any(axis=1)
     for lags in range(1, min(MOST_LAGS, len(z) - 1) + 1):
@@ -61,8 +66,10 @@ def _models(problem: Problem) -> Iterator[RunsModel]:
         cov = errors.T @ errors / (rows - count) * (rows - 1) / (rows - count - 1) + 1e-10 * np.eye(ny)
         whitener = np.linalg.inv(np.linalg.cholesky(cov))
         taps = whitener @ np.insert(-weights[:-1].T, [now[0]] * ny, np.eye(ny), axis=1)
-        log_variance = np.linalg.slogdet(cov)[1] + 2 * np.log(problem.output_scale).sum()
-        yield RunsModel(taps.reshape(ny, lags + 1, nz).swapaxes(0, 1), -whitener @ weights[-1], log_variance)
+        log_variance = np.linalg.slogdet(cov)[1] + 2 * np.log(scaling.scale[:ny]).sum()
+        yield RunsModel(
+            scaling, taps.reshape(ny, lags + 1, nz).swapaxes(0, 1), -whitener @ weights[-1], log_variance
+        )
 
 
 def _moves(model: RunsModel, z: np.ndarray, missing: np.ndarray) -> np.ndarray:
@@ -79,5 +86,5 @@ def _moves(model: RunsModel, z: np.ndarray, missing: np.ndarray) -> np.ndarray:
     return -spsolve(precision, effects.T @ errors.ravel())
 
 
-def _scaled(problem: Problem, y: np.ndarray, u: np.ndarray) -> np.ndarray:
-    return (np.hstack([y, u]) - problem.scaling.center) / problem.scaling.scale
+def _scaled(record: Data, scaling: Scaling) -> np.ndarray:
+    return (np.hstack([record.y, record.u]) - scaling.center) / scaling.scale

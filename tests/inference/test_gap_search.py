@@ -1,5 +1,7 @@
 """The search across gaps, where a line through a gap is far from what is missing."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from plants import TWO_BY_TWO, armax_record, record_of, with_holes
@@ -7,6 +9,7 @@ from scipy import signal
 
 import bayes_sysid as bs
 from bayes_sysid.data.missing import bridged
+from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.unbroken_runs import guided_by, model_of_runs
@@ -29,12 +32,12 @@ def test_gaps_in_a_large_transient_do_not_hide_the_plant():
     assert model.noise_cov.item() ** 0.5 == pytest.approx(0.02, rel=0.15)
 
 
-def test_the_runs_restore_records_without_noise():
-    whole = [ringing_record(seed, noise=0.0) for seed in range(2)]
+def test_the_runs_restore_records_without_noise_in_any_units():
+    whole = [bs.Data(1e9 * r.y, r.u) for r in (ringing_record(seed, noise=0.0) for seed in range(2))]
     holed = [with_holes(record, 0.3, seed) for seed, record in enumerate(whole)]
-    problem = build_problem(bs.StateSpace(2), holed)
+    problem = replace(build_problem(bs.StateSpace(2), holed), scaling=Scaling.identity(2))  # as a grey box's
     for record, filled in zip(whole, guided_by(problem, model_of_runs(problem)).completed, strict=True):
-        np.testing.assert_allclose(filled.y[8:], record.y[8:], atol=1e-3)
+        np.testing.assert_allclose(filled.y[8:] / 1e9, record.y[8:] / 1e9, atol=1e-3)
 
 
 def test_the_runs_give_the_innovations_variance_and_beat_a_bridge_with_two_outputs():

@@ -1,0 +1,141 @@
+"""The search for a problem's modes, from guesses and from random starts."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import DataError
+from ..model.draws import Draws
+from ..model.problem import Problem
+from ..runtime.programs import take_rows
+from ..sampling.density import Objective, objective
+from ..sampling.modes import Mode, descend_from, find_modes
+from ..solvers.choice import LAG_SUMS, RECURSION, build_solver, first_choice
+from ..solvers.scan import Solver
+from .descent import descend_straight
+from .straightening import mode_near, usually_straightened
+
+ROUNDING_LIMIT = 0.01  # nats
+
+
+class Exploration(NamedTuple):
+    problem: Problem
+    evaluator: str
+    solver: Solver
+    modes: list[Mode]
+
+    @property
+    def best(self) -> Draws:
+        """The best mode, without its noise covariance."""
+        point = self.solver.points(self.modes[0].x[None])
+        return Draws(point.params, point.drawn, np.zeros(1))
+
+    @property
+    def model(self) -> Any:
+        """The same in the user's units."""
+        return self.problem.models(self.solver.draws(self.solver.points(self.modes[0].x[None])))[0]
+
+    def errors(self) -> Iterator[np.ndarray]:
+        """Its scaled errors (rows, ny), a stretch at a time."""
+        return (block[0] for block in self.problem.residuals(self.best))
+
+
+def search_complete(
+    problem: Problem, rng: np.random.Generator, solver: Solver | None = None, briefly: bool = False
+) -> Exploration:
+    """For a problem that needs no filter across gaps."""
+    evaluator = first_choice(problem.design.structure)
+    solver = solver or build_solver(problem, evaluator)
+    modes = search(problem, solver, rng, [], briefly)
+    # Lag sums lose digits by cancellation when there is very little noise. Then go by the rows instead.
+    exact = evaluator != LAG_SUMS or modes and _rounding_error(problem, solver, modes[0].x) < ROUNDING_LIMIT
+    if not exact:
+        evaluator, solver = RECURSION, build_solver(problem, RECURSION)
+        modes = search(problem, solver, rng, modes, briefly)
+    return Exploration(problem, evaluator, solver, require_modes(modes))
+
+
+def search(
+    problem: Problem, solver: Solver, rng: np.random.Generator, earlier: list[Mode], briefly: bool = False
+) -> list[Mode]:
+    """From the best `earlier` modes, the structure's own guesses, and random parameters: `briefly`, just one."""
+    design, coordinates, f = problem.design, problem.coordinates, objective(solver)
+    if not solver.size:
+        return [Mode(np.zeros(0), f(np.zeros(0))[0], np.zeros((0, 0)))]
+    unrestrained = objective(solver.changed(restrained=False)) if solver.has_edge else f
+    guesses = [{}, *design.structure.starts(problem.samples(), design.dims)]
+    hinted = [np.pad(coordinates.pack(hint), (0, solver.size - coordinates.size)) for hint in problem.hints]
+    starts = [np.pad(coordinates.pack(guess), (0, solver.size - coordinates.size)) for guess in guesses]
+    starts = [x for x in starts if (np.abs(x) < 1e100).all()]
+    from_grid = starts[1:] if design.structure.undisturbed.searches_a_grid else []
+    starts = [*(mode.x for mode in earlier[:2]), *hinted, *starts]
+
+    def scatter() -> np.ndarray:
+        return rng.standard_normal(solver.size) * (np.arange(solver.size) < coordinates.size)
+
+    def noise_alone(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = unrestrained(x)
+        gradient[np.flatnonzero(coordinates.mask(tuple(guesses[-1])))] = 0.0
+        return value, gradient
+
+    def descend(start: np.ndarray) -> tuple[float, np.ndarray]:
+        x = _with_matching_noise(problem, unrestrained, start)
+        if any(start is guess for guess in from_grid):
+            # While the noise model is still wrong, a long step downhill could leave the valley that the grid found.
+            x = descend_from(noise_alone, x, problem.rows)[1]
+        if usually_straightened(solver) and solver.integrates and not (solver.gaps or solver.has_edge):
+            return descend_straight(solver, x, problem.rows)
+        value, x = descend_from(unrestrained, x, problem.rows)
+        if not solver.has_edge:
+            return value, x
+        if design.prior.knowledge and not np.isfinite(f(x)[0]):  # pull each quantity into its prior's support
+            x = descend_from(objective(solver.changed(restrained=False, pull=1e4)), x, problem.rows)[1]
+        return descend_from(f, _made_stable(solver, x) if problem.stable else x, problem.rows)
+
+    briefly = briefly or bool(hinted) and design.dims.ny > 1  # hints come from a wide search
+    multimodal = design.structure.states(design.dims) > 0 and not briefly
+    return find_modes(f, descend, starts, scatter, multimodal, partial(mode_near, solver), len(from_grid))
+
+
+def require_modes(modes: list[Mode]) -> list[Mode]:
+    if not modes or not np.isfinite(modes[0].potential):
+        raise DataError(
+            "The loss is not finite at any starting point. Check the record for extreme values, the "
+            "`inverse_temperature`, and that a grey box's priors give predictors that do not diverge, "
+            "and stable plants if that is required. With `priors`, check that the model can meet them."
+        )
+    return modes
+
+
+def _with_matching_noise(problem: Problem, f: Objective, x: np.ndarray) -> np.ndarray:
+    """Set the noise to the residuals' size, which the gradient reveals: dU / d ln(s) = N - squares / s^2."""
+    site, x = problem.coordinates.sites.get("noise_scale"), x.copy()
+    if site is not None:
+        if problem.design.dims.ny > 1:
+            x[problem.coordinates.sites["noise_coupling"].place] = 0.0
+        for _ in range(3):
+            ratio = 1 - f(x)[1][site.place] / site.scale / np.maximum(problem.counts, 1)
+            x[site.place] += np.log(np.maximum(ratio, 1e-3)) / 2 / site.scale
+        if not site.gaussian:  # the user's own prior may end short of that size
+            x[site.place] = np.clip(x[site.place], -6.0, 4.0)
+    return x
+
+
+def _made_stable(solver: Solver, x: np.ndarray) -> np.ndarray:
+    """x with the coefficients of past outputs shrunk until the plant is stable."""
+    shrink = np.r_[0.0, np.geomspace(1e-4, 1, 25)][:, None] * solver.design.fed_back
+    trials, coefficients = np.tile(x, (len(shrink), 1)), solver.points(x[None]).drawn * (1 - shrink)
+    standardized = solver.points(trials, coefficients=coefficients).standardized
+    trials[:, solver.design.prior.coordinates.size :] = standardized
+    return trials[np.argmin(np.nan_to_num(solver.potentials(trials), nan=np.inf))]
+
+
+def _rounding_error(problem: Problem, solver: Any, x: np.ndarray) -> float:
+    """The larger of an estimate, and the difference found by computing the same squares from the rows."""
+    point = solver.points(x[None])
+    whitener = np.asarray(solver.whitener_at(take_rows(point.params, 0)))
+    errors = problem.residuals(Draws(point.params, point.mean, np.zeros(1)))
+    squares = sum(((np.nan_to_num(block[0]) @ whitener.T) ** 2).sum() for block in errors)
+    return float(np.max([point.rounding[0], abs(squares - point.squares[0]) / 2]))
