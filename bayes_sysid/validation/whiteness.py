@@ -98,8 +98,8 @@ class ResidualChecks:
         if (failed := _rejected(2 * self.feedthrough_p)).any():
             lines.append(
                 f"The errors follow the input at lag 0 for {self._pairs(failed)} ({_p(self.feedthrough_p)}), "
-                f"which points to missing feed-through. {for_feedthrough}, unless a controller computed the input "
-                "from the same sample of the output."
+                f"which points to missing or wrong feed-through. {for_feedthrough}, unless a controller computed "
+                "the input from the same sample of the output."
             )
         if self.inputs and self.uncorrelated:
             lines.append(f"The errors show no correlation with the inputs ({_p(self.input_p)}).")
