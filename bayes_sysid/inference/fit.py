@@ -100,7 +100,7 @@ def fit(
         The number for each chain. If it is left out, 500 are drawn (300 past 200 coefficients), and chains that have
         not converged are retuned and run again for longer, up to three times.
     seed
-        The same seed gives the same draws.
+        The same seed gives the same draws, on the same installation and number of cores.
     progress
         Whether to show a bar. By default there is one on a terminal only.
     time_limit

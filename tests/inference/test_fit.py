@@ -158,7 +158,7 @@ def test_the_order_of_channels_hardly_matters(mimo_posterior):
     assert (np.abs(swapped - mimo_posterior.map().impulse(31)[1:]) < 0.2 * spread).all()
 
 
-def test_a_seed_gives_the_same_draws_on_any_number_of_cores(ss_posterior, monkeypatch):
+def test_a_seed_gives_the_same_draws_however_the_chains_share_threads(ss_posterior, monkeypatch):
     monkeypatch.setattr("bayes_sysid.runtime.threads.cores", lambda: 1)
     again, other = (bs.fit(bs.StateSpace(2), armax_record(), seed=seed) for seed in (0, 1))
     assert_array_equal(flat(again, "impulse_response"), flat(ss_posterior, "impulse_response"))
