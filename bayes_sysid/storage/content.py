@@ -71,6 +71,7 @@ def content_of(sample: Sample) -> dict[str, Any]:
             "sites": {name: None if name in elsewhere else description(p) for name, p in prior.sites.items()},
             "given": given,
             "tilt_weight": problem.tilt_weight,
+            "tilt_is_given": problem.tilt_is_given,
             **_named(design.prior, PRIOR),
         },
         "records": [
@@ -119,8 +120,7 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
     its_own, numbers = structure.priors(dims), {name: saved[name] for name in PRIOR}
     if not content["structure"]:
         numbers["initial_std"] = structure.initial_std
-    loss = {"loss": again["loss"]} if "loss" in content["needs"] else {}
-    observation = observation_of(dims.ny, **content["observation"] | loss, given=structure.innovations)
+    observation = observation_of(dims.ny, **_loss_options(content, again), given=structure.innovations)
     given = {name: built(node) for name, node in saved.get("given", {}).items()}
     shape = structure, dims, len(records), options["offset"], options["at_rest"]
     if missing := {name: again["priors"][name] for name, density in given.items() if density is None}:
@@ -133,6 +133,7 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
         Scaling(**content["scaling"]),
     )
     learned = {
+        "tilt_is_given": saved.get("tilt_is_given", False),
         "robust": options.get("robust", False),
         "spikes": content.get("spikes", ()),
         "guide": content.get("guide"),
@@ -141,6 +142,15 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
         "widening": content.get("widening", 1.0),
     }
     return Problem(design, records, scaling, observation, options["stable"], saved["tilt_weight"], **learned)
+
+
+def _loss_options(content: dict[str, Any], again: dict[str, Any]) -> dict[str, Any]:
+    options = dict(content["observation"])
+    if "loss" in content["needs"]:
+        options["loss"] = again["loss"]
+    if options["inverse_temperature"] is None:  # the threshold is then the noise's scale, and no option
+        options.pop("huber_threshold", None)
+    return options
 
 
 def _record(y: np.ndarray, u: np.ndarray, saved: dict[str, Any]) -> Data:

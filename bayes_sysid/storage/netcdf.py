@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import h5netcdf
 import h5py
@@ -30,6 +30,16 @@ GROUP = "bayes_sysid"
 VERSION_ATTRIBUTE = "bayes_sysid_format"
 
 
+class Saved(NamedTuple):
+    """What was read from a file. `name` is what messages call that file."""
+
+    name: str
+    version: int
+    content: Any
+    y: np.ndarray
+    u: np.ndarray
+
+
 def save(posterior: Posterior, path: FilePath) -> None:
     """Write a posterior and its records to a netCDF file, which `load` and `arviz.from_netcdf` open.
 
@@ -38,7 +48,7 @@ def save(posterior: Posterior, path: FilePath) -> None:
     posterior
         The result of a fit.
     path
-        The file. An existing one is replaced only once the new one is whole.
+        The file. An existing one is replaced only once the new one is whole, and has been read back.
     """
     content = to_bytes(posterior)
     write_files({as_path(path): content})
@@ -46,8 +56,32 @@ def save(posterior: Posterior, path: FilePath) -> None:
 
 @float64
 def to_bytes(posterior: Posterior) -> bytes:
+    """The content of a file that `load` is known to open."""
+    sample = sample_of(posterior)
+    content = _written(sample)
+    try:
+        _rebuilt(_read(io.BytesIO(content), "The new file"), _own_code(sample))
+    except DataError as error:
+        raise DataError(
+            "This posterior could not be read back from its file, so nothing was saved and any earlier file is "
+            "untouched. That is a fault in bayes_sysid. `posterior.idata.to_netcdf` keeps the draws."
+        ) from error
+    return content
+
+
+def _own_code(sample: Sample) -> dict[str, Any]:
+    """What `load` may ask for, as the fit froze it. The user's global variables may have changed since."""
+    design = sample.problem.design
+    return {
+        "structure": design.structure.undisturbed,
+        "priors": design.prior.given,
+        "loss": sample.problem.observation.loss,
+    }
+
+
+def _written(sample: Sample) -> bytes:
     """The file is built in memory, because HDF5 does not recover from a failed write."""
-    sample, arrays = sample_of(posterior), [np.zeros(0)]
+    arrays = [np.zeros(0)]
     content = content_of(sample)
     content["checks"] = {"responses": _responses(sample)}
     if content["needs"]:
@@ -99,70 +133,92 @@ def load(path: FilePath, *, structure: Any = None, priors: Any = None, loss: Any
         require_structure(structure)
     if not (loss is None or callable(loss)) or not isinstance(priors, Mapping | None):
         raise ValueError("`loss` must be a function and `priors` a dict, as they were in `fit`.")
-    (version, content, y, u), again = (
-        _read(as_path(path)),
-        {"structure": structure, "priors": priors, "loss": loss},
-    )
-    needs = content["needs"] if version > 2 else {"structure": content["needs"]} if content["needs"] else {}
-    for name in [name for name in needs if again[name] is None]:
-        raise DataError(
-            f"{path} holds a posterior with the {name} {needs[name]}, whose code cannot be stored. "
-            f"In Python, give it again: bs.load(path, {name}=...)."
-        )
     try:
-        content = content if version > 2 else converted(content, y, u, structure)
-        posterior = Posterior(sample_from(content, problem_from(content, y, u, again)))
-        same = _reproduces(sample_of(posterior), content["checks"])
-    except UnknownPart as error:
-        raise DataError(
-            f"{path} uses `{error}`, which bayes_sysid {__version__} does not have. Upgrade the package."
-        ) from None
-    except (ValueError, TypeError, IndexError, KeyError):  # its sites or shapes do not suit the saved draws
-        same = False
-    if not same and not needs:
-        raise DataError(
-            f"{path} was written by a version of bayes_sysid whose models this one does not reproduce. "
-            "Open it with that version, or fit again."
-        )
-    if not same or structure not in (None, posterior.structure):
-        saved = needs or {"structure": posterior.structure}
-        raise DataError(
-            f"{' or '.join(f'`{name}`' for name in saved)} does not reproduce the posterior saved in {path}, "
-            f"which had {' and '.join(map(str, saved.values()))}. Give the same, with the same options and priors."
-        )
+        stream = as_path(path).open("rb")
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    with stream:
+        saved = _read(stream, str(path))
+    posterior = _rebuilt(saved, {"structure": structure, "priors": priors, "loss": loss})
+    if structure not in (None, posterior.structure):
+        raise _other_code(saved, _needs(saved) or {"structure": posterior.structure})
     return posterior
 
 
-def _read(path: Path) -> tuple[int, Any, np.ndarray, np.ndarray]:
-    """Only numeric arrays are read: HDF5 can hang on the damaged heap of a string."""
+def _rebuilt(saved: Saved, again: dict[str, Any]) -> Posterior:
+    """`again` has the user's own code, which a file cannot hold."""
+    needs, content = _needs(saved), saved.content
+    for name, what in needs.items():
+        if again[name] is None:
+            raise DataError(
+                f"{saved.name} holds a posterior with the {name} {what}, whose code cannot be stored. "
+                f"In Python, give it again: bs.load(path, {name}=...)."
+            )
     try:
-        stream = path.open("rb")
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-    foreign = DataError(f"{path} is not a saved posterior. Give a file that `bs.save` or `fit --out` wrote.")
-    damaged = DataError(f"{path} is damaged, cut short or edited. Restore it from a copy, or fit again.")
-    with stream:
-        if stream.read(4) != b"\x89HDF":
-            raise foreign
-        try:
-            with h5py.File(stream, "r") as file:
-                if VERSION_ATTRIBUTE not in file.attrs:
-                    raise foreign
-                if (version := int(np.ravel(file.attrs[VERSION_ATTRIBUTE])[0])) > FORMAT:
-                    raise DataError(
-                        f"{path} has the newer format {version}, and bayes_sysid {__version__} reads formats "
-                        f"up to {FORMAT}. Upgrade the package."
-                    )
-                text, numbers, digest = (file[GROUP][name][()] for name in ("state", "numbers", "sha256"))
-                y, constant = file["observed_data/y"][()], file["constant_data"]
-                u = constant["u"][()] if "u" in constant else np.zeros((len(y), 0))
-            if not np.array_equal(digest, _digest(text, numbers, y, u)):
-                raise damaged
-            return version, decode(json.loads(text.tobytes()), numbers), y, u
-        except DataError:
-            raise
-        except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
-            raise damaged from error
+        if saved.version < 3:
+            content = converted(content, saved.y, saved.u, again["structure"])
+        sample = sample_from(content, problem_from(content, saved.y, saved.u, again))
+        if _reproduces(sample, content["checks"]):
+            return Posterior(sample)
+        cause = None
+    except UnknownPart as error:
+        raise DataError(
+            f"{saved.name} uses `{error}`, which bayes_sysid {__version__} does not have. Upgrade the package."
+        ) from None
+    except (
+        ValueError,
+        TypeError,
+        IndexError,
+        KeyError,
+    ) as error:  # its sites or shapes do not suit the draws
+        cause = error
+    if needs:
+        raise _other_code(saved, needs) from cause
+    raise DataError(
+        f"{saved.name} was written by a version of bayes_sysid whose models this one does not reproduce. "
+        "Open it with that version, or fit again."
+    ) from cause
+
+
+def _needs(saved: Saved) -> dict[str, str]:
+    needs = saved.content["needs"]
+    if saved.version < 3:  # these formats could lack only a structure
+        return {"structure": needs} if needs else {}
+    return needs
+
+
+def _other_code(saved: Saved, had: dict[str, Any]) -> DataError:
+    return DataError(
+        f"{' or '.join(f'`{name}`' for name in had)} does not reproduce the posterior saved in {saved.name}, "
+        f"which had {' and '.join(map(str, had.values()))}. Give the same, with the same options and priors."
+    )
+
+
+def _read(stream: BinaryIO, name: str) -> Saved:
+    """Only numeric arrays are read: HDF5 can hang on the damaged heap of a string."""
+    foreign = DataError(f"{name} is not a saved posterior. Give a file that `bs.save` or `fit --out` wrote.")
+    damaged = DataError(f"{name} is damaged, cut short or edited. Restore it from a copy, or fit again.")
+    if stream.read(4) != b"\x89HDF":
+        raise foreign
+    try:
+        with h5py.File(stream, "r") as file:
+            if VERSION_ATTRIBUTE not in file.attrs:
+                raise foreign
+            if (version := int(np.ravel(file.attrs[VERSION_ATTRIBUTE])[0])) > FORMAT:
+                raise DataError(
+                    f"{name} has the newer format {version}, and bayes_sysid {__version__} reads formats "
+                    f"up to {FORMAT}. Upgrade the package."
+                )
+            text, numbers, digest = (file[GROUP][part][()] for part in ("state", "numbers", "sha256"))
+            y, constant = file["observed_data/y"][()], file["constant_data"]
+            u = constant["u"][()] if "u" in constant else np.zeros((len(y), 0))
+        if not np.array_equal(digest, _digest(text, numbers, y, u)):
+            raise damaged
+        return Saved(name, version, decode(json.loads(text.tobytes()), numbers), y, u)
+    except DataError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
+        raise damaged from error
 
 
 def _digest(text: np.ndarray, *arrays: Any) -> np.ndarray:

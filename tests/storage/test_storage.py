@@ -138,6 +138,14 @@ def test_a_failed_write_leaves_the_earlier_file_whole(fault, fir_posterior, save
     assert list(saved.parent.iterdir()) == [saved]
 
 
+def test_a_file_is_never_replaced_by_one_that_cannot_be_read(ss_posterior, saved, monkeypatch):
+    before = saved.read_bytes()
+    monkeypatch.setattr(netcdf, "content_of", lambda sample: content_of(sample) | {"observation": {}})
+    with pytest.raises(bs.DataError, match="could not be read back"):
+        bs.save(ss_posterior, saved)
+    assert saved.read_bytes() == before
+
+
 def test_damage_is_refused_unless_it_misses_all_that_is_read(tmp_path):
     whole, path = (FIXTURES / "format1.nc").read_bytes(), tmp_path / "damaged.nc"
     intact, refused = bs.load(FIXTURES / "format1.nc"), 0
@@ -173,7 +181,7 @@ def test_a_newer_file_asks_for_an_upgrade(saved):
 def test_an_unknown_field_asks_for_an_upgrade(ss_posterior, tmp_path, monkeypatch):
     novel = {"class": "StateSpace", "arguments": {"order": 2, "novel": 1}}
     monkeypatch.setattr(netcdf, "content_of", lambda sample: content_of(sample) | {"structure": novel})
-    bs.save(ss_posterior, tmp_path / "fit.nc")
+    (tmp_path / "fit.nc").write_bytes(netcdf._written(ss_posterior._sample))
     with pytest.raises(bs.DataError, match="StateSpace.novel.*Upgrade"):
         bs.load(tmp_path / "fit.nc")
 
