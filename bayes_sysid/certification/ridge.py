@@ -248,7 +248,11 @@ def _ridge_of(estimate: RidgeFit | Posterior) -> _Ridge:
     if prior.precision is not None:
         root = root @ np.linalg.inv(np.linalg.cholesky(np.asarray(prior.precision))).T
     lam, whitener = problem.observation.inverse_temperature, problem.observation.whitener(params)
-    noise = problem.widening * float(sy / whitener[0, 0]) ** 2 if lam is None else problem.rows / (2 * lam)
+    noise = (
+        problem.learned.widening * float(sy / whitener[0, 0]) ** 2
+        if lam is None
+        else problem.rows / (2 * lam)
+    )
     if not isinstance(structure, KernelRegression):
         return _Ridge(design, problem.records, problem.scaling, root, noise, "prior standard deviations")
     amplitude, padding = root[0, 0], slice(len(structure.features.centers), structure.width(design.dims))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,11 @@ from ..data.record import Data, matched
 from ..errors import require_choice, require_count, require_number
 from ..inference.arguments import build_problem
 from ..inference.cautions import warn_of
+from ..inference.designs import repicked
 from ..inference.fit import run_sampler
 from ..inference.posterior import Posterior
-from ..inference.sample import TEMPERATURE
 from ..lti.model import as_array
+from ..model.given import TEMPERATURE, Choice
 from ..model.protocols import Structure
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64, progress_bar
@@ -142,7 +143,10 @@ def temperature_sweep(
         require_count("horizon", horizon, 1, MAX_HORIZON),
         require_number("lead_in", lead_in, 0, 1),
     )
-    problems = [build_problem(structure, data, inverse_temperature=float(value), **options) for value in grid]
+    choice, problems = Choice.among(TEMPERATURE, len(grid)), []
+    for index, value in enumerate(grid.tolist()):
+        problem = build_problem(structure, data, inverse_temperature=value, **options)
+        problems.append(repicked(problem, choice.pick(index)))
     test = None if test is None else matched(test, problems[0].records[0]._channels)
 
     posteriors, rows, loss = [], [], None
@@ -150,7 +154,6 @@ def temperature_sweep(
         progress, problems[::-1], desc="temperatures"
     ):  # the first sets the loss for all
         sample = run_sampler(problem, chains, draws, seed, False, time_limit)
-        sample = replace(sample, prices={**sample.prices, TEMPERATURE: math.log(len(grid))})
         budgets = Budgets(sample, lead_in, seed)
         scored = ScoredRows.of(problem, budgets.reference.lead_in.rows, horizon)
         loss = loss or clipped_loss(budgets, scored, "map")

@@ -9,34 +9,34 @@ import jax
 import numpy as np
 
 from ..data.excitation import opens_with_a_lone_step
-from ..data.missing import has_gaps, neighbour_share, require_complete
+from ..data.missing import has_gaps, require_complete
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling, Signals
 from ..errors import DataError, require_choice, require_number
-from ..model.coordinates import Coordinates
 from ..model.design import Design
+from ..model.given import DISTURBANCE, SPIKES, START, Given, Learned, Pick, Picks
 from ..model.given_priors import require_usable, shaped_priors
 from ..model.losses import LOSSES, Huber, Loss, Student
 from ..model.observations import Gibbs, GivenCovariance, Noise, Observation, StudentNoise
 from ..model.own_loss import OwnLoss
-from ..model.prior import Prior
+from ..model.prior import COEFFICIENT_SITES
 from ..model.problem import Problem
 from ..model.protocols import Dims, LinearPredictor, Predictor, name_of
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64
-from ..structures.disturbance import POLE_PRIORS, Disturbed
-from ..structures.filter import Filter
 from ..structures.own import OwnLinear, typical_sites
 from ..structures.recurrent import Recurrent
+from .designs import Layout, design_of, repicked, takes_a_disturbance
 from .tilt import weight_for_inputs
 
 MAX_COEFFICIENTS = 3000
 FEWEST_VALUES = 5  # of an output with gaps
-FEWEST_NEIGHBOURS = (
-    0.3  # of its values, or the record cannot show how its noise moves from one row to the next
-)
 MAX_RECORDS = 200
 MAX_ROWS = 10**9
+STEPPED_BEFORE = (
+    "If it was stepped just as the log began, give its earlier level: put a row in front of the record, with that "
+    "level and the outputs' first values. Otherwise leave it out, or use a stretch in which it moves."
+)
 
 
 @float64
@@ -52,21 +52,21 @@ def build_problem(
     stable: bool = False,
     priors: Mapping[str, Any] | None = None,
     tilt_weight: float | None = None,
-    robust: bool = False,
+    robust: bool | None = None,
     disturbance: str | None = None,
 ) -> Problem:
+    """The options that are left to the record start as the plainest, and `explore` may pick them anew."""
     records = as_records(data)
     structure, dims = prepared(structure, records[0])
-    require_choice("robust", robust, (False, True))
+    require_choice("robust", robust, (None, False, True))
     require_choice("disturbance", disturbance, (None, "white", "coloured", "slow", "drift"))
     require_choice("offset", offset, (None, False, True))
     require_choice("initial_state", initial_state, (None, "estimate", "zero", "rest"))
-    start = initial_state or _usual_start(structure, records)
-    offset = not structure.physical if offset is None else offset
-    disturbance = None if disturbance == "white" else disturbance or structure.usual_disturbance
+    require_choice("stable", stable, (False, True))
+    start = initial_state or ("zero" if structure.bounded else "estimate")
     if not structure.linear:
         require_complete(records, "A nonlinear model", "Fit a linear one, or cut")
-        if robust or disturbance or start == "rest":
+        if robust or disturbance not in (None, "white") or start == "rest":
             raise ValueError(
                 '`robust`, `disturbance` and initial_state="rest" are for linear models. Leave them out.'
             )
@@ -74,38 +74,73 @@ def build_problem(
         raise ValueError(
             f'{structure} cannot start from zero. Leave out initial_state="zero", or use "rest".'
         )
-    structure = structure.for_fit(dims, max(map(len, records)), start, offset)
-    if disturbance == "coloured" and neighbour_share(records) < FEWEST_NEIGHBOURS:
-        disturbance = "slow"
-    structure = disturbed(structure, dims, disturbance)
+    if stable and (structure.bounded or not structure.linear):
+        raise ValueError("`stable=True` is for linear models with the default prior. Leave it out.")
+    if tilt_weight is not None:
+        tilt_weight = require_number("tilt_weight", tilt_weight, -math.ulp(0.0), 1e6)
     temperature, calibrated = _temperature(inverse_temperature, structure, loss)
-    observation = observation_of(dims.ny, loss, temperature, huber_threshold, structure.innovations)
 
-    prior = Prior.default(structure, dims, observation)
-    for name in structure.priors(dims).keys() & observation.priors(dims.ny).keys():
-        raise ValueError(f"The parameter name {name!r} is taken by this `loss`. Change it.")
-    design = Design(structure, dims, len(records), offset, start == "zero", prior, start in ("rest", "held"))
+    defined_exactly = temperature is not None or structure.prior is not None
+    if defined_exactly or not structure.linear:
+        robust, disturbance = bool(robust), disturbance or "white"
+    elif disturbance is None:
+        disturbance = _usual_disturbance(structure, dims, priors)
+    given = Given(
+        structure,
+        dims,
+        observation_of(dims.ny, loss, temperature, huber_threshold, structure.innovations),
+        offset=not structure.physical if offset is None else offset,
+        start=start,
+        steady=None if structure.holds_inputs and initial_state is None else False,
+        robust=robust,
+        disturbance=disturbance,
+        stable=stable,
+        calibrated=calibrated,
+        tilt_weight=tilt_weight,
+    )
+    return _posed(given, _first_picks(given, records), records, priors)
+
+
+def _usual_disturbance(structure: BaseStructure, dims: Dims, priors: Any) -> str | None:
+    """None leaves it to the record."""
+    if structure.usual_disturbance:
+        return structure.usual_disturbance
+    # A disturbance brings coefficients of its own, for which such a prior has no entries.
+    sizes_are_fixed = isinstance(priors, Mapping) and bool(priors.keys() & set(COEFFICIENT_SITES))
+    return None if takes_a_disturbance(structure, dims) and not sizes_are_fixed else "white"
+
+
+def _first_picks(given: Given, records: tuple[Data, ...]) -> Picks:
+    picks: dict[str, Pick] = {}
+    if given.steady is None:  # after a lone step, a free start can pass for the whole response
+        picks |= START.pick(all(map(opens_with_a_lone_step, records)))
+    if given.robust is None:
+        picks |= SPIKES.pick(False)
+    if given.disturbance is None:
+        picks |= DISTURBANCE.pick("white")
+    return picks
+
+
+def _posed(given: Given, picks: Picks, records: tuple[Data, ...], priors: Any) -> Problem:
+    design = design_of(given.settled(picks), Layout.of(records))
     _require_size(design, records)
     scaling = Scaling.of(records, design.centered)
     _require_informative(design, records, scaling)
-    if structure.physical:
-        scaling = Scaling.identity(dims.nz)
-    require_choice("stable", stable, (False, True))
-    if stable and (structure.bounded or not structure.linear):
-        raise ValueError("`stable=True` is for linear models with the default prior. Leave it out.")
-    stable = stable and (structure.physical or bool(design.fed_back.any()))  # otherwise it always is
-    problem = Problem(design, records, scaling, observation, stable, robust=robust, calibrated=calibrated)
-    if structure.seen_share:
+    if design.structure.physical:
+        scaling = Scaling.identity(given.dims.nz)
+    elif given.stable and not design.fed_back.any():  # such a plant always is
+        given = replace(given, stable=False)
+    problem = Problem(given, picks, design, records, Learned(scaling))
+    if design.structure.seen_share:
         problem = _placed(problem)
     if priors is not None:
-        given = shaped_priors(priors, problem.design, observation)
-        require_usable(given, problem.design)
-        problem = replace(problem, design=replace(problem.design, prior=prior.with_given(given)))
-    if tilt_weight is not None:
-        weight = require_number("tilt_weight", tilt_weight, -math.ulp(0.0), 1e6)
-        return replace(problem, tilt_weight=weight, tilt_is_given=True)
+        shaped = shaped_priors(priors, problem.design, given.observation)
+        require_usable(shaped, problem.design)
+        problem = repicked(replace(problem, given=replace(problem.given, priors=shaped)), {})
+    if given.tilt_weight is not None:
+        return problem.taught(tilt_weight=given.tilt_weight)
     if problem.tilt_follows_record == "predictor":
-        return replace(problem, tilt_weight=weight_for_inputs(records))
+        return problem.taught(tilt_weight=weight_for_inputs(records))
     return problem
 
 
@@ -123,16 +158,6 @@ def _temperature(given: Any, structure: BaseStructure, loss: Any) -> tuple[float
     return None, True
 
 
-def _usual_start(structure: BaseStructure, records: Sequence[Data]) -> str:
-    """After a lone step, a free start can pass for the whole response, and does so if the form is a little wrong.
-
-    "held" is "rest", except that an integrator need not be in balance. Certificates pay for this choice.
-    """
-    if structure.holds_inputs and all(map(opens_with_a_lone_step, records)):
-        return "held"
-    return "zero" if structure.bounded else "estimate"
-
-
 def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:
     """The structure as a fit keeps it, once it is known to suit the record's channels."""
     require_structure(structure)
@@ -147,25 +172,6 @@ def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:
         )
     structure.check(dims)
     return structure.snapshot(dims), dims
-
-
-def disturbed(structure: BaseStructure, dims: Dims, kind: str | None) -> BaseStructure:
-    """A structure with a state and a noise model of its own is coloured already."""
-    if kind is None or kind != "drift" and isinstance(structure, Filter) and _models_noise(structure, dims):
-        return structure
-    assert structure.linear
-    result = Disturbed(structure.linear, kind)
-    for name in structure.priors(dims).keys() & {"drift_ratio", "drift_rows", *POLE_PRIORS}:
-        raise ValueError(f"The parameter name {name!r} is taken by `disturbance`. Change it.")
-    return result
-
-
-def _models_noise(structure: Filter, dims: Dims) -> bool:
-    coordinates = Coordinates(structure.priors(dims))
-    template = jax.jit(lambda x: structure.template(coordinates.unpack(x)[0], dims))(
-        np.linspace(0.1, 0.4, coordinates.size)
-    )
-    return bool(structure.reads(jax.tree.map(np.asarray, template), dims).past_outputs)
 
 
 def require_structure(structure: Any) -> None:
@@ -231,8 +237,8 @@ def _placed(problem: Problem) -> Problem:
     if structure.seen_share < 1:
         if (rows := int(structure.seen_share * problem.rows)) < 4:
             raise DataError(f"A lead-in of {rows} rows is too short. Give more, or raise `lead_in`.")
-        records = tuple(record for record in problem.head(rows).records if len(record))
-        seen = replace(problem, records=records, scaling=Scaling.of(records, design.centered))
+        records = tuple(record for record in problem.first_rows(rows) if len(record))
+        seen = replace(problem, records=records, learned=Learned(Scaling.of(records, design.centered)))
         try:
             _require_informative(design, records, seen.scaling)
         except DataError as error:
@@ -240,9 +246,10 @@ def _placed(problem: Problem) -> Problem:
     noise = None
     if not problem.infer_noise and problem.observation.loss.quadratic:
         noise = problem.rows / (2 * problem.observation.inverse_temperature * seen.output_scale**2)
-    design = replace(design, structure=structure.placed(seen.signals, design.dims, noise))
-    _require_size(design, problem.records)
-    return replace(problem, design=design, scaling=seen.scaling)
+    given = replace(problem.given, structure=structure.placed(seen.signals, design.dims, noise))
+    placed = repicked(replace(problem, given=given, learned=seen.learned), {})
+    _require_size(placed.design, problem.records)
+    return placed
 
 
 def _require_size(design: Design, records: tuple[Data, ...]) -> None:
@@ -286,9 +293,10 @@ def _require_informative(design: Design, records: tuple[Data, ...], scaling: Sca
     for channel, (name, center, scale) in enumerate(zip(names, scaling.center, scaling.scale, strict=True)):
         may_rest = channel >= ny and design.structure.physical  # such as a heater that stays off
         if scale <= 1e-14 * abs(center) and not may_rest:
+            advice = STEPPED_BEFORE if channel >= ny else "Leave it out, or use a stretch in which it moves."
             raise DataError(
                 f"Channel {name} is constant ({center:g}) from row 0 to row {len(records[-1]) - 1}, so it says "
-                "nothing about the dynamics. Leave it out, or use a stretch in which it moves."
+                f"nothing about the dynamics. {advice}"
             )
         low, high = (1e-6, 1e12) if design.structure.physical else (1e-152, 1e152)
         if not (low < scale < high or may_rest and scale < high):

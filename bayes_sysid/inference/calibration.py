@@ -6,7 +6,6 @@ Bayesian posterior expects, which for blocks of equal information is the jackkni
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -36,7 +35,7 @@ FEWEST_VALUES, FEWEST_FOR_SHARED_POLES = 3, 20
 def calibrated(found: Exploration) -> Exploration:
     """The Bayesian exploration `found`, tempered if its problem asks for that."""
     problem = found.problem
-    if not problem.calibrated or time_is_up():
+    if not problem.given.calibrated or time_is_up():
         return found
     (ratio, determined), values = movement(found), problem.counts.sum()
     # The noise level grows too, since the unknowns use up a larger share of the values that are left.
@@ -44,11 +43,13 @@ def calibrated(found: Exploration) -> Exploration:
     if not widening > 1:
         return found
     # A raised tilt already stands for a likelihood that claims too much, so the two must not add up.
-    tilt = problem.tilt_weight if problem.tilt_is_given else max(problem.tilt_weight / widening, 1.0)
+    tilt = problem.learned.tilt_weight
+    if problem.given.tilt_weight is None:
+        tilt = max(tilt / widening, 1.0)
     solver = found.solver.changed(widening=widening, tilt_weight=tilt)
     ends = in_threads(lambda mode: minimize_near(objective(solver), mode.x, mode.factor), found.modes)
     modes = modes_among(ends, partial(mode_near, solver))
-    return Exploration(replace(problem, widening=widening, tilt_weight=tilt), found.evaluator, solver, modes)
+    return Exploration(problem.taught(widening=widening, tilt_weight=tilt), found.evaluator, solver, modes)
 
 
 def most_widening(problem: Problem) -> float:

@@ -9,28 +9,27 @@ from ..data.excitation import excitation_warning, opens_with_a_lone_step
 from ..data.feedback import QUIET, detect_feedback
 from ..data.missing import LISTED, listed
 from ..errors import ConvergenceWarning, SysIdWarning
-from ..lti.spikes import spikes_matter
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from .advice import for_convergence
-from .cleaning import with_output_spikes
-from .exploration import explore
-from .gap_search import false_input_spikes
 from .noise_floor import quietest_combination
+from .open_options import SCREENED_ROWS, are_harmless, overlooked_spikes
 from .posterior import Posterior, sample_of
 from .sample import Sample
 from .tilt import lag_products, measured_rows
 
 MOST_SPIKES = 0.1  # of the values
 MAIN_STEP = 0.3  # of the squared changes of its input
-SCREENED_ROWS = 10**6  # in which a fit that is not robust looks for spikes
 
 
 def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
     if not posterior.diagnostics.converged:
         warnings.warn(not_converged(posterior), ConvergenceWarning, stacklevel=stacklevel)
-    excitation, twins = (check(sample_of(posterior).problem) for check in (poor_excitation, twin_outputs))
-    for message in filter(None, (spike_warning(posterior), excitation, harmful_feedback(posterior), twins)):
+    problem = sample_of(posterior).problem
+    excitation, twins = poor_excitation(problem), twin_outputs(problem)
+    screened = problem.given.robust is None and not problem.robust  # the fit has looked, and found no harm
+    spikes = None if screened else spike_warning(posterior)
+    for message in filter(None, (spikes, excitation, harmful_feedback(posterior), twins)):
         warnings.warn(message, SysIdWarning, stacklevel=stacklevel)
 
 
@@ -40,7 +39,7 @@ def not_converged(posterior: Posterior) -> str:
 
 
 def twin_outputs(problem: Problem) -> str | None:
-    if problem.noise_floor is None:
+    if problem.learned.noise_floor is None:
         return None
     shares = np.abs(quietest_combination(problem)[1])
     names = [repr(problem.records[0].output_names[i]) for i in np.flatnonzero(shares > 0.2 * shares.max())]
@@ -55,7 +54,7 @@ def spike_warning(posterior: Posterior) -> str | None:
     """The rows of spikes that a fit took at face value, or that a robust one set aside too many."""
     problem = sample_of(posterior).problem
     if problem.robust:
-        share = sum(map(len, problem.spikes)) / max(problem.as_logged().counts.sum(), 1)
+        share = sum(map(len, problem.learned.spikes)) / max(problem.as_logged().counts.sum(), 1)
         if share <= MOST_SPIKES:
             return None
         return (
@@ -74,28 +73,15 @@ def has_harmless_spikes(posterior: Posterior) -> bool:
     """Whether a fit took spikes at face value that are all in the outputs, and add little to its errors."""
     if sample_of(posterior).problem.robust or not (found := _with_overlooked_spikes(posterior)):
         return False
-    in_outputs = (np.concatenate(found.spikes)[:, 1] < found.design.dims.ny).all()
-    return bool(in_outputs) and not spikes_matter(posterior.map(), found.records, found.cleaned)
+    return are_harmless(found, posterior.map())
 
 
 def _with_overlooked_spikes(posterior: Posterior) -> Problem | None:
     if "spikes" not in posterior._found:
-        posterior._found["spikes"] = _screened(posterior)
+        problem = sample_of(posterior).problem
+        problem = problem.head(SCREENED_ROWS) if problem.rows > SCREENED_ROWS else problem
+        posterior._found["spikes"] = overlooked_spikes(problem, posterior.map())
     return posterior._found["spikes"]
-
-
-def _screened(posterior: Posterior) -> Problem | None:
-    problem = sample_of(posterior).problem
-    if not problem.design.structure.linear or not (
-        problem.observation.loss.quadratic or len(problem.fed_states)
-    ):
-        return None  # a heavy-tailed loss copes with a spike that no later prediction reads
-    problem = problem.head(SCREENED_ROWS) if problem.rows > SCREENED_ROWS else problem
-    found, rng = with_output_spikes(problem, posterior.map(), thorough=False), np.random.default_rng(0)
-    if found.spikes:  # a model that these have not spoilt shows the smaller ones too
-        found = with_output_spikes(found, explore(found.as_complete(), rng, floor=False).model, thorough=True)
-    found = false_input_spikes(found, rng) or found
-    return found if found.spikes else None
 
 
 def spike_places(problem: Problem) -> str:
@@ -105,7 +91,7 @@ def spike_places(problem: Problem) -> str:
         *(f"output {name!r}" for name in first.output_names),
         *(f"input {name!r}" for name in first.input_names),
     ]
-    for index, spikes in enumerate(problem.spikes):
+    for index, spikes in enumerate(problem.learned.spikes):
         owner = f" of record {index}" if len(problem.records) > 1 else ""
         places += [
             f"{names[c]} at {listed(spikes[spikes[:, 1] == c, 0])}{owner}" for c in np.unique(spikes[:, 1])

@@ -1,7 +1,5 @@
 """What a first model of a messy record says of its spikes, and of the values in its gaps."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..data.scaling import Scaling
@@ -50,19 +48,19 @@ def with_guide(problem: Problem, model: Model, rng: np.random.Generator) -> Prob
         missing, noise = np.isnan(record.y), rng.standard_normal(record.y.shape) @ root.T
         drawn = expected_outputs(model, record, noise)[0] if missing.any() else record.y
         if not (np.abs(drawn - middle) <= reach)[missing].all():
-            return replace(problem, guide=None)
+            return problem.taught(guide=None)
         guide.append(drawn[missing])
-    return replace(problem, guide=tuple(guide))
+    return problem.taught(guide=tuple(guide))
 
 
 def _with_spikes(problem: Problem, masks: list[np.ndarray]) -> Problem:
     """The same problem if they are those that it has. Otherwise it is scaled anew, without them."""
     if all(map(np.array_equal, masks, problem.spike_masks)):
         return problem
-    problem = replace(
-        problem, spikes=tuple(map(np.argwhere, masks)) if any(map(np.any, masks)) else (), guide=None
+    problem = problem.taught(
+        spikes=tuple(map(np.argwhere, masks)) if any(map(np.any, masks)) else (), guide=None
     )
     if problem.design.structure.physical:
         return problem
     center, scale = vars(Scaling.of([r for r in problem.cleaned if len(r)], problem.design.centered)).values()
-    return replace(problem, scaling=Scaling(center, np.where(scale > 0, scale, problem.scaling.scale)))
+    return problem.taught(scaling=Scaling(center, np.where(scale > 0, scale, problem.scaling.scale)))

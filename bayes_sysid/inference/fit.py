@@ -47,7 +47,7 @@ def fit(
     stable: bool = False,
     priors: Mapping[str, Any] | None = None,
     tilt_weight: float | None = None,
-    robust: bool = False,
+    robust: bool | None = None,
     disturbance: str | None = None,
     chains: int = 4,
     draws: int | None = None,
@@ -57,7 +57,9 @@ def fit(
 ) -> Posterior:
     """Sample the posterior of a structure with NUTS.
 
-    Missing outputs are marginalised. A `ConvergenceWarning` says if the chains disagree.
+    Missing outputs are marginalised. A `ConvergenceWarning` says if the chains disagree. A number as the
+    `inverse_temperature`, or a `prior` of the structure, defines the posterior exactly. Then no spike is set aside and
+    no disturbance is added, unless you ask.
 
     Parameters
     ----------
@@ -90,10 +92,12 @@ def fit(
         The weight of the prior's cost on slow poles, which the record may otherwise raise above 1. A weight of 0
         removes that cost.
     robust
-        Whether to find spikes and treat them as missing. The result's `outliers` lists their rows.
+        Whether spikes are treated as missing. By default they are, if the record has any. The result's `faults` lists
+        them.
     disturbance
-        "coloured" or "slow" gives a noise model to a structure that has none, and "drift" adds a wandering level to
-        any linear one. A process model is coloured unless it is told "white".
+        "coloured" or "slow" gives a noise model to a structure that has none, "drift" adds a wandering level to any
+        linear one, and "white" adds nothing. By default the errors of the plain fit decide, and a process model is
+        coloured.
     chains
         The number of separate runs of the sampler.
     draws

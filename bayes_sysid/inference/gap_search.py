@@ -29,7 +29,7 @@ ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 6, 3, 3
 
 def search_across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
     """Fits to a completed record are cheap, and lead most of the way. The exact density then takes over."""
-    found = search_complete(problem.as_complete(), rng, briefly=bool(problem.hints))
+    found = search_complete(problem.as_complete(), rng, briefly=bool(problem.learned.hints))
     for turn in range(ROUGH_TURNS):
         revised = problem
         if problem.robust:
@@ -46,7 +46,7 @@ def search_across_gaps(problem: Problem, rng: np.random.Generator) -> Exploratio
             if revised.has_gaps and (turn or revised is problem)
             else revised
         )
-        found = search_complete(problem.as_complete(), rng, briefly=bool(problem.hints))
+        found = search_complete(problem.as_complete(), rng, briefly=bool(problem.learned.hints))
     return _exact_turns(problem, found, rng)
 
 
@@ -69,7 +69,7 @@ def _exact_turns(problem: Problem, found: Exploration, rng: np.random.Generator)
             break
         before = found.modes[0].log_mass if revised is problem else np.inf
         # `found` keeps its scaling, and so the meaning of its parameters.
-        problem = with_guide(replace(revised, scaling=problem.scaling), found.model, rng)
+        problem = with_guide(revised.taught(scaling=problem.scaling), found.model, rng)
     return found
 
 
@@ -105,7 +105,7 @@ def _challenged(found: Exploration, rng: np.random.Generator, widely: bool) -> E
         return found
     problem = guided_by(found.problem, model)
     try:
-        near = search_complete(problem.as_complete(), rng, briefly=bool(problem.hints))
+        near = search_complete(problem.as_complete(), rng, briefly=bool(problem.learned.hints))
         rival = _polished(problem, near, rng, widely=False)
     except DataError:  # no start was finite
         return found

@@ -42,6 +42,7 @@ DIMENSIONS = {
     "amplitude": ["output"],
     "decay_rate": ["channel"],
     "correlation_coordinate": ["channel"],
+    "kernel_tail": ["channel"],
     "bounded_coefficients": ["coefficient"],
 }
 

@@ -1,6 +1,5 @@
 """From records to a posterior, with no choice left to the user (docs/identify.md)."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from ..data.excitation import opens_with_a_lone_step
 from ..data.feedback import detect_feedback
 from ..data.record import Data, as_records
 from ..errors import DataError, require_choice, require_count, require_number
+from ..model.given import DISTURBANCE, SPIKES, START
 from ..runtime.threads import float64, progress_bar
 from ..runtime.waiting import limited, time_is_up
 from ..search.explanation import explained
@@ -17,13 +17,16 @@ from ..search.rows import Rows, liveliest
 from ..search.spikes import despiked
 from ..structures.state_space import StateSpace
 from .arguments import build_problem
-from .cautions import has_harmless_spikes, spike_warning, warn_of
+from .cautions import warn_of
+from .designs import repicked
 from .fit import run_sampler
 from .posterior import Posterior
-from .sample import SELECTION
 
 FEWEST_ROWS = 30
-SWITCHES = 2 * 3 * 2 * 2  # ways to pick the class, the disturbance, the handling of spikes and the start
+# The search tries every disturbance on every structure, so none is more likely beforehand than another.
+ANY_DISTURBANCE = replace(
+    DISTURBANCE, weights=dict.fromkeys(DISTURBANCE.weights, 1 / len(DISTURBANCE.weights))
+)
 CUT_SHORT = "The time limit cut the search short, so a better structure may have been missed."
 
 
@@ -79,23 +82,27 @@ def identify(
         ranking = rank(Rows.of(cleaned, steady), feedback)
         cut_short, winner = time_is_up(), ranking.winner.simplified()
 
-    def fitted(robust: bool) -> Posterior:
-        problem = build_problem(
-            winner.structure, records, inverse_temperature="calibrated", robust=robust, **winner.options
-        )
-        # Across many gaps a coloured disturbance becomes a slow one, which has other sites.
-        hint = {n: v for n, v in winner.hint(records[0].dt).items() if n in problem.coordinates.sites}
-        left = time_limit and max(began + time_limit - time.monotonic(), time_limit / 100)
-        sample = run_sampler(replace(problem, hints=(hint,)), chains, draws, seed, progress, left)
-        unsearched = sum(map(len, records)) - sum(map(len, searched))
-        choice = explained(ranking, winner, feedback, records[0].input_names, robust, unsearched)
-        choice = replace(choice, limits=(*choice.limits, CUT_SHORT)) if cut_short else choice
-        prices = {**sample.prices, SELECTION: winner.price + math.log(SWITCHES)}
-        return Posterior(replace(sample, prices=prices, choice=choice))
+    problem = build_problem(
+        winner.structure, records, inverse_temperature="calibrated", robust=robust, disturbance="white"
+    )
+    # The search's findings enter as picks and not as arguments, so that each brings its price.
+    picks = {
+        **START.pick(steady),
+        **problem.picks,
+        **winner.picks,
+        **ANY_DISTURBANCE.pick(winner.disturbance),
+    }
+    if robust is None:
+        picks |= SPIKES.pick(cleaned is not searched)
+    problem = repicked(problem, picks)
+    # Across many gaps a coloured disturbance becomes a slow one, which has other sites.
+    hint = {n: v for n, v in winner.hint(records[0].dt).items() if n in problem.coordinates.sites}
+    left = time_limit and max(began + time_limit - time.monotonic(), time_limit / 100)
+    sample = run_sampler(problem.taught(hints=(hint,)), chains, draws, seed, progress, left)
 
-    posterior = fitted(cleaned is not searched if robust is None else robust)
-    may_hide_spikes = robust is None and cleaned is searched and not posterior.diagnostics.timed_out
-    if may_hide_spikes and spike_warning(posterior) and not has_harmless_spikes(posterior):
-        posterior = fitted(True)  # the rough model could not show them
+    unsearched = sum(map(len, records)) - sum(map(len, searched))
+    choice = explained(ranking, winner, feedback, records[0].input_names, sample.problem.robust, unsearched)
+    choice = replace(choice, limits=(*choice.limits, CUT_SHORT)) if cut_short else choice
+    posterior = Posterior(replace(sample, choice=choice))
     warn_of(posterior, stacklevel=4)
     return posterior

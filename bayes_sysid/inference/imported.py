@@ -25,8 +25,9 @@ from ..solvers.choice import build_solver
 from .arguments import build_problem
 from .calibration import calibrated
 from .cautions import warn_of
-from .estimates import map_estimate, mean_estimate
 from .exploration import explore
+from .map_estimate import map_estimate
+from .mean_estimate import mean_estimate
 from .mode_search import Exploration
 from .posterior import Posterior
 from .rounds import diagnose

@@ -26,11 +26,14 @@ class Exploration(NamedTuple):
     solver: Solver
     modes: list[Mode]
 
+    def at(self, x: np.ndarray) -> Draws:
+        """The model there, without its noise covariance."""
+        point = self.solver.points(x[None])
+        return Draws(point.params, point.drawn, np.zeros(1))
+
     @property
     def best(self) -> Draws:
-        """The best mode, without its noise covariance."""
-        point = self.solver.points(self.modes[0].x[None])
-        return Draws(point.params, point.drawn, np.zeros(1))
+        return self.at(self.modes[0].x)
 
     @property
     def model(self) -> Any:
@@ -66,7 +69,9 @@ def search(
         return [Mode(np.zeros(0), f(np.zeros(0))[0], np.zeros((0, 0)))]
     unrestrained = objective(solver.changed(restrained=False)) if solver.has_edge else f
     guesses = [{}, *design.structure.starts(problem.samples(), design.dims)]
-    hinted = [np.pad(coordinates.pack(hint), (0, solver.size - coordinates.size)) for hint in problem.hints]
+    hinted = [
+        np.pad(coordinates.pack(hint), (0, solver.size - coordinates.size)) for hint in problem.learned.hints
+    ]
     starts = [np.pad(coordinates.pack(guess), (0, solver.size - coordinates.size)) for guess in guesses]
     starts = [x for x in starts if (np.abs(x) < 1e100).all()]
     from_grid = starts[1:] if design.structure.undisturbed.searches_a_grid else []
@@ -75,16 +80,11 @@ def search(
     def scatter() -> np.ndarray:
         return rng.standard_normal(solver.size) * (np.arange(solver.size) < coordinates.size)
 
-    def noise_alone(x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = unrestrained(x)
-        gradient[np.flatnonzero(coordinates.mask(tuple(guesses[-1])))] = 0.0
-        return value, gradient
-
     def descend(start: np.ndarray) -> tuple[float, np.ndarray]:
-        x = _with_matching_noise(problem, unrestrained, start)
+        x = with_matching_noise(problem, unrestrained, start)
         if any(start is guess for guess in from_grid):
             # While the noise model is still wrong, a long step downhill could leave the valley that the grid found.
-            x = descend_from(noise_alone, x, problem.rows)[1]
+            x = descend_from(holding(unrestrained, coordinates.mask(tuple(guesses[-1]))), x, problem.rows)[1]
         if usually_straightened(solver) and solver.integrates and not (solver.gaps or solver.has_edge):
             return descend_straight(solver, x, problem.rows)
         value, x = descend_from(unrestrained, x, problem.rows)
@@ -99,6 +99,17 @@ def search(
     return find_modes(f, descend, starts, scatter, multimodal, partial(mode_near, solver), len(from_grid))
 
 
+def holding(f: Objective, held: np.ndarray) -> Objective:
+    """f with no slope along the coordinates under the mask, so that a descent leaves them as they are."""
+
+    def partly(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = f(x)
+        gradient[np.flatnonzero(held)] = 0.0
+        return value, gradient
+
+    return partly
+
+
 def require_modes(modes: list[Mode]) -> list[Mode]:
     if not modes or not np.isfinite(modes[0].potential):
         raise DataError(
@@ -109,7 +120,7 @@ def require_modes(modes: list[Mode]) -> list[Mode]:
     return modes
 
 
-def _with_matching_noise(problem: Problem, f: Objective, x: np.ndarray) -> np.ndarray:
+def with_matching_noise(problem: Problem, f: Objective, x: np.ndarray) -> np.ndarray:
     """Set the noise to the residuals' size, which the gradient reveals: dU / d ln(s) = N - squares / s^2."""
     site, x = problem.coordinates.sites.get("noise_scale"), x.copy()
     if site is not None:

@@ -13,8 +13,7 @@ from ..model.protocols import Params, Structure
 from ..model.structure import BaseStructure
 from .arguments import build_problem
 from .calibration import calibrated
-from .exploration import explore, tilt_awaits_search
-from .noise_floor import may_need_floor
+from .exploration import explore, may_learn
 
 
 def numpyro_model(
@@ -46,6 +45,6 @@ def numpyro_model(
         raise ValueError(f'`prefix` must be a string such as "plant_1/", not {prefix!r}.')
     with jax.core.eval_context(), handlers.block():  # the call may stand inside the user's own model
         problem = build_problem(structure, data, **options)
-        if tilt_awaits_search(problem) or problem.robust or problem.calibrated or may_need_floor(problem):
+        if may_learn(problem) or problem.given.calibrated:
             problem = calibrated(explore(problem, np.random.default_rng(0))).problem
         return joint_model(problem, prefix)

@@ -52,13 +52,13 @@ class Posterior:
     @property
     def tilt_weight(self) -> float:
         """The factor by which the record raised the prior's cost of slow poles. It is usually 1."""
-        return self._sample.problem.tilt_weight
+        return self._sample.problem.learned.tilt_weight
 
     @property
     def outliers(self) -> list[np.ndarray]:
         """For each record, the rows in which `robust=True` set a value aside, counted from 0."""
         problem = self._sample.problem
-        return [np.unique(places[:, 0]) for places in problem.spikes] or [
+        return [np.unique(places[:, 0]) for places in problem.learned.spikes] or [
             np.zeros(0, int) for _ in problem.records
         ]
 
@@ -71,12 +71,12 @@ class Posterior:
     def inverse_temperature(self) -> float | str | None:
         """As it was given to `fit`."""
         problem = self._sample.problem
-        return "calibrated" if problem.calibrated else problem.observation.inverse_temperature
+        return "calibrated" if problem.given.calibrated else problem.observation.inverse_temperature
 
     @property
     def widening(self) -> float:
         """The factor by which calibration divided the log likelihood, and so about multiplied each variance."""
-        return self._sample.problem.widening
+        return self._sample.problem.learned.widening
 
     @property
     def choice(self) -> Choice | None:

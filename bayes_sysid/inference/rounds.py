@@ -12,7 +12,8 @@ from ..sampling.diagnostics import Diagnostics, worst_mixing
 from ..sampling.modes import mixture_of
 from ..sampling.nuts import Trace
 from ..solvers.scan import Point
-from .estimates import map_estimate, mean_estimate
+from .map_estimate import map_estimate
+from .mean_estimate import mean_estimate
 from .mode_search import Exploration
 from .runner import Runner
 from .sample import Sample

@@ -19,9 +19,6 @@ from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
 from .straightening import for_integration
 
-# The names of the prices that `select` and `temperature_sweep` add.
-SELECTION, TEMPERATURE = "the choice of structure", "the choice of temperature"
-
 
 @dataclass(eq=False, repr=False)
 class Sample:
@@ -33,7 +30,7 @@ class Sample:
     statistics: Mapping[str, np.ndarray]
     diagnostics: Diagnostics
     proposal: Mixture  # resembles the posterior of the solver's x
-    prices: Mapping[str, float]  # nats owed for choices made on the record
+    prices: Mapping[str, float]  # nats owed for the sampler's choices, beside the problem's own
     imported: bool = False  # whether the draws came from the user's own inference
     built_solver: Solver | None = None
     choice: Choice | None = None  # why `identify` chose the structure
@@ -46,11 +43,6 @@ class Sample:
     def follows_posterior(self) -> bool:
         """Whether a certificate may take the posterior's density for that of the draws."""
         return self.diagnostics.converged and not self.imported
-
-    @property
-    def choices(self) -> dict[str, float]:
-        """The prices of having picked this posterior among several, as opposed to those of its draws."""
-        return {name: price for name, price in self.prices.items() if name in (SELECTION, TEMPERATURE)}
 
     @property
     def shape(self) -> tuple[int, ...]:

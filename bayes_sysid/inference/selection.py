@@ -1,5 +1,6 @@
 """Choosing among structures by their evidence."""
 
+import contextlib
 import math
 import warnings
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from scipy.special import softmax
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling
 from ..errors import DataError, SysIdWarning, require_choice, require_count, require_number
+from ..model.given import SELECTION, SPIKES, START, Choice, Pick, Picks
 from ..model.problem import Problem
 from ..model.protocols import Structure, name_of
 from ..model.structure import BaseStructure
@@ -23,12 +25,12 @@ from ..sampling.modes import mixture_of
 from ..sampling.normalizer import adaptive_normalizer
 from .arguments import build_problem
 from .cautions import lost_baseline, warn_of
+from .designs import repicked
 from .evidence import log_prior_mass
 from .exploration import explore
 from .fit import run_sampler
 from .fleet import map_jobs
 from .posterior import Posterior
-from .sample import SELECTION
 from .straightening import best_view
 
 
@@ -108,21 +110,21 @@ def select(
     require_choice("progress", progress, (None, False, True))
     time_limit = None if time_limit is None else require_number("time_limit", time_limit)
     posed = map_jobs(lambda structure: build_problem(structure, records, **options), structures)
-    if any(isinstance(problem, Problem) and problem.design.structure.undisturbed.held for problem in posed):
-        # The others' history would cut the baseline off the record for all, so they start steady too.
-        steady: dict[str, Any] = options | {"initial_state": "rest"}
-        posed = [
-            build_problem(structure, records, **steady) if _has_history(problem) else problem
-            for structure, problem in zip(structures, posed, strict=True)
-        ]
+    choice = Choice.among(SELECTION, len(structures))
+    start = next(
+        (p.picks[START.name] for p in posed if isinstance(p, Problem) and START.name in p.picks), None
+    )
+    posed = [
+        _as_candidate(problem, choice.pick(index), start) if isinstance(problem, Problem) else problem
+        for index, problem in enumerate(posed)
+    ]
     usable = [problem for problem in posed if isinstance(problem, Problem)]
     for problem in posed:
         if isinstance(problem, Exception) and not (usable and isinstance(problem, DataError)):
             raise problem
 
     skip = max(problem.design.skip for problem in usable)  # evidences compare only on the same rows
-    aligned = [replace(p, records=tuple(r[skip - p.design.skip :] for r in records)) for p in usable]
-    compared = _without_common_spikes(usable, skip, seed) if usable[0].robust else aligned
+    compared = _on_common_values(usable, skip, seed, time_limit)
     jobs = progress_bar(progress, compared, desc="comparing structures")
     results = iter(map_jobs(partial(_log_evidence, seed=seed, time_limit=time_limit), jobs, executor))
     outcomes = [(problem, next(results) if isinstance(problem, Problem) else problem) for problem in posed]
@@ -138,8 +140,7 @@ def select(
     ranking = tuple(Candidate(p.design.structure.source, z, e, share) for (p, z, e), share in rows)
 
     sample = run_sampler(scored[0][0], chains, draws, seed, progress, time_limit)
-    starts = 1 + any(problem.design.structure.holds_inputs for problem in usable)  # steady, or not
-    best = Posterior(replace(sample, prices={**sample.prices, SELECTION: math.log(starts * len(structures))}))
+    best = Posterior(sample)
     warn_of(best)
     longest = max(usable, key=lambda problem: problem.design.skip)
     if not lost_baseline(sample.problem) and (message := lost_baseline(longest)):
@@ -151,19 +152,30 @@ def select(
     return Selection(best, ranking, failed)
 
 
-def _has_history(problem: Problem | Exception) -> bool:
-    return isinstance(problem, Problem) and bool(problem.design.structure.linear) and problem.design.skip > 1
+def _as_candidate(problem: Problem, picks: Picks, start: Pick | None) -> Problem:
+    """If a process model starts steady, so do those whose history would cut the baseline off the record for all."""
+    if start and problem.design.structure.linear and problem.design.skip > 1:
+        picks = {**picks, START.name: start}
+    return repicked(problem, picks)
 
 
-def _without_common_spikes(problems: list[Problem], skip: int, seed: int) -> list[Problem]:
+def _on_common_values(
+    problems: list[Problem], skip: int, seed: int, time_limit: float | None
+) -> list[Problem]:
     """Evidences compare only on the same values, so all go without the spikes that the largest structure finds."""
-    largest = max(problems, key=lambda problem: problem.design.count)
-    cleaned, found = explore(largest, np.random.default_rng(seed)).problem.cleaned, []
+    cleaned, found = None, []
+    if wary := [problem for problem in problems if problem.given.robust is not False]:
+        largest = max(wary, key=lambda problem: problem.design.count)
+        with limited(time_limit), contextlib.suppress(DataError):  # its own ranking will say why it failed
+            searched = explore(largest, np.random.default_rng(seed), floor=False).problem
+            cleaned = searched.cleaned if searched.learned.spikes else None
     for problem in problems:
-        design = problem.design
-        scaling = problem.scaling if design.structure.physical else Scaling.of(cleaned, design.centered)
-        records = tuple(record[skip - design.skip :] for record in cleaned)
-        found.append(replace(problem, records=records, scaling=scaling, robust=False))
+        design, given = problem.design, replace(problem.given, robust=False)
+        if cleaned and not design.structure.physical:
+            problem = problem.taught(scaling=Scaling.of(cleaned, design.centered))
+        records = tuple(record[skip - design.skip :] for record in cleaned or problem.records)
+        picks = {name: pick for name, pick in problem.picks.items() if name != SPIKES.name}
+        found.append(replace(problem, given=given, picks=picks, records=records))
     return found
 
 

@@ -1,7 +1,6 @@
 """A guide from an ARX model of the rows that have no gap among them, which no wrong placeholder can mislead."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +42,7 @@ def guided_by(problem: Problem, model: RunsModel) -> Problem:
         missing, line = np.isnan(record.y), bridged(record)
         moves = _moves(model, _scaled(line, model.scaling), missing)
         guide.append(line.y[missing] + moves * model.scaling.scale[missing.nonzero()[1]])
-    return replace(problem, guide=tuple(guide))
+    return problem.taught(guide=tuple(guide))
 
 
 def _models(problem: Problem) -> Iterator[RunsModel]:

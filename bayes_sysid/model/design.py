@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import block_diag
 
 from ..data.record import Data
 from ..data.scaling import Scaling, Signals
 from ..lti.series import lyapunov
+from .disturbance_size import log_limit_factor, stationary_start
 from .prior import Prior
 from .protocols import Dims, Params
 from .structure import BaseStructure, CoefficientPrior, Coefficients, LinearStructure
@@ -135,18 +135,34 @@ class Design:
             middle, spread = self.prior.typical["coefficients"]
             return CoefficientPrior(jnp.asarray(spread), mean=middle)
         own, offset, initial = self.sizes
-        nothing = CoefficientPrior(np.zeros(0))
-        prior = self.structure.coefficient_prior(params, self.dims, scale) if own else nothing
-        widths = prior.scale + self.prior.feedback_floor * self.structure.floored(self.dims)
-        levels = np.repeat([self.prior.offset_std, self.prior.initial_std], [offset, initial])
-        if initial and np.ndim(factors := self.structure.initial_scales(params, self.dims)):
-            levels = levels * jnp.concatenate(
-                [np.ones(offset), *[factors[: self.free_states]] * self.records]
-            )
-        if prior.precision is not None:
-            prior = prior._replace(precision=block_diag(prior.precision, np.eye(len(levels))))
-        mean = jnp.pad(prior.mean, (0, len(levels))) if np.ndim(prior.mean) else 0.0
-        return prior._replace(scale=jnp.concatenate([widths, levels]), mean=mean)
+        parts = [CoefficientPrior(np.full(offset, self.prior.offset_std))]
+        if own:
+            prior = self.structure.coefficient_prior(params, self.dims, scale)
+            floor = self.prior.feedback_floor * self.structure.floored(self.dims)
+            parts.insert(0, prior._replace(scale=prior.scale + floor))
+        if initial:
+            parts += self._start_priors(params) * self.records
+        return CoefficientPrior.joined(parts)
+
+    def _start_priors(self, params: Params) -> list[CoefficientPrior]:
+        """Of the parts of one record's initial state."""
+        factors = self.structure.initial_scales(params, self.dims)
+        widths = np.full(self.free_states, self.prior.initial_std)
+        if np.ndim(factors):
+            widths = widths * factors[: self.free_states]
+        if not self.prior.stationary_start:
+            return [CoefficientPrior(widths)]
+        start = stationary_start(self.structure.disturbance_states(params, self.dims), params)
+        return [start, CoefficientPrior(widths[len(start.scale) :])]
+
+    @property
+    def has_unit_site(self) -> bool:
+        """Whether the NumPyro model samples the coefficients in units of their prior's scale."""
+        return bool(self.structure.correlated and self.sizes[0]) and "coefficients" not in self.prior.given
+
+    def log_limit_factor(self, params: Params, limit: Any, rows: Any) -> Any:
+        """ln of the factor that keeps the disturbance within a `limit` on its size."""
+        return log_limit_factor(self.structure.disturbance_states(params, self.dims), limit, rows)
 
     def log_coefficient_prior(self, gaussian: CoefficientPrior, coefficients: jax.Array) -> jax.Array:
         if (site := self.prior.coefficient_site) is None:

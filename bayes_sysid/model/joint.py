@@ -24,6 +24,7 @@ from .observations import Observation
 from .prior import Prior
 from .problem import Problem
 from .protocols import Params
+from .structure import CoefficientPrior
 
 STATIC = {"static": True}
 
@@ -60,16 +61,21 @@ class PriorModel:
     rows: Any
     tilt_weight: Any
     noise_floor: Any
+    disturbance_limit: Any
 
     @classmethod
     def of(cls, problem: Problem) -> PriorModel:
-        numbers = (
+        learned = problem.learned
+        return cls(
+            problem.design,
+            problem.stable,
+            problem.observation,
             problem.scaling.scale,
-            problem.rows / problem.widening,
-            problem.tilt_weight,
-            problem.noise_floor,
+            problem.rows / learned.widening,
+            learned.tilt_weight,
+            learned.noise_floor,
+            learned.disturbance_limit,
         )
-        return cls(problem.design, problem.stable, problem.observation, *numbers)
 
     def sample(
         self, prefix: str = "", priors: Mapping[str, dist.Distribution] | None = None
@@ -100,8 +106,8 @@ class PriorModel:
             design.coefficient_prior(params, self.scale),
             partial(self._log_factor, prior, params),
         )
-        if "coefficients" in prior.given or gaussian.precision is None:
-            density = prior.given.get("coefficients") or dist.Normal(gaussian.mean, gaussian.scale)
+        if "coefficients" in prior.given or not design.has_unit_site:
+            density = prior.given.get("coefficients") or _distribution(gaussian)
             return params, draw("coefficients", density, factor)
         # A kernel's late taps are far smaller than its first, so they are sampled in units of their prior size.
         density = prior.given.get("unit_coefficients") or dist.MultivariateNormal(
@@ -117,10 +123,21 @@ class PriorModel:
         total += log_knowledge(prior.knowledge, Derived(design, self.scale, template, point))
         if self.noise_floor is not None:
             total += log_floor_factor(self.observation, params, self.noise_floor, self.rows)
+        if self.disturbance_limit is not None:
+            total += design.log_limit_factor(params, self.disturbance_limit, self.rows)
         if self.stable:
             barrier = stability_barrier(design.plant_dynamics(template, coefficients), self.rows)
             total -= jnp.where(jnp.isnan(barrier), jnp.inf, barrier)
         return total
+
+
+def _distribution(gaussian: CoefficientPrior) -> dist.Distribution:
+    if gaussian.precision is None:
+        return dist.Normal(gaussian.mean, gaussian.scale)
+    root = jnp.linalg.cholesky(jnp.linalg.inv(gaussian.precision))
+    return dist.MultivariateNormal(
+        gaussian.mean + 0 * gaussian.scale, scale_tril=gaussian.scale[:, None] * root
+    )
 
 
 def joint_model(problem: Problem, prefix: str = "") -> Callable[..., Params]:
@@ -128,6 +145,7 @@ def joint_model(problem: Problem, prefix: str = "") -> Callable[..., Params]:
     table = design.structure.table(design.dims, problem.signals, problem.rows)
     y, latent, rows = problem.outputs, PriorModel.of(problem), problem.loss_rows
     gaps = problem.gaps(problem.rows) if problem.has_gaps else None
+    widening = problem.learned.widening
     placeholders = np.concatenate([record.y[design.skip :] for record in problem.completed]) if gaps else y
 
     @jax.jit  # NumPyro first runs a model outside `jit`, where each small operation would compile alone
@@ -155,9 +173,7 @@ def joint_model(problem: Problem, prefix: str = "") -> Callable[..., Params]:
             noise = observation.distribution(params, found["prediction"], scale)
             if across:
                 noise = PartlyMeasured(observation, params, found["prediction"], across, scale)
-            with (
-                numpyro.handlers.scale(scale=1 / problem.widening) if problem.widening > 1 else nullcontext()
-            ):
+            with numpyro.handlers.scale(scale=1 / widening) if widening > 1 else nullcontext():
                 numpyro.sample(f"{prefix}y", noise, obs=y if observe else None)
         elif across:
             numpyro.factor(

@@ -15,7 +15,7 @@ from scipy import special
 from ..lti.predictors import filled
 from ..runtime.programs import map_rows, take_rows
 from ..runtime.traced import Traced
-from .losses import Loss
+from .losses import Loss, Quadratic
 from .protocols import Params
 
 NOISE_SITES = ("noise_scale", "noise_coupling", "noise_df")
@@ -190,6 +190,13 @@ class StudentNoise(Noise):
         # With a single `df`, NumPyro would draw one chi-squared variable for all rows.
         df = jnp.broadcast_to(params["noise_df"], prediction.shape[:-1])
         return dist.MultivariateStudentT(df, prediction, scale[:, None] * self.root(params))
+
+
+def innovation_sizes(params: Params) -> Any:
+    """Each output's deviation under the sites of `Noise`, whatever the loss."""
+    if "noise_coupling" not in params:
+        return Noise.floor + params["noise_scale"]
+    return jnp.linalg.norm(Noise(Quadratic()).root(params), axis=-1)
 
 
 def _log_det(triangle: Any) -> Any:

@@ -28,7 +28,8 @@ class Prior:
     `feedback_floor` is added to the prior deviation of a filter's coefficients on past outputs. With measurement
     noise alone those are zero, and a deviation that could follow them down would pin the poles ever tighter: a
     funnel, in which NUTS diverges. `given` has the user's own `priors=`: those of sites, which are then in `sites`
-    too, and those of derived quantities. Equal priors share compiled code.
+    too, and those of derived quantities. A disturbance has a `stationary_start` if the noise has a site to size it
+    by, and otherwise starts like any other state. Equal priors share compiled code.
     """
 
     sites: Mapping[str, dist.Distribution]
@@ -37,12 +38,14 @@ class Prior:
     offset_std: float = 10.0
     feedback_floor: float = 0.1
     given: Mapping[str, dist.Distribution] = field(default_factory=dict)
+    stationary_start: bool = False
 
     @classmethod
     def default(cls, structure: BaseStructure, dims: Dims, observation: Observation) -> Prior:
         sites = structure.priors(dims) | observation.priors(dims.ny)
         costs = {name: cost for name, cost in structure.pole_costs().items() if name in sites}
-        return cls(sites, costs, structure.initial_std)
+        stationary = bool(structure.disturbance) and "noise_scale" in sites
+        return cls(sites, costs, structure.initial_std, stationary_start=stationary)
 
     def with_given(self, given: Mapping[str, dist.Distribution]) -> Prior:
         """A site whose prior is replaced loses its tilt as well."""
@@ -74,7 +77,8 @@ class Prior:
     @cached_property
     def _key(self) -> tuple[Any, ...]:
         sites = [(name, fingerprint(prior)) for name, prior in (*self.sites.items(), *self.given.items())]
-        return *sites, *self.pole_costs.items(), self.initial_std, self.offset_std, self.feedback_floor
+        numbers = self.initial_std, self.offset_std, self.feedback_floor, self.stationary_start
+        return *sites, *self.pole_costs.items(), *numbers
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Prior) and self._key == other._key

@@ -27,7 +27,8 @@ def draw_from_prior(problem: Problem, rng: np.random.Generator, count: int) -> D
     plain = not (design.prior.pole_costs or problem.stable or design.structure.physical)
     pool = max(POOL, 50 * count) if design.prior.knowledge else count if plain else 20 * count + 500
     keys = rng.integers(2**32, size=(pool, 2), dtype=np.uint32)
-    draws, log_weights = map_rows(_draw, replace(model, design=design.undelayed(), noise_floor=None), keys)
+    model = replace(model, design=design.undelayed(), noise_floor=None, disturbance_limit=None)
+    draws, log_weights = map_rows(_draw, model, keys)
     log_weights = np.nan_to_num(log_weights, nan=-np.inf, neginf=-np.inf)
     if not np.isfinite(log_weights.max()):
         raise NotApplicableError("No draw from the sites' priors meets the other `priors`. Widen those.")

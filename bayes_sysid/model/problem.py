@@ -1,4 +1,4 @@
-"""What is to be fitted: a design, its records and their scaling, and the observation model."""
+"""What is to be fitted: the arguments, the design that they make, the records, and what those have taught."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ from .derived import Derived
 from .design import Design
 from .draws import Draws
 from .gaps import Gaps, vague_covariance
+from .given import Given, Learned, Picks
 from .observations import Observation
 from .protocols import Params
 from .structure import Units
@@ -33,29 +34,39 @@ from .structure import Units
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Its methods work in NumPy, on flat draws.
+    """Its methods work in NumPy, on flat draws. `design` follows from `given` and `picks`. `records` are as logged."""
 
-    `records` are as they were logged. For each, `spikes` has the (row, channel of z) of the values that a `robust`
-    search has set aside. `guide` has plausible values for the missing outputs, which shape the sampler's coordinates
-    and nothing else.
-    """
-
+    given: Given
+    picks: Picks
     design: Design
     records: tuple[Data, ...]
-    scaling: Scaling
-    observation: Observation
-    stable: bool = False
-    tilt_weight: float = 1.0  # on the prior's tilt against slow poles
-    tilt_is_given: bool = False  # so that no rule may change that weight
+    learned: Learned
     whole_rows: int | None = None  # of the problem that this is a part of, whose compiled code it shares
     whole_count: float | None = None  # that problem's `loss_rows`
-    robust: bool = False
-    spikes: tuple[np.ndarray, ...] = ()
-    guide: tuple[np.ndarray, ...] | None = None
-    noise_floor: np.ndarray | None = None  # for each scaled output, if the search has found that it needs one
-    calibrated: bool = False  # whether the record is to set the `widening`
-    widening: float = 1.0  # the rows' log likelihood is divided by this
-    hints: tuple[Params, ...] = ()  # further starts for the search
+
+    def taught(self, **lessons: Any) -> Problem:
+        return replace(self, learned=replace(self.learned, **lessons))
+
+    @property
+    def prices(self) -> dict[str, float]:
+        """The nats that every certificate owes for the picks."""
+        return {name: pick.price for name, pick in self.picks.items()}
+
+    @property
+    def observation(self) -> Observation:
+        return self.given.observation
+
+    @property
+    def stable(self) -> bool:
+        return self.given.stable
+
+    @property
+    def robust(self) -> bool:
+        return bool(self.given.settled(self.picks).robust)
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.learned.scaling
 
     @property
     def infer_noise(self) -> bool:
@@ -64,11 +75,9 @@ class Problem:
     @property
     def tilt_follows_record(self) -> str | None:
         """Whose poles have a tilt that the record may still raise."""
-        return (
-            None
-            if self.tilt_is_given or not self.design.prior.pole_costs
-            else self.design.structure.tilted_poles
-        )
+        if self.given.tilt_weight is not None or not self.design.prior.pole_costs:
+            return None
+        return self.design.structure.tilted_poles
 
     @property
     def coordinates(self) -> Coordinates:
@@ -93,13 +102,15 @@ class Problem:
     def spike_masks(self) -> list[np.ndarray]:
         """For each record, (rows, nz)."""
         masks = [np.zeros((len(record), self.design.dims.nz), bool) for record in self.records]
-        for mask, places in zip(masks, self.spikes, strict=False):
+        for mask, places in zip(masks, self.learned.spikes, strict=False):
             mask[tuple(places.T)] = True
         return masks
 
     @cached_property
     def cleaned(self) -> tuple[Data, ...]:
-        return tuple(map(without_spikes, self.records, self.spike_masks)) if self.spikes else self.records
+        if not self.learned.spikes:
+            return self.records
+        return tuple(map(without_spikes, self.records, self.spike_masks))
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -109,7 +120,7 @@ class Problem:
     def completed(self) -> tuple[Data, ...]:
         if not self.has_gaps:
             return self.cleaned
-        guide = self.guide or [None] * len(self.records)
+        guide = self.learned.guide or [None] * len(self.records)
         return tuple(
             filled(record, values, self.design.skip)
             for record, values in zip(self.cleaned, guide, strict=True)
@@ -146,7 +157,7 @@ class Problem:
 
     def as_logged(self) -> Problem:
         """With nothing set aside, and no placeholder that depends on a later row."""
-        return replace(self, spikes=(), guide=None) if self.spikes or self.guide else self
+        return self.taught(spikes=(), guide=None) if self.learned.spikes or self.learned.guide else self
 
     def as_complete(self) -> Problem:
         """As though the gaps had been measured. Such a problem only shows a search where to start.
@@ -154,9 +165,11 @@ class Problem:
         Without a guide they are bridged. A held value jumps where an outage ends, which a model can take for the
         answer to some earlier step. The guide that is drawn from that model would then confirm it.
         """
-        records = tuple(map(bridged, self.cleaned)) if self.has_gaps and not self.guide else self.completed
-        whole = replace(self.as_logged(), records=records, whole_count=self.loss_rows)
-        return replace(whole, robust=False, widening=1.0)
+        unguided = self.has_gaps and not self.learned.guide
+        records = tuple(map(bridged, self.cleaned)) if unguided else self.completed
+        given = replace(self.given.settled(self.picks), robust=False)
+        whole = replace(self.as_logged(), given=given, picks={}, records=records, whole_count=self.loss_rows)
+        return whole.taught(widening=1.0)
 
     @cached_property
     def marks(self) -> Marks:
@@ -169,21 +182,20 @@ class Problem:
     @property
     def log_units(self) -> float:
         """What to subtract from a log density of the scaled outputs to get one of the outputs themselves."""
-        return self.infer_noise * float(self.counts @ np.log(self.output_scale)) / self.widening
+        return self.infer_noise * float(self.counts @ np.log(self.output_scale)) / self.learned.widening
 
-    def head(self, rows: int) -> Problem:
-        """The same problem on the first `rows` rows only, at the same temperature for each row.
-
-        What was learned from all rows is not passed on: the tilt's weight, the floor, the spikes, the guide, the
-        widening and the hints.
-        """
-        records, whole = [], self.rows
+    def first_rows(self, rows: int) -> tuple[Data, ...]:
+        """The records, cut after so many rows in all. Their history does not count."""
+        records = []
         for record in self.records:
             records.append(record[: self.design.skip + rows if rows > 0 else 0])
             rows -= max(len(record) - self.design.skip, 0)
-        part = replace(self.as_logged(), records=tuple(records), whole_rows=whole, whole_count=self.loss_rows)
-        part = replace(part, calibrated=False, widening=1.0, hints=())
-        return replace(part, tilt_weight=1.0, tilt_is_given=False, noise_floor=None)
+        return tuple(records)
+
+    def head(self, rows: int) -> Problem:
+        """The same models on the first `rows` rows only, at the same temperature for each row."""
+        records, learned = self.first_rows(rows), Learned(self.scaling)
+        return Problem(self.given, self.picks, self.design, records, learned, self.rows, self.loss_rows)
 
     def samples(self) -> list[np.ndarray]:
         """The scaled signals, cut to a length that is enough for a first guess."""
@@ -295,7 +307,7 @@ class Problem:
     def log_priors(self, x: np.ndarray) -> tuple[Params, np.ndarray, np.ndarray]:
         """The parameters at the coordinates x, the log density of x before the prior's tilt, and the tilt."""
         params, untilted, tilt = map_rows(_log_priors, self.design.undelayed(), x[:, : self.coordinates.size])
-        return params, untilted, self.tilt_weight * tilt
+        return params, untilted, self.learned.tilt_weight * tilt
 
 
 def _template(design: Design, params: Params, _: Any) -> Any:
@@ -304,7 +316,7 @@ def _template(design: Design, params: Params, _: Any) -> Any:
 
 def _coefficient_site(context: tuple[Design, Any], params: Params, coefficients: jax.Array) -> Params:
     prior = context[0].coefficient_prior(params, context[1])
-    if prior.precision is None:
+    if not context[0].has_unit_site:
         return {"coefficients": coefficients}
     return {"unit_coefficients": prior.unit(coefficients)}
 

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.scipy.linalg import block_diag
 
 from ..data.channels import Channels
 from ..data.record import Data
@@ -51,6 +52,19 @@ class CoefficientPrior(NamedTuple):
     precision: Any = None
     log_det_precision: Any = 0.0
     mean: Any = 0.0
+
+    @classmethod
+    def joined(cls, parts: Sequence[CoefficientPrior]) -> CoefficientPrior:
+        """The prior of independent parts, end to end."""
+        whole = cls(jnp.concatenate([part.scale for part in parts]))
+        if any(np.ndim(part.mean) for part in parts):
+            means = [jnp.broadcast_to(part.mean, len(part.scale)) for part in parts]
+            whole = whole._replace(mean=jnp.concatenate(means))
+        if all(part.precision is None for part in parts):
+            return whole
+        blocks = [np.eye(len(part.scale)) if part.precision is None else part.precision for part in parts]
+        log_det = sum(part.log_det_precision for part in parts)
+        return whole._replace(precision=block_diag(*blocks), log_det_precision=log_det)
 
     def at(self, g: Any) -> Any:
         return self.mean + self.scale * g
@@ -269,6 +283,10 @@ class BaseStructure(ABC):
     def disturbance(self) -> str | None:
         """What `disturbance=` added."""
         return None
+
+    def disturbance_states(self, params: Params, dims: Dims) -> Any:
+        """The stationary covariance (ny, k, k) of each output's part of that, under innovations of unit variance."""
+        raise NotImplementedError
 
     @property
     def undisturbed(self) -> BaseStructure:

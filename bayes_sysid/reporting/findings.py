@@ -141,9 +141,9 @@ def describe(posterior: Posterior) -> str:
     if missing := _missing_values(posterior):
         values = sum(record.y.size for record in posterior.records)
         lines.append(f"{missing} of the {values} output values are missing, and are marginalised.")
-    if problem.widening > 1.1:
+    if (widening := problem.learned.widening) > 1.1:
         lines.append(
-            f"The bands were made about {problem.widening**0.5:.1f} times as wide, to match how far the estimate moves "
+            f"The bands were made about {widening**0.5:.1f} times as wide, to match how far the estimate moves "
             "between stretches."
         )
     if problem.robust:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..model.given import SELECTION, Choice, Pick, Picks
 from ..model.protocols import Params
 from ..model.structure import BaseStructure
 from ..structures.names import in_words
@@ -17,10 +18,13 @@ COLOUR_COST = 4.0  # nats, for each output's disturbance. It is low, as a missed
 SECOND_POLE_COST = 4.0  # nats. A spare pole makes a ridge in the posterior, which is slow to sample
 RUNAWAY = 1e3  # a step response in scaled units
 SLOW = ((0.0, 0.7), (1.0, 2.0))  # first guesses of a slow disturbance's coordinates
+FAMILY = Choice("the class of the structure", "", {"process": 0.5, "state space": 0.5})
 
 
 class Candidate(ABC):
     """`trials` has one fit of all outputs, or one for each."""
+
+    family: str
 
     def __init__(self, rows: Rows, trials: list[Trial]) -> None:
         self.rows, self.trials = rows, trials
@@ -43,8 +47,18 @@ class Candidate(ABC):
         return True
 
     @property
+    def disturbance(self) -> str:
+        return {0: "white", 2: "slow", 3: "coloured"}[self.trials[0].noise.shape[1]]
+
+    @property
     def options(self) -> dict[str, Any]:
-        return {"disturbance": {0: "white", 2: "slow", 3: "coloured"}[self.trials[0].noise.shape[1]]}
+        """Those with which `fit` gives this model."""
+        return {"disturbance": self.disturbance}
+
+    @property
+    def picks(self) -> Picks:
+        """The structure among all of its class, and that class among the others."""
+        return {SELECTION: Pick("", self.name, self.price), **FAMILY.pick(self.family)}
 
     def simplified(self) -> Self:
         """With a slow disturbance in place of a coloured one, unless that fits clearly worse."""
@@ -55,16 +69,6 @@ class Candidate(ABC):
         ]
         slow = type(self)(self.rows, [best_descent(own, 1) for own in starts])
         return slow if slow.cost < self.cost + SECOND_POLE_COST * len(self.rows.y) else self
-
-    def noise_hint(self, zeros: int) -> Params:
-        noise = np.vstack([trial.noise for trial in self.trials])
-        if not self.coloured:
-            return {}
-        if noise.shape[1] == 2:
-            zero, pole = slow_roots(noise)
-            ratio = np.sqrt(pole * (zero + 1 / zero) - 1 - pole**2)
-            return {"drift_rows": -1 / np.log(pole), "drift_ratio": np.clip(ratio, 1e-3, 30.0)}
-        return {"disturbance_zeros": noise[:, :1] * np.eye(1, zeros), "disturbance_poles": noise[:, 1:]}
 
     @property
     @abstractmethod
@@ -104,6 +108,18 @@ class Candidate(ABC):
 
     def simulation_errors(self) -> np.ndarray:
         return np.concatenate([trial.residuals for trial in self.trials])
+
+
+def noise_hint(trials: list[Trial], zeros: int) -> Params:
+    """Their disturbance, as the sites of one that has so many `zeros` if it is coloured."""
+    noise = np.vstack([trial.noise for trial in trials])
+    if not noise.size:
+        return {}
+    if noise.shape[1] == 2:
+        zero, pole = slow_roots(noise)
+        ratio = np.sqrt(np.maximum(pole * (zero + 1 / zero) - 1 - pole**2, 0.0))
+        return {"drift_rows": -1 / np.log(pole), "drift_ratio": np.clip(ratio, 1e-3, 30.0)}
+    return {"disturbance_zeros": noise[:, :1] * np.eye(1, zeros), "disturbance_poles": noise[:, 1:]}
 
 
 def parameter_cost(rows: Rows) -> float:

@@ -12,7 +12,7 @@ from ..structures.names import path_in_words
 from ..structures.process.model import ProcessModel
 from ..structures.process.prior import params_of
 from ..structures.process.starts import grid_guesses
-from .candidate import COLOUR_COST, Candidate, parameter_cost
+from .candidate import COLOUR_COST, Candidate, noise_hint, parameter_cost
 from .least_squares import Trial, best_descent, covariance, descend, first_noise, trial_at
 from .path_form import DAMPING, DEAD_TIME, FIRST_GAP, FREQUENCY, LAG_SUM, SECOND_GAP, PathForm, Shape
 from .rows import Rows
@@ -27,6 +27,8 @@ HEAD_START = 5.0  # nats by which a state-space model must be better, since it i
 
 
 class ProcessCandidate(Candidate):
+    family = "process"
+
     @cached_property
     def shapes(self) -> list[tuple[Shape | None, ...]]:
         return [_form(trial).shapes for trial in self.trials]
@@ -83,7 +85,7 @@ class ProcessCandidate(Candidate):
             "natural_frequency": np.exp(x[FREQUENCY]) / dt,
             "damping": special.expit(x[DAMPING]),
         }
-        return params_of(values, paths) | self.noise_hint(ProcessModel.disturbance_zeros)
+        return params_of(values, paths) | noise_hint(self.trials, ProcessModel.disturbance_zeros)
 
     def steps(self, lags: int) -> np.ndarray:
         ones = np.ones((len(self.rows.u), lags))

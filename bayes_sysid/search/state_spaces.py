@@ -16,7 +16,7 @@ from ..model.structure import MAX_DELAY
 from ..structures.orthonormal import coordinates
 from ..structures.state_space import StateSpace
 from ..structures.subspace import subspace_guesses, within
-from .candidate import COLOUR_COST, Candidate, count_price, parameter_cost
+from .candidate import COLOUR_COST, Candidate, count_price, noise_hint, parameter_cost
 from .least_squares import best_descent, descend, first_noise, trial_at
 from .rows import Rows, late
 from .section_form import RADIUS, SectionForm, sections_of
@@ -27,6 +27,8 @@ PATIENCE = 2  # orders without a gain, after which the search ends
 
 
 class StateSpaceCandidate(Candidate):
+    family = "state space"
+
     @property
     def form(self) -> SectionForm:
         assert isinstance(form := self.trials[0].form, SectionForm)
@@ -68,7 +70,7 @@ class StateSpaceCandidate(Candidate):
         return count_price(self.form.order - 1) + sum(map(count_price, self.form.delays)) + math.log(4)
 
     def hint(self, dt: float) -> Params:
-        (A, C), found = self.form.pair(self.trials[0].x), self.noise_hint(2)
+        (A, C), found = self.form.pair(self.trials[0].x), noise_hint(self.trials, 2)
         with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):  # not observable
             poles = coordinates(within(A / RADIUS[self.form.innovation], 0.9999), C)[0]
             found |= {"pole_coordinates": np.clip(poles, -8.0, 8.0)} if np.isfinite(poles).all() else {}

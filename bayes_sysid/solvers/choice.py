@@ -99,6 +99,7 @@ def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Sol
         require_room(length, 10 * (len(gaps.states) + design.dims.ny) ** 2)
     elif problem.has_gaps:
         signals, count = design.signals(problem.cleaned, problem.scaling), problem.counts[0]
+    learned, limit, ny = problem.learned, problem.learned.disturbance_limit, design.dims.ny
     fields = {
         "observation": problem.observation,
         "table": design.structure.table(design.dims, signals, length)
@@ -108,9 +109,10 @@ def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Sol
         "rows": np.asarray(count, float),
         "whole_rows": np.asarray(problem.loss_rows),
         "scale": problem.scaling.scale,
-        "tilt_weight": np.asarray(problem.tilt_weight, float),
-        "noise_floor": np.zeros(design.dims.ny) if problem.noise_floor is None else problem.noise_floor,
-        "widening": np.asarray(problem.widening, float),
+        "tilt_weight": np.asarray(learned.tilt_weight, float),
+        "noise_floor": np.zeros(ny) if learned.noise_floor is None else learned.noise_floor,
+        "disturbance_limit": np.full(ny, np.inf) if limit is None else limit,
+        "widening": np.asarray(learned.widening, float),
         "restrained": np.asarray(True),
         "pull": np.asarray(1.0),
         "marginal": np.asarray(True),

@@ -74,6 +74,7 @@ class Solver:
     scale: Any
     tilt_weight: Any
     noise_floor: Any
+    disturbance_limit: Any
     widening: Any  # by which the rows' log weights are divided
     whitener: Any  # a guess, which serves if no noise is inferred
     restrained: Any  # whether the density has its edges. The search takes them away at first
@@ -253,6 +254,8 @@ class Solver:
             total += log_floor_factor(
                 self.observation, at.params, self.noise_floor, self.rows / self.widening
             )
+        if design.prior.stationary_start:
+            total += design.log_limit_factor(at.params, self.disturbance_limit, self.rows / self.widening)
         if self.stable:
             dynamics = jnp.where(self.restrained, design.plant_dynamics(at.template, drawn), 0.0)
             total -= stability_barrier(dynamics, self.rows)

@@ -1,15 +1,17 @@
-"""What format 3 holds, under fixed names (docs/theory/file-format.md). The records are in ArviZ's groups."""
+"""What format 4 holds, under fixed names (docs/theory/file-format.md). The records are in ArviZ's groups."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..data.record import Data
 from ..data.scaling import Scaling
-from ..inference.arguments import disturbed, observation_of, prepared
+from ..inference.arguments import observation_of, prepared
+from ..inference.designs import Layout, design_of
 from ..inference.sample import Sample
-from ..model.design import Design
 from ..model.draws import Draws
+from ..model.given import Given, Learned, Pick
 from ..model.given_priors import shaped_priors
 from ..model.own_loss import OwnLoss
 from ..model.prior import Prior
@@ -32,7 +34,9 @@ DIAGNOSTICS = (
     "timed_out",
 )
 PROPOSAL = ("log_weights", "means", "factors", "inverses", "log_dets", "df")
-PRIOR = ("pole_costs", "initial_std", "offset_std", "feedback_floor")
+PRIOR = ("pole_costs", "initial_std", "offset_std", "feedback_floor", "stationary_start")
+OPTIONS = ("offset", "start", "steady", "robust", "disturbance", "stable", "calibrated", "tilt_weight")
+LEARNED = ("tilt_weight", "spikes", "guide", "noise_floor", "disturbance_limit", "widening")
 
 
 def content_of(sample: Sample) -> dict[str, Any]:
@@ -52,26 +56,13 @@ def content_of(sample: Sample) -> dict[str, Any]:
     return {
         "needs": {name: what for name, what in needs.items() if what},
         "structure": structure,
-        "options": {
-            "offset": design.offset,
-            "at_rest": design.at_rest,
-            "steady": design.steady,
-            "held": plain.held,
-            "stable": problem.stable,
-            "robust": problem.robust,
-            "calibrated": problem.calibrated,
-            "disturbance": design.structure.disturbance,
-        },
-        "spikes": problem.spikes,
-        "guide": problem.guide,
-        "noise_floor": problem.noise_floor,
-        "widening": problem.widening,
+        "options": _named(problem.given, OPTIONS),
+        "picks": {name: pick._asdict() for name, pick in problem.picks.items()},
+        "learned": _named(problem.learned, LEARNED),
         "observation": {"inverse_temperature": observation.inverse_temperature, **observation.loss.options},
         "prior": {
             "sites": {name: None if name in elsewhere else description(p) for name, p in prior.sites.items()},
             "given": given,
-            "tilt_weight": problem.tilt_weight,
-            "tilt_is_given": problem.tilt_is_given,
             **_named(design.prior, PRIOR),
         },
         "records": [
@@ -106,42 +97,25 @@ def sample_from(content: dict[str, Any], problem: Problem) -> Sample:
 def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: dict[str, Any]) -> Problem:
     """`again` has what the file `needs`. A structure among that brings the priors of its own sites."""
     ends = np.cumsum([record["rows"] for record in content["records"]])
-    options = content["options"]
-    saved = content["prior"]
     rows = zip(np.split(y, ends[:-1]), np.split(u, ends[:-1]), content["records"], strict=True)
     records = tuple(_record(y, u, own) for y, u, own in rows)
     structure, dims = prepared(built(content["structure"]) or again["structure"], records[0])
-    steady = options.get("steady", False)
-    start = (
-        "held" if options.get("held") else "rest" if steady else "zero" if options["at_rest"] else "estimate"
-    )
-    structure = structure.for_fit(dims, max(map(len, records)), start, options["offset"])
-    structure = disturbed(structure, dims, options.get("disturbance"))
-    its_own, numbers = structure.priors(dims), {name: saved[name] for name in PRIOR}
+    observation = observation_of(dims.ny, **_loss_options(content, again), given=structure.innovations)
+    given = Given(structure, dims, observation, **content["options"])
+    picks = {name: Pick(**pick) for name, pick in content["picks"].items()}
+    design = design_of(given.settled(picks), Layout.of(records))
+
+    saved = content["prior"]
+    priors = {name: built(node) for name, node in saved["given"].items()}
+    if missing := {name: again["priors"][name] for name, density in priors.items() if density is None}:
+        priors |= shaped_priors(missing, design, observation)
+    its_own, numbers = design.prior.sites, {name: saved[name] for name in PRIOR}
     if not content["structure"]:
         numbers["initial_std"] = structure.initial_std
-    observation = observation_of(dims.ny, **_loss_options(content, again), given=structure.innovations)
-    given = {name: built(node) for name, node in saved.get("given", {}).items()}
-    shape = structure, dims, len(records), options["offset"], options["at_rest"]
-    if missing := {name: again["priors"][name] for name, density in given.items() if density is None}:
-        given |= shaped_priors(
-            missing, Design(*shape, Prior.default(structure, dims, observation), steady), observation
-        )
-    sites = {name: built(node) or given.get(name) or its_own[name] for name, node in saved["sites"].items()}
-    design, scaling = (
-        Design(*shape, Prior(sites, given=given, **numbers), steady),
-        Scaling(**content["scaling"]),
-    )
-    learned = {
-        "tilt_is_given": saved.get("tilt_is_given", False),
-        "robust": options.get("robust", False),
-        "spikes": content.get("spikes", ()),
-        "guide": content.get("guide"),
-        "noise_floor": content.get("noise_floor"),
-        "calibrated": options.get("calibrated", False),
-        "widening": content.get("widening", 1.0),
-    }
-    return Problem(design, records, scaling, observation, options["stable"], saved["tilt_weight"], **learned)
+    sites = {name: built(node) or priors.get(name) or its_own[name] for name, node in saved["sites"].items()}
+    design = replace(design, prior=Prior(sites, given=priors, **numbers))
+    learned = Learned(Scaling(**content["scaling"]), **content["learned"])
+    return Problem(replace(given, priors=priors), picks, design, records, learned)
 
 
 def _loss_options(content: dict[str, Any], again: dict[str, Any]) -> dict[str, Any]:

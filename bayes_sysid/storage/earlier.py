@@ -1,6 +1,7 @@
-"""Formats 1 and 2, turned into format 3.
+"""Earlier formats, each turned into the next.
 
-They hold the sampler's coordinates and no prior. So the priors of their time stand here, and must never change.
+Formats 1 and 2 hold the sampler's coordinates and no prior. So the priors of their time stand here, and must never
+change.
 """
 
 import math
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..inference.arguments import observation_of
+from ..model.given import SELECTION, START, TEMPERATURE
 from ..model.observations import Observation
 from ..model.protocols import Dims
 from .content import problem_from
@@ -26,7 +28,49 @@ SCALES: dict[str, Any] = {  # each prior's class, and its two numbers
 }
 
 
-def converted(state: dict[str, Any], y: np.ndarray, u: np.ndarray, given: Any) -> dict[str, Any]:
+def upgraded(
+    version: int, content: dict[str, Any], y: np.ndarray, u: np.ndarray, given: Any
+) -> dict[str, Any]:
+    """The content in the current format. `given` is the structure that the file cannot hold, if there is one."""
+    if version < 3:
+        content = _as_format_3(content, y, u, given)
+    return _as_format_4(content) if version < 4 else content
+
+
+def _as_format_4(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 has the values that the options ended with, and one list of prices."""
+    old, prior, prices = content["options"], content["prior"], dict(content["prices"])
+    picks = {
+        name: {"option": "", "value": None, "price": prices.pop(name)}
+        for name in (SELECTION, TEMPERATURE)
+        if name in prices
+    }
+    options = {
+        "offset": old["offset"],
+        "start": "zero" if old["at_rest"] else "rest" if old.get("steady") else "estimate",
+        "steady": False,
+        "robust": old.get("robust", False),
+        "disturbance": old.get("disturbance") or "white",
+        "stable": old["stable"],
+        "calibrated": old.get("calibrated", False),
+        "tilt_weight": None,
+    }
+    if (content["structure"] or {}).get("class") == "ProcessModel":  # its start may have been picked
+        picks[START.name] = START.pick(bool(old.get("held")))[START.name]._asdict()
+        options["steady"] = None
+    learned = {
+        name: content[name] for name in ("spikes", "guide", "noise_floor", "widening") if name in content
+    }
+    return content | {
+        "options": options,
+        "picks": picks,
+        "learned": learned | {"tilt_weight": prior["tilt_weight"]},
+        "prior": {"given": {}, **prior, "stationary_start": False},
+        "prices": prices,
+    }
+
+
+def _as_format_3(state: dict[str, Any], y: np.ndarray, u: np.ndarray, given: Any) -> dict[str, Any]:
     posterior = _fields(state["posterior"])
     problem, design = posterior["_problem"], posterior["_problem"]["design"]
     stored = state["posterior"]["fields"]["_problem"]["fields"]["design"]["fields"]["structure"]
@@ -61,7 +105,7 @@ def converted(state: dict[str, Any], y: np.ndarray, u: np.ndarray, given: Any) -
         "proposal": posterior["_mixture"],
         "checks": dict(zip(("responses", "potential"), state["checks"], strict=True)),
     }
-    unpack = problem_from(content, y, u, {"structure": given}).log_priors
+    unpack = problem_from(_as_format_4(content), y, u, {"structure": given}).log_priors
     for name in ("draws", "estimates"):
         old = posterior[f"_{name}"]
         batch = old["x"].shape[:-1]

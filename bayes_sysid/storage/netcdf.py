@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import h5netcdf
@@ -22,10 +21,10 @@ from ..lti.system import markov
 from ..runtime.threads import float64
 from .codec import decode, encode
 from .content import content_of, problem_from, sample_from
-from .earlier import converted
+from .earlier import upgraded
 from .objects import UnknownPart
 
-FORMAT = 3
+FORMAT = 4
 GROUP = "bayes_sysid"
 VERSION_ATTRIBUTE = "bayes_sysid_format"
 
@@ -155,8 +154,7 @@ def _rebuilt(saved: Saved, again: dict[str, Any]) -> Posterior:
                 f"In Python, give it again: bs.load(path, {name}=...)."
             )
     try:
-        if saved.version < 3:
-            content = converted(content, saved.y, saved.u, again["structure"])
+        content = upgraded(saved.version, content, saved.y, saved.u, again["structure"])
         sample = sample_from(content, problem_from(content, saved.y, saved.u, again))
         if _reproduces(sample, content["checks"]):
             return Posterior(sample)

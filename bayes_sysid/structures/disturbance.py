@@ -33,6 +33,7 @@ KINDS = {"coloured": "a coloured disturbance", "slow": "a slow disturbance", "dr
 ORDER = 2  # of a coloured disturbance
 MAX_ZERO, MAX_POLE = 0.999, 0.9999  # the radii of the roots of C and of D. A drifting level has the latter
 POLE_PRIORS = {"disturbance_zeros": (NOISE_POLES, MAX_ZERO), "disturbance_poles": (PLANT_POLES, MAX_POLE)}
+SITES = (*POLE_PRIORS, "drift_ratio", "drift_rows")
 
 
 class Cascade(NamedTuple):
@@ -110,17 +111,38 @@ class Disturbed(LinearStructure):
             return self.plant.pole_memory(name, coordinates)
         return sum(pair_memory(-row[::-1, None], POLE_PRIORS[name][1]) for row in coordinates)
 
-    def template(self, params: Params, dims: Dims) -> Cascade:
-        if self.kind != "coloured":
-            kept = MAX_POLE * (
-                jnp.exp(-1 / params["drift_rows"]) if self.kind == "slow" else jnp.ones(dims.ny)
-            )
-            zeros, poles = -MAX_ZERO * _predictor_pole(kept, params["drift_ratio"])[:, None], -kept[:, None]
-        else:
+    def white(self, dims: Dims) -> Params:
+        """Values of its own sites at which the filter does nothing."""
+        priors = self.priors(dims)
+        values = {"drift_ratio": 1e-6, "drift_rows": 1.0, **dict.fromkeys(POLE_PRIORS, 0.0)}
+        return {name: np.full(priors[name].shape(), values[name]) for name in SITES if name in priors}
+
+    def _polynomials(self, params: Params, dims: Dims) -> tuple[jax.Array, jax.Array]:
+        """The coefficients (ny, order) of C and of D after lag 0."""
+        if self.kind == "coloured":
             zeros, poles = (
                 jnp.stack([stable_polynomial(row, radius, ORDER) for row in params[name]])
                 for name, (_, radius) in POLE_PRIORS.items()
             )
+            return zeros, poles
+        kept = MAX_POLE * (jnp.exp(-1 / params["drift_rows"]) if self.kind == "slow" else jnp.ones(dims.ny))
+        return -MAX_ZERO * _predictor_pole(kept, params["drift_ratio"])[:, None], -kept[:, None]
+
+    def disturbance_states(self, params: Params, dims: Dims) -> jax.Array:
+        """The state mixes the last values of w = e / D(q), whose covariance has a closed form."""
+        zeros, poles = self._polynomials(params, dims)
+        gain = zeros - poles
+        if self.order == 1:
+            return (gain**2 / (1 - poles**2))[:, :, None]
+        (d1, d2), (k1, k2) = poles.T, gain.T
+        mix = jnp.array([[k1, k2], [k2, k2 * d1 - k1 * d2]])
+        # The sum and the difference of two neighbours are independent, and so no digits cancel near the circle.
+        variances = 1 / (2 * (1 - d2) * jnp.stack([1 + d2 + d1, 1 + d2 - d1]))[None]
+        parts = jnp.stack([mix[:, 0] + mix[:, 1], mix[:, 0] - mix[:, 1]], axis=1) * jnp.sqrt(variances)
+        return jnp.einsum("iko,jko->oij", parts, parts)
+
+    def template(self, params: Params, dims: Dims) -> Cascade:
+        zeros, poles = self._polynomials(params, dims)
         A, K = block_diag(*map(observer, zeros)), block_diag(*(zeros - poles)[:, :, None])
         noise = System(A, K, jnp.kron(np.eye(dims.ny), np.eye(1, self.order)), jnp.zeros((dims.ny, dims.ny)))
         return Cascade(self.plant.template(params, dims), noise)

@@ -14,7 +14,7 @@ from ..model.structure import CoefficientPrior, Delay, checked_delay
 from .bounded import BoundedPrior, require_bounded
 from .gaussian_prior import GaussianPrior
 from .regression import LinearRegression
-from .tap_kernels import KERNELS, tap_prior
+from .tap_kernels import KERNELS, tap_prior, usual_rate
 
 MAX_TAPS = 2000
 
@@ -28,26 +28,33 @@ class _Taps(LinearRegression):
     correlation: float | None
 
     correlated = True
-    hyperparameters = ("kernel_scale", "decay_rate", "correlation_coordinate")
+    hyperparameters = ("kernel_scale", "decay_rate", "correlation_coordinate", "kernel_tail")
 
     def lags(self, dims: Dims) -> dict[int, range]:
         """The lags that are read from each channel of z."""
         raise NotImplementedError
 
+    @property
+    def _kernel(self) -> str:
+        """The value "auto" leaves the whole shape to the record, and is TC if a part of it is fixed."""
+        if self.kernel != "auto":
+            return self.kernel
+        return "tailed" if self.scale is self.decay is self.correlation is None else "tc"
+
     def _check_prior(self) -> None:
-        require_choice("kernel", self.kernel, KERNELS)
+        require_choice("kernel", self.kernel, ("auto", *KERNELS))
         if not isinstance(self.prior, GaussianPrior):
             require_bounded(self.prior)
         set_fields(self, delay=checked_delay(self.delay))
         for name, above, below, used in (
             ("scale", 0, np.inf, True),
             ("decay", 0, 1, self.kernel != "ridge"),
-            ("correlation", -1, 1, self.kernel == "dc"),
+            ("correlation", -1, 1, self._kernel in ("dc", "tailed")),
         ):
             if getattr(self, name) is None:
                 continue
             if self.prior or not used:
-                owner = "a given `prior`" if self.prior else f"the kernel {self.kernel!r}"
+                owner = "a given `prior`" if self.prior else f"the kernel {self._kernel!r}"
                 raise ValueError(f"`{name}` means nothing to {owner}. Leave it out.")
             set_fields(self, **{name: require_number(name, getattr(self, name), above, below)})
 
@@ -70,9 +77,11 @@ class _Taps(LinearRegression):
         if self.scale is None:
             priors["kernel_scale"] = dist.LogNormal(np.full((dims.ny, len(lengths)), -1.0), 2.0)
         if self.decay is None and self.kernel != "ridge":
-            priors["decay_rate"] = dist.LogNormal(np.log(4 / (lengths + 4)), 1.0)
-        if self.correlation is None and self.kernel == "dc":
+            priors["decay_rate"] = dist.LogNormal(np.log(usual_rate(lengths)), 1.0)
+        if self.correlation is None and self._kernel in ("dc", "tailed"):
             priors["correlation_coordinate"] = dist.Normal(np.full(len(lengths), 0.7), 1.0)
+        if self._kernel == "tailed":
+            priors["kernel_tail"] = dist.LogNormal(np.full(len(lengths), -3.0), 1.5)
         return priors
 
     def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
@@ -84,7 +93,8 @@ class _Taps(LinearRegression):
             correlation: Any = self.correlation
             if "correlation_coordinate" in params:
                 correlation = jnp.tanh(params["correlation_coordinate"][index])
-            blocks.append(tap_prior(self.kernel, len(lags), rate, correlation))
+            tail = params["kernel_tail"][index] if "kernel_tail" in params else None
+            blocks.append(tap_prior(self._kernel, len(lags), rate, correlation, tail))
         if self.scale is None:
             amplitude = params["kernel_scale"]
         else:
@@ -114,7 +124,8 @@ class FIR(_Taps):
     length
         The number of taps on each path, for k = 0 to `length` - 1.
     kernel
-        The form of the taps' prior covariance: "tc", "dc", "ss" (stable spline) or "ridge".
+        The form of the taps' prior covariance: "tailed", which allows a second and slower rate of decay, "tc", "dc",
+        "ss" (stable spline) or "ridge". "auto" is "tailed", or "tc" if `scale` or `decay` is given.
     delay
         Samples of dead time on every input, or a list with one for each.
     scale
@@ -122,13 +133,13 @@ class FIR(_Taps):
     decay
         The ratio of successive taps' prior variances, between 0 and 1.
     correlation
-        That of neighbouring taps, under "dc".
+        That of neighbouring taps, under "dc" or "tailed".
     prior
         A `GaussianPrior`, a `UniformPrior` or a `TruncatedGaussianPrior`, in place of the kernel.
     """
 
     length: int
-    kernel: str = "tc"
+    kernel: str = "auto"
     _: KW_ONLY
     delay: Delay = 0
     scale: float | None = None

@@ -122,6 +122,12 @@ class StateSpace(Filter):
             gains = filled(params["bounded_coefficients"], self._entries(dims), gains)
         return System(self.max_pole * A, gains[: self.order], C, gains[self.order :])
 
+    def bounded_sites(self, predictor: System, dims: Dims) -> tuple[Params, np.ndarray]:
+        """The inverse of `template` under a bounded prior, and the matrix that takes a state to its basis. NumPy."""
+        poles, basis = coordinates(predictor.A / self.max_pole, predictor.C)
+        gains = np.vstack([basis @ predictor.B, predictor.D])
+        return {"pole_coordinates": poles, "bounded_coefficients": gains[self._entries(dims)]}, basis
+
     def starts(self, signals: Sequence[np.ndarray], dims: Dims) -> list[Params]:
         starts, limit = [], float(self.max_pole or 1.0)
         for guess in subspace_guesses(signals, dims.ny, self.order):

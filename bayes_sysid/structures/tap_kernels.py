@@ -6,9 +6,10 @@ With k, l = 0, 1, ... and unit amplitude, the covariances are
     dc      decay^((k + l) / 2) correlation^|k - l|
     ss      (3 decay^((k + l + max(k, l)) / 3) - decay^max(k, l)) / 2      (second-order stable spline)
     ridge   1 if k = l, else 0
+    tailed  p(k) p(l) correlation^|k - l|, where p(k)^2 = decay^k + tail^2 slow^k
 
-Each is a stationary correlation times the deviations decay^(k/2). Keeping the two apart keeps the precision
-matrix well scaled however fast the taps decay.
+Each is a stationary correlation times a profile of deviations, which is decay^(k/2) for the first three. Keeping the
+two apart keeps the precision matrix well scaled however fast the taps decay.
 """
 
 from typing import Any
@@ -18,15 +19,22 @@ import numpy as np
 
 from ..model.structure import CoefficientPrior
 
-KERNELS = ("tc", "dc", "ss", "ridge")
+KERNELS = ("tc", "dc", "ss", "ridge", "tailed")
 
 
-def tap_prior(kernel: str, length: int, rate: Any, correlation: Any) -> CoefficientPrior:
+def usual_rate(length: Any) -> Any:
+    """The -ln(decay) at which the taps' variance falls by a few nats over their `length`. It is the tail's too."""
+    return 4 / (length + 4)
+
+
+def tap_prior(kernel: str, length: int, rate: Any, correlation: Any, tail: Any = None) -> CoefficientPrior:
     """`rate` is -ln(decay). Each argument that the kernel does not use may be None."""
     if kernel == "ridge":
         return CoefficientPrior(jnp.ones(length), jnp.eye(length))
     k = np.arange(length)
     profile = jnp.exp(-jnp.minimum(rate * k / 2, 100.0))
+    if kernel == "tailed":
+        profile = jnp.hypot(profile, tail * np.exp(-usual_rate(length) * k / 2))
     apart = jnp.abs(jnp.arange(length)[:, None] - jnp.arange(length)[None, :])
     if kernel == "ss":
         # The small diagonal term keeps a very smooth prior's matrix invertible in float64.

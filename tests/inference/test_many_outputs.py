@@ -80,7 +80,7 @@ def test_the_evidence_is_the_same_in_both_coordinates(mimo_posterior):
 def test_six_quiet_outputs_of_three_states_converge_at_once():
     plant, structure, data = trial(8)
     post = bs.fit(structure, data[:ROWS], draws=500)
-    assert post.diagnostics.converged and sample_of(post).problem.noise_floor is None
+    assert post.diagnostics.converged and sample_of(post).problem.learned.noise_floor is None
     errors = bs.compare(post.map(), data, start=ROWS, models={"true": plant}).mean_squared_error
     np.testing.assert_allclose(errors["model"], errors["true"], rtol=0.04)
     solver = sample_of(post).solver
@@ -110,7 +110,7 @@ def test_a_twin_output_does_not_take_the_states_from_the_others(tmp_path):
     assert (certificate := bs.certify(post)).empirical < certificate.bound
     bs.save(post, tmp_path / "fit.nc")
     np.testing.assert_array_equal(
-        sample_of(bs.load(tmp_path / "fit.nc")).problem.noise_floor, floored.noise_floor
+        sample_of(bs.load(tmp_path / "fit.nc")).problem.learned.noise_floor, floored.learned.noise_floor
     )
 
 
@@ -119,4 +119,7 @@ def test_twins_get_no_floor_if_the_order_suffices():
     data = trial(34)[2][:ROWS]
     twin = data.y + 1e-3 * data.y.std() * np.random.default_rng(0).normal(size=data.y.shape)
     problem = build_problem(bs.StateSpace(2), bs.Data(np.hstack([data.y, twin]), data.u))
-    assert may_need_floor(problem) and explore(problem, np.random.default_rng(0)).problem.noise_floor is None
+    assert (
+        may_need_floor(problem)
+        and explore(problem, np.random.default_rng(0)).problem.learned.noise_floor is None
+    )

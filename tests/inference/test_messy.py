@@ -82,7 +82,7 @@ def test_a_certificate_counts_every_spike_and_its_reference_sees_none_of_the_lat
     assert found.empirical == pytest.approx(np.minimum(errors**2, found.trivial).mean(), rel=1e-6)
     assert found.empirical < found.bound < 2.5 * found.empirical and found.informative
     lead_in = Budgets(sample_of(robust), 0.2, 0).reference.lead_in
-    assert lead_in.spikes[0][:, 0].tolist() == [40, 41] and len(lead_in.records[0]) == 120
+    assert lead_in.learned.spikes[0][:, 0].tolist() == [40, 41] and len(lead_in.records[0]) == 120
     for refused in (
         lambda: bs.confidence_set(robust),
         lambda: bs.certify(robust, "spectral", error_peak=1, error_memory=1),

@@ -54,7 +54,7 @@ def test_a_model_of_a_few_steps_carries_over_to_new_levels():
 
 def test_the_lead_in_does_not_inherit_the_weight():
     problem = build_problem(bs.StateSpace(2), bs.Data(armax_record().y, np.arange(600) > 20))
-    assert problem.tilt_weight > 1 == problem.head(120).tilt_weight
+    assert problem.learned.tilt_weight > 1 == problem.head(120).tilt_weight
 
 
 @pytest.mark.slow

@@ -10,22 +10,22 @@ This is the only place where the scored rows meet the prior, and it passes on no
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from ...data.scaling import Scaling
 from ...errors import NotApplicableError, require_number
-from ...inference.sample import SELECTION, Sample
+from ...inference.designs import Layout
+from ...inference.sample import Sample
 from ...model.draws import Draws
-from ...model.given_priors import covers
-from ...model.prior import Prior
+from ...model.given import SELECTION
 from ...model.problem import Problem
 from ...runtime.threads import float64, own_stream
 from .choices import paid_rescaling
 from .draws import ESTIMATE_NAMES, CertifiedDraws, certified_draws
-from .reference import Reference, learn_reference
+from .reference import Reference, lead_in_problem, learn_reference
 from .transfer import Transferred, transfer
 
 LEAD_IN = 0.2
@@ -132,6 +132,7 @@ class Budgets:
     @cached_property
     def _reference(self) -> tuple[Reference, float]:
         lead, price = lead_in_of(self.sample.problem, self.lead_in)
+        _require_within_support(lead, self.sample.draws)
         return learn_reference(lead, own_stream(self.seed, "reference")), price
 
     @np.errstate(all="ignore")
@@ -145,7 +146,7 @@ class Budgets:
         moved, log_reference = self.log_reference(drawn.draws)
         with np.errstate(invalid="ignore"):
             kl = float(np.mean(drawn.log_rho - log_reference))
-        prices = {**drawn.prices, "the channels' scaling": scaling_price}
+        prices = {**sample.problem.prices, **drawn.prices, "the channels' scaling": scaling_price}
         paid = {name: price for name, price in prices.items() if price}
         return Budget(sample, reference, drawn, moved, kl if LEAST_KL < kl < math.inf else math.inf, paid)
 
@@ -163,25 +164,23 @@ def lead_in_of(problem: Problem, fraction: float) -> tuple[Problem, float]:
         )
     if rows < 4:
         raise NotApplicableError(f"A lead-in of {rows} rows is too short. Give more, or raise `lead_in`.")
-    lead = replace(problem.head(rows), design=replace(problem.design, prior=_without_given(problem)))
-    if structure.physical or structure.seen_share:  # no scored row shaped its scaling
-        return lead, 0.0
-    own = Scaling.of([record for record in lead.records if len(record)], problem.design.centered)
-    guess = np.where(own.scale > 1e-12 * np.abs(own.center), own.scale, 1.0)  # a constant has no scale
-    scale, price = paid_rescaling(guess, problem.scaling.scale, 4.0)
-    return replace(lead, scaling=Scaling(own.center, scale)), price
+    records, scaling, price = problem.first_rows(rows), problem.scaling, 0.0
+    if not (structure.physical or structure.seen_share):  # otherwise no scored row shaped its scaling
+        own = Scaling.of([record for record in records if len(record)], problem.design.centered)
+        guess = np.where(own.scale > 1e-12 * np.abs(own.center), own.scale, 1.0)  # a constant has no scale
+        scale, price = paid_rescaling(guess, problem.scaling.scale, 4.0)
+        scaling = Scaling(own.center, scale)
+    layout, whole = Layout.of(problem.records), (problem.rows, problem.loss_rows)
+    return lead_in_problem(problem.given, problem.picks, layout, records, scaling, whole), price
 
 
-def _without_given(problem: Problem) -> Prior:
-    """The prior less the user's `priors=`, which may then have been chosen with the scored rows in view.
-
-    A site keeps its given prior only if that reaches where the structure's own does not.
-    """
-    design, prior = problem.design, problem.design.prior
-    if not prior.given:
-        return prior
-    plain = Prior.default(design.structure, design.dims, problem.observation)
-    wider = {
-        name: p for name, p in prior.given.items() if name in plain.sites and not covers(plain.sites[name], p)
-    }
-    return plain.with_given(wider)
+@float64
+def _require_within_support(lead: Problem, draws: Draws) -> None:
+    """Where the structure's own prior has no density, neither has the reference, and the KL is infinite."""
+    for name, prior in lead.design.prior.sites.items():
+        if lead.design.structure.physical and not np.all(prior.support(draws.params[name])):
+            raise NotApplicableError(
+                f"Some draws of {name!r} lie outside the structure's own prior, where only `priors=` allows them. A "
+                "certificate never relies on `priors=`, which may have been chosen with the record in view. Give the "
+                "structure itself a prior that is wide enough, and choose it before you see the record."
+            )

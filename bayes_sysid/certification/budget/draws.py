@@ -1,6 +1,5 @@
 """The draws that a certificate speaks of, with the density rho that they are known to follow."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ ESTIMATE_NAMES = {
 
 
 class CertifiedDraws(NamedTuple):
-    """`origin` says whether rho is the posterior itself, or a density fitted to draws."""
+    """`origin` says whether rho is the posterior itself, or a density fitted to draws. `prices` are those of rho."""
 
     draws: Draws
     log_rho: np.ndarray
@@ -37,7 +36,7 @@ def certified_draws(
     sample: Sample, rng: np.random.Generator, single_seed: int | None = None
 ) -> CertifiedDraws:
     """Given `single_seed`, converged chains supply only the draw that `Posterior.draw` picks with it."""
-    count, prices = draw_count(sample.problem.rows, sample.problem.design.dims.ny), fit_prices(sample)
+    count, prices = draw_count(sample.problem.rows, sample.problem.design.dims.ny), sampling_prices(sample)
     if not sample.follows_posterior:
         why = (
             "The samples came from your own inference" if sample.imported else "The chains have not converged"
@@ -54,11 +53,6 @@ def certified_draws(
     return CertifiedDraws(draws, log_rho, "posterior draws", prices, checked, (assumed,))
 
 
-def fit_prices(sample: Sample) -> dict[str, float]:
-    """The prices of the fit's choices, and of the choice between its draws and fresh ones, if there was one."""
-    start = {"the kind of start": math.log(2)} if sample.problem.design.structure.holds_inputs else {}
-    return {
-        **sample.prices,
-        **start,
-        **({} if sample.imported else draw_prices(sample.diagnostics.converged)),
-    }
+def sampling_prices(sample: Sample) -> dict[str, float]:
+    """The prices of the sampler's choices, and of that between its draws and fresh ones, if there was one."""
+    return {**sample.prices, **({} if sample.imported else draw_prices(sample.diagnostics.converged))}

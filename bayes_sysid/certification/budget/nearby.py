@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...inference.matching import nearest_offset, slopes_at
 from ...inference.sample import Sample
 from ...model.coordinates import log_normal
 from ...model.draws import Draws
@@ -21,8 +22,7 @@ from .draws import CertifiedDraws
 
 MAX_ENTRIES = 10**7  # of the table of slopes
 MAX_ROWS = 20_000  # from which the slopes are taken
-STEP = 1e-2  # of a difference quotient, in posterior deviations
-PROBE, MAX_PROBES = 1.5, 64  # the same for the reference's density, and the most axes that get one
+PROBE, MAX_PROBES = 1.5, 64  # deviations across which the reference is probed, and on how many axes
 HELD = 100.0  # how much more than a Bayesian posterior the centre minds a change in the predictions
 
 
@@ -77,29 +77,16 @@ class Neighbourhood:
         blocks = list(self.rows.errors(self.part, self.at(offsets)[0]))
         return (np.concatenate(blocks, axis=1) / self.size).reshape(len(offsets), -1)
 
-    def slopes(self) -> np.ndarray:
-        """Of those errors in the offset, (offset, rows x ny)."""
-        errors = self.errors(STEP * np.eye(len(self.origin) + 1, len(self.origin)))
-        return np.nan_to_num((errors[:-1] - errors[-1]) / STEP, posinf=0.0, neginf=0.0)
-
     def towards(self, errors: np.ndarray) -> Neighbourhood:
-        """Centred on the model whose errors are nearest to these (rows, ny), by damped Gauss-Newton steps."""
-        near, target = self, np.nan_to_num(errors / self.size, posinf=0.0, neginf=0.0).ravel()
-        for _ in range(8):
-            slopes, apart = near.slopes(), target - near.errors(0 * self.origin[None])[0]
-            gains, axes = np.linalg.eigh(slopes @ slopes.T)
-            pull = axes.T @ slopes @ apart
-            damping = np.geomspace(1e-3, 1e3, 7)[:, None] * max(gains[-1], 1e-300) / 10
-            steps = pull / (np.abs(gains) + damping) @ axes.T
-            left = np.nan_to_num(((target - near.errors(steps)) ** 2).sum(axis=1), nan=np.inf)
-            if not left.min() < 0.9 * apart @ apart - 1e-4:
-                break
-            near = replace(near, origin=near.origin + near.factor @ steps[np.argmin(left)])
-        return near
+        """Centred on the model whose errors are nearest to these (rows, ny)."""
+        target = np.nan_to_num(errors / self.size, posinf=0.0, neginf=0.0).ravel()
+        offset = nearest_offset(self.errors, target, len(self.origin))
+        return replace(self, origin=self.origin + self.factor @ offset)
 
     def shape(self, budgets: Budgets) -> Shape:
         """The reference's slope and curvature are measured along some of the axes, by differences."""
-        slopes, scored = self.slopes(), self.sample.problem.rows - budgets.reference.lead_in.rows
+        slopes = slopes_at(self.errors, 0 * self.origin)
+        scored = self.sample.problem.rows - budgets.reference.lead_in.rows
         gains, axes = np.linalg.eigh(slopes @ slopes.T * scored / len(self.rows))
         gains, probed = (
             np.maximum(gains, 0.0),
@@ -141,6 +128,4 @@ class Shape(NamedTuple):
         checked = (
             "The draws are fresh ones from a known density around the model, so no convergence is needed."
         )
-        return CertifiedDraws(
-            draws, log_rho, "draws around it", self.near.sample.choices, (checked,), (), True
-        )
+        return CertifiedDraws(draws, log_rho, "draws around it", {}, (checked,), (), True)

@@ -1,18 +1,21 @@
 """The reference prior, which is learned from the lead-in.
 
-`learn_reference` is given the lead-in and one scaling, which its caller has paid for. It cannot see the scored
-rows, and neither can anything that a certificate takes from its result.
+`lead_in_problem` builds the lead-in's problem from the user's options, the paid picks and one paid scaling. It is
+not shown the fit's problem, so nothing else that the scored rows taught can reach the reference.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
+from ...data.record import Data
+from ...data.scaling import Scaling
 from ...errors import DataError, NotApplicableError
+from ...inference.designs import Layout, design_of
 from ...inference.exploration import explore
 from ...model.draws import Draws
+from ...model.given import Given, Learned, Picks
 from ...model.observations import NOISE_SITES
 from ...model.problem import Problem
 from ...model.protocols import Params
@@ -52,6 +55,19 @@ class Reference(NamedTuple):
         return total
 
 
+def lead_in_problem(
+    given: Given,
+    picks: Picks,
+    layout: Layout,
+    records: tuple[Data, ...],
+    scaling: Scaling,
+    whole: tuple[int, float],
+) -> Problem:
+    """`whole` has the fit's numbers of rows and of measured values, so that each row has the same temperature."""
+    settled = given.without_advice().settled(picks)
+    return Problem(settled, {}, design_of(settled, layout), records, Learned(scaling), *whole)
+
+
 def learn_reference(lead_in: Problem, rng: np.random.Generator) -> Reference:
     try:
         found = explore(lead_in, rng)
@@ -63,9 +79,7 @@ def learn_reference(lead_in: Problem, rng: np.random.Generator) -> Reference:
         chains.warm_up()
         mixture = chains.mixture
 
-    lead_in = replace(
-        found.problem, tilt_weight=lead_in.tilt_weight
-    )  # with the spikes that it found in itself
+    lead_in = found.problem.taught(tilt_weight=1.0)  # with the spikes that it found in itself
     squares, counts = (
         sum(np.nansum(block**2, axis=0) for block in found.errors()),
         np.maximum(lead_in.counts, 1),

@@ -12,12 +12,13 @@ import numpy as np
 
 from ...errors import require_choice, require_count, require_number
 from ...inference.posterior import Posterior, sample_of
-from ...inference.sample import SELECTION, Sample
+from ...inference.sample import Sample
 from ...lti.generator import Generator
 from ...lti.model import as_array
 from ...model.draws import Draws
+from ...model.given import SELECTION
 from ...runtime.threads import float64, own_stream
-from ..budget.draws import ESTIMATE_NAMES, certified_draws, fit_prices
+from ..budget.draws import ESTIMATE_NAMES, certified_draws, sampling_prices
 from ..certificate import Certificate, announced
 from .constants import DataBounds, product
 from .planning import samples_needed
@@ -102,8 +103,8 @@ def generalization_gap(
 
 def subject_of(sample: Sample, estimate: str, seed: int) -> Subject:
     require_choice("estimate", estimate, ("posterior", "map", "mep", "draw"))
-    prices = {name: price for name, price in fit_prices(sample).items() if name not in sample.choices}
-    selection = sum(sample.choices.values())
+    prices = sampling_prices(sample)
+    selection = sum(sample.problem.prices.values())
     if estimate in ("map", "mep") or (estimate == "draw" and not sample.follows_posterior):
         checked = "The bound holds for all parameters at once, so it needs no convergence."
         point, prices = sample.point(estimate, seed), prices if estimate == "draw" else {}
@@ -231,4 +232,4 @@ def _subject(sample: Sample, setting: Setting, values: str | Mapping[str, Any], 
         raise ValueError("`estimate` lies outside the prior's support, where the bound says nothing.")
     point = Draws(params, np.zeros((1, 0)), np.zeros(1))
     checked = "The bound holds for all parameters at once."
-    return Subject("given", "the given model", point, sum(sample.choices.values()), checked=(checked,))
+    return Subject("given", "the given model", point, sum(sample.problem.prices.values()), checked=(checked,))

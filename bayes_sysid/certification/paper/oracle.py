@@ -336,7 +336,7 @@ def _floor_from_map(point: Draws, setting: Setting) -> float:
             )
         whitener = problem.observation.whitener(point.params)[0]
         lam = problem.rows * setting.loss.energy(whitener).item()  # the loss of a unit error is 1
-        lam /= problem.widening
+        lam /= problem.learned.widening
     prior_range = family.log_prior(family.theta(point.params)) - family.log_prior(family.radii)
     return setting.mean_loss(point) - prior_range / lam
 

@@ -104,7 +104,7 @@ def _of_the_record(posterior: Posterior, model: Model, in_a_loop: bool) -> list[
         checks.append(Check("spikes", "good", "The record seems to have spikes, but too few to matter."))
     elif spikes := cautions.spike_warning(posterior):
         checks.append(Check("spikes", "care", spikes))
-    elif count := sum(map(len, problem.spikes)):
+    elif count := sum(map(len, problem.learned.spikes)):
         checks.append(
             Check("spikes", "good", f"The record has spikes, and {count} of its values were set aside.")
         )

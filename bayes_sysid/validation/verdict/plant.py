@@ -151,7 +151,7 @@ def _widening(posterior: Posterior) -> float:
     problem, temperature = sample_of(posterior).problem, posterior.inverse_temperature
     if isinstance(temperature, float) and problem.observation.loss.quadratic:
         return float(problem.loss_rows / (2 * temperature) / np.mean(posterior.map()._noise_scale ** 2))
-    return problem.widening
+    return problem.learned.widening
 
 
 def _changes(posterior: Posterior, regression: Regression, signals: Signals) -> list[Check]:

@@ -1,16 +1,14 @@
-"""The MAP and the posterior mean."""
+"""The MAP."""
 
 import numpy as np
 
 from ..lti.system import triangular_factor
 from ..model.draws import Draws
-from ..model.observations import NOISE_SITES
 from ..model.problem import Problem
-from ..runtime.programs import take_rows
 from ..runtime.threads import in_threads
 from ..sampling.density import objective
 from ..sampling.modes import Mode, minimize_near
-from ..solvers.scan import Point, Solver
+from ..solvers.scan import Solver
 
 
 def map_estimate(problem: Problem, solver: Solver, modes: list[Mode]) -> Draws:
@@ -22,7 +20,7 @@ def map_estimate(problem: Problem, solver: Solver, modes: list[Mode]) -> Draws:
     """
     structure, dims, held = problem.design.structure, problem.design.dims, np.zeros(solver.size, dtype=bool)
     of_disturbance = structure.priors(dims).keys() - structure.undisturbed.priors(dims).keys()
-    names = (*structure.hyperparameters, *(of_disturbance if problem.calibrated else ()))
+    names = (*structure.hyperparameters, *(of_disturbance if problem.given.calibrated else ()))
     held[: problem.coordinates.size] = problem.coordinates.mask(names)
     f = objective(solver.joint())
 
@@ -34,23 +32,3 @@ def map_estimate(problem: Problem, solver: Solver, modes: list[Mode]) -> Draws:
 
     x = min(in_threads(descend, modes), key=lambda end: end[0])[1][None]
     return solver.draws(solver.points(x))
-
-
-def mean_estimate(problem: Problem, solver: Solver, x: np.ndarray, points: Point) -> Draws:
-    """The parameters at their mean, and the coefficients at theirs, from the draws x and their `points`.
-
-    Where poles are sampled, the coefficients' mean is taken given the mean poles. With little noise the
-    posterior is a thin curved ridge, and the plain mean of the coefficients would lie off it.
-    """
-    scales, middle = (*problem.design.structure.hyperparameters, "noise_scale"), x.mean(axis=0, keepdims=True)
-    natural = {name: values.mean(axis=0) for name, values in points.params.items() if name not in scales}
-    chosen = np.flatnonzero(problem.coordinates.mask(tuple(natural)))
-    middle[0, chosen] = problem.coordinates.pack(natural)[chosen]
-    point = solver.points(middle)
-    if not set(natural) - set(NOISE_SITES):
-        coefficients = points.mean if solver.integrates else points.drawn
-        point = point._replace(drawn=coefficients.mean(axis=0, keepdims=True))
-    mean = solver.draws(point)
-    if problem.stable and problem.unstable(mean)[0]:  # the stable models are not a convex set
-        return solver.draws(take_rows(points, [np.argmin((((x - middle) / x.std(axis=0)) ** 2).sum(axis=1))]))
-    return mean

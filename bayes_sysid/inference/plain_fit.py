@@ -1,0 +1,112 @@
+"""The check of a disturbed model against the plain fit, which takes its errors as white (docs/priors.md).
+
+One-step errors say little about a slow response. If the form is a little wrong, the likelihood can therefore prefer
+to give the whole response to the disturbance, and to fit the plant to the small misfit that is left.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..data.feedback import detect_feedback
+from ..model.draws import Draws
+from ..model.problem import Problem
+from ..runtime.programs import take_rows
+from ..runtime.threads import in_threads
+from ..runtime.waiting import time_is_up
+from ..sampling.density import objective
+from ..sampling.modes import descend_from, modes_among
+from ..structures.disturbance import SITES, Disturbed
+from .mode_search import Exploration, holding, require_modes, with_matching_noise
+from .straightening import mode_near
+
+CLEARLY_WORSE = 2.0  # the ratio of the plant's simulation errors to the plain fit's
+NEGLIGIBLE = 0.02  # of an output's deviation. A plant that errs by less has done what the record did
+LIMITS = (10.0, 3.0)  # on a disturbance's deviation over its innovations', which are tried in turn
+
+
+def checked_against_plain_fit(found: Exploration) -> Exploration:
+    """With a limit on each disturbance whose plant, alone, simulates the record clearly worse than the plain fit."""
+    if time_is_up() or not _can_be_checked(found):
+        return found
+    problem = found.problem
+    negligible = NEGLIGIBLE * np.nanstd(problem.outputs, axis=0) / problem.output_scale
+    errors = simulation_errors(problem, found.best)
+    if (errors < negligible).all():
+        return found
+    plain = _plain_fit(found)
+    allowed = np.maximum(CLEARLY_WORSE * simulation_errors(problem, found.at(plain)), negligible)
+    if not (errors > allowed).any() or detect_feedback(problem.cleaned).found.any():
+        return found  # in a loop it is the plain fit that is biased
+    limits = np.full(len(errors), np.inf)
+    for limit in LIMITS:
+        limits = np.where(errors > allowed, limit, limits)
+        found = _limited(found, limits, plain)
+        errors = simulation_errors(problem, found.best)
+        if not (errors > allowed).any():
+            break
+    return found
+
+
+def simulation_errors(problem: Problem, draw: Draws) -> np.ndarray:
+    """Each scaled output's deviation from the plant alone. A record's level is the disturbance's to set."""
+    structure = problem.design.structure
+    assert isinstance(structure, Disturbed)
+    white = {name: value[None] for name, value in structure.white(problem.design.dims).items()}
+    parts = problem.design.split(draw.coefficients)
+    initial = parts.initial.copy()
+    initial[..., : structure.order * problem.design.dims.ny] = 0.0
+    alone = replace(
+        draw, params=draw.params | white, coefficients=problem.design.join(parts._replace(initial=initial))
+    )
+    squares = np.zeros(problem.design.dims.ny)
+    for blocks in problem.record_residuals(alone):
+        errors = np.ma.masked_invalid(
+            np.vstack([np.zeros((0, len(squares))), *(block[0] for block in blocks)])
+        )
+        squares += np.ma.filled(errors.var(axis=0), 0.0) * errors.count(axis=0)
+    return np.sqrt(squares / np.maximum(problem.counts, 1))
+
+
+def _can_be_checked(found: Exploration) -> bool:
+    """Drift has no size to limit, and a plant that reads past outputs no simulation among its errors."""
+    design = found.problem.design
+    structure = design.structure
+    if not (design.prior.stationary_start and design.dims.nu) or structure.disturbance == "drift":
+        return False
+    template = take_rows(found.problem.templates(found.best), 0).plant
+    reads_outputs = structure.undisturbed.reads(template, design.dims).past_outputs
+    return not (reads_outputs or design.prior.given.keys() & set(SITES))
+
+
+def _plain_fit(found: Exploration) -> np.ndarray:
+    """Its x. The same density serves, with the disturbance held where it does nothing."""
+    problem, solver, coordinates = found.problem, found.solver, found.problem.coordinates
+    structure, dims = problem.design.structure, problem.design.dims
+    assert isinstance(structure, Disturbed)
+    white, best = structure.white(dims), take_rows(found.best.params, 0)
+    f = holding(objective(solver.changed(restrained=False)), coordinates.mask(SITES))
+
+    def descend(guess: dict[str, np.ndarray]) -> tuple[float, np.ndarray]:
+        x = np.pad(coordinates.pack(guess | white), (0, solver.size - coordinates.size))
+        return descend_from(f, with_matching_noise(problem, f, x), problem.rows)
+
+    ends = in_threads(descend, [best, *structure.starts(problem.samples(), dims)])
+    return min(ends, key=lambda end: np.nan_to_num(end[0], nan=np.inf))[1]
+
+
+def _limited(found: Exploration, limits: np.ndarray, plain: np.ndarray) -> Exploration:
+    """The modes under these limits, from the best mode so far, and from the plain fit with a mild disturbance."""
+    problem, solver = (
+        found.problem.taught(disturbance_limit=limits),
+        found.solver.changed(disturbance_limit=limits),
+    )
+    f, mild = objective(solver), plain.copy()
+    mild[np.flatnonzero(problem.coordinates.mask(SITES))] = 0.0
+
+    def descend(x: np.ndarray) -> tuple[float, np.ndarray]:
+        return descend_from(f, x, problem.rows)
+
+    modes = modes_among(in_threads(descend, [mild, found.modes[0].x]), partial(mode_near, solver))
+    return Exploration(problem, found.evaluator, solver, require_modes(modes))

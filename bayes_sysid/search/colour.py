@@ -1,0 +1,43 @@
+"""Which disturbance a model's errors call for: none, a slow level in white noise, or a coloured one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..data.record import Data
+from ..model.protocols import Params
+from .candidate import SECOND_POLE_COST, SLOW, noise_hint
+from .least_squares import COLOURED, Trial, best_descent, trial_at
+from .rows import Rows
+
+EVIDENCE = 7.0  # nats for each output, which white errors gain by chance on about 1 record in 500
+COSTS = {"white": 0.0, "slow": EVIDENCE, "coloured": EVIDENCE + SECOND_POLE_COST}
+STARTS = {"white": np.zeros((1, 0)), "slow": np.array(SLOW), "coloured": np.array([COLOURED, np.zeros(3)])}
+MOST_RECORDS, MOST_ROWS = 8, 2**15
+
+
+class _Nothing:
+    """A form that predicts only each record's level."""
+
+    def columns(self, rows: Rows, x: np.ndarray) -> np.ndarray:
+        return rows.pulses[1:].cumsum(axis=-1)[:, None]
+
+    def slopes(self, rows: Rows, x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return np.zeros((0, *rows.y.shape))
+
+    def bounded(self, rows: Rows, x: np.ndarray) -> np.ndarray:
+        return x
+
+
+def disturbance_for(errors: Sequence[Data], zeros: int) -> tuple[str, Params]:
+    """The kind, and a guess of its sites. `errors` has a record of them for each that was fitted."""
+    longest = sorted(errors, key=len, reverse=True)[:MOST_RECORDS]
+    rows = Rows.of([record[:MOST_ROWS] for record in longest], steady=True)
+    outputs = [rows.output(i) for i in range(len(rows.y))]
+    trials = {kind: [_best(own, starts) for own in outputs] for kind, starts in STARTS.items()}
+    kind = min(trials, key=lambda kind: sum(trial.cost + COSTS[kind] for trial in trials[kind]))
+    return kind, noise_hint(trials[kind], zeros)
+
+
+def _best(rows: Rows, starts: np.ndarray) -> Trial:
+    return best_descent([trial_at(_Nothing(), rows, np.zeros(0), start[None]) for start in starts], 1)
