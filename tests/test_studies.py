@@ -1,7 +1,7 @@
 """Small versions of the long statistical studies in examples/benchmarks."""
 
 import calibration
-import coverage_study
+import certificates
 import numpy as np
 import pytest
 
@@ -22,5 +22,5 @@ def test_ranks_are_uniform_and_a_wrong_temperature_shows():
 )
 @pytest.mark.slow
 def test_statements_hold_on_simulated_records(setting):
-    ratios = np.array([list(coverage_study.trial(setting, seed).values()) for seed in range(2)])
+    ratios = np.array([list(certificates.trial(setting, seed).values()) for seed in range(2)])
     assert ratios.min() >= 1 and np.median(ratios) < 4

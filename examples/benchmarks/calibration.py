@@ -1,18 +1,18 @@
-"""Simulation-based calibration: python calibration.py [--replications 500]
+"""Simulation-based calibration of the sampler.
 
 Draw a model from the prior, simulate a record, and rank the truth among thinned posterior draws. If the sampler
 is right, every rank is uniform. The prior is only fixed if the scaling is, so the fits here are unscaled. A record
 that explodes or has almost no noise is redrawn; a rule that looks at the record alone leaves the ranks uniform.
 """
 
-import argparse
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import numpyro.distributions as dist
 from scipy import stats
-from systems import process_pool
+from systems import print_row
 
 import bayes_sysid as bs
 from bayes_sysid.data.scaling import Scaling
@@ -24,7 +24,7 @@ from bayes_sysid.model.problem import Problem
 from bayes_sysid.runtime.programs import take_rows
 from bayes_sysid.solvers.choice import rough_noise
 
-ROWS, KEPT = 100, 49
+ROWS, KEPT, MODELS = 100, 49, 100
 CASES = {
     "FIR": (bs.FIR(6), 1, {}),
     "ARX": (bs.ARX(2, 2), 1, {}),
@@ -37,17 +37,18 @@ CASES = {
         {"priors": {"dc_gain": dist.Normal(1, 0.3)}},
     ),
     "state-space, one output, 30% missing": (bs.StateSpace(2), 1, {"missing": 0.3}),
-    "state-space, two outputs, 30% missing": (bs.StateSpace(1), 2, {"missing": 0.3}),
     "ARX, 30% missing": (bs.ARX(2, 2), 1, {"missing": 0.3}),
+    "ARX, a coloured disturbance": (bs.ARX(1, 2), 1, {"disturbance": "coloured"}),
 }
 
 
 def simulated(structure: object, ny: int, options: dict, rng: np.random.Generator) -> tuple[Problem, Draws]:
     z, options = rng.standard_normal((ROWS, ny + 1)), dict(options)
     missing = options.pop("missing", 0.0)
-    problem = replace(
-        build_problem(structure, bs.Data(z[:, :ny], z[:, ny:]), **options), scaling=Scaling.identity(ny + 1)
+    problem = build_problem(
+        structure, bs.Data(z[:, :ny], z[:, ny:]), **{"disturbance": "white", "robust": False, **options}
     )
+    problem = problem.taught(scaling=Scaling.identity(ny + 1))
     design = problem.design
     while True:
         truth, z = draw_from_prior(problem, rng, 1), rng.standard_normal((ROWS, ny + 1))
@@ -97,23 +98,10 @@ def p_values(table: np.ndarray, bins: int = 10) -> np.ndarray:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replications", type=int, default=500)
-    parser.add_argument("--only", default="", help="the cases whose names contain this")
-    args = parser.parse_args()
-    seeds = range(args.replications)
-    print("| case | quantities ranked | smallest p x their number | p of the loss | outside all draws |")
-    with process_pool() as pool:
-        for case, copies in [*((case, 1) for case in CASES), ("FIR", 2)]:
-            if args.only not in case:
-                continue
-            table = np.array(list(pool.map(partial(ranks, case, copies=copies), seeds)))
-            p, outside = p_values(table), np.isin(table, (0, KEPT)).mean()
-            label = case if copies == 1 else f"{case} at twice the inverse temperature"
-            tests = f"{min(p.min() * len(p), 1):.2g} | {p[-1]:.2g}"
-            print(f"| {label} | {len(p)} | {tests} | {outside:.1%} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def report(pool: Executor) -> None:
+    print_row("case", "quantities", "smallest p x their number", "p of the loss", "outside all draws")
+    for case, copies in [*((case, 1) for case in CASES), ("FIR", 2)]:
+        table = np.array(list(pool.map(partial(ranks, case, copies=copies), range(MODELS))))
+        p, outside = p_values(table), np.isin(table, (0, KEPT)).mean()
+        label = case if copies == 1 else f"{case} at twice the inverse temperature"
+        print_row(label, len(p), f"{min(p.min() * len(p), 1):.2g}", f"{p[-1]:.2g}", f"{outside:.1%}")

@@ -1,5 +1,4 @@
-"""The contenders of `speed.py`: system S4 as a hand-written ARMAX model in NumPyro and in Stan, and a state-space
-model with several outputs in Stan.
+"""The contenders of `speed.py`: system S4 as a hand-written ARMAX model in NumPyro and in Stan.
 
 Each gets the true structure, float64, one chain on every core, and a start at the true parameters.
 """
@@ -36,22 +35,6 @@ model {
   for (t in 5:N) e[t] -= dot_product(back, e[t - 4:t - 1]);
   ab ~ normal(0, 3); c ~ normal(0, 1); sigma ~ lognormal(0, 2);
   e ~ normal(0, sigma);
-}
-"""
-STAN_STATE_SPACE = """
-data { int N, n, ny, nu; matrix[ny + nu, N] z; }
-parameters {
-  matrix[n, n] A; matrix[n, ny + nu] B; matrix[ny - n, n] C; vector[n] first;
-  cholesky_factor_corr[ny] L; vector<lower=0>[ny] sigma;
-}
-model {
-  matrix[n, N] x = append_col(first, B * z[, :N - 1]);
-  for (t in 2:N) x[, t] += A * x[, t - 1];
-  matrix[ny, ny] root = diag_pre_multiply(sigma, L);
-  to_vector(A) ~ normal(0, 10); to_vector(B) ~ normal(0, 10); to_vector(C) ~ normal(0, 10);
-  first ~ normal(0, 30); L ~ lkj_corr_cholesky(1); sigma ~ lognormal(0, 2);
-  target += -sum(columns_dot_self(mdivide_left_tri_low(root, z[:ny] - append_row(x, C * x)))) / 2;
-  target += -N * sum(log(diagonal(root)));
 }
 """
 
@@ -140,32 +123,17 @@ def build_stan(path: Path, code: str) -> tuple[Any, float]:
     return cmdstanpy.CmdStanModel(stan_file=path, stanc_options={"O1": True}), time.perf_counter() - began
 
 
-def armax_task(data: bs.Data) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Stan's data and start."""
+def run_stan(model: Any, compiling: float, data: bs.Data, iterations: int, cap: float) -> Result:
     past, y = lagged(data)
-    return {"N": len(y), "past": past, "y": y}, START
-
-
-def state_space_task(data: bs.Data, plant: bs.Model) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The same for a predictor whose state is the prediction of its first outputs."""
-    n, sigma = plant.order, np.sqrt(np.diag(plant.noise_cov))
-    T, inverse = plant.C[:n], np.linalg.inv(plant.C[:n])
-    start = {"A": T @ (plant.A - plant.K @ plant.C) @ inverse, "B": T @ np.hstack([plant.K, plant.B])}
-    start |= {"C": plant.C[n:] @ inverse, "first": data.y[0, :n], "sigma": sigma}
-    start["L"] = np.linalg.cholesky(plant.noise_cov / np.outer(sigma, sigma))
-    return {"N": len(data), "n": n, "ny": data.ny, "nu": data.nu, "z": np.hstack([data.y, data.u]).T}, start
-
-
-def run_stan(model: Any, compiling: float, task: tuple[Any, Any], iterations: int, cap: float) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         try:
             fit = model.sample(
-                task[0],
+                {"N": len(y), "past": past, "y": y},
                 chains=CORES,
                 iter_warmup=iterations,
                 iter_sampling=iterations,
                 metric="dense_e",
-                inits=task[1],
+                inits=START,
                 seed=0,
                 timeout=cap,
                 output_dir=folder,
@@ -179,24 +147,3 @@ def run_stan(model: Any, compiling: float, task: tuple[Any, Any], iterations: in
     # Stan's own clock leaves out the reading and writing of its files.
     seconds = max(float(re.findall(r"([\d.]+) seconds \(Total\)", log)[0]) for log in logs)
     return Result(ess, seconds, compiling)
-
-
-def dynamax_gradient(data: bs.Data, model: bs.Model) -> float | None:
-    """Seconds for one gradient of a Kalman filter's likelihood, or None where dynamax is not installed."""
-    try:
-        from dynamax.linear_gaussian_ssm.inference import lgssm_filter, make_lgssm_params
-    except ImportError:
-        return None
-
-    def likelihood(A: jax.Array, B: jax.Array, C: jax.Array) -> jax.Array:
-        noise = 0.1 * jnp.eye(4), C, 0.1 * jnp.eye(1)
-        params = make_lgssm_params(jnp.zeros(4), jnp.eye(4), A, *noise, None, B, None, jnp.zeros((1, 1)))
-        return lgssm_filter(params, jnp.asarray(data.y), jnp.asarray(data.u)).marginal_loglik
-
-    with jax.enable_x64(True):
-        gradient, times = jax.jit(jax.grad(likelihood, argnums=(0, 1, 2))), []
-        for _ in range(4):
-            began = time.perf_counter()
-            jax.block_until_ready(gradient(model.A, model.B, model.C))
-            times.append(time.perf_counter() - began)
-    return min(times)

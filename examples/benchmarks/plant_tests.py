@@ -107,6 +107,23 @@ def simulated(family: str, seed: int) -> Trial:
     return Trial(bs.Data(y + 50, u + 30, gaps="keep"), paths, noise, spikes)
 
 
+def lone_step(seed: int, noise: float = 0.004) -> tuple[bs.Data, Path]:
+    """One step after 1 to 30 rows, into four lags that are each 4 to 10 times faster than the last.
+
+    The white `noise` is a share of the response's range. A drift of twice that is added, and the sum is rounded.
+    """
+    rng = np.random.default_rng([9, seed])
+    rows, before = rng.integers(500, 901), rng.integers(1, 4 if seed % 2 else 31)
+    lags = rng.uniform(rows / 25, rows / 5) / np.cumprod([1, *rng.uniform(4, 10, 3)])
+    path = Path(rng.choice([-1, 1]) * rng.uniform(0.5, 3), rng.uniform(0, 30), tuple(lags))
+    u = (np.arange(rows) >= before) * 1.0
+    y, (white, steps) = path.response(u), rng.normal(size=(2, rows))
+    size = noise * np.ptp(y)
+    if size:
+        y = np.round((y / size + white + 2 * steps.cumsum() / np.sqrt(rows)) / 1.25) * 1.25 * size
+    return bs.Data(y + 50, u + 30), path
+
+
 def _in_a_loop(path: Path, setpoint: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A cautious PI controller, which acts on the same row's output."""
     gain, taps = path.lags[0] / (path.gain * 4 * (path.dead_time + 5)), np.diff(path.step(ROWS), prepend=0)

@@ -1,23 +1,17 @@
-"""Process models on simulated plant tests: python process.py [--records 40] [--only FAMILY] [--cold]
+"""Process models at default settings: on lone steps of four lags, and on tests of plants of their own form."""
 
-Each record is fitted at the default settings, with the true form, and a PI controller is tuned on the posterior.
-With --cold, the first records are instead timed one at a time, each in a fresh process.
-"""
-
-import argparse
-import json
-import time
-import warnings
+from concurrent.futures import Executor
 from functools import partial
 
 import numpy as np
-from plant_tests import FAMILIES, Path, oracle, simulated, steps_of
+from plant_tests import FAMILIES, Path, lone_step, oracle, simulated, steps_of
 from scipy import optimize
-from systems import cold_pool, process_pool
+from systems import print_row
 
 import bayes_sysid as bs
 
 LIMIT, TAPS = 1.6, 2**15
+LONE_STEPS, PLANT_TESTS = range(100, 140), range(100, 120)  # their seeds
 
 
 class TruePlant:
@@ -61,21 +55,31 @@ class TruePlant:
         return rates * np.exp(found.x[len(gains) :])
 
 
-def fitted(family: str, seed: int) -> tuple[bs.Posterior, float]:
-    trial, began = simulated(family, seed), time.perf_counter()
-    post = bs.fit(trial.structure, trial.data, robust=family == "historian", seed=seed)
-    return post, time.perf_counter() - began
+def lone_step_trial(lags: int, seed: int) -> tuple[float, bool]:
+    """The gain's median over the true gain, and whether the chains converged."""
+    data, path = lone_step(seed)
+    post = bs.fit(bs.ProcessModel(lags), data, seed=seed)
+    return float(np.median(post.idata["posterior"]["gain"])) / path.gain, post.diagnostics.converged
 
 
-def judged(family: str, seed: int) -> dict:
-    warnings.simplefilter("ignore")
-    trial, (post, seconds) = simulated(family, seed), fitted(family, seed)
-    truth = steps_of(trial.paths, trial.horizon)
-    found = {"family": family, "seed": seed, "seconds": seconds, "converged": post.diagnostics.converged}
-    for name, steps in {
-        "error": post.mep().step(len(truth)),
-        "oracle": steps_of(oracle(trial), len(truth)),
-    }.items():
+def lone_steps(pool: Executor) -> None:
+    print_row("lags", "within 10%", "wrong sign", "largest error", "converged")
+    for lags in (1, 2):
+        ratios, converged = np.transpose(list(pool.map(partial(lone_step_trial, lags), LONE_STEPS)))
+        errors = np.abs(ratios - 1)
+        print_row(
+            lags, np.sum(errors <= 0.1), np.sum(ratios <= 0), f"{errors.max():.1%}", int(converged.sum())
+        )
+
+
+def judged(family: str, seed: int) -> dict[str, float]:
+    trial = simulated(family, seed)
+    post, truth = bs.fit(trial.structure, trial.data, seed=seed), steps_of(trial.paths, trial.horizon)
+    found = {"converged": post.diagnostics.converged}
+    for name, steps in (
+        ("error", post.mep().step(len(truth))),
+        ("oracle", steps_of(oracle(trial), len(truth))),
+    ):
         found[name] = 100 * np.linalg.norm(steps - truth) / np.linalg.norm(truth)
     for name in ("gain", "dead_time"):
         low, high = np.quantile(post.idata["posterior"][name], [0.05, 0.95], axis=(0, 1))
@@ -86,59 +90,23 @@ def judged(family: str, seed: int) -> dict:
     gains, rates = np.atleast_1d(pi.gain), np.atleast_1d(pi.integral_gain)
     order = [trial.data.input_names.index(source) for _, source in pi.loops]
     plant = TruePlant([[row[j] for j in order] for row in trial.paths])
-    found |= {"peak": np.nan, "share": 0.0, "warned": [text[:40] for text in pi.warnings]}
-    if gains.all():
-        found["peak"] = plant.peak(gains, rates)
-        found["share"] = np.exp(np.mean(np.log(rates / plant.best_rates(gains, rates))))
-    return found
+    return found | {"peak": plant.peak(gains, rates) if gains.all() else np.nan}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=40)
-    parser.add_argument(
-        "--first", type=int, default=100, help="the first seed. The defaults were chosen on 0 to 99"
+def plant_tests(pool: Executor) -> None:
+    print_row(
+        "family",
+        "error",
+        "over the oracle's",
+        "gain held",
+        "dead time held",
+        "converged",
+        "under the limit",
     )
-    parser.add_argument("--only", nargs="+", choices=FAMILIES, default=FAMILIES)
-    parser.add_argument("--cold", action="store_true")
-    parser.add_argument("--each", action="store_true", help="also print every record's result")
-    args = parser.parse_args()
-    seeds = range(args.first, args.first + args.records)
-    if args.cold:
-        with cold_pool() as fresh:
-            for family in args.only:
-                seconds = fresh.map(partial(seconds_of, family), seeds)
-                print(family, [round(s, 1) for s in seconds], flush=True)
-        return
-    print("| family | error | oracle | ratio | gain | dead time | converged ", end="")
-    print("| tuned | under the limit | integral gain | warned |")
-    with process_pool() as pool:
-        for family in args.only:
-            results = []
-            for result in pool.map(partial(judged, family), seeds):
-                results.append(result)
-                if args.each:
-                    print(json.dumps(result, default=float), flush=True)
-            print(summary(family, results), flush=True)
-
-
-def summary(family: str, results: list[dict]) -> str:
-    table = {name: np.array([result[name] for result in results]) for name in results[0] if name != "warned"}
-    error, best = np.median(table["error"]), np.median(table["oracle"])
-    cells = [f"{error:.2f}", f"{best:.2f}", f"{error / best:.2f}"]
-    tuned = ~np.isnan(table["peak"])
-    shares = table["gain"], table["dead_time"], table["converged"], tuned, table["peak"][tuned] <= LIMIT
-    cells += [f"{np.mean(values):.0%}" for values in shares]
-    cells += [
-        f"{np.median(table['share']):.0%} ({table['share'][tuned].min():.0%})",
-        str(sum(bool(r["warned"]) for r in results)),
-    ]
-    return f"| {family} | {' | '.join(cells)} |"
-
-
-def seconds_of(family: str, seed: int) -> float:
-    return fitted(family, seed)[1]
-
-
-if __name__ == "__main__":
-    main()
+    for family in FAMILIES:
+        results = list(pool.map(partial(judged, family), PLANT_TESTS))
+        table = {name: np.array([result[name] for result in results]) for name in results[0]}
+        error, peaks = np.median(table["error"]), table["peak"][~np.isnan(table["peak"])]
+        shares = (f"{table[name].mean():.0%}" for name in ("gain", "dead_time", "converged"))
+        under = f"{np.sum(peaks <= LIMIT)} of {len(peaks)}"
+        print_row(family, f"{error:.2f}", f"{error / np.median(table['oracle']):.2f}", *shares, under)

@@ -1,67 +1,69 @@
-"""Accuracy, convergence and certificates on the public records: python records.py FOLDER [--noise output]
+"""Accuracy, time and certificates on the public records. Each model gets the first 60%, and is scored on the rest."""
 
-FOLDER holds the records and a `records.json` with their columns, orders and the best peers' scores. Each model is
-trained on the first 60% of the rows at default settings, run over the whole record, and scored on the rest.
-"""
-
-import argparse
+import json
 import time
-import warnings
+from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-from systems import public_records
+import numpy as np
+from systems import print_row
 
 import bayes_sysid as bs
 
-
-def of_the_map(post: bs.Posterior, horizon: int) -> str:
-    began = time.perf_counter()
-    found = bs.certify(post, estimate="map", horizon=horizon)
-    seconds, numbers = (
-        time.perf_counter() - began,
-        (found.empirical, found.bound, *[*found.baselines.values()][:2]),
-    )
-    verdict = "informative" if found.informative else "vacuous" if found.vacuous else "not informative"
-    verdict += ", feedback" if found.warnings else ""
-    sizes = ", ".join(f"{size:.3g}" for size in found.rmse)
-    return " | ".join(
-        [*(f"{n:.3g}" for n in numbers), verdict, sizes, f"{found.fit_percent:.1f}", f"{seconds:.1f}"]
-    )
+TIME_LIMIT = 180.0  # seconds, for a fit that has one core
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
-    parser.add_argument("--noise", choices=["innovation", "output"], default="innovation")
-    parser.add_argument("--only", nargs="+", help="names of records")
-    parser.add_argument("--draws", type=int, help="for a quick run: the MAP does not depend on it")
-    args = parser.parse_args()
-    warnings.simplefilter("ignore", bs.SysIdWarning)
-    task = "one_step" if args.noise == "innovation" else "simulation"
-    print(
-        f"| record | {task} fit of the MAP | best peer | R-hat | ESS | converged | seconds | bound / loss |"
-    )
-    lines = ["\n| record | steps | loss | bound | mean | last sample | verdict | RMS error | fit | seconds |"]
-    for entry, data in public_records(args.folder):
-        if args.only and entry["name"] not in args.only:
-            continue
-        train, began = data.split(0.6)[0], time.perf_counter()
-        post = bs.fit(
-            bs.StateSpace(entry["order"], args.noise, entry["feedthrough"]), train, draws=args.draws
+def entries_of(index: Path) -> list[dict[str, Any]]:
+    return json.loads(index.read_text())["records"]
+
+
+def record_of(folder: Path, entry: dict[str, Any]) -> bs.Data:
+    columns = {name: entry[name] for name in ("inputs", "outputs")}
+    return bs.read(folder / entry["file"], dt=entry["sampling_time_s"] or 1.0, **columns)
+
+
+def scored(folder: Path, job: tuple[dict[str, Any], str]) -> list[str]:
+    entry, kind = job
+    data = record_of(folder, entry)
+    train, began = data.split(0.6)[0], time.perf_counter()
+    if kind == "identify":
+        post = bs.identify(train, time_limit=TIME_LIMIT)
+    else:
+        post = bs.fit(bs.StateSpace(entry["order"], kind, entry["feedthrough"]), train, time_limit=TIME_LIMIT)
+    seconds, task = time.perf_counter() - began, "one_step" if kind == "innovation" else "simulation"
+    fit = getattr(bs.compare(post, data, start=len(train)), task)["map"].mean()
+    cells = [entry["name"], kind, f"{fit:.1f}", entry[f"best_peer_{task}"]["fit"], f"{seconds:.0f}"]
+    cells += [post.diagnostics.converged, post.disturbance, sum(len(fault.rows) for fault in post.faults)]
+    if kind == "innovation":
+        certificate = bs.certify(post, estimate="map")
+        cells.append(
+            f"{certificate.bound / certificate.empirical:.2f}, informative: {certificate.informative}"
         )
-        seconds, checks, verdict = time.perf_counter() - began, post.diagnostics, ""
-        fit = getattr(bs.compare(post, data, start=len(train)), task)["map"].mean()
-        if args.noise == "innovation":
-            drawn = bs.certify(post)
-            verdict = f"{drawn.bound / drawn.empirical:.2f}{'' if drawn.informative else ', not informative'}"
-            lines += [f"| {entry['name']} | {horizon} | {of_the_map(post, horizon)} |" for horizon in (1, 10)]
-        print(
-            f"| {entry['name']} | {fit:.2f} | {entry[f'best_peer_{task}']['fit']} | {checks.r_hat:.3f} | "
-            f"{checks.ess:.0f} | {'yes' if checks.converged else 'no'} | {seconds:.0f} | {verdict} |",
-            flush=True,
-        )
-    if args.noise == "innovation":
-        print("\n".join(lines))
+    elif kind == "identify":
+        cells.append(bs.assess(post, data).level)
+    return cells
 
 
-if __name__ == "__main__":
-    main()
+def report(pool: Executor, folder: Path) -> None:
+    entries = entries_of(folder / "data" / "records.json")
+    jobs = [(entry, kind) for kind in ("identify", "output", "innovation") for entry in entries]
+    print_row("record", "fit by", "score", "peer", "seconds", "converged", "disturbance", "spikes", "claim")
+    for cells in pool.map(partial(scored, folder / "data"), jobs):
+        print_row(*cells)
+
+
+def heater(folder: Path, lags: int) -> list[str]:
+    entry = next(entry for entry in entries_of(folder / "logs.json") if entry["name"] == "tclab_step")
+    post, cells = bs.fit(bs.ProcessModel(lags), record_of(folder, entry)), [lags]
+    for name in ("gain", "time_constant", "dead_time"):
+        draws = post.idata["posterior"][name].values
+        for low, middle, high in np.quantile(draws, [0.05, 0.5, 0.95], axis=(0, 1)).reshape(3, -1).T:
+            cells.append(f"{name} {middle:.3g} ({low:.3g} to {high:.3g})")
+    return [*cells, f"converged: {post.diagnostics.converged}"]
+
+
+def step_test(pool: Executor, folder: Path) -> None:
+    for cells in pool.map(partial(heater, folder / "logs"), (1, 2)):
+        print_row(*cells)

@@ -1,13 +1,12 @@
 """The systems and records that the benchmarks share."""
 
-import json
 import multiprocessing
 import os
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from scipy import signal
 
@@ -32,13 +31,6 @@ def s4_record(rows: int, seed: int) -> bs.Data:
     return bs.Data(y[500:], u[500:])
 
 
-def pair_model() -> bs.Model:
-    """One input, two outputs and three states, with correlated noise. The predictor's poles are within 0.5."""
-    A = np.array([[0.8, 0.3, 0.0], [-0.3, 0.8, 0.0], [0.0, 0.0, 0.7]])
-    C, K = np.array([[1.0, 0.0, 0.5], [0.0, 2.0, -1.0]]), np.array([[0.4, -0.1], [-0.2, 0.5], [0.1, 0.2]])
-    return bs.Model(A, [1.0, 0.3, 0.8], C, 0, K, noise_cov=[[0.09, 0.06], [0.06, 0.36]])
-
-
 def simulated(plant: bs.Model, rows: int, seed: int) -> tuple[bs.Data, np.ndarray]:
     """A record under a white input, after 500 rows of start-up, and its innovations."""
     standard = np.random.default_rng(seed).standard_normal((plant.nu + plant.ny, rows + 500)).T
@@ -47,30 +39,17 @@ def simulated(plant: bs.Model, rows: int, seed: int) -> tuple[bs.Data, np.ndarra
     return bs.Data(signal.dlsim(system, np.hstack([u, e]))[1][500:], u[500:]), e[500:]
 
 
-def public_records(folder: str) -> list[tuple[dict[str, Any], bs.Data]]:
-    """The entries of `records.json` in `folder`, each with its record."""
-    entries = json.loads((Path(folder) / "records.json").read_text())["records"]
-    return [
-        (
-            e,
-            bs.read(
-                Path(folder) / e["file"],
-                inputs=e["inputs"],
-                outputs=e["outputs"],
-                dt=e["sampling_time_s"] or 1.0,
-            ),
-        )
-        for e in entries
-    ]
+def print_row(*cells: Any) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def process_pool() -> ProcessPoolExecutor:
-    """One process on each core, which suits many small fits better than threads within each fit."""
+def process_pool(cache: str | None) -> ProcessPoolExecutor:
+    """One process on each core, which suits many small fits better than threads. They share the `cache`."""
     context = multiprocessing.get_context("spawn")
     free, cores = context.Queue(), sorted(os.sched_getaffinity(0))
     for core in cores:
         free.put(core)
-    return ProcessPoolExecutor(len(cores), context, _pin, (free,))
+    return ProcessPoolExecutor(len(cores), context, _pin, (free, cache))
 
 
 def cold_pool() -> ProcessPoolExecutor:
@@ -78,6 +57,8 @@ def cold_pool() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
 
 
-def _pin(free: Any) -> None:
+def _pin(free: Any, cache: str | None) -> None:
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     os.sched_setaffinity(0, {free.get()})
     warnings.simplefilter("ignore", bs.SysIdWarning)

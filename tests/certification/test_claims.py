@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from coverage_cases import QUIET_PAIR
 from helpers import unconverged
 from numpy.testing import assert_allclose
-from plants import ARMAX_MODEL, TWO_BY_TWO, lag_record
+from plants import ARMAX_MODEL, QUIET_PAIR, TWO_BY_TWO, lag_record
 from scipy import signal
 
 import bayes_sysid as bs

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from coverage_cases import TAPS, loop_record
 from loops import CLOSED, OPEN, closed_loop_record
-from plants import ARMAX_MODEL
+from plants import ARMAX_MODEL, TAPS, loop_record
 
 import bayes_sysid as bs
 from bayes_sysid.data.feedback import detect_feedback

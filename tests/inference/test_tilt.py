@@ -4,13 +4,14 @@ import jax
 import numpy as np
 import pytest
 from numpyro import handlers
-from plants import armax_record, lag_record
+from plants import armax_record, heater_rig, lag_record
 from scipy import signal, stats
-from step_tests import scores
 
 import bayes_sysid as bs
 from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.tilt import input_moves, weight_for_inputs, weight_for_residuals
+from bayes_sysid.validation.scores import fit_percent
 
 NOISE = np.random.default_rng(0).normal(size=(20_000, 1))
 WHITE_INPUT = [bs.Data(NOISE, NOISE[::-1])]
@@ -47,8 +48,14 @@ def test_the_weight_of_coloured_errors(pole, size, weight):
 
 @pytest.mark.slow
 def test_a_model_of_a_few_steps_carries_over_to_new_levels():
-    """The mean gain comes from rare disasters, so it is left to the benchmark. Here each record must gain."""
-    weighted, plain = np.transpose([scores("heater rig, innovation", seed, 2) for seed in range(3)])
+    def score(seed, **options):
+        data = heater_rig(np.random.default_rng(seed))
+        model = explore(
+            build_problem(bs.StateSpace(4), data[:360], **options), np.random.default_rng(seed)
+        ).model
+        return fit_percent(data.y[360:], model.predict(data)[360:]).mean()
+
+    weighted, plain = np.transpose([(score(seed), score(seed, tilt_weight=1.0)) for seed in range(3)])
     assert weighted.min() > 80 and (weighted > plain).all()
 
 

@@ -5,9 +5,8 @@ import math
 
 import numpy as np
 import pytest
-from coverage_cases import weak_pole_record
 from numpy.testing import assert_allclose
-from plants import ARMAX_MODEL, TWO_BY_TWO, armax_record, lag_record
+from plants import ARMAX_MODEL, TWO_BY_TWO, armax_record, lag_record, weak_pole_record
 from scipy import linalg, optimize, signal, stats
 
 import bayes_sysid as bs

@@ -1,9 +1,5 @@
-"""How often feedback is found in closed and in open loops: python loops.py [--records 100]
+"""Records of closed and of open loops. Most open ones have feed-through, which a same-sample controller resembles."""
 
-Most of the open loops have direct feed-through, which a same-sample controller resembles.
-"""
-
-import argparse
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,7 +9,6 @@ from numpy.polynomial.polynomial import polyadd, polymul
 from scipy import signal
 
 import bayes_sysid as bs
-from bayes_sysid.data.feedback import detect_feedback
 
 Ratio = tuple[list[float], list[float]]  # polynomials in the delay operator
 LAG, TAPS, DIRECT = ([0, 0.2], [1, -0.8]), ([0, 0.5, 0.3, 0.15, 0.05], [1]), ([0.5, 0.3], [1, -0.8])
@@ -91,23 +86,3 @@ OPEN = {
     "multisine": partial(open_loop_record, DIRECT, multisine, 0.05),
     "input logged with noise": noisy_input,
 }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=100)
-    seeds = range(1000, 1000 + parser.parse_args().records)
-    print("| record | loop | found at 300 rows | 600 | 2,000 |")
-    for kind, cases in (("closed", CLOSED), ("open", OPEN)):
-        for name, make in cases.items():
-            shares = [
-                np.mean(
-                    [detect_feedback([make(np.random.default_rng(seed), rows)]).found[0] for seed in seeds]
-                )
-                for rows in (300, 600, 2000)
-            ]
-            print(f"| {name} | {kind} |", " | ".join(f"{share:.0%}" for share in shares), "|", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,20 +1,18 @@
-"""How often each statement fails on simulated records: python coverage_study.py [--records 100]
+"""How often each statement fails on simulated records, and how tight the default one is.
 
 Every statement is made at 95%. The truth is computed from the plant: a conditional risk by giving each scored row
 fresh noise, a steady-state error from the generator, and a repeated run's loss by repeating the run.
-The second table has the cases of coverage_cases.py, where a statement may warn instead of holding.
 """
 
-import argparse
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from coverage_cases import CASES
 from scipy import signal
-from systems import process_pool
+from systems import print_row, s4_model, simulated
 from truths import (
     certified_errors,
     conditional_risk,
@@ -33,7 +31,7 @@ from bayes_sysid.certification.spectral.certificate import SpectrumSource, spect
 from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.lti.system import markov
 
-ROWS, START_UP, NOISE = 400, 100, 0.3
+ROWS, START_UP, NOISE, RECORDS = 400, 100, 0.3, 10
 DYNAMICS = [[1.4, 1], [-0.6125, 0]]
 ARMAX = bs.Model(DYNAMICS, [1, 0.5], [1, 0], 0, [0.9, -0.4125], noise_cov=NOISE**2)
 ARX = bs.Model(DYNAMICS, [1, 0.5], [1, 0], 0, [1.4, -0.6125], noise_cov=NOISE**2)
@@ -158,30 +156,37 @@ def trial(name: str, seed: int) -> dict[str, float]:
     return ratios
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=100)
-    parser.add_argument("--only", nargs="+", default=[*SETTINGS, *CASES], help="names of settings or cases")
-    args = parser.parse_args()
-    seeds = range(args.records)
-    print("| setting | statement | violations | smallest bound / truth |")
-    with process_pool() as pool:
-        for name in filter(args.only.__contains__, SETTINGS):
-            results = list(pool.map(partial(trial, name), seeds))
-            for claim in results[0]:
-                ratios = np.array([result[claim] for result in results])
-                smallest = "" if claim.startswith("set") else f"{ratios.min():.2f}"
-                print(
-                    f"| {name} | {claim} | {np.sum(ratios < 1)} of {len(ratios)} | {smallest} |", flush=True
-                )
-        print("\n| case | statement | failed | warned | failed without a warning |")
-        for name in filter(args.only.__contains__, CASES):
-            outcomes = list(pool.map(CASES[name], seeds))
-            for claim in outcomes[0]:
-                held, warned = np.array([outcome[claim] for outcome in outcomes]).T
-                counts = " | ".join(str(np.sum(rows)) for rows in (~held, warned, ~held & ~warned))
-                print(f"| {name} | {claim} | {counts} |", flush=True)
+def tightness(rows: int, seed: int) -> list[float]:
+    """The MAP's bound over its true risk on S4, one step and ten steps ahead."""
+    plant, rng = s4_model(), np.random.default_rng([1, seed])
+    data, e = simulated(plant, rows, seed)
+    budgets, ratios = Budgets(sample_of(bs.fit(bs.StateSpace(4), data, seed=seed)), 0.2, seed), []
+
+    def fresh(shape: tuple[int, ...]) -> np.ndarray:
+        return rng.standard_normal(shape) * np.sqrt(plant.noise_cov.item())
+
+    for horizon in (1, 10):
+        found, errors = (
+            certify_fitted(budgets, "map", 0.95, horizon),
+            certified_errors(budgets, "map", horizon),
+        )
+        ratios.append(found.bound / conditional_risk(errors, found, plant, e, fresh))
+    return ratios
 
 
-if __name__ == "__main__":
-    main()
+def report(pool: Executor) -> None:
+    print_row("rows of S4", "bound / risk, one step", "ten steps")
+    for rows in (10**3, 10**4):
+        print_row(rows, *np.median(list(pool.map(partial(tightness, rows), range(RECORDS))), axis=0).round(2))
+    ratios: dict[str, list[float]] = {}
+    for name in SETTINGS:
+        for result in pool.map(partial(trial, name), range(RECORDS)):
+            for claim, ratio in result.items():
+                ratios.setdefault(claim, []).append(ratio)
+    print_row("statement", "violations", "smallest bound / truth")
+    for claim, own in ratios.items():
+        print_row(
+            claim,
+            f"{np.sum(np.less(own, 1))} of {len(own)}",
+            "" if claim.startswith("set") else f"{min(own):.2f}",
+        )

@@ -1,16 +1,7 @@
-"""Convergence on a bank of hard random systems: python hard_systems.py [--systems 100] [--first 1000]
-
-Each has 1 to 8 outputs with correlated noise, and slow and lightly damped poles. It is fitted at the default settings
-with an order from two too low to two too high, and is scored against the true predictor on further rows.
-"""
-
-import argparse
-import time
-from functools import partial
+"""Random systems with 1 to 8 outputs, correlated noise, and slow and lightly damped poles."""
 
 import numpy as np
 from scipy import linalg, signal, stats
-from systems import process_pool
 
 import bayes_sysid as bs
 
@@ -52,37 +43,3 @@ def twin_trial(seed: int) -> tuple[bs.StateSpace, bs.Data]:
     trace = signal.lfilter([0, 1], [1, -pole], data.u[:, 0] + rng.normal(size=len(data)))
     twin = data.y[:, 0] + size * trace / trace.std()
     return bs.StateSpace(plant.order), bs.Data(np.column_stack([data.y, twin]), data.u)
-
-
-def judged(seed: int, time_limit: float | None) -> tuple[bool, str]:
-    (plant, structure, data), began = trial(seed), time.perf_counter()
-    post = bs.fit(structure, data[:ROWS], time_limit=time_limit)
-    seconds, checks = time.perf_counter() - began, post.diagnostics
-    errors = bs.compare(post.map(), data, start=ROWS, models={"true": plant}).mean_squared_error
-    verdict = "yes" if checks.converged else "out of time" if checks.timed_out else "no"
-    cells = [seed, plant.ny, plant.order, structure.order, verdict, f"{checks.r_hat:.3f}", checks.divergences]
-    cells += [checks.modes, f"{np.sqrt(errors['model'] / errors['true']).mean():.2f}", f"{seconds:.0f}"]
-    return checks.converged, f"| {' | '.join(map(str, cells))} |"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--systems", type=int, default=100)
-    parser.add_argument(
-        "--first", type=int, default=1000, help="the first seed. Choose defaults on lower ones"
-    )
-    parser.add_argument("--time-limit", type=float, help="seconds for each fit, which has one core")
-    args, converged = parser.parse_args(), 0
-    print(
-        "| seed | outputs | order | fitted | converged | R-hat | divergences | modes | error / best | seconds |"
-    )
-    with process_pool() as pool:
-        seeds = range(args.first, args.first + args.systems)
-        for passed, line in pool.map(partial(judged, time_limit=args.time_limit), seeds):
-            converged += passed
-            print(line, flush=True)
-    print(f"{converged} of {args.systems} converged.")
-
-
-if __name__ == "__main__":
-    main()

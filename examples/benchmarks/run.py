@@ -1,0 +1,54 @@
+"""Measure every figure of docs/benchmarks.md: python examples/benchmarks/run.py [FOLDER] [--only STUDY ...]
+
+FOLDER holds the public records: `data/records.json` and `logs/logs.json`, each beside its files. Without it they are
+left out. The defaults were chosen on other seeds than those that are scored here.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import bands
+import calibration
+import certificates
+import no_choices
+import process
+import records
+import speed
+from systems import process_pool
+
+SIMULATED = {
+    "steps": process.lone_steps,
+    "process": process.plant_tests,
+    "bands": bands.report,
+    "identify": no_choices.report,
+    "certificates": certificates.report,
+    "calibration": calibration.report,
+}
+PUBLIC = {"heater": records.step_test, "records": records.report}
+
+
+def main() -> None:
+    names = ["speed", *SIMULATED, *PUBLIC]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    args, began = parser.parse_args(), time.monotonic()
+    with tempfile.TemporaryDirectory() as cache:
+        for name in args.only:
+            print(f"\n## {name}, after {(time.monotonic() - began) / 60:.0f} minutes\n", flush=True)
+            if name == "speed":
+                speed.report()
+            elif name in SIMULATED:
+                with process_pool(os.environ.get("JAX_COMPILATION_CACHE_DIR", cache)) as pool:
+                    SIMULATED[name](pool)
+            elif args.folder:
+                with process_pool(None) as pool:  # their times include compiling
+                    PUBLIC[name](pool, args.folder)
+    print(f"\nThat took {(time.monotonic() - began) / 60:.0f} minutes.")
+
+
+if __name__ == "__main__":
+    main()
