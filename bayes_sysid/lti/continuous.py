@@ -1,12 +1,16 @@
 """A process model's transfer functions in continuous time."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..data.channels import Order
-from ..errors import require_count, require_extra
+from ..errors import SysIdWarning, require_count
+from . import export, pade
+
+Path = tuple[int, ...]  # an output and an input
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -14,7 +18,7 @@ class ContinuousModel:
     """The path from input j to output i is numerators[i, j](s) / denominators[i, j](s) x exp(-dead_times[i, j] s).
 
     The polynomials are (ny, nu, coefficients), with the highest power first and padded with zeros. Time is in the
-    record's unit. Neither python-control nor SciPy has dead times, so the exports leave them to you.
+    record's unit. Neither python-control nor SciPy has dead times, so the exports replace each by a Padé approximant.
     """
 
     numerators: np.ndarray
@@ -23,20 +27,57 @@ class ContinuousModel:
     output_names: tuple[str, ...]
     input_names: tuple[str, ...]
 
-    def to_control(self) -> Any:
-        """A continuous `control.TransferFunction` of all paths, without the `dead_times`."""
-        control = require_extra("control", "control", "`to_control`")
-        return control.tf(self.numerators.tolist(), self.denominators.tolist())
+    def to_control(self, *, pade_order: int | None = None) -> Any:
+        """A continuous `control.StateSpace` of all paths.
 
-    def to_scipy(self, output: int = 0, input: int = 0) -> Any:
-        """One path as a continuous `scipy.signal.TransferFunction`, without its dead time."""
-        from scipy import signal
+        Each dead time becomes a Padé approximant of `pade_order`, and 0 leaves them out. By default each gets the
+        lowest order that is accurate over its path's bandwidth, and a warning says so.
+        """
+        ny, nu = self.dead_times.shape
+        orders = self._pade_orders(list(np.ndindex(ny, nu)), pade_order)
+        paths = [[self._rational((i, j), orders[i, j]) for j in range(nu)] for i in range(ny)]
+        return export.paths_to_control(paths)
+
+    def to_scipy(self, output: int = 0, input: int = 0, *, pade_order: int | None = None) -> Any:
+        """One path as a continuous `scipy.signal.TransferFunction`. `pade_order` is as in `to_control`."""
+        from .transfer import TransferFunction  # scipy.signal is slow to import
 
         ny, nu = self.dead_times.shape
         path = require_count("output", output, 0, ny - 1), require_count("input", input, 0, nu - 1)
-        return signal.TransferFunction(
-            *(_trimmed(table[path]) for table in (self.numerators, self.denominators))
+        orders = self._pade_orders([path], pade_order)
+        return TransferFunction.of(*self._rational(path, orders[path]))
+
+    def _pade_orders(self, paths: list[Path], given: int | None) -> dict[Path, int]:
+        delayed = [path for path in paths if self.dead_times[path] and self.numerators[path].any()]
+        orders = dict.fromkeys(paths, 0)
+        if given is not None:
+            return orders | dict.fromkeys(delayed, require_count("pade_order", given, 0, pade.MAX_ORDER))
+        for path in delayed:
+            orders[path] = pade.order_for(
+                self.numerators[path], self.denominators[path], self.dead_times[path]
+            )
+        if delayed:
+            notes = " ".join(self._pade_note(path, orders[path]) for path in delayed)
+            advice = "Give `pade_order` to choose the order yourself, or 0 to leave the dead time out."
+            warnings.warn(f"{notes} {advice}", SysIdWarning, stacklevel=3)
+        return orders
+
+    def _pade_note(self, path: Path, order: int) -> str:
+        dead_time, reach = self.dead_times[path], pade.accurate_up_to(self.dead_times[path], order)
+        note = (
+            f"The dead time of {dead_time:.4g} from {self.input_names[path[1]]} to {self.output_names[path[0]]} is "
+            f"exported as a Padé approximant of order {order}, which is accurate up to {reach:.3g} radians per unit "
+            "of time."
         )
+        if reach < (bandwidth := pade.bandwidth(self.numerators[path], self.denominators[path])):
+            note += f" No order reaches the bandwidth of {bandwidth:.3g}, so prefer the sampled model's exact export."
+        return note
+
+    def _rational(self, path: Path, order: int) -> tuple[np.ndarray, np.ndarray]:
+        above, below = pade.approximant(float(self.dead_times[path]), order)
+        numerator = np.convolve(self.numerators[path], above)
+        denominator = np.convolve(self.denominators[path], below)
+        return _trimmed(numerator), _trimmed(denominator)
 
     def _in_order(self, order: Order) -> "ContinuousModel":
         tables = (

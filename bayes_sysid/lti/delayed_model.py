@@ -157,6 +157,3 @@ class DelayedModel(Model):
     def _remembered(self) -> np.ndarray:
         """Which of the past inputs (delay, nu) are states."""
         return np.arange(self._longest_delay, 0, -1)[:, None] <= self._delays.max(axis=0)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        set_fields(self, **state)

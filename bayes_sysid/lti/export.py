@@ -23,17 +23,36 @@ def to_scipy(plant: System, dt: float) -> Any:
     return signal.StateSpace(*_matrices(plant), dt=dt)
 
 
+def paths_to_control(paths: list[list[tuple[np.ndarray, np.ndarray]]]) -> Any:
+    """Each path's numerator and denominator in s, as one state-space system.
+
+    From a transfer function python-control would lose tiny coefficients, and simulate a slow plant wrongly.
+    """
+    from .transfer import balanced, canonical_form  # scipy.signal is slow to import
+
+    plant = _joined([[balanced(canonical_form(*path))[0] for path in row] for row in paths])
+    return to_control(plant, 0)
+
+
 def from_control(system: Any, dt: float | None) -> tuple[System, float | None, dict[str, Any]]:
     """The plant, its sampling time if it has one, and the names that the user gave its signals."""
+    from .transfer import canonical_form  # scipy.signal is slow to import
+
     control = require_extra("control", "control", "`from_control`")
     if not isinstance(system, control.StateSpace | control.TransferFunction):
         raise ValueError(
             f"`system` must be a StateSpace or a TransferFunction of python-control, not {type(system).__name__}."
         )
-    paths = [[system]]
-    if isinstance(system, control.TransferFunction):  # without Slycot, it converts only one path at a time
-        paths = [[system[i, j] for j in range(system.ninputs)] for i in range(system.noutputs)]
-    plant = _joined([[System(*control.ssdata(path)) for path in row] for row in paths])
+    if isinstance(system, control.TransferFunction):
+        rows = zip(system.num, system.den, strict=True)
+        plant = _joined([list(map(canonical_form, *row)) for row in rows])
+    else:
+        plant = System(system.A, system.B, system.C, system.D)
+    if system.dt is None and len(plant.A):
+        raise ValueError(
+            "The system has dt=None, so it could be in continuous or in discrete time, and those are different "
+            "plants. Build it with dt=0 if it is continuous, or with its sampling time if it is discrete."
+        )
     labels = {"output_names": (system.output_labels, "y[0]"), "input_names": (system.input_labels, "u[0]")}
     names = {side: given for side, (given, default) in labels.items() if default not in given}
     return *_sampled(plant, system.dt, system.dt == 0 and len(plant.A) > 0, dt), names
@@ -42,12 +61,19 @@ def from_control(system: Any, dt: float | None) -> tuple[System, float | None, d
 def from_scipy(system: Any, dt: float | None) -> tuple[System, float | None]:
     from scipy import signal
 
+    from .transfer import canonical_form
+
     if not isinstance(system, signal.lti | signal.dlti):
         raise ValueError(
             f"`system` must be an `lti` or a `dlti` of scipy.signal, not {type(system).__name__}."
         )
-    form = system.to_ss()
-    return _sampled(System(form.A, form.B, form.C, form.D), system.dt, isinstance(system, signal.lti), dt)
+    if isinstance(system, signal.StateSpace):
+        plant = System(system.A, system.B, system.C, system.D)
+    elif isinstance(system, signal.ZerosPolesGain):
+        plant = canonical_form(*signal.zpk2tf(system.zeros, system.poles, system.gain))
+    else:
+        plant = canonical_form(system.num, system.den)
+    return _sampled(plant, system.dt, isinstance(system, signal.lti) and len(plant.A) > 0, dt)
 
 
 def _joined(paths: list[list[System]]) -> System:
@@ -62,7 +88,7 @@ def _joined(paths: list[list[System]]) -> System:
 
 def _sampled(plant: System, own: Any, continuous: bool, dt: float | None) -> tuple[System, float | None]:
     """`own` is the system's sampling time, which is True or None if it was left open."""
-    from scipy import signal
+    from .transfer import sampled
 
     dt = None if dt is None else require_number("dt", dt)
     if not len(plant.A):  # a plain gain gets a state that does nothing
@@ -70,7 +96,7 @@ def _sampled(plant: System, own: Any, continuous: bool, dt: float | None) -> tup
     if continuous:
         if dt is None:
             raise ValueError("The system is in continuous time. Give `dt`, the record's sampling time.")
-        return System(*signal.cont2discrete(tuple(plant), dt)[:4]), dt
+        return sampled(plant, dt), dt
     if not own or own is True:
         return plant, dt
     if dt is not None and not math.isclose(own, dt, rel_tol=1e-3):

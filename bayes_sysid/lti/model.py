@@ -361,10 +361,6 @@ class Model:
         data = matched(data, self._channels)
         return np.hstack([data.y[:rows] - self.y_offset, data.u[:rows] - self.u_offset])
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A model that an earlier release pickled has no labels."""
-        set_fields(self, **vars(Model(*(state[name] for name in "ABCD"))) | state)
-
     def __repr__(self) -> str:
         return f"Model(order={self.order}, inputs={self.nu}, outputs={self.ny}, dt={self.dt:g})"
 
