@@ -1,7 +1,5 @@
 """Many fits through any `concurrent.futures` executor, such as a Dask client's."""
 
-import os
-import uuid
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -12,12 +10,11 @@ from ..data.record import Data
 from ..model.protocols import Structure
 from ..model.structure import BaseStructure
 from ..runtime.threads import on_this_device
-from ..runtime.worker_warnings import Caught, collected_warnings
+from ..runtime.workers import outcomes
 from .fit import fit
 from .posterior import Posterior
 
 T = TypeVar("T")
-_IMPORT = uuid.uuid4().hex  # with the process number, it tells this process from any worker
 
 
 def map_jobs(
@@ -25,7 +22,8 @@ def map_jobs(
 ) -> list[T | Exception]:
     """Run a function on each of many items, so that one failure stops no other.
 
-    Warnings from other processes are raised again here, after the job's number.
+    Warnings from other processes are raised again here, after the job's number. If a worker dies, the jobs that were
+    lost with it are run again.
 
     Parameters
     ----------
@@ -49,20 +47,11 @@ def map_jobs(
         return [_attempt(job, item) for item in items]
     if isinstance(executor, ThreadPoolExecutor):
         job = on_this_device(job)
-    # Each job gets a ticket of its own, or Dask would run equal jobs only once.
-    futures = [executor.submit(_in_worker, job, item, _process(), uuid.uuid4().hex) for item in items]
-    try:
-        results: list[T | Exception] = []
-        for index, future in enumerate(futures):
-            outcome = _attempt(lambda future: future.result(), future)  # a worker may be lost
-            result, caught = (outcome, []) if isinstance(outcome, Exception) else outcome
-            for message, category in caught:
-                warnings.warn(f"Job {index}: {message}", category, stacklevel=2)
-            results.append(result)
-        return results
-    finally:
-        for future in futures:
-            future.cancel()
+    found = outcomes(executor, job, list(items))
+    for index, outcome in enumerate(found):
+        for message, category in outcome.warnings:
+            warnings.warn(f"Job {index}: {message}", category, stacklevel=2)
+    return [outcome.value for outcome in found]
 
 
 def fit_many(
@@ -91,17 +80,6 @@ def fit_many(
     if isinstance(records, Data):
         raise ValueError("`records` must be a list of `Data`. For one record use bs.fit.")
     return map_jobs(partial(fit, structure, **{"progress": False, **options}), records, executor)
-
-
-def _process() -> tuple[str, int]:
-    return _IMPORT, os.getpid()
-
-
-def _in_worker(job: Callable[[Any], T], item: Any, caller: Any, ticket: str) -> tuple[T | Exception, Caught]:
-    if caller == _process():  # a thread's warnings reach the caller unaided
-        return _attempt(job, item), []
-    with collected_warnings() as caught:
-        return _attempt(job, item), caught
 
 
 def _attempt(job: Callable[[Any], T], item: Any) -> T | Exception:
