@@ -1,15 +1,18 @@
-"""Replacing files so that a full disk or Ctrl-C leaves the earlier ones whole."""
+"""Replacing files so that a full disk, Ctrl-C or a request to terminate leaves the earlier ones whole."""
 
 import contextlib
 import errno
 import os
 import secrets
 import shutil
-from collections.abc import Mapping
+import signal
+import threading
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 FilePath = str | os.PathLike[str]
+WRITING = threading.RLock()  # whoever ends the process abruptly takes this first
 
 
 def as_path(path: Any) -> Path:
@@ -18,6 +21,28 @@ def as_path(path: Any) -> Path:
     return Path(path)
 
 
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Put SIGTERM off until the block is over, since it would end the process with temporary files on the disk.
+
+    Only the main thread can do so, and a program that handles the signal itself is left to it.
+    """
+    received: list[int] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    with WRITING:
+        if not on_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+            yield
+            return
+        signal.signal(signal.SIGTERM, lambda number, frame: received.append(number))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            if received:
+                signal.raise_signal(signal.SIGTERM)
+
+
+@undisturbed()
 def write_files(contents: Mapping[Path, bytes]) -> None:
     """Write each file under a temporary name beside its target, and rename them once all are on the disk."""
     staged: dict[Path, Path] = {}
