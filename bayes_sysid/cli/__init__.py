@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from ..errors import DataError, NotApplicableError
+from . import memory
 from .console import Result, plain_warnings, say, with_flags
 from .parser import build_parser
 from .process import own_process, use_compilation_cache
@@ -21,6 +22,7 @@ class Exit(IntEnum):
     BAD_FILE = 3
     NOT_APPLICABLE = 4
     NOT_WRITTEN = 5
+    NOT_CONVERGED = 6
     INTERRUPTED = 130
     PIPE_CLOSED = 141
 
@@ -35,28 +37,39 @@ def main(argv: Sequence[str] | None = None) -> int:
                 sys.stdout.flush()
             return int(stop.code or 0)
         with own_process() if argv is None else contextlib.nullcontext():
-            _run(args, argv is None).show(args.json)
-        return Exit.DONE
-    except KeyboardInterrupt:
-        return _fail(Exit.INTERRUPTED, "Interrupted.")
-    except BrokenPipeError:
-        return _fail(Exit.PIPE_CLOSED, "")
-    except NotApplicableError as error:
-        return _fail(Exit.NOT_APPLICABLE, with_flags(str(error)))
-    except (DataError, ImportError) as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):  # Ctrl-C while a compiled module was starting
-            return _fail(Exit.INTERRUPTED, "Interrupted.")
-        return _fail(Exit.BAD_FILE, with_flags(str(error)))
-    except ValueError as error:
-        return _fail(Exit.USAGE, with_flags(str(error)))
-    except OSError as error:
-        return _fail(Exit.NOT_WRITTEN, f"Cannot write {error.filename or 'the output'}: {error.strerror}.")
-    except MemoryError:
-        return _fail(Exit.FAILED, "Out of memory. Use a shorter record, a smaller model or fewer draws.")
+            result = _run(args, argv is None)
+            result.show(args.json)
+        return Exit.DONE if result.converged else Exit.NOT_CONVERGED
+    except (KeyboardInterrupt, Exception) as error:
+        return _fail(*_explained(error))
+
+
+def _explained(error: BaseException) -> tuple[Exit, str]:
+    """The exit code and the message. An error that is a bug is raised again, for its traceback."""
+    if isinstance(error, KeyboardInterrupt) or isinstance(error.__cause__, KeyboardInterrupt):
+        return (
+            Exit.INTERRUPTED,
+            "Interrupted.",
+        )  # a compiled module that is starting turns it into an ImportError
+    if isinstance(error, BrokenPipeError):
+        return Exit.PIPE_CLOSED, ""
+    if memory.ran_out(error):
+        return Exit.FAILED, memory.message(error)
+    if isinstance(error, NotApplicableError):
+        return Exit.NOT_APPLICABLE, with_flags(str(error))
+    if isinstance(error, DataError | ImportError):
+        return Exit.BAD_FILE, with_flags(str(error))
+    if isinstance(error, ValueError):
+        return Exit.USAGE, with_flags(str(error))
+    if isinstance(error, OSError):
+        return Exit.NOT_WRITTEN, f"Cannot write {error.filename or 'the output'}: {error.strerror}."
+    raise error
 
 
 def _run(args: argparse.Namespace, alone: bool) -> Result:
     with plain_warnings() as warned:
+        if alone and args.command == "fit":
+            memory.require_room()
         if alone and args.command != "inspect":
             use_compilation_cache(not args.no_cache)
         result = importlib.import_module(f".{args.command}", __name__).run(args, warned)

@@ -36,6 +36,7 @@ class Result(NamedTuple):
 
     text: str
     values: dict[str, Any]
+    converged: bool = True  # False if the command ran a fit whose chains have not converged
 
     def show(self, as_json: bool) -> None:
         say(to_json(self.values) if as_json else self.text, sys.stdout)

@@ -15,6 +15,7 @@ import numpy as np
 
 import bayes_sysid as bs
 
+from ..atomic import undisturbed, write_files
 from ..data.channels import SAME_STEP, Clock
 from ..data.record import Data
 from ..errors import DataError, set_fields
@@ -113,10 +114,38 @@ def check_writable(paths: Iterable[Path], force: bool, sources: Iterable[str | P
                 raise OSError(errno.EEXIST, "It is this command's input. Choose another --out", str(path))
             if not force:
                 raise OSError(errno.EEXIST, "It exists. Use --force to overwrite it", str(path))
+            _require_replaceable(path)
         folder = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
         probe = folder / f".{secrets.token_hex(8)}.part"  # on Windows, `tempfile` would retry for ever
         try:
-            probe.touch(exist_ok=False)
-            probe.unlink()
+            with undisturbed():
+                probe.touch(exist_ok=False)
+                probe.unlink()
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def _require_replaceable(path: Path) -> None:
+    """Renaming a file to its own name changes nothing, but Windows refuses it while the file is open."""
+    try:
+        os.replace(path, path)
+    except PermissionError:
+        reason = (
+            "It is protected, or open in another program such as ArviZ. Close it, or choose another --out"
+        )
+        raise OSError(errno.EACCES, reason, str(path)) from None
+
+
+def write_results(contents: dict[Path, bytes], force: bool) -> None:
+    """Write a fit's files. If one of their names was taken or opened during the fit, they go into a new folder."""
+    folder = next(iter(contents)).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        check_writable(contents, force, [])
+        write_files(contents)
+    except (FileExistsError, PermissionError) as error:
+        spare = folder / f"new-{secrets.token_hex(4)}"
+        spare.mkdir()
+        write_files({spare / path.name: content for path, content in contents.items()})
+        reason = f"{error.strerror}. This fit's results are kept in {spare}"
+        raise OSError(error.errno, reason, error.filename) from None

@@ -9,7 +9,6 @@ from typing import Any
 
 import bayes_sysid as bs
 
-from ..atomic import write_files
 from ..data.record import Data
 from ..errors import DataError, SysIdWarning
 from ..inference.posterior import Posterior
@@ -20,7 +19,7 @@ from ..reporting.page import render
 from ..reporting.terminal import as_text
 from ..storage.netcdf import to_bytes
 from .console import Result, to_json, with_flags
-from .files import POSTERIOR_FILE, check_writable, read_records
+from .files import POSTERIOR_FILE, check_writable, read_records, write_results
 from .parser import MODELS, POLYNOMIALS
 from .process import import_meanwhile
 
@@ -66,11 +65,9 @@ def run(args: Namespace, warned: list[str]) -> Result:
     if paths:
         page = render(findings, title=Path(args.file).name, warnings=warned, spelled=with_flags)
         contents = to_bytes(posterior), f"{to_json({**values, 'warnings': warned})}\n".encode(), page
-        check_writable(paths, args.force, [])  # another run may have finished in the meantime
-        paths[0].parent.mkdir(parents=True, exist_ok=True)
-        write_files(dict(zip(paths, contents, strict=True)))
+        write_results(dict(zip(paths, contents, strict=True)), args.force)
         text += f"\n\nWrote {', '.join(map(str, paths))}"
-    return Result(text, values)
+    return Result(text, values, posterior.diagnostics.converged)
 
 
 def _fitted(

@@ -22,10 +22,11 @@ example:
   bayes-sysid fit log.csv --time time --inputs power --outputs temperature --out run/
 
 exit codes:
-  0    done, perhaps with warnings      4    the certificate does not apply
-  1    out of memory, or a bug          5    the results could not be written
+  0    done, perhaps with warnings      5    the results could not be written
+  1    out of memory, or a bug          6    done, but the fit has not converged
   2    a wrong flag or value            130  interrupted
-  3    a file cannot be used            141  the output pipe was closed"""
+  3    a file cannot be used            141  the output pipe was closed
+  4    the certificate does not apply"""
 
 
 def build_parser() -> argparse.ArgumentParser:

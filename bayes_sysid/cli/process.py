@@ -4,7 +4,6 @@ import contextlib
 import gc
 import importlib
 import os
-import re
 import signal
 import socket
 import threading
@@ -13,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..atomic import WRITING
 from ..errors import SysIdWarning
 
 GRACE = 1.0  # seconds
@@ -50,7 +50,8 @@ def _leave_after_interrupt(signals: socket.socket, finished: threading.Event) ->
     if not finished.is_set():
         with contextlib.suppress(OSError):
             os.write(2, b"error: Interrupted.\n")
-    os._exit(128 + signal.SIGINT)
+    with WRITING:
+        os._exit(128 + signal.SIGINT)
 
 
 def import_meanwhile(*modules: str) -> None:
@@ -71,11 +72,22 @@ def use_compilation_cache(enabled: bool) -> None:
     folder = cache_folder() if enabled else None
     usable = folder is not None and _made_private(folder)
     jax.config.update("jax_enable_compilation_cache", usable)
-    if usable:
+    if folder is not None and usable:
+        _date_entries(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
         if "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ:
             jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+
+
+def _date_entries(folder: Path) -> None:
+    """JAX adds nothing to a cache in which an entry lacks its time of last use, as after a run that was killed.
+
+    It reads an empty file as the earliest time.
+    """
+    for entry in folder.glob("*-cache"):
+        with contextlib.suppress(OSError):  # most exist already
+            (folder / f"{entry.name.removesuffix('-cache')}-atime").touch(exist_ok=False)
 
 
 def _made_private(folder: Path) -> bool:
@@ -87,9 +99,6 @@ def _made_private(folder: Path) -> bool:
             message = f"Others can write to {folder}, so no compiled code is kept there. Delete that folder."
             warnings.warn(message, SysIdWarning, stacklevel=1)
             return False
-        for path in folder.iterdir():
-            if re.fullmatch("[0-9a-f]{64}", path.name):  # an earlier release's, which JAX would never evict
-                path.unlink()
     except OSError:  # that costs only the time to compile
         return False
     return True

@@ -126,7 +126,7 @@ def test_a_fit_without_convergence_or_certificate_is_still_written(tmp_path, mon
     monkeypatch.setattr(findings, "certify", refuse)
     code, out, err = run(*FIT, "--draws", 8, "--out", tmp_path, "--json")
     summary = json.loads(out)
-    assert code == 0 and summary == json.loads((tmp_path / "summary.json").read_text())
+    assert code == 6 and summary == json.loads((tmp_path / "summary.json").read_text())
     assert err.startswith("warning: The chains have not converged.") and err.count("\n") == 1
     assert "more --draws" in err and summary["warnings"] == [err.removeprefix("warning: ").strip()]
     assert summary["certificate"] is None and summary["missing"] == {"certificate": "Some reason."}

@@ -88,12 +88,10 @@ def test_the_cache_is_optional_limited_and_private(command, tmp_path):
     assert shared.returncode == 0 and "Others can write" in shared.stderr and not list(folder.iterdir())
 
     folder.chmod(0o700)
-    (folder / ("0" * 64)).write_text("an earlier release's program")
     with open(folder / "old-cache", "wb") as file:
         file.truncate(200 * 10**6)
-    (folder / "old-atime").write_bytes(bytes(8))
-    done = command(*PREDICT)
-    assert (done.returncode, done.stdout) == (0, plain.stdout) and not (folder / ("0" * 64)).exists()
+    done = command(*PREDICT)  # that entry lacks its time of last use, as after a run that was killed
+    assert (done.returncode, done.stdout) == (0, plain.stdout)
     assert 0 < sum(entries(tmp_path).values()) < 10**6
 
     for name in entries(tmp_path):
