@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
+from types import ModuleType
 
 import pytest
 from helpers import ROOT
@@ -80,6 +81,21 @@ def test_a_factor_works_when_arviz_was_imported_before_the_first_fit():
     code = "import bayes_sysid as bs, arviz; bs.fit; import numpyro; numpyro.factor('loss', 1.0)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_every_name_in_the_manual_loads_in_a_fresh_process():
+    """Only an export does. Any other attribute is there only if something else has imported it already."""
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md"), *(ROOT / "examples").glob("*.py")]
+    names = {
+        name for page in pages for name in re.findall(r"\bbs\.([a-zA-Z]\w*(?:\.\w+)*)", page.read_text())
+    }
+    assert "certification.ridge_certificate" in names
+    for name in names:
+        owner = bs
+        for part in name.split("."):
+            if isinstance(owner, ModuleType):
+                assert part in owner.__all__, f"bs.{name}"
+                owner = getattr(owner, part)
 
 
 def test_links_between_pages_lead_somewhere():
