@@ -54,6 +54,7 @@ calls = [
     lambda: bs.prior_predictive(bs.StateSpace(2), long, draws=10**6),
     lambda: bs.check_residuals(post, lags=10**9),
     lambda: taps.impulse(10**6),
+    lambda: bs.forecast(post, post.records[0], np.broadcast_to(1.0, 10**7)),
 ]
 [getattr(bs, name) for name in bs.__all__]
 held = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -261,6 +262,10 @@ def _future_inputs(fitted: Data, history: Data, future_u: Any, steps: int | None
         raise DataError(
             f"The model has inputs {list(history.input_names)}, and the forecast depends on them. Give "
             f"`future_u` with shape (steps, {nu})."
+        )
+    if isinstance(future_u, Sized) and len(future_u) > MAX_STEPS:
+        raise DataError(
+            f"`future_u` has {len(future_u):,} rows, and a forecast's limit is {MAX_STEPS:,}. Give fewer."
         )
     u = as_signal("future_u", future_u)
     rows = len(u) if steps is None else require_count("steps", steps, 1, MAX_STEPS)

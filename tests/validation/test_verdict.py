@@ -148,3 +148,13 @@ def test_the_worst_reason_comes_first_and_names_stay_text(ss_posterior):
     )
     for shown in (bs.assess(named)._repr_html_(), named._repr_html_()):
         assert "&lt;i&gt;" in shown and "<i>" not in shown
+
+
+@pytest.mark.parametrize(("name", "missing"), [("ss_posterior", [0]), ("mimo_posterior", [1])])
+def test_new_rows_in_which_an_output_was_never_measured_are_not_tested(name, missing, request):
+    posterior = request.getfixturevalue(name)
+    other = armax_record(seed=5) if name == "ss_posterior" else record_of(TWO_BY_TWO, seed=5)
+    y = other.y.copy()
+    y[10:, missing] = np.nan
+    verdict = bs.assess(posterior, bs.Data(y, other.u, gaps="keep")[10:])
+    assert faults(verdict)["new rows"] == "care" and "not tested on new rows" in said(verdict, "new rows")

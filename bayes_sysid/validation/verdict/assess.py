@@ -59,7 +59,9 @@ def assess(posterior: Posterior, test: Data | Sequence[Data] | None = None) -> V
             checks += plant.of_fitted_rows(posterior, model, response, records, at_once)
             checks += _of_the_bands(posterior, response)
             if unseen and all(check.level == "good" for check in checks if check.topic == "misfit"):
-                later = plant.testable(model, [new[0][max(unseen.start - model._fewest_rows, 0) :]])
+                later = _measured(
+                    plant.testable(model, [new[0][max(unseen.start - model._fewest_rows, 0) :]])
+                )
                 checks += plant.of_new_rows(model, response, later, at_once) if later else []
         else:
             checks.append(_residuals(posterior))
@@ -80,6 +82,12 @@ def _for_regression(posterior: Posterior, model: Model) -> list[Data]:
     if not (records and np.ptp(np.concatenate([record.u for record in records]), axis=0).all()):
         return []
     return records if spectral_radius(model._core.plant.A) ** max(map(len, records)) < EXPLOSIVE else []
+
+
+def _measured(records: list[Data]) -> list[Data]:
+    """None unless they hold each output at least twice, without which it has no spread to test against."""
+    counts = sum((~np.isnan(record.y)).sum(axis=0) for record in records)
+    return records if np.min(counts) >= 2 else []
 
 
 def _convergence(posterior: Posterior) -> Check:
