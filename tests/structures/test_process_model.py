@@ -66,8 +66,8 @@ def test_the_sampled_model_is_the_continuous_one_with_its_named_parameters(drawn
             fine = signal.step((above.c, below.c), T=np.arange(64 * FINE) * DT / FINE)[1]
             expected = np.pad(fine, (round(named["dead_time"][i, j] / DT * FINE), 0))[::FINE][:64]
             assert_allclose(steps[:, i, j], expected, atol=1e-7 * np.abs(expected).max())
-            assert_allclose(form.to_control()(0.3j)[i, j], above(0.3j) / below(0.3j))
-            assert_allclose(form.to_scipy(i, j).freqresp([0.3])[1], above(0.3j) / below(0.3j))
+            assert_allclose(form.to_control(pade_order=0)(0.3j)[i, j], above(0.3j) / below(0.3j))
+            assert_allclose(form.to_scipy(i, j, pade_order=0).freqresp([0.3])[1], above(0.3j) / below(0.3j))
         assert_allclose(form.dead_times, named["dead_time"])
         assert (np.diff(named["time_constant"]) <= 0).all()
         assert_allclose(np.stack(signal.dstep(model.to_scipy(), n=64)[1], axis=-1), steps, atol=1e-9)
