@@ -86,7 +86,10 @@ def to_arviz(
     if posterior_rows:
         groups["posterior_predictive"] = by_row(posterior_rows["y"], sample.shape)
         groups["prior_predictive"] = by_row(prior_rows["y"], (1, count))
-        groups["log_likelihood"] = by_row(posterior_rows["log_likelihood"], sample.shape)
+        likelihood = posterior_rows["log_likelihood"]  # of all of a row's outputs together
+        if problem.design.dims.ny == 1:  # `loo_pit` needs it in the shape of the predictions
+            likelihood = likelihood[..., None]
+        groups["log_likelihood"] = by_row(likelihood, sample.shape)
         observed = {"y": (["row", "output"], problem.outputs[chosen])}
         groups["observed_data"] = with_labels(problem, observed, row=rows)
         groups["constant_data"] = with_labels(problem, groups["constant_data"])

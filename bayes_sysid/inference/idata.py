@@ -8,6 +8,7 @@ import numpy as np
 from ..model.draws import Draws
 from ..model.problem import Problem
 from .sample import Sample
+from .sampler_record import measured_statistics
 from .variables import draw_variables, step_lags
 
 Group = dict[str, tuple[list[str], np.ndarray]]  # each variable's and coordinate's dimensions and values
@@ -53,16 +54,22 @@ def posterior_groups(sample: Sample) -> dict[str, Group]:
         parts = [getattr(record, signal) for record in problem.records]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    constant = {"record_length": (["record"], np.array([len(record) for record in problem.records]))}
+    constant: Group = {"record_length": (["record"], np.array([len(record) for record in problem.records]))}
     if problem.design.dims.nu:
         constant["u"] = (["row", "input"], joined("u"))
-    statistics = {name: (["chain", "draw"], values) for name, values in sample.statistics.items()}
-    return {
+    if (temperature := problem.observation.inverse_temperature) is not None:
+        constant["inverse_temperature"] = ([], np.array(float(temperature)))
+    if problem.calibrated:
+        constant["widening"] = ([], np.array(float(problem.widening)))
+    groups = {
         "posterior": draws_group(problem, sample.draws, sample.shape),
-        "sample_stats": with_labels(problem, statistics),
         "observed_data": with_labels(problem, {"y": (["row", "output"], joined("y"))}, indexed=False),
         "constant_data": with_labels(problem, constant, indexed=False),
     }
+    if measured := measured_statistics(sample):
+        statistics = {name: (["chain", "draw"], values) for name, values in measured.items()}
+        groups["sample_stats"] = with_labels(problem, statistics)
+    return groups
 
 
 def draws_group(problem: Problem, draws: Draws, shape: tuple[int, ...], lags: range | None = None) -> Group:

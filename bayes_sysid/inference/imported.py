@@ -53,7 +53,8 @@ def from_numpyro(
     ----------
     samples
         An `MCMC` that has run, ArviZ's container, or a dict from each latent site to an array (draws, ...) or (chains,
-        draws, ...), such as a guide's `sample_posterior` gives. Other sites are ignored.
+        draws, ...), such as a guide's `sample_posterior` gives. Other sites are ignored. Samples that lack a sampler's
+        record of its divergences, as a dict does, never count as converged.
     structure, data, prefix, **options
         The same as were given to `numpyro_model`.
 

@@ -16,7 +16,8 @@ from ..search.choice import Choice
 from ..structures.names import in_words
 from .idata import container, posterior_groups
 from .sample import Sample
-from .summary import gains_and_noise, intervals, named_draws, parameter_lines
+from .sampler_record import measured_diagnostics
+from .summary import intervals, parameter_lines, summarised_draws, tempering
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +33,7 @@ class Posterior:
     @property
     def diagnostics(self) -> Diagnostics:
         """Whether the chains have converged, with the worst R-hat and effective sample size."""
-        return self._sample.diagnostics
+        return measured_diagnostics(self._sample)
 
     @property
     def structure(self) -> Any:
@@ -94,10 +95,13 @@ class Posterior:
         return container(posterior_groups(self._sample))
 
     def summary(self, level: float = 0.9) -> Any:
-        """A pandas table of medians and central intervals: any physical parameters, the DC gains and the noise."""
+        """A pandas table of medians and central intervals.
+
+        It has the physical parameters, or else the slowest poles, and then the DC gains and the noise.
+        """
         import pandas as pd
 
-        draws = named_draws(self._sample) | gains_and_noise(self._sample)
+        draws = summarised_draws(self._sample)
         return pd.DataFrame.from_dict(intervals(draws, require_number("level", level, 0, 1)), orient="index")
 
     def map(self) -> Model:
@@ -121,17 +125,24 @@ class Posterior:
 
     def __repr__(self) -> str:
         chains, draws = self._sample.shape
-        state = "converged" if self.diagnostics.converged else "NOT converged"
         problem = self._sample.problem
         rows = f"{problem.rows} rows{' from a steady start' * problem.design.steady}"
-        line = f"Posterior({problem.design.structure}, {rows}, {chains} x {draws} draws, {state})"
-        return "\n".join(filter(None, [line, parameter_lines(self._sample), str(self.choice or "")]))
+        line = f"Posterior({problem.design.structure}, {rows}, {chains} x {draws} draws, {self.diagnostics.state})"
+        parts = line, tempering(problem), parameter_lines(self._sample), str(self.choice or "")
+        return "\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
-        (chains, draws), named = self._sample.shape, named_draws(self._sample) | gains_and_noise(self._sample)
-        sizes = {"chains": chains, "draws": draws, "rows": self._sample.problem.rows}
-        name = in_words(self.structure)
-        return rendered("posterior.html", posterior=self, name=name, intervals=intervals(named, 0.9), **sizes)
+        chains, draws = self._sample.shape
+        return rendered(
+            "posterior.html",
+            posterior=self,
+            name=in_words(self.structure),
+            chains=chains,
+            draws=draws,
+            rows=self._sample.problem.rows,
+            tempering=tempering(self._sample.problem),
+            intervals=intervals(summarised_draws(self._sample), 0.9),
+        )
 
 
 def sample_of(value: Any) -> Sample:

@@ -44,7 +44,7 @@ def sample_in_rounds(found: Exploration, chains: int, count: int, rounds: Any, r
             trace = Trace(np.zeros((chains, count, 0)), *np.zeros((len(Trace._fields) - 1, chains, count)))
         timed_out, x = bool(runner) and time_is_up(), np.concatenate(trace.x)
         points = solver.points(x, noise=rng.standard_normal((len(x), problem.design.count)))
-        flat, transitions = solver.draws(points), runner.transitions if runner else len(x)
+        flat, transitions = solver.draws(points), runner.transitions if runner else 0
         diagnostics = diagnose(found, flat, chains, int(trace.diverging.sum()), transitions)
         if not (best and timed_out and best.diagnostics.ess > diagnostics.ess):
             best = _Round(trace, x, points, flat, diagnostics, share)
@@ -58,7 +58,8 @@ def sample_in_rounds(found: Exploration, chains: int, count: int, rounds: Any, r
         mode = map_estimate(problem, solver, modes[: 1 if timed_out else None])
     estimates = mode.joined(mean_estimate(problem, solver, x, points))
     prices = {"the round of sampling that was kept": -math.log(share)} if share < 1 else {}
-    statistics, diagnostics = _statistics(trace, points.potential), replace(diagnostics, timed_out=timed_out)
+    statistics = _statistics(trace, points.potential) if runner else {}
+    diagnostics = replace(diagnostics, timed_out=timed_out)
     kept = flat.in_chains(chains)
     return Sample(problem, kept, estimates, statistics, diagnostics, mixture, prices, built_solver=solver)
 
@@ -77,11 +78,10 @@ def diagnose(found: Exploration, flat: Draws, chains: int, divergences: int, tra
 def _statistics(trace: Trace, potential: np.ndarray) -> dict[str, np.ndarray]:
     return {
         "lp": -potential.reshape(trace.potential.shape),
-        "energy": trace.energy,
         "acceptance_rate": trace.acceptance,
         "diverging": trace.diverging > 0,
         "n_steps": trace.steps.astype(int),
-        "tree_depth": trace.depth.astype(int),
+        "tree_depth": trace.depth,
         "step_size": trace.step_size,
         "jumped": trace.jumped > 0,
     }

@@ -4,8 +4,17 @@ import numpy as np
 
 from ..data.record import Data
 from ..lti.model import Model
+from ..model.problem import Problem
 from .sample import Sample
 from .variables import dc_gains, own_quantities
+
+MOST_POLES, POLE_DRAWS = 6, 500  # that are summarised, the slowest first
+MOST_LINES = 30  # of a printed summary
+
+
+def summarised_draws(sample: Sample) -> dict[str, np.ndarray]:
+    """The physical parameters, or the poles if there are none, and then the DC gains and the noise."""
+    return (named_draws(sample) or _poles(sample)) | _gains_and_noise(sample)
 
 
 def named_draws(sample: Sample) -> dict[str, np.ndarray]:
@@ -61,15 +70,40 @@ def intervals(draws: dict[str, np.ndarray], level: float) -> dict[str, dict[str,
 
 
 def parameter_lines(sample: Sample) -> str:
-    """Empty if the structure has no physical parameters."""
-    named = intervals(named_draws(sample), 0.9)
+    named = intervals(summarised_draws(sample), 0.9)
     lines = [
         f"  {name}: {v['median']:.4g} ({v['lower']:.4g} to {v['upper']:.4g})" for name, v in named.items()
     ]
-    return "\n".join(["Median and 90% interval:", *lines]) if lines else ""
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES:] = [f"  and {len(lines) - MOST_LINES} more, which `summary()` lists"]
+    return "\n".join(["Median and 90% interval:", *lines])
 
 
-def gains_and_noise(sample: Sample) -> dict[str, np.ndarray]:
+def tempering(problem: Problem) -> str:
+    """A sentence on how the posterior departs from ordinary Bayes. It is empty if it does not."""
+    if (temperature := problem.observation.inverse_temperature) is not None:
+        loss = f"mean {problem.observation.loss.name} loss"
+        return f"A Gibbs posterior at the inverse temperature {temperature:g}: prior x exp(-{temperature:g} x {loss})."
+    if problem.widening > 1:
+        return f"Calibration made the bands about {problem.widening**0.5:.1f} times as wide."
+    return ""
+
+
+def _poles(sample: Sample) -> dict[str, np.ndarray]:
+    """As `idata` names them. A pole that is real in every draw gets no imaginary part."""
+    design = sample.problem.design
+    if not (design.structure.linear and design.linear.has_poles(design.dims)):
+        return {}
+    poles, found = sample.problem.derived(sample.draws.spread_out(POLE_DRAWS)).poles(), {}
+    for index in range(min(poles.shape[1], MOST_POLES)):
+        real, imaginary = poles[:, index].T
+        found[f"poles[{index}, real]"] = real
+        if imaginary.any():
+            found[f"poles[{index}, imaginary]"] = imaginary
+    return found
+
+
+def _gains_and_noise(sample: Sample) -> dict[str, np.ndarray]:
     problem, first, found = sample.problem, sample.problem.records[0], {}
     if len(problem.impulse_lags) and not problem.design.structure.readings(problem.design.dims):
         gains = dc_gains(problem, sample.draws)

@@ -27,7 +27,7 @@ class Chains:
         self.density, self.mixture, self.rng = density, mixture, rng
         self.acceptance, self.jump_rate, self.tries = 0.85, 0.0, 1
         self.smooth = False  # whether gradients are cheap, and neither warm-up nor a run has met trouble
-        self.transitions = 0  # of the last sample, among which its divergences count
+        self.transitions = 0  # the steps of NUTS in the last sample, among which its divergences count
         self.values = 0  # of the density that its jumps took, or as many as cost the same
         self.report: Callable[[float], Any] = lambda _: None
         self.states = [self._start(index % len(mixture.means)) for index in range(count)]
@@ -77,13 +77,12 @@ class Chains:
                 trace = self._follow(
                     Plan(np.zeros(FEWEST_DRAWS, bool), np.zeros(FEWEST_DRAWS), self.acceptance)
                 )
+            self.transitions = 0
         else:
-            trace = Trace(*[values[:, : reached * thin * repeats] for values in trace]).thinned(
-                thin * repeats
-            )
-        iterations = trace.steps.size * thin
-        self.transitions = math.ceil(iterations / (PERIOD if repeated and self.smooth else 1))
-        self.values = iterations * (self.tries + 1 - self.density.values_are_cheap)
+            trace = Trace(*[values[:, : reached * thin * repeats] for values in trace])
+            self.transitions = int(np.count_nonzero(trace.steps))
+            trace = trace.thinned(thin * repeats)
+        self.values = trace.steps.size * thin * (self.tries + 1 - self.density.values_are_cheap)
         return trace
 
     def learn(self, visited: np.ndarray) -> None:

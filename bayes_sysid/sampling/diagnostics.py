@@ -17,21 +17,26 @@ class Diagnostics:
     """How well the sampler did.
 
     `r_hat` and `ess` (bulk) are the worst over the impulse response, the noise level and every parameter.
-    `divergences` counts those in all `transitions` after warm-up. `unstable_share` is the share of draws whose
+    `transitions` counts the steps of NUTS after warm-up, and no jumps. `divergences` counts those of them that broke
+    down, and is None if no sampler kept a count. `unstable_share` is the share of draws whose
     plant is unstable (None if that cannot be told), `modes` the number of separate modes that the search
     found worth visiting, and `evaluator` the way in which the loss was computed. `timed_out` says that
     `time_limit` cut the search or the chains short.
+
+    The `source` of the draws is "chains", "exact" for independent draws from a Gaussian posterior, or "unknown" for
+    your own samples without a sampler's statistics. Those of an unknown source never count as converged.
     """
 
     r_hat: float
     ess: float
-    divergences: int
+    divergences: int | None
     transitions: int
     worst: str
     modes: int
     unstable_share: float | None
     evaluator: str
     timed_out: bool = False
+    source: str = "chains"
 
     @property
     def converged(self) -> bool:
@@ -41,6 +46,12 @@ class Diagnostics:
     @property
     def problems(self) -> tuple[str, ...]:
         """Each failed check, with advice."""
+        if self.source == "unknown":
+            return (
+                "These samples came without a sampler's statistics, so nothing shows that they follow the posterior. "
+                "A variational guide's draws pass R-hat however poor the guide is. If they came from NUTS, give "
+                "`from_numpyro` the `MCMC` object itself.",
+            )
         if self.timed_out:
             return (
                 "The `time_limit` ran out, so a better model may have been missed, and the intervals may be far too "
@@ -56,18 +67,39 @@ class Diagnostics:
             found.append(
                 f"The effective sample size is {self.ess:.0f}, below {MIN_ESS}. Ask for more `draws`."
             )
-        if self.divergences > MAX_DIVERGENT_SHARE * self.transitions:
+        if self.divergences and self.divergences > MAX_DIVERGENT_SHARE * self.transitions:
             found.append(
-                f"{self.divergences} of {self.transitions} transitions diverged, so part of the posterior may "
-                "have been missed."
+                f"{self.divergences} of {self.transitions} steps of NUTS diverged, so part of the posterior "
+                "may have been missed."
             )
         return tuple(found)
+
+    @property
+    def state(self) -> str:
+        """The outcome of the checks, in a few words."""
+        if self.source == "unknown":
+            return "convergence NOT checked"
+        if not self.converged:
+            return "NOT converged"
+        return "exact" if self.source == "exact" else "converged"
+
+    @property
+    def headline(self) -> str:
+        """That outcome as a sentence, with the figures that it rests on."""
+        lead = self.state.capitalize() if self.converged else self.state.upper()
+        if self.source == "unknown":
+            return f"{lead}."
+        if self.source == "exact" and self.converged:
+            return f"{lead}: the posterior is Gaussian, so its draws are independent and no sampler ran."
+        steps = "no step of NUTS was taken"
+        if self.transitions:
+            steps = f"{self.divergences} divergences in {self.transitions} steps of NUTS"
+        return f"{lead}: worst R-hat {self.r_hat:.3f}, smallest ESS {self.ess:.0f}, {steps}."
 
     def __str__(self) -> str:
         unstable = "not known" if self.unstable_share is None else f"{self.unstable_share:.1%}"
         lines = [
-            f"{'Converged' if self.converged else 'NOT CONVERGED'}: worst R-hat {self.r_hat:.3f}, smallest ESS "
-            f"{self.ess:.0f}, {self.divergences} divergences in {self.transitions} transitions.",
+            self.headline,
             f"Modes found: {self.modes}. Draws with an unstable plant: {unstable}. Evaluator: {self.evaluator}.",
         ]
         return "\n".join(lines + [textwrap.fill(problem, 100) for problem in self.problems])

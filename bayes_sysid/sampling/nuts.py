@@ -24,6 +24,7 @@ from .leapfrog import Phase, split_step
 from .mixture import MAX_COMPONENTS, Mixture
 
 MAX_DEPTH = 7
+NO_STEP = (np.nan, 0.0, 0.0, np.nan, np.nan)  # the `Trace` from `acceptance` to `step_size`, without NUTS
 
 
 class State(NamedTuple):
@@ -59,9 +60,10 @@ class Inputs(NamedTuple):
 
 
 class Trace(NamedTuple):
+    """An iteration without a step of NUTS has no `steps`, and NaN as its `acceptance`, `depth` and `step_size`."""
+
     x: Any
     potential: Any
-    energy: Any
     acceptance: Any
     diverging: Any
     steps: Any
@@ -70,10 +72,26 @@ class Trace(NamedTuple):
     jumped: Any
 
     def thinned(self, thin: int) -> "Trace":
-        """Of arrays (chains, iterations, ...). A kept draw reports the steps and divergences since the one before."""
-        kept = Trace(*[values[:, thin - 1 :: thin] for values in self])
-        steps, diverging = (v.reshape(len(v), -1, thin).sum(axis=-1) for v in (self.steps, self.diverging))
-        return kept._replace(steps=steps, diverging=diverging)
+        """Of arrays (chains, iterations, ...).
+
+        A kept draw reports the steps and divergences since the one before, and the last step of NUTS among them.
+        """
+
+        def by_draw(values: np.ndarray) -> np.ndarray:
+            return values.reshape(len(values), -1, thin)
+
+        last_step = thin - 1 - np.argmax(by_draw(self.steps)[..., ::-1] > 0, axis=-1, keepdims=True)
+
+        def at_last_step(values: np.ndarray) -> np.ndarray:
+            return np.take_along_axis(by_draw(values), last_step, axis=-1)[..., 0]
+
+        return Trace(*[values[:, thin - 1 :: thin] for values in self])._replace(
+            acceptance=at_last_step(self.acceptance),
+            diverging=by_draw(self.diverging).sum(axis=-1),
+            steps=by_draw(self.steps).sum(axis=-1),
+            depth=at_last_step(self.depth),
+            step_size=at_last_step(self.step_size),
+        )
 
 
 def run_chain(
@@ -116,7 +134,7 @@ def nuts_step(
     gain: float,
     acceptance: float,
 ) -> tuple[State, np.ndarray]:
-    """One iteration without its jump, and the `Trace` from `energy` to `step_size`."""
+    """One iteration without its jump, and the `Trace` from `acceptance` to `step_size`."""
     inputs = _inputs(mixture, rng, Plan(np.ones(1, bool), np.array([gain]), acceptance))
     inputs, nowhere = jax.tree.map(padded, (inputs, np.array([np.inf])))
     state, table = _advance(density, jax.device_put(mixture.padded()), state, inputs, nowhere, 1, acceptance)
@@ -186,14 +204,12 @@ def _advance(
         state = jax.tree.map(lambda new, old: jnp.where(jumped, new, old), landed, state)
 
         k = jnp.argmax(now.gumbel - jnp.where(jumped, costs[1], costs[0]))
-        energy = state.potential + (now.momentum**2).sum() / 2
-        idle = jnp.hstack([energy, np.array([1.0, 0, 0, 0]), jnp.exp(state.log_steps[k])])
         # A landing's gradient comes from a first step of length zero, so that the density is compiled only once.
         state, row = jax.lax.fori_loop(
             jnp.where(jnp.isnan(state.gradient).any(), 0, 1),
             jnp.where(now.depth > 0, 2, 0),
             lambda real, last: _step(density, mixture, last[0], now, k, acceptance, real),
-            (state, idle),
+            (state, jnp.array(NO_STEP)),
         )
         return state, carry[1].at[index].set(jnp.hstack([state.x, state.potential, row, jumped]))
 
@@ -215,7 +231,7 @@ def _shares(mixture: Mixture, x: jax.Array) -> tuple[jax.Array, jax.Array, jax.A
 def _step(
     density: LogDensity, mixture: Mixture, state: State, now: Inputs, k: Any, acceptance: Any, real: Any
 ) -> tuple[State, jax.Array]:
-    """In component k's metric, with the `Trace` from `energy` to `step_size`. If `real` is 0, it has no length."""
+    """In component k's metric, with the `Trace` from `acceptance` to `step_size`. If `real` is 0, it has no length."""
     _, costs, slopes = _shares(mixture, state.x)
     factor, step_size = mixture.factors[k], real * jnp.exp(state.log_steps[k])
     first_gradient = jnp.where(real, (state.gradient + slopes[k]) @ factor, 0.0)
@@ -253,5 +269,5 @@ def _step(
     log_steps = state.log_steps + (jnp.arange(len(costs)) == k) * real * now.gain * (rate - acceptance)
     gradient = jnp.where(real, tree.z_proposal_grad, tree.z_left_grad + tree.z_right_grad)
     state = State(x, tree.z_proposal_pe - costs[k], gradient @ mixture.inverses[k] - slopes[k], log_steps)
-    energy, diverging = tree.z_proposal_energy - costs[k], tree.diverging & (blocked == 0)
-    return state, jnp.hstack([energy, rate, diverging, gradients, tree.depth, step_size])
+    diverging = tree.diverging & (blocked == 0)
+    return state, jnp.hstack([rate, diverging, gradients, tree.depth, step_size])

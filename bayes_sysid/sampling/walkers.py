@@ -16,7 +16,7 @@ from ..runtime.waiting import time_is_up
 from .atlas import Atlas, Places, Points
 from .chains import FEWEST_DRAWS
 from .mixture import MAX_COMPONENTS
-from .nuts import State, Trace, nuts_step
+from .nuts import NO_STEP, State, Trace, nuts_step
 
 STAGES, STAGE_LENGTH = 8, 20
 LONGEST_WARMUP = STAGES * STAGE_LENGTH
@@ -100,8 +100,7 @@ class Walkers:
                 checkpoint()
                 landing = _jump(walker.point, tried.take(choices), rng)
                 walker = walker._replace(point=landing or walker.point)
-                energy = walker.point.potential[0] + rng.chisquare(walker.point.x.size) / 2
-                row = np.array([energy, 1.0, 0, 0, 0, np.exp(walker.log_step)])
+                row = np.array(NO_STEP)
                 if move and not time_is_up():
                     walker, row = _step(self.atlas, walker, gain, rng)
                 path.append(walker.point)
@@ -153,13 +152,12 @@ def _jump(point: Points, tries: Points, rng: np.random.Generator) -> Points | No
 
 
 def _step(atlas: Atlas, walker: Walker, gain: float, rng: np.random.Generator) -> tuple[Walker, np.ndarray]:
-    """With the `Trace` from `energy` to `step_size`."""
+    """With the `Trace` from `acceptance` to `step_size`."""
     (point, log_step), here = walker, atlas.places(walker.point.x)
     k = int(np.argmax(_log_chances(here) + rng.gumbel(size=len(here.z))))
     z, steps = here.z[k, 0], np.full(MAX_COMPONENTS, log_step)
     start = State(z, np.asarray(point.potential[0] - here.stretch[k, 0]), np.full_like(z, np.nan), steps)
     end, row = nuts_step(atlas.charts.densities[k], atlas.patches.component(k), start, rng, gain, ACCEPTANCE)
-    row[0] += here.stretch[k, 0]
 
     x, potential = atlas.charts.landed(k, end.x[None])
     if np.isfinite(potential[0]):

@@ -239,4 +239,4 @@ def test_bad_input_is_refused_before_anything_compiles(monkeypatch, data, option
 def test_divergences_count_among_the_steps_of_nuts_that_were_taken(ss_posterior):
     stepped = ss_posterior._sample.statistics["n_steps"] > 0
     assert 0 < stepped.mean() < 0.2  # jumps do the rest
-    assert ss_posterior.diagnostics.transitions == pytest.approx(stepped.sum(), abs=len(stepped))
+    assert ss_posterior.diagnostics.transitions == stepped.sum()

@@ -77,7 +77,7 @@ def test_predictive_on_idata_predicts_the_record(request, name):
 def test_the_further_groups_are_those_of_the_model(ss_posterior, full):
     model, data, first = ss_posterior.models(1)[0], ss_posterior.records[0], {"chain": 0, "draw": 0}
     expected = stats.norm(model.predict(data), np.sqrt(model.noise_cov)).logpdf(data.y)[-100:, 0]
-    assert_allclose(full["log_likelihood"]["y"].isel(first)[-100:], expected, atol=1e-7)
+    assert_allclose(full["log_likelihood"]["y"].isel(first)[-100:, 0], expected, atol=1e-7)
     noise = full["posterior"]["noise_scale"].isel(first).item()
     assert full["log_prior"]["noise_scale"].isel(first) == pytest.approx(
         stats.lognorm(3, scale=0.1).logpdf(noise)
@@ -113,6 +113,12 @@ def test_arviz_checks_and_compares_models(full, ss_posterior):
     )
     assert any(axes.has_data() for axes in plt.gcf().axes)
     plt.close("all")
+
+
+def test_loo_pit_is_uniform_under_the_true_structure(full):
+    old = az.__version__.startswith("0.")
+    pit = az.loo_pit(full, y="y") if old else az.loo_pit(full)["y"].values
+    assert pit.shape == (600, 1) and stats.kstest(pit.ravel(), "uniform").pvalue > 0.01
 
 
 def test_compare_gives_the_squared_error_and_the_log_score(mimo_posterior):

@@ -76,18 +76,29 @@ def test_an_mcmc_run_becomes_a_posterior(ss_posterior, mcmc, tmp_path):
     assert bs.certify(bs.load(tmp_path / "fit.nc")).to_dict() == certificate.to_dict()
     again = bs.from_numpyro(post.idata, bs.StateSpace(2), armax_record())
     assert_array_equal(again.draw().A, post.draw().A)
+    for own in post.diagnostics, again.diagnostics:
+        assert own.source == "chains" and own.divergences == mcmc.get_extra_fields()["diverging"].sum()
 
 
-def test_samples_of_another_density_get_a_bound_that_covers_them(ss_posterior):
-    """They are independent, so they pass every diagnostic. Our density at them would give a KL far too low."""
+def test_samples_of_another_density_get_a_bound_that_covers_them(ss_posterior, tmp_path):
+    """They are independent, as a guide's are, so R-hat passes. Our density at them would give a KL far too low."""
     sites = ss_posterior._sample.problem.sites(ss_posterior._sample.draws)
     sites["coefficients"] = sites["coefficients"] + 0.03 * np.random.default_rng(0).normal(size=(2000, 7))
-    with pytest.warns(bs.SysIdWarning, match="nats below the model's mode"):
+    with (
+        pytest.warns(bs.ConvergenceWarning, match="without a sampler's statistics"),
+        pytest.warns(bs.SysIdWarning, match="nats below the model's mode"),
+    ):
         post = bs.from_numpyro(sites, bs.StateSpace(2), armax_record())
     fresh = armax_record(5000, seed=3)
     certificate, errors = bs.certify(post), [(fresh.y - m.predict(fresh)) ** 2 for m in post.models(200)]
     risk = np.minimum(errors, certificate.details["clip"]).mean()
-    assert post.diagnostics.converged and 1.2 * 0.09 < risk < certificate.bound < 1.6 * risk
+    assert post.diagnostics.r_hat < 1.01 and 1.2 * 0.09 < risk < certificate.bound < 1.6 * risk
+
+    bs.save(post, tmp_path / "fit.nc")
+    for own in post, bs.load(tmp_path / "fit.nc"):
+        assert not own.diagnostics.converged and own.diagnostics.divergences is None
+        assert "convergence NOT checked" in repr(own) and "sample_stats" not in own.idata
+        assert "converged" not in f"{own!r} {own.diagnostics} {own._repr_html_()}".lower()
 
 
 @pytest.mark.parametrize(
