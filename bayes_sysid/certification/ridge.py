@@ -20,12 +20,18 @@ from ..runtime.threads import float64
 from ..structures.kernel_regression import KernelRegression
 from ..structures.regression import Regression
 from .assumption_tests import require_every_row
-from .certificate import Certificate
+from .certificate import Certificate, announced
+from .start import against_start, assumed_start
+
+ROUNDING = 1e-6  # of its norm, by which a MAP may differ from the ridge estimate. The bound pays for it
 
 
 @dataclass(frozen=True, eq=False)
 class _Ridge:
-    """w minimises |y - Xw|^2 + penalty |w|^2, where X is the design's regressors times `root`."""
+    """w minimises |y - Xw|^2 + penalty |w|^2, where X is the design's regressors times `root`.
+
+    `certified` is a posterior's MAP in the same coordinates, which is w only if nothing else weighed on it.
+    """
 
     design: Design
     records: tuple[Data, ...]
@@ -33,6 +39,7 @@ class _Ridge:
     root: np.ndarray
     penalty: float
     norm_name: str
+    certified: np.ndarray | None = None
 
     @property
     def rows(self) -> int:
@@ -85,11 +92,12 @@ def ridge_certificate(
     ----------
     estimate
         A `kernel_ridge` fit, or the posterior of a FIR, ARX or kernel regression with one output, whose MAP is then
-        meant.
+        meant. A MAP that an option such as `stable=True` has moved off the ridge estimate is refused.
     noise_bound
-        A bound on the noise's root mean square over the fitted rows, in the outputs' units.
+        A bound on each output's root mean square noise over the fitted rows, in the outputs' units.
     norm_bound
-        A bound on the true function's norm in the kernel's space.
+        A bound on the true function's norm in the kernel's space. With several outputs, that is the root of the sum of
+        their squared norms.
     noise_free
         In a simulation, in place of both bounds: the records' y less their noise, (N, ny).
 
@@ -106,16 +114,18 @@ def ridge_certificate(
         raise NotApplicableError("The Gram matrix is singular, so no gain is finite. Use a `ridge`.")
     weights, gain = spectrum.weights(penalty), float(spectrum.gains(penalty).max())
     shrinkage, norm = penalty / (spectrum.singular**2 + penalty), float(np.linalg.norm(weights))
+    apart, start = _distance_of_the_map(ridge, weights), assumed_start(ridge.design)
 
     if noise_free is None:
+        values = rows * ridge.design.dims.ny
         size = require_number("norm_bound", norm_bound)
-        noise = require_number("noise_bound", noise_bound, -math.ulp(0.0)) * math.sqrt(rows)
+        noise = require_number("noise_bound", noise_bound, -math.ulp(0.0)) * math.sqrt(values)
         bias, distance = size * (1.0 if missed else float(shrinkage.max())), math.nan
         _require_consistent(spectrum, noise + missed * size, size)
         checked = "The two declared bounds do not contradict the record."
         assumed = (
             f"The outputs are a function of norm at most {size:g}, plus noise whose root mean square on the "
-            f"fitted rows is at most {noise_bound:g}."
+            f"fitted rows is at most {noise_bound:g}{' in each output' if values > rows else ''}."
         )
     else:
         clean, noise = _clean_outputs(ridge, noise_free)
@@ -131,9 +141,11 @@ def ridge_certificate(
         size, distance = float(np.linalg.norm(target)), float(np.linalg.norm(weights - target))
         bias = float(np.linalg.norm((shrinkage / exact.singular)[:, None] * exact.along))
         checked = "A function of the model passes through the noise-free outputs."
-        assumed = "`noise_free` holds the outputs without their noise."
+        assumed, start = "`noise_free` holds the outputs without their noise.", ()  # that check covers it
 
     terms = {"the bias of the regularisation": bias, "the noise": gain * noise}
+    if apart:
+        terms["the MAP's rounding"] = apart
     notes = ["The interpolant is the true function's part that these regressors can see, and no more of it."]
     if missed:
         terms["the low-rank approximation"] = gain * missed * size
@@ -147,7 +159,8 @@ def ridge_certificate(
         notes.append(f"So the taps are within {details['tap_error']:.4g} of the interpolant's, in 2-norm.")
     if ridge.design.offset:
         notes.append("The offset from the outputs' mean counts in the norm, as one more coefficient.")
-    return Certificate(
+    objections = against_start(sample_of(estimate), 0) if start else []
+    certificate = Certificate(
         method="ridge",
         estimate="map" if isinstance(estimate, Posterior) else "ridge",
         quantity=f"the distance from the noise-free outputs' least-norm interpolant, in {ridge.norm_name},",
@@ -159,11 +172,13 @@ def ridge_certificate(
         trivial_reason="which the zero function achieves",
         rows=rows,
         terms=terms,
-        checked=(checked,),
-        assumed=(assumed,),
+        checked=(checked,) if ridge.certified is None else (checked, "The MAP is the ridge estimate."),
+        assumed=(assumed, *start),
         notes=tuple(notes),
         details=details,
+        warnings=tuple(objections),
     )
+    return announced(certificate)
 
 
 def ridge_variance_certificate(
@@ -234,7 +249,8 @@ def _ridge_of(estimate: RidgeFit | Posterior) -> _Ridge:
         return _Ridge(*fitted, root, penalty, "the kernel's norm")
     if not isinstance(estimate, Posterior):
         raise ValueError(f"Expected what `bs.kernel_ridge` or `bs.fit` gives, not {type(estimate).__name__}.")
-    problem, params = sample_of(estimate).problem, take_rows(sample_of(estimate).estimates.params, 0)
+    problem, point = sample_of(estimate).problem, take_rows(sample_of(estimate).point("map"), 0)
+    params = point.params
     design, structure, sy = problem.design, problem.design.structure, float(problem.output_scale[0])
     require_every_row(problem, "The bound on a ridge estimate")
     least_squares = problem.observation.loss.quadratic and design.dims.ny == 1
@@ -244,16 +260,33 @@ def _ridge_of(estimate: RidgeFit | Posterior) -> _Ridge:
             "output and the quadratic loss. Use `certify` for this posterior."
         )
     prior = design.coefficient_prior(params, problem.scaling.scale)
-    root = np.diag(sy * np.asarray(prior.scale))
+    scale = np.asarray(prior.scale)
+    root, certified = np.diag(sy * scale), point.coefficients / scale
     if prior.precision is not None:
-        root = root @ np.linalg.inv(np.linalg.cholesky(np.asarray(prior.precision))).T
+        factor = np.linalg.cholesky(np.asarray(prior.precision))
+        root, certified = root @ np.linalg.inv(factor).T, certified @ factor
     lam, whitener = problem.observation.inverse_temperature, problem.observation.whitener(params)
     noise = problem.widening * float(sy / whitener[0, 0]) ** 2 if lam is None else problem.rows / (2 * lam)
+    fitted = design, problem.records, problem.scaling
     if not isinstance(structure, KernelRegression):
-        return _Ridge(design, problem.records, problem.scaling, root, noise, "prior standard deviations")
+        return _Ridge(*fitted, root, noise, "prior standard deviations", certified)
     amplitude, padding = root[0, 0], slice(len(structure.features.centers), structure.width(design.dims))
-    root = np.delete(root, padding, axis=1) / amplitude
-    return _Ridge(design, problem.records, problem.scaling, root, noise / amplitude**2, "the kernel's norm")
+    root, certified = np.delete(root, padding, axis=1) / amplitude, np.delete(certified, padding) * amplitude
+    return _Ridge(*fitted, root, noise / amplitude**2, "the kernel's norm", certified)
+
+
+def _distance_of_the_map(ridge: _Ridge, weights: np.ndarray) -> float:
+    """From the ridge estimate's `weights`. The numbers are compared, so no option of a fit can go unnoticed."""
+    if ridge.certified is None:
+        return 0.0
+    apart, norm = float(np.linalg.norm(ridge.certified - weights[:, 0])), float(np.linalg.norm(weights))
+    if not apart <= ROUNDING * norm:
+        raise NotApplicableError(
+            f"This MAP is not the ridge estimate: it lies {apart:.3g} from it in {ridge.norm_name}, where the "
+            f"estimate's own norm is {norm:.3g}. An option such as `stable=True` moves it. Fit without that, or use "
+            "`certify` for this posterior."
+        )
+    return apart
 
 
 def _clean_outputs(ridge: _Ridge, noise_free: Any) -> tuple[np.ndarray, float]:

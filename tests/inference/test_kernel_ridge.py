@@ -1,7 +1,10 @@
 """Plain kernel ridge regression and its bounds, against formulas in the Gram matrix."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from helpers import altered
 from numpy.testing import assert_allclose
 from plants import lag_record
 from scipy import linalg
@@ -139,6 +142,39 @@ def test_bound_for_a_regularised_fir(fir_posterior):
     assert certificate.empirical == pytest.approx(np.sqrt(squares), rel=1e-6)
     assert certificate.empirical < certificate.bound
     assert np.linalg.norm(taps - other) < certificate.details["tap_error"]
+
+
+def test_the_noise_bound_is_for_each_output():
+    """With G = 1 and no ridge the error is the noise itself, whose length here is the root of 2 times the bound."""
+    fit = bs.kernel_ridge(KERNELS[2][0], bs.Data([[1.5, 0.5]], [[0.0]]), ridge=0)
+    certificate = ridge_certificate(fit, noise_bound=0.5, norm_bound=2.0)
+    assert certificate.bound == pytest.approx(np.linalg.norm(fit.model(0.0) - [1.0, 1.0]))
+    assert "in each output" in certificate.assumed[0]
+
+
+def test_a_map_that_is_off_the_ridge_estimate_is_refused_whatever_moved_it(fir_posterior):
+    estimates, bounds = fir_posterior._sample.estimates, {"noise_bound": 0.1, "norm_bound": 10.0}
+
+    def moved(factor):
+        return altered(
+            fir_posterior, estimates=replace(estimates, coefficients=factor * estimates.coefficients)
+        )
+
+    with pytest.raises(bs.NotApplicableError, match="not the ridge estimate"):
+        ridge_certificate(moved(1.001), **bounds)
+    plain, near = (ridge_certificate(post, **bounds) for post in (fir_posterior, moved(1 + 5e-7)))
+    assert near.bound - plain.bound == pytest.approx(5e-7 * plain.details["norm"], rel=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayes_sysid.SysIdWarning")
+def test_a_stable_fit_of_an_unstable_plant_is_refused():
+    (reference, e), y = np.random.default_rng(0).normal(size=(2, 300)), np.zeros(300)
+    for t in range(299):
+        y[t + 1] = 1.05 * y[t] + (reference[t] - 0.5 * y[t]) + 0.01 * e[t]
+    post = bs.fit(bs.ARX(1, 1), bs.Data(y, reference - 0.5 * y), stable=True)
+    with pytest.raises(bs.NotApplicableError, match="stable=True"):
+        ridge_certificate(post, noise_bound=0.012, norm_bound=10.0)
 
 
 def test_stability_by_hand_and_by_replacing_a_pair():

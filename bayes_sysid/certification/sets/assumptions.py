@@ -12,8 +12,6 @@ from .any_order import UNSEEN, AnyOrder
 from .fading_memory import FadingMemory, channel_delays, envelope
 from .tap_set import TapSet
 
-STEADY = "Before each record, the inputs had long been at the values of its first row."
-
 
 def assumptions(noise_std: float | None, memory: FadingMemory | None, free: AnyOrder | None) -> list[str]:
     noise = (

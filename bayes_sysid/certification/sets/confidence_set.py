@@ -181,6 +181,19 @@ class ConfidenceSet:
 
     def parameter_intervals(self) -> dict[str, Band]:
         """Limits on each parameter of a process model, a grey box or a structure of your own, from a search."""
+        if self._any_order:
+            raise NotApplicableError(
+                "A set of any order holds plants that have none of this structure's parameters. Leave out `memory`, "
+                "or use `dc_gain_interval` and `step_band`."
+            )
+        if not self._has_names:
+            raise NotApplicableError(
+                "Only a process model, a grey box or a structure of your own has named parameters. For this one use "
+                "`dc_gain_interval`, `impulse_band`, `step_band` or `parameter_error`."
+            )
+        return self._named_intervals()
+
+    def _named_intervals(self) -> dict[str, Band]:
         if "parameters" not in self._found:
             named = figures.parameter_ranges(self._explorer, self._searchable) if self._has_names else {}
             self._found["parameters"] = {name: _band(limits, exact=False) for name, limits in named.items()}
@@ -299,11 +312,11 @@ class ConfidenceSet:
         values = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         values |= {"empty": self.empty, "baselines": self.baselines, "informative": self.informative}
         values["memory"] = self.memory and asdict(self.memory)
-        values["parameters"] = {name: band._asdict() for name, band in self.parameter_intervals().items()}
+        values["parameters"] = {name: band._asdict() for name, band in self._named_intervals().items()}
         return plain(values | {name: figure and figure._asdict() for name, figure in found.items()})
 
     def __str__(self) -> str:
-        model, intervals, part = self._model("map"), self.parameter_intervals(), self._part
+        model, intervals, part = self._model("map"), self._named_intervals(), self._part
         lines = [text.opening(self.confidence, self.guarantee, bool(self.warnings))]
         if self.empty:
             lines.append("No model was found in it, so an assumption is probably false.")

@@ -9,8 +9,9 @@ from ...runtime.threads import float64
 from ...structures.regression import Regression
 from ..assumption_tests import GAPS, against_confidence_set
 from ..budget.change_of_measure import LEAD_IN, Budget, Budgets
+from ..start import against_start, assumed_start
 from .any_order import AnyOrder, any_order
-from .assumptions import STEADY, against_any_order, against_memory, assumptions
+from .assumptions import against_any_order, against_memory, assumptions
 from .confidence_set import EXCESS_RISK_SHARE, ConfidenceSet
 from .fading_memory import FadingMemory, channel_delays, drawn_weights, proposed_memory
 from .level_set import LevelSet, level_set, require_set_applies
@@ -94,7 +95,7 @@ def set_from_budget(
         share = 1.0 if noise_std is None else 1 - EXCESS_RISK_SHARE
         region, mean_loss = level_set(budget, noise_std, budget.nats(share * (1 - confidence)))
         tap_set = structure_set(region, memory, delays) if has_taps else None
-        objections = against_confidence_set(posterior, noise_std)
+        objections = against_start(sample, budget.first) + against_confidence_set(posterior, noise_std)
     if memory and tap_set and weights is not None:
         objections += against_memory(sample, memory, tap_set, weights)
     return ConfidenceSet(
@@ -105,7 +106,7 @@ def set_from_budget(
         kl=budget.kl,
         assumed=(
             *assumptions(noise_std, memory, free),
-            *([STEADY] if sample.problem.design.steady and not free else []),
+            *(() if free else assumed_start(sample.problem.design)),
             *([GAPS] if sample.problem.has_gaps else []),
             *budget.assumed,
         ),
