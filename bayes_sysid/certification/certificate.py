@@ -35,7 +35,9 @@ class Certificate:
     empirical
         The same quantity, as measured on the scored rows.
     rmse, fit_percent
-        A bound on a squared error, as each output's root mean squared error in its own units, and as a fit.
+        A bound on a squared error, as each output's root mean squared error in its own units, and as a fit: 100 is
+        perfect, and 0 is as good as a constant. If the bound is on clipped errors, then so are both of these, and the
+        constant's errors are clipped too. Such a fit cannot be compared with those of `compare`.
     baselines
         Losses on the same rows: of predicting the "mean", of "persistence", and the model's own "unclipped". A bound
         on a distance has the "zero" model's distance from the estimate instead.
@@ -148,8 +150,12 @@ class Certificate:
         ]
         if len(sizes) > 1:
             sizes = [f"{size} in {name}" for size, (name, _) in zip(sizes, self._outputs, strict=True)]
-        fit = "" if self.fit_percent is None else f", or a fit of {self.fit_percent:.1f}%"
-        return f"The bound is a root mean squared error of {' and '.join(sizes)}{fit}."
+        clipped = "clipped " if "clip" in self.details else ""
+        sentence = f"The bound is a {clipped}root mean squared error of {' and '.join(sizes)}"
+        if self.fit_percent is None:
+            return f"{sentence}."
+        zero = ", where 0% is a constant under the same clip" if clipped else ""
+        return f"{sentence}, or a {clipped}fit of {self.fit_percent:.1f}%{zero}."
 
     def _headlines(self) -> list[str]:
         measured = f"The measured loss is {self.empirical:.4g}." if self.rmse else ""
@@ -226,13 +232,15 @@ class Certificate:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
 
-def in_plain_units(bound: float, weights: np.ndarray, rows: ScoredRows) -> dict[str, Any]:
-    """The fields that restate a bound on the weighted squared errors. Each output alone may use all of it."""
+def in_plain_units(bound: float, constant: float, weights: np.ndarray, rows: ScoredRows) -> dict[str, Any]:
+    """The fields that restate a bound on the weighted squared errors. Each output alone may use all of it.
+
+    `constant` is what a constant prediction scores under the very loss that is bounded.
+    """
     record, root = rows.records[0], math.sqrt(bound) if bound >= 0 else math.inf
-    spread = math.sqrt(rows.variances() @ weights**2)
     return {
         "rmse": tuple(map(float, root / weights * np.sqrt(len(rows) / np.maximum(rows.counts, 1e-300)))),
-        "fit_percent": 100 * (1 - root / spread) if spread > 0 else None,
+        "fit_percent": 100 * (1 - root / math.sqrt(constant)) if constant > 0 else None,
         "_outputs": tuple(zip(record.output_names, record.output_units, strict=True)),
     }
 

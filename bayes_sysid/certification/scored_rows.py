@@ -115,21 +115,29 @@ class ScoredRows:
 
         `loss` takes errors (rows, ny) in the data's units. A bound is compared with these, and none enters it.
         """
-        mean, k, repeated, steps = self._mean(), self.horizon, 0.0, 0
+        k, repeated, steps = self.horizon, 0.0, 0
         with np.errstate(over="ignore"):
-            constant = sum(loss(_measured(y - mean, y)).sum() for y in self._outputs())
             for record, start in self.parts():
                 last = held(record.y)
                 for first in range(max(start, k), len(record), CHUNK_ROWS):
                     y = record.y[first : first + CHUNK_ROWS]
                     losses = loss(_measured(y - last[first - k : first - k + len(y)], y))
                     repeated, steps = repeated + losses.sum(), steps + len(losses)
-        return {"mean": float(constant / len(self)), "persistence": float(repeated / max(steps, 1))}
+        return {"mean": self._loss_of(self._mean(), loss), "persistence": float(repeated / max(steps, 1))}
 
-    def variances(self) -> np.ndarray:
-        """Each output's share of the mean squared distance from the mean, over the scored rows."""
-        mean = self._mean()
-        return np.sum([np.nansum((y - mean) ** 2 / len(self), axis=0) for y in self._outputs()], axis=0)
+    def loss_of_a_constant(self, loss: Callable[[np.ndarray], np.ndarray]) -> float:
+        """The mean `loss` of predicting these rows' mean or their median, whichever is less.
+
+        Spikes pull the mean away from the other rows, and under a clip any model would then seem to beat it.
+        """
+        stride = 1 + len(self) // CHUNK_ROWS
+        some = np.ma.masked_invalid(np.concatenate([y[::stride] for y in self._outputs()]))
+        median = np.ma.median(some, axis=0).filled(0.0)
+        return min(self._loss_of(level, loss) for level in (self._mean(), median))
+
+    @np.errstate(over="ignore")
+    def _loss_of(self, level: np.ndarray, loss: Callable[[np.ndarray], np.ndarray]) -> float:
+        return float(sum(loss(_measured(y - level, y)).sum() for y in self._outputs()) / len(self))
 
     def _mean(self) -> np.ndarray:
         return np.sum([np.nansum(y, axis=0) / np.maximum(self.counts, 1) for y in self._outputs()], axis=0)

@@ -13,6 +13,7 @@ from scipy import signal
 import bayes_sysid as bs
 from bayes_sysid.certification import assumption_tests
 from bayes_sysid.certification.overview import Overview
+from bayes_sysid.certification.sequential import unseen
 from bayes_sysid.reporting import answers
 from bayes_sysid.reporting.findings import gather
 from bayes_sysid.runtime.threads import own_stream
@@ -138,6 +139,34 @@ def test_a_bound_below_the_clip_need_not_be_informative(rival):
     assert answers.guarantee(gather(post, [], confidence=0.95, seed=0)).headline == "Nothing useful"
     overview = Overview({"sequential": certificate}, None, {})
     assert overview.to_frame()["verdict"].item() == "not informative"
+
+
+@pytest.mark.parametrize("signs", [[-1, 1], [1]])
+def test_spikes_do_not_make_pure_noise_look_fitted(signs):
+    rng = np.random.default_rng(0)
+    u, y = rng.normal(size=(2, 2000))
+    y[50::100] += 100 * np.resize(signs, 20)
+    nothing, records = [bs.Model(0, 0, 1, 0)], (bs.Data(y, u),)
+    certificate = unseen._certificate(nothing, "model", None, records, 0.95, 1, 0.2, robust=True)
+    assert certificate.details["clip"] < 20  # so a spike counts for little more than any other row
+    assert -20 < certificate.fit_percent < 0
+    printed = " ".join(str(certificate).split())
+    assert f"a clipped fit of {certificate.fit_percent:.1f}%" in printed
+    assert "free-run simulation" in certificate.scope and certificate.scope.startswith("Not covered")
+
+
+def test_a_spectral_fit_has_no_clip(ss_posterior):
+    certificate = bs.certify(ss_posterior, "spectral", disturbance=ARMAX_MODEL)
+    spread = ss_posterior.records[0].y[120:].std()
+    assert certificate.fit_percent == pytest.approx(100 * (1 - certificate.bound**0.5 / spread))
+    assert "clipped" not in str(certificate)
+
+
+def test_a_set_without_named_parameters_says_what_to_use(fir_posterior):
+    region = bs.confidence_set(fir_posterior)
+    with pytest.raises(bs.NotApplicableError, match="dc_gain_interval"):
+        region.parameter_intervals()
+    assert region.to_dict()["parameters"] == {}
 
 
 def test_a_sets_error_is_read_beside_the_zero_model(fir_posterior):

@@ -155,7 +155,8 @@ def test_the_bound_of_one_model_recomputed_from_its_draws(ss_posterior, monkeypa
 
     y = data.y[119 + horizon :, 0]
     assert found.rmse == pytest.approx([found.bound**0.5])
-    assert found.fit_percent == pytest.approx(100 * (1 - found.bound**0.5 / y.std()))
+    constant = min(np.minimum((y - level) ** 2, clip).mean() for level in (y.mean(), np.median(y)))
+    assert found.fit_percent == pytest.approx(100 * (1 - (found.bound / constant) ** 0.5))
     assert found.baselines["persistence"] == pytest.approx(
         np.minimum((y - data.y[119:-horizon, 0]) ** 2, clip).mean()
     )

@@ -64,7 +64,7 @@ def sequential_certificate(
         assumed=(*grounds.assumed, *assumed, *([GAPS] if has_gaps(rows.records) else [])),
         scope=f"Not covered: errors beyond the clip ({found.clipped_share:.1%} of the rows), longer horizons, "
         + ("the missing outputs, " if has_gaps(rows.records) else "")
-        + "and conditions that the record did not visit.",
+        + "free-run simulation, and conditions that the record did not visit.",
         notes=(
             f"It covers {ahead} prediction only. Nothing is assumed about the plant or the noise.",
             *_about_messy_rows(rows),
@@ -85,7 +85,9 @@ def sequential_certificate(
         },
         warnings=(*grounds.warnings, *warnings),
         horizon=k,
-        **in_plain_units(found.bound * unit, loss.weights, rows),
+        **in_plain_units(
+            found.bound * unit, rows.loss_of_a_constant(loss.clipped) * unit, loss.weights, rows
+        ),
     )
 
 

@@ -132,7 +132,10 @@ def spectral_certificate(
     weighted = "" if len(size) == 1 else "weighted "
     if designed:
         quantity = f"the {weighted}squared one-step error to be expected of {budget.subject(estimate)}, "
-        quantity += "if the scored rows were run again with the same input and from the same state,"
+        quantity += (
+            "if the scored rows were run again with the same input and from the same state of the plant "
+        )
+        quantity += "and the disturbance,"
         condition = "The loop is open, and the disturbance is Gaussian with the dynamics of the given model."
     else:
         quantity = f"the steady-state variance of the {weighted}one-step error of {budget.subject(estimate)},"
@@ -165,7 +168,11 @@ def spectral_certificate(
         checked=budget.checked,
         assumed=(condition, *budget.assumed),
         scope="Not covered: longer horizons"
-        + ("." if designed else ", and a constant offset in the errors."),
+        + (
+            ", and a run with another input or from another state."
+            if designed
+            else ", and a constant offset in the errors."
+        ),
         notes=tuple(notes),
         guarantee=not estimated,
         weights=tuple(map(float, weights)),
@@ -180,7 +187,7 @@ def spectral_certificate(
         },
         baselines={**rivals, "unclipped": empirical},
         warnings=tuple(_objections(budget, source, weights, peak)),
-        **in_plain_units(sum(terms.values()), weights, scored),
+        **in_plain_units(sum(terms.values()), rivals["mean"], weights, scored),
     )
 
 
