@@ -16,6 +16,7 @@ PHRASES = {
     "day_first=True": "--day-first",
     "day_first=False": "--no-day-first",
     "robust=True": "--robust",
+    "robust=False": "--no-robust",
     "feedthrough=True": "--feedthrough",
     "stable=True": "--stable",
     "zero=True": "--zero",

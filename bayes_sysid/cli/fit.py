@@ -75,7 +75,7 @@ def _fitted(
 ) -> tuple[Posterior, Selection | None]:
     options = {name: getattr(args, name) for name in ("chains", "draws", "seed", "time_limit")}
     if not structures:
-        return bs.identify(train, robust=args.robust or None, **options), None
+        return bs.identify(train, robust=args.robust, **options), None
     options |= {name: getattr(args, name) for name in (*OF_FIT, "robust")}
     options["inverse_temperature"] = args.temperature
     if len(structures) == 1:

@@ -82,11 +82,15 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--noise", choices=("innovation", "output"), help="for ss: with a noise model (default) or without")
     add("--feedthrough", action="store_true", default=None, help="let u[t] act on y[t]")
     add("--stable", action="store_true", help="keep only models whose plant is stable")
-    add("--robust", action="store_true", help="find spikes and set them aside")
+    add(
+        "--robust",
+        action=argparse.BooleanOptionalAction,
+        help="set spikes aside, or keep them (as the record needs)",
+    )
     add(
         "--disturbance",
         choices=("coloured", "slow", "drift", "white"),
-        help="add a noise model, a level that varies slowly, one that wanders off, or none",
+        help="add a noise model, a level that varies slowly, one that wanders off, or none (as the record needs)",
     )
     starts = (
         "estimate it (usually the default), take the plant as steady at the first row, or start from zero"
@@ -99,7 +103,11 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--dead-time", action=argparse.BooleanOptionalAction, help="for process: estimate one (the default)")
     for name in POLYNOMIALS:
         add(f"--{name}", type=int, metavar="N", help=f"the order of {name[1].upper()}(q), if not --order")
-    add("--kernel", choices=("tc", "dc", "ss", "ridge"), help="for fir and arx: the taps' prior (tc)")
+    add(
+        "--kernel",
+        choices=("auto", "tailed", "tc", "dc", "ss", "ridge"),
+        help="for fir and arx: the taps' prior (auto for fir, tc for arx)",
+    )
     add("--max-pole", type=float, metavar="R", help="for ss, armax and bj: the predictor's largest pole")
 
     add = parser.add_argument_group("posterior").add_argument

@@ -7,11 +7,11 @@ from scipy import special
 
 from ..data.excitation import excitation_warning, opens_with_a_lone_step
 from ..data.feedback import QUIET, detect_feedback
-from ..data.missing import LISTED, listed
 from ..errors import ConvergenceWarning, SysIdWarning
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from .advice import for_convergence
+from .faults import spike_places
 from .noise_floor import quietest_combination
 from .open_options import SCREENED_ROWS, are_harmless, overlooked_spikes
 from .posterior import Posterior, sample_of
@@ -82,21 +82,6 @@ def _with_overlooked_spikes(posterior: Posterior) -> Problem | None:
         problem = problem.head(SCREENED_ROWS) if problem.rows > SCREENED_ROWS else problem
         posterior._found["spikes"] = overlooked_spikes(problem, posterior.map())
     return posterior._found["spikes"]
-
-
-def spike_places(problem: Problem) -> str:
-    """Such as "output 'level' at rows 4 and 9"."""
-    first, places = problem.records[0], []
-    names = [
-        *(f"output {name!r}" for name in first.output_names),
-        *(f"input {name!r}" for name in first.input_names),
-    ]
-    for index, spikes in enumerate(problem.learned.spikes):
-        owner = f" of record {index}" if len(problem.records) > 1 else ""
-        places += [
-            f"{names[c]} at {listed(spikes[spikes[:, 1] == c, 0])}{owner}" for c in np.unique(spikes[:, 1])
-        ]
-    return "; ".join(places[:LISTED]) + ("; and elsewhere" if len(places) > LISTED else "")
 
 
 def poor_excitation(problem: Problem) -> str | None:

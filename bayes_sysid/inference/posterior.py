@@ -14,9 +14,11 @@ from ..markup import rendered
 from ..sampling.diagnostics import Diagnostics
 from ..search.choice import Choice
 from ..structures.names import in_words
+from .faults import Fault, faults_of, what_the_fit_did
 from .idata import container, posterior_groups
 from .sample import Sample
-from .summary import gains_and_noise, intervals, named_draws, parameter_lines
+from .sampler_record import measured_diagnostics
+from .summary import intervals, parameter_lines, summarised_draws, tempering
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +34,7 @@ class Posterior:
     @property
     def diagnostics(self) -> Diagnostics:
         """Whether the chains have converged, with the worst R-hat and effective sample size."""
-        return self._sample.diagnostics
+        return measured_diagnostics(self._sample)
 
     @property
     def structure(self) -> Any:
@@ -55,12 +57,19 @@ class Posterior:
         return self._sample.problem.learned.tilt_weight
 
     @property
+    def disturbance(self) -> str:
+        """The one that the model was given: "white" if there is none, or else "slow", "coloured" or "drift"."""
+        return self._sample.problem.design.structure.disturbance or "white"
+
+    @property
+    def faults(self) -> list[Fault]:
+        """What the fit set aside. Each has a `kind`, a `record`, a `channel` and its `rows`."""
+        return faults_of(self._sample.problem)
+
+    @property
     def outliers(self) -> list[np.ndarray]:
-        """For each record, the rows in which `robust=True` set a value aside, counted from 0."""
-        problem = self._sample.problem
-        return [np.unique(places[:, 0]) for places in problem.learned.spikes] or [
-            np.zeros(0, int) for _ in problem.records
-        ]
+        """For each record, the rows in which a value was set aside, counted from 0."""
+        return [np.flatnonzero(mask.any(axis=1)) for mask in self._sample.problem.spike_masks]
 
     @property
     def loss(self) -> str:
@@ -94,10 +103,13 @@ class Posterior:
         return container(posterior_groups(self._sample))
 
     def summary(self, level: float = 0.9) -> Any:
-        """A pandas table of medians and central intervals: any physical parameters, the DC gains and the noise."""
+        """A pandas table of medians and central intervals.
+
+        It has the physical parameters, or else the slowest poles, and then the DC gains and the noise.
+        """
         import pandas as pd
 
-        draws = named_draws(self._sample) | gains_and_noise(self._sample)
+        draws = summarised_draws(self._sample)
         return pd.DataFrame.from_dict(intervals(draws, require_number("level", level, 0, 1)), orient="index")
 
     def map(self) -> Model:
@@ -105,7 +117,7 @@ class Posterior:
         return self._sample.problem.models(self._sample.point("map"))[0]
 
     def mep(self) -> Model:
-        """The posterior mean: the mean poles, and the mean of the linear coefficients given those."""
+        """The posterior mean, as one model whose response is that of the draws on average."""
         return self._sample.problem.models(self._sample.point("mep"))[0]
 
     def draw(self, seed: int = 0) -> Model:
@@ -121,17 +133,25 @@ class Posterior:
 
     def __repr__(self) -> str:
         chains, draws = self._sample.shape
-        state = "converged" if self.diagnostics.converged else "NOT converged"
         problem = self._sample.problem
         rows = f"{problem.rows} rows{' from a steady start' * problem.design.steady}"
-        line = f"Posterior({problem.design.structure}, {rows}, {chains} x {draws} draws, {state})"
-        return "\n".join(filter(None, [line, parameter_lines(self._sample), str(self.choice or "")]))
+        line = f"Posterior({problem.design.structure}, {rows}, {chains} x {draws} draws, {self.diagnostics.state})"
+        notes = tempering(problem), *what_the_fit_did(problem)
+        parts = line, *notes, parameter_lines(self._sample), str(self.choice or "")
+        return "\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
-        (chains, draws), named = self._sample.shape, named_draws(self._sample) | gains_and_noise(self._sample)
-        sizes = {"chains": chains, "draws": draws, "rows": self._sample.problem.rows}
-        name = in_words(self.structure)
-        return rendered("posterior.html", posterior=self, name=name, intervals=intervals(named, 0.9), **sizes)
+        chains, draws = self._sample.shape
+        return rendered(
+            "posterior.html",
+            posterior=self,
+            name=in_words(self.structure),
+            chains=chains,
+            draws=draws,
+            rows=self._sample.problem.rows,
+            notes=[tempering(self._sample.problem), *what_the_fit_did(self._sample.problem)],
+            intervals=intervals(summarised_draws(self._sample), 0.9),
+        )
 
 
 def sample_of(value: Any) -> Sample:

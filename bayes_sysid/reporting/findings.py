@@ -12,7 +12,8 @@ from ..certification.certificate import Certificate, plain
 from ..certification.certify import certify
 from ..data.record import Data, matched
 from ..errors import DataError, NotApplicableError
-from ..inference.cautions import harmful_feedback, poor_excitation, spike_places, spike_warning, twin_outputs
+from ..inference.cautions import harmful_feedback, poor_excitation, spike_warning, twin_outputs
+from ..inference.faults import what_the_fit_did
 from ..inference.posterior import Posterior, sample_of
 from ..inference.selection import Selection
 from ..inference.summary import intervals, named_draws
@@ -146,9 +147,9 @@ def describe(posterior: Posterior) -> str:
             f"The bands were made about {widening**0.5:.1f} times as wide, to match how far the estimate moves "
             "between stretches."
         )
-    if problem.robust:
-        lines.append(f"Spikes that were set aside: {spike_places(problem) or 'none'}.")
-    return "\n".join(lines)
+    if problem.given.robust and not problem.learned.spikes:
+        lines.append("Spikes that were set aside: none.")
+    return "\n".join([*lines, *what_the_fit_did(problem)])
 
 
 def _missing_values(posterior: Posterior) -> int:

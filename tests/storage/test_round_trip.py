@@ -60,7 +60,8 @@ def whole(sample):
         (r.y, r.u, r.dt, r.output_names, r.input_names, r.output_units, r.input_units, r.time_unit)
         for r in sample.problem.records
     ]
-    problem["scaling"] = sample.problem.scaling.center, sample.problem.scaling.scale
+    problem["learned"] = vars(sample.problem.learned) | {"scaling": vars(sample.problem.scaling)}
+    problem["given"] = vars(sample.problem.given) | {"priors": list(sample.problem.given.priors)}
     draws = {name: vars(getattr(sample, name)) for name in ("chains", "estimates")}
     return vars(sample) | draws | {"problem": problem, "built_solver": None}
 
