@@ -22,10 +22,10 @@ def test_across_gaps_with_a_missing_history_and_noise_near_its_floor():
     y = record.y.copy()
     y[1] = np.nan
     problem = build_problem(bs.ARX(2, 1), bs.Data(y, record.u, gaps="keep"), disturbance="coloured")
-    problem = replace(problem, observation=replace(problem.observation, floor=0.1))
-    lead = replace(
-        problem, scaling=Scaling(problem.scaling.center + 1, problem.scaling.scale * [9, 0.2, 3, 1])
+    problem = replace(
+        problem, given=replace(problem.given, observation=replace(problem.observation, floor=0.1))
     )
+    lead = problem.taught(scaling=Scaling(problem.scaling.center + 1, problem.scaling.scale * [9, 0.2, 3, 1]))
     rng, rows = np.random.default_rng(0), ScoredRows.of(problem, 0)
     x, coefficients = (
         0.3 * rng.normal(size=(2, n)) for n in (problem.coordinates.size, problem.design.count)

@@ -106,7 +106,7 @@ def test_a_twin_output_does_not_take_the_states_from_the_others(tmp_path):
     assert ratios[0].max() < 1.1 and ratios[1].max() > 1.5
 
     floored = sample_of(post).problem
-    assert floored.head(200).noise_floor is None  # it was learned from all rows
+    assert floored.head(200).learned.noise_floor is None  # it was learned from all rows
     assert (certificate := bs.certify(post)).empirical < certificate.bound
     bs.save(post, tmp_path / "fit.nc")
     np.testing.assert_array_equal(

@@ -126,12 +126,12 @@ def test_it_is_saved_shown_and_given_to_arviz(robust, tmp_path):
 def test_without_robust_the_fit_names_the_rows_in_outputs_and_inputs():
     record = armax_record()
     with pytest.warns(bs.SysIdWarning, match=r"'y0' at rows 40, 41, 200, 333 and 590\. .*robust=True"):
-        bs.fit(bs.StateSpace(2), spiked(record))
+        bs.fit(bs.StateSpace(2), spiked(record), robust=False)
     u = record.u.copy()
     u[77] = 100
     with pytest.warns(bs.SysIdWarning, match="input 'u0' at row 77"):
-        bs.fit(bs.StateSpace(2), bs.Data(record.y, u))
-    post = bs.fit(bs.StateSpace(2), bs.Data(record.y, u), robust=True)
+        bs.fit(bs.StateSpace(2), bs.Data(record.y, u), robust=False)
+    post = bs.fit(bs.StateSpace(2), bs.Data(record.y, u))
     assert post.outliers[0].tolist() == [77]
     assert post.map().dc_gain() == pytest.approx(ARMAX_MODEL.dc_gain(), rel=0.1)
 
@@ -176,8 +176,8 @@ def test_a_modest_spike_in_the_last_row_is_plain():
 
 def test_a_model_that_fills_a_gap_with_wild_values_is_no_guide():
     problem, rng = build_problem(bs.StateSpace(2), with_holes(armax_record(), 0.3)), np.random.default_rng(0)
-    assert len(with_guide(problem, ARMAX_MODEL, rng).guide[0]) == np.isnan(problem.outputs).sum()
-    assert with_guide(problem, replace(ARMAX_MODEL, B=1e4 * ARMAX_MODEL.B), rng).guide is None
+    assert len(with_guide(problem, ARMAX_MODEL, rng).learned.guide[0]) == np.isnan(problem.outputs).sum()
+    assert with_guide(problem, replace(ARMAX_MODEL, B=1e4 * ARMAX_MODEL.B), rng).learned.guide is None
 
 
 def test_residual_tests_keep_their_level_and_their_power_with_gaps():

@@ -61,19 +61,21 @@ def test_a_model_of_a_few_steps_carries_over_to_new_levels():
 
 def test_the_lead_in_does_not_inherit_the_weight():
     problem = build_problem(bs.StateSpace(2), bs.Data(armax_record().y, np.arange(600) > 20))
-    assert problem.learned.tilt_weight > 1 == problem.head(120).tilt_weight
+    assert problem.learned.tilt_weight > 1 == problem.head(120).learned.tilt_weight
 
 
 @pytest.mark.slow
 def test_the_fit_the_numpyro_model_and_a_saved_file_share_the_weight(tmp_path):
     data, structure = lag_record(noise=0.0), bs.StateSpace(1, "output", feedthrough=True)
     data = bs.Data(data.y + signal.lfilter([0.02], [1, -0.9], NOISE[:500], axis=0), data.u)
-    post = bs.fit(structure, data)
+    post = bs.fit(structure, data, disturbance="white")
     bs.save(post, tmp_path / "fit.nc")
     weight = bs.load(tmp_path / "fit.nc").tilt_weight
     assert weight == post.tilt_weight >= 8 and not bs.certify(post).vacuous
 
-    model = handlers.substitute(bs.numpyro_model(structure, data), {"pole_coordinates": np.ones((1, 1))})
+    model = handlers.substitute(
+        bs.numpyro_model(structure, data, disturbance="white"), {"pole_coordinates": np.ones((1, 1))}
+    )
     with jax.enable_x64(True):
         site = handlers.trace(handlers.seed(model, 0)).get_trace()["pole_coordinates"]
         tilt = site["fn"].log_prob(site["value"]) - stats.norm(0, 3).logpdf(1)

@@ -85,11 +85,13 @@ def test_prior_draws_follow_a_derived_prior():
 def test_the_tilts_weight_can_be_fixed():
     u = np.repeat([0.0, 1.0, 0.0], 100)
     data = bs.Data(signal.lfilter([0, 0.1], [1, -0.9], u) + 0.01 * np.sin(np.arange(300.0) ** 2), u)
-    weights = [build_problem(bs.StateSpace(2), data, tilt_weight=given).tilt_weight for given in (None, 1, 0)]
+    weights = [
+        build_problem(bs.StateSpace(2), data, tilt_weight=given).learned.tilt_weight for given in (None, 1, 0)
+    ]
     assert weights == [8, 1, 0]
     assert not tilt_awaits_search(build_problem(bs.StateSpace(2, "output"), data, tilt_weight=1))
     replaced = build_problem(bs.StateSpace(2), data, priors={"pole_coordinates": dist.Normal()})
-    assert not replaced.design.prior.pole_costs and replaced.tilt_weight == 1
+    assert not replaced.design.prior.pole_costs and replaced.learned.tilt_weight == 1
 
 
 @pytest.mark.parametrize(

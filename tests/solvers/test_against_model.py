@@ -4,8 +4,6 @@ A solver maps a vector z to the model's sites, and claims a density for z. The m
 Jacobian of that map, must be the same. Every derivative on the model's side is found by differences.
 """
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -90,7 +88,7 @@ CASES = {
         {"disturbance": "drift", "inverse_temperature": 30.0},
         KALMAN,
     ),
-    "coloured output error": (
+    "coloured output error, with a limit": (
         bs.StateSpace(1, "output", feedthrough=True),
         WIDE,
         {"disturbance": "coloured"},
@@ -124,12 +122,12 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.slow
 def test_a_solver_gives_the_models_density(case):
     structure, data, options, evaluator = CASES[case]
-    problem = replace(build_problem(structure, data, **options), tilt_weight=3.0)
-    problem = replace(problem, noise_floor=np.array([0.05, 0.02])) if "floor" in case else problem
-    problem = replace(problem, widening=2.5) if "widened" in case else problem
+    problem = build_problem(structure, data, **options).taught(tilt_weight=3.0)
+    problem = problem.taught(noise_floor=np.array([0.05, 0.02])) if "floor" in case else problem
+    problem = problem.taught(disturbance_limit=np.array([0.9, 3.0])) if "limit" in case else problem
+    problem = problem.taught(widening=2.5) if "widened" in case else problem
     solver, model, rng = build_solver(problem, evaluator), joint_model(problem), np.random.default_rng(0)
     size = problem.coordinates.size + problem.design.count
 

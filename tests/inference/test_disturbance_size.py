@@ -1,0 +1,51 @@
+"""A disturbance may not explain what the inputs can."""
+
+import jax
+import numpy as np
+import pytest
+from plant_tests import Path
+from scipy import linalg
+
+import bayes_sysid as bs
+from bayes_sysid.inference.arguments import build_problem
+from bayes_sysid.inference.exploration import explore
+from bayes_sysid.inference.faults import what_the_fit_did
+from bayes_sysid.model.protocols import Dims
+from bayes_sysid.structures.disturbance import Disturbed
+
+ROWS = 600
+
+
+@pytest.mark.parametrize("kind", ["slow", "drift", "coloured"])
+def test_a_disturbance_starts_with_its_stationary_covariance(kind):
+    structure, dims, rng = Disturbed(bs.FIR(2), kind), Dims(2, 1), np.random.default_rng(0)
+    with jax.enable_x64(True):
+        params = {
+            name: rng.uniform(0.2, 2.5, prior.shape()) for name, prior in structure.priors(dims).items()
+        }
+        A, K, C, _ = map(np.asarray, structure.template(params, dims).noise)
+        found = linalg.block_diag(*structure.disturbance_states(params, dims))
+    np.testing.assert_allclose(found, linalg.solve_discrete_lyapunov(A + K @ C, K @ K.T), rtol=1e-7)
+
+
+def step_test(noise, before=1):
+    """One step into three lags, of which the model will have one."""
+    u, path = (np.arange(ROWS) >= before) * 50.0, Path(0.7, 3.0, (110.0, 18.0, 3.0))
+    return bs.Data(20 + path.response(u) + noise * np.random.default_rng(0).normal(size=ROWS), u)
+
+
+@pytest.mark.parametrize(("noise", "before"), [(0.15, 1), (0.01, 1), (0.0, 1), (0.0, 30)])
+def test_a_lone_step_is_put_down_to_the_input_however_little_the_noise(noise, before):
+    found = explore(build_problem(bs.ProcessModel(1), step_test(noise, before)), np.random.default_rng(0))
+    assert found.model.dc_gain().item() == pytest.approx(0.7, rel=0.03)
+    if noise < 0.1:
+        assert "size was limited" in what_the_fit_did(found.problem)[0]
+
+
+def test_a_large_disturbance_that_is_real_gets_no_limit():
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.choice([-1.0, 1.0], ROWS // 15), 15)
+    y = Path(0.7, 3.0, (8.0,)).response(u - u[0]) + 0.1 * rng.normal(size=ROWS).cumsum()
+    found = explore(build_problem(bs.ProcessModel(1), bs.Data(y, u)), rng)
+    assert found.problem.learned.disturbance_limit is None
+    assert found.model.dc_gain().item() == pytest.approx(0.7, rel=0.15)
