@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError
 from ..readers.grid import fill_rows, signal_of
 from ..readers.index import check_index
 from ..readers.keep import index_numbers, skipped_notes
 from ..readers.order import runs_backwards
+from ..readers.table import UnevenError
 
 
 class Rows(NamedTuple):
@@ -57,8 +57,5 @@ def fill(
     ]
     gridded = fill_rows(signals[: y.shape[1]], signals[y.shape[1] :], numbers)
     if gridded.losses:
-        raise DataError(
-            f"{' '.join(gridded.losses)} Select rows on one side of the gap, or use bs.Data.from_frame with "
-            'gaps="keep", which cuts there and gives a list of records that `fit` accepts.'
-        )
+        raise UnevenError(" ".join(gridded.losses))
     return gridded.y, gridded.u, [*rows.notes, *gridded.notes]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal, TypedDict, Unpack, overload
 
 from ..atomic import FilePath
-from ..readers.choose import choose
 from ..readers.files import open_table
 from ..readers.request import Codes, Request, checked
 from ..readers.table import Dialect, Key, Keys
@@ -68,16 +67,19 @@ def read(
         and otherwise a position.
     time
         The column of numbers or dates that gives `dt` and is checked for gaps, or a pair (date, time of day). If each
-        signal has its own time column, list them all.
+        signal has its own time column, list them all. Without `time` and `dt`, the columns that evidently hold the time
+        are used.
     dt
-        The sampling time. With `time` it must agree with the file to 2%. Without either it is 1.
+        The sampling time. With `time` it must agree with the file to 2%. Alone, it takes the rows as evenly
+        spaced. If neither you nor the file gives one, it is 1.
     gaps
         "error" refuses missing values and uneven time. "keep" marks a missing output as NaN and holds a missing input,
         so that only a long gap in an input cuts the record. "split" cuts at every gap.
     min_rows
         After a cut, shorter stretches are left out.
     missing
-        Numbers or words that stand for a missing value, such as [-9999].
+        Numbers or words that stand for a missing value, such as [-1, "E4"]. Well-known codes such as -9999, and values
+        that a quality column marks as bad, are missing too, unless the list holds "only-listed".
     resample
         The step of an even grid for the signals, in the unit of `time`, which is seconds for dates.
     long
@@ -92,4 +94,4 @@ def read(
     """
     dialect = Dialect(decimal, day_first, separator, encoding, skip_rows, sheet)
     request = checked(Request(outputs, inputs, time, dt, gaps, missing, resample, long, dialect))
-    return Data._from_columns(choose(open_table(path, dialect), request), gaps, min_rows)
+    return Data._from_table(open_table(path, dialect), request, min_rows)

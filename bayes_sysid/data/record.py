@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, require_choice, require_number, set_fields
+from ..errors import DataError, require_choice, require_count, require_number, set_fields
 from ..readers.arrays import frame_table
-from ..readers.choose import choose
-from ..readers.columns import Chosen
-from ..readers.index import require_even, shared_index
-from ..readers.request import Codes, Request, checked
-from ..readers.table import Key, Keys, warn
+from ..readers.codes import AS_DATA
+from ..readers.index import even_step, shared_index
+from ..readers.request import ONLY_LISTED, Codes, Request, checked
+from ..readers.table import Dialect, Key, Keys, Table, UnevenError, warn
+from .advice import KEEP, array_remedies, choose_or_advise
 from .channels import Channels, Clock, Order, channel_names, default_names, labels, order_of
+from .coded import decode
 from .keep import Rows, fill, place_rows
 from .stretches import MIN_ROWS, stretches
 
@@ -29,7 +30,7 @@ class Data:
     """One evenly sampled record of outputs and inputs. Time is axis 0, and `data[a:b]` is a stretch of its rows.
 
     The arrays are kept as read-only copies. A float64 `numpy.memmap` is viewed instead, so that it stays on disk.
-    pandas objects lend their names, and their indexes must agree and have no gap.
+    pandas and xarray objects lend their names, and their indexes must agree and have no gap.
 
     Parameters
     ----------
@@ -46,6 +47,9 @@ class Data:
     gaps
         "error" refuses missing values. With "keep", a missing output is NaN in `y`, and the samples that an index
         skips are added as such. A missing input is held over a short gap, with a warning, so `u` is always finite.
+    missing
+        Numbers that stand for a missing value. Well-known codes such as -9999 do so too where they lie far from a
+        signal's other values, unless the list holds "only-listed".
     """
 
     y: np.ndarray
@@ -70,6 +74,7 @@ class Data:
         input_units: Sequence[str] | None = None,
         time_unit: str = "",
         gaps: str = "error",
+        missing: Codes = (),
     ) -> None:
         require_choice("gaps", gaps, ("error", "keep"))
         outputs = as_signal("y", y)
@@ -82,9 +87,7 @@ class Data:
                 f"sample: `u` should have shape ({len(outputs)}, number of inputs)."
             )
         ny, nu = outputs.shape[1], inputs.shape[1]
-        remedy = 'Pass gaps="keep" to add the samples that it skips, or use bs.split_at_gaps to cut it there.'
         index = shared_index(y, u)
-        rows = place_rows(index) if gaps == "keep" else Rows(step=require_even(index, "the record", remedy))
         fields = {
             "y": outputs,
             "u": inputs,
@@ -95,14 +98,33 @@ class Data:
             "input_units": labels("input_units", input_units, nu),
             "time_unit": str(time_unit),
         }
-        set_fields(self, **fields, _clock=Clock(dt is not None, rows.step))
-        if gaps == "keep":
-            self._keep_gaps(rows)
-        else:
-            require_finite("y", self.y, self.output_names)
-            require_finite("u", self.u, self.input_names)
+        set_fields(self, **fields)
+        decoded_y = decode("y", outputs, self.output_names, missing)
+        decoded_u = decode("u", inputs, self.input_names, missing)
+        set_fields(self, y=decoded_y.signal, u=decoded_u.signal)
+        losses = decoded_y.losses + decoded_u.losses
+        try:
+            step = self._keep_gaps(place_rows(index)) if gaps == "keep" else self._refuse_gaps(index, losses)
+        except UnevenError as error:
+            remedies = array_remedies(self.y, self.u, self.output_names + self.input_names, index)
+            raise error.with_remedies(remedies) from None
+        set_fields(self, _clock=Clock(dt is not None, step))
+        for loss in losses:
+            warn(f"{loss} These count as missing. {AS_DATA}")
+        for doubt in decoded_y.doubts + decoded_u.doubts:
+            warn(doubt)
 
-    def _keep_gaps(self, rows: Rows) -> None:
+    def _refuse_gaps(self, index: Any, losses: list[str]) -> float | None:
+        """It returns the step of the index, as `_keep_gaps` does."""
+        step = even_step(index, "the record", KEEP)
+        if losses:
+            raise UnevenError(losses[0], otherwise=AS_DATA)
+        for name, signal, channels in (("y", self.y, self.output_names), ("u", self.u, self.input_names)):
+            if found := _first_missing(name, signal, channels):
+                raise UnevenError(f"{found} Dropping rows would close up time.")
+        return step
+
+    def _keep_gaps(self, rows: Rows) -> float | None:
         """A signal that needs no change is not copied."""
         names = self.output_names + self.input_names
         for name, values in zip(names, [*self.y.T, *self.u.T], strict=True):
@@ -116,6 +138,7 @@ class Data:
             set_fields(self, y=y if new_outputs else self.y, u=u if new_inputs else self.u)
             for note in notes:
                 warn(note)
+        return rows.step
 
     @staticmethod
     def from_frame(
@@ -130,17 +153,21 @@ class Data:
         missing: Codes = (),
         resample: float | None = None,
         long: Sequence[Key] | None = None,
+        decimal: str | None = None,
+        day_first: bool | None = None,
     ) -> Any:
         """Select columns of a pandas DataFrame as `read` does. An index of dates or durations is the time.
 
         It returns one `Data`, or a list of them where `read` would.
         """
-        request = checked(Request(outputs, inputs, time, dt, gaps, missing, resample, long))
-        return Data._from_columns(choose(frame_table("The frame", "frame", frame), request), gaps, min_rows)
+        dialect = Dialect(decimal, day_first)
+        request = checked(Request(outputs, inputs, time, dt, gaps, missing, resample, long, dialect))
+        return Data._from_table(frame_table("The frame", "frame", frame), request, min_rows)
 
     @staticmethod
-    def _from_columns(chosen: Chosen, gaps: str, min_rows: int) -> Data | list[Data]:
-        whole = Data(**chosen.arguments)
+    def _from_table(table: Table, request: Request, min_rows: int) -> Data | list[Data]:
+        chosen, gaps = choose_or_advise(table, request, require_count("min_rows", min_rows, 1)), request.gaps
+        whole = Data(**chosen.arguments, missing=ONLY_LISTED)  # the table's codes are dealt with
         set_fields(whole, _clock=Clock(chosen.arguments["dt"] is not None, chosen.index_step))
         for doubt in chosen.doubts:
             warn(doubt)
@@ -296,16 +323,15 @@ def as_signal(name: str, values: Any) -> np.ndarray:
 
 
 def require_finite(name: str, signal: np.ndarray, channels: Sequence[str]) -> None:
+    if found := _first_missing(name, signal, channels):
+        raise DataError(f"{found} Give a value for every row.")
+
+
+def _first_missing(name: str, signal: np.ndarray, channels: Sequence[str]) -> str | None:
     if found := _first_where(_not_finite, signal):
         row, channel = found
-        remedy = (
-            'Dropping rows would close up time. Pass gaps="keep" to keep the gaps as missing samples, or cut '
-            "there with bs.split_at_gaps(y=..., u=...), which gives a list of records that `fit` accepts."
-        )
-        raise DataError(
-            f"`{name}` is NaN or infinite at row {row}, channel {channel} ({channels[channel]!r}). "
-            f"{remedy if name in ('y', 'u') else 'Give a value for every row.'}"
-        )
+        return f"`{name}` is NaN or infinite at row {row}, channel {channel} ({channels[channel]!r})."
+    return None
 
 
 def _not_finite(values: np.ndarray) -> np.ndarray:

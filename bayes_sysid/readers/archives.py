@@ -29,6 +29,10 @@ def unpack(source: str, content: bytes) -> tuple[str, bytes]:
     archive = zipfile.ZipFile(io.BytesIO(content))
     require_size(source, sum(member.file_size for member in archive.infolist()), "bytes")
     names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
+    if other := _other_document(archive, names):
+        raise DataError(
+            f"{source} is {other}, which is not read. Save it as an Excel Workbook (.xlsx) or as CSV."
+        )
     if "[Content_Types].xml" in names:
         return "Excel", content
     if any(name.endswith(".npy") for name in names):
@@ -36,3 +40,14 @@ def unpack(source: str, content: bytes) -> tuple[str, bytes]:
     if len(names) != 1 or (inner := archive.read(names[0])).startswith((GZIP, *ZIP)):
         raise DataError(f"{source} is an archive of the files {names[:10]}. Unpack the one to read.")
     return "", inner
+
+
+def _other_document(archive: zipfile.ZipFile, names: list[str]) -> str | None:
+    """What kind of spreadsheet this is, if it is not the usual .xlsx."""
+    if "xl/workbook.bin" in names:
+        return "a binary Excel workbook (.xlsb)"
+    if "xl/workbook.xml" in names and b"purl.oclc.org/ooxml/spreadsheetml" in archive.read("xl/workbook.xml"):
+        return "a Strict Open XML spreadsheet"
+    if "mimetype" in names and "content.xml" in names:
+        return "an OpenDocument file (.ods)"
+    return None

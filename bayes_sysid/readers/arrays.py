@@ -1,15 +1,18 @@
 """Formats whose cells already have types: MATLAB, NumPy, Excel, Parquet and DataFrames."""
 
 import contextlib
+import re
 import warnings
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import IO, Any
 
 import numpy as np
 
 from ..errors import DataError, require_extra
 from .archives import require_size
-from .cells import as_text, cells_of
+from .cells import cells_of, texts_of
+from .iddata import iddata_variables, with_labels
 from .index import check_index
 from .layout import HEAD_ROWS, Grid, build_table
 from .table import TEXT, Column, Dialect, Table, labelled, warn
@@ -22,8 +25,12 @@ _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 def read_mat(source: str, stream: IO[bytes]) -> Table:
     from scipy.io import loadmat
 
+    labels: dict[str, tuple[str, str]] = {}
+
     def walk(name: str, value: Any) -> Variables:
-        if type(value) is not np.ndarray:  # objects, sparse matrices and the file's own header
+        if getattr(value, "classname", None) == "iddata":
+            yield from iddata_variables(name, value, labels)
+        if type(value) is not np.ndarray:  # other objects, sparse matrices and the file's own header
             return
         if value.dtype.names:
             for index, item in enumerate(value.flat, 1):
@@ -34,7 +41,7 @@ def read_mat(source: str, stream: IO[bytes]) -> Table:
 
     found = loadmat(stream)
     variables = (pair for name in found if not name.startswith("__") for pair in walk(name, found[name]))
-    return _from_variables(source, "mat", variables)
+    return with_labels(_from_variables(source, "mat", variables), labels)
 
 
 def read_hdf5_mat(source: str, stream: IO[bytes]) -> Table:
@@ -100,13 +107,15 @@ def _from_variables(source: str, format: str, variables: Variables) -> Table:
             ]
     if not columns:
         raise DataError(
-            f"{source} holds no vector or matrix of numbers. Save plain arrays; for a MATLAB iddata, table "
-            "or timeseries, take them out first, as in y = data.y; save('log.mat', 'y')."
+            f"{source} holds no vector or matrix of numbers. Save plain arrays; for a MATLAB object such as "
+            "a table, a timeseries or a recent iddata, take them out first, as in y = data.y; save('log.mat', 'y')."
         )
     longest = max(len(column.cells) for column in columns)
     signals = [column.label for column in columns if len(column.cells) == longest]
     # A sampling time counts at the top, or in a struct with the signals. Elsewhere it may be a controller's.
-    own = {dt for name, dt in steps.items() if any(label.startswith(name[:-2]) for label in signals)}
+    # The structs of one array must agree on it.
+    homes = {name: re.sub(r"\(\d+\)\.$", "(", name[:-2]) for name in steps}
+    own = {dt for name, dt in steps.items() if any(label.startswith(homes[name]) for label in signals)}
     dt = own.pop() if len(own) == 1 and np.inf not in own else None
     stray = "" if dt else ", ".join(f"{name} = {dt:g}" for name, dt in list(steps.items())[:5])
     first, counted = (1, "row") if format.startswith("mat") else (0, "index")
@@ -123,11 +132,14 @@ def read_excel(source: str, stream: IO[bytes], dialect: Dialect) -> Table:
 
     def table(name: str) -> Table:
         book[name].reset_dimensions()  # some writers state too small a size
-        place, rows = f"{source}, sheet {name!r}", []
+        place, found = f"{source}, sheet {name!r}", {}
         for number, row in enumerate(book[name].iter_rows(values_only=True), 1):
             used = max((i + 1 for i, cell in enumerate(row) if cell is not None), default=0)
             if used and number > skip_rows:
-                rows.append((number, [as_text(cell, decimal) for cell in row[:used]]))
+                found[number] = row[:used]
+        require_size(place, len(found) * max(map(len, found.values()), default=0), "cells")
+        texts = zip(*(texts_of(column, decimal) for column in zip_longest(*found.values())), strict=True)
+        rows = [(number, list(row[: len(found[number])])) for number, row in zip(found, texts, strict=True)]
 
         def body_from(first: int, width: int) -> Grid:
             numbers = np.arange(first, rows[-1][0] + 1)
@@ -163,7 +175,8 @@ def frame_table(source: str, format: str, frame: Any) -> Table:
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
-        raise DataError(f"Expected a pandas DataFrame, but got {type(frame).__name__}. Use bs.Data(y, u).")
+        fix = "Pass its `.to_dataframe()`." if hasattr(frame, "to_dataframe") else "Use bs.Data(y, u)."
+        raise DataError(f"Expected a pandas DataFrame, but got {type(frame).__name__}. {fix}")
     if frame.empty:
         raise DataError(f"{source} is empty. Give one row for every sample.")
 

@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +19,14 @@ MISSING = frozenset(
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width forms
 _TO_ASCII |= str.maketrans("−\xa0\u202f\u2009", "-   ")
 _WORDS = dict.fromkeys(MISSING, "inf") | {"true": "1", "false": "0", "on": "1", "off": "0"}
+_DAY_ZERO = {
+    1900: datetime.datetime(1899, 12, 31),
+    1904: datetime.datetime(1904, 1, 1),
+}  # Excel's two systems
 
 NUMBER = re.compile(r"[-+−]?(?:\d+(?:[.,'’ \xa0\u202f\u2009]\d{3})*(?:[.,]\d*)?|[.,]\d+)(?:[eEdD][-+−]?\d+)?")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = (
-    r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[ap]m)?(?: ?(?:Z|[a-z]{2,3}[TCZ]))?(?: ?[-+]\d\d:?\d\d|[-+]\d\d)?"
-)
+_TIME = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[ap]\.? ?m\.?)?(?: ?(?:Z|[a-z]{2,3}[TCZ]))?(?: ?[-+]\d\d:?\d\d|[-+]\d\d)?"
 MOMENT = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\d\d?[-/. ]+{_MONTH}[-/, ]+\d{{2,4}}"
     rf"|{_MONTH} +\d\d?,? +\d{{2,4}})(?:[T, _]+{_TIME})?|(?:-?\d+ days?,? \+?)?{_TIME}|\d+ days?"
@@ -54,7 +56,7 @@ class Numbers(NamedTuple):
 
 def is_value(cell: str) -> bool:
     """Whether the cell looks like a number, a date or a time of day."""
-    cell = _plain(cell)
+    cell = plain(cell)
     return bool(NUMBER.fullmatch(cell) or MOMENT.fullmatch(cell))
 
 
@@ -62,11 +64,21 @@ def is_missing(cell: str) -> bool:
     return cell.strip().lower() in MISSING
 
 
-def as_text(cell: Any, decimal: str | None) -> str:
+def texts_of(cells: Sequence[Any], decimal: str | None) -> list[str]:
+    """One column of a sheet or a frame. Among times of day, a date of Excel's first weeks is a clock past 24:00."""
+    is_clock = any(isinstance(cell, datetime.time) for cell in cells)
+    return [_as_text(_past_midnight(cell) if is_clock else cell, decimal) for cell in cells]
+
+
+def _past_midnight(cell: Any) -> Any:
+    if isinstance(cell, datetime.datetime) and cell.year in _DAY_ZERO:
+        return cell - _DAY_ZERO[cell.year]
+    return cell
+
+
+def _as_text(cell: Any, decimal: str | None) -> str:
     if isinstance(cell, float):  # exact, and with an exponent it cannot be taken for grouped thousands
         return f"{cell:.16e}".replace(".", decimal or ".")
-    if isinstance(cell, datetime.datetime) and str(cell).startswith("1900-01"):
-        cell -= datetime.datetime(1899, 12, 31)  # Excel's clock has passed 24:00
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(cell.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
@@ -86,12 +98,12 @@ def cells_of(series: Any) -> np.ndarray:
         return series.to_numpy()
     if series.dtype.kind in "fiub":
         return series.to_numpy(dtype=np.float64, na_value=np.nan)
-    return np.array([as_text(cell, None) for cell in series], dtype=TEXT)
+    return np.array(texts_of(series.tolist(), None), dtype=TEXT)
 
 
 def without_unit(cell: str) -> tuple[str, str]:
     """The number and the unit of "19.5 °C". Any other cell is returned whole."""
-    match = _QUANTITY.fullmatch(_plain(cell))
+    match = _QUANTITY.fullmatch(plain(cell))
     return (match[1], match[2]) if match else (cell, "")
 
 
@@ -157,7 +169,7 @@ def _choose_mark(table: Table, position: int, cells: np.ndarray) -> str:
     for index in marked:
         if mark := _proven_mark(cells[index]):
             return mark
-    doubtful = next((int(index) for index in marked if _EITHER.fullmatch(_plain(cells[index]))), None)
+    doubtful = next((int(index) for index in marked if _EITHER.fullmatch(plain(cells[index]))), None)
     if doubtful is None:
         return "."
     cell = cells[doubtful].strip()
@@ -176,7 +188,7 @@ def _choose_mark(table: Table, position: int, cells: np.ndarray) -> str:
 
 
 def _proven_mark(cell: str) -> str:
-    cell = _plain(cell)
+    cell = plain(cell)
     if not NUMBER.fullmatch(cell) or _EITHER.fullmatch(cell):
         return ""
     for mark, other in (".,", ",."):
@@ -185,13 +197,13 @@ def _proven_mark(cell: str) -> str:
     return re.sub(r"[^.,]", "", cell)[-1:]  # the last mark
 
 
-def _plain(cell: str) -> str:
+def plain(cell: str) -> str:
     return (cell if cell.isascii() else cell.translate(_TO_ASCII)).strip()
 
 
 def _respell(cell: str, mark: str) -> str:
     """A cell that pandas cannot read, as a plain number: "inf" if it is missing, and "nan" if it is none."""
-    word = _plain(cell).lower()
+    word = plain(cell).lower()
     if _GROUPED[mark].fullmatch(word):
         word = re.sub(rf"[^-+\d{mark}]", "", word)
     if re.fullmatch(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([ed][-+]?\d+)?", word):

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
+from .clocks import evident_clock
+from .codes import AS_DATA
 from .columns import Choice, Chosen, Selection, as_they_stand, channel_labels, find_columns, select
 from .exports import counts_days
 from .grid import Gridded, Signal, fill_rows, resample, signal_of
-from .keep import exact_step, fastest_step, number_rows, require_rising
+from .keep import number_rows, require_rising
 from .missing import Reading
 from .order import with_both_rows
 from .request import Request
-from .table import Table
+from .steps import exact_step, fastest_step
+from .table import Table, UnevenError
 from .tags import Tagged, from_long, from_pairs, is_date_and_clock, mixed_tags, other_clocks
 
 
@@ -21,6 +24,8 @@ def choose(table: Table, request: Request) -> Chosen:
     if request.long is not None:
         return _resampled(table, from_long(table, request), request)
     choice = find_columns(table, request)
+    if not choice.clock and request.dt is None:
+        choice = choice._replace(clock=evident_clock(table, choice.outputs + choice.inputs))
     if len(choice.clock) > 1 and not is_date_and_clock(table, choice.clock):
         return _resampled(table, from_pairs(table, choice, request), request)
     table = table._replace(doubts=(*table.doubts, *mixed_tags(table, choice, request)))
@@ -100,7 +105,8 @@ def _resampled(table: Table, tagged: Tagged, request: Request) -> Chosen:
     complete = ~np.isnan(gridded.y).any(axis=1)
     if request.gaps == "error" and (gridded.breaks or not complete.all()):
         found = " ".join(gridded.losses) or f"An output has no reading in {(~complete).sum():,} of them."
-        raise DataError(f'{grid}. {found} Pass gaps="keep" to keep the gaps as missing samples.')
+        causes = "".join(f" The {cause}." for own in readings for cause in own.causes.values())
+        raise UnevenError(f"{grid}. {found}{causes}", otherwise=AS_DATA if causes else "")
     return chosen._replace(good=complete) if request.gaps == "split" else chosen
 
 

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import DataError
+from .codes import AS_DATA
 from .missing import Reading, read_values
 from .order import oldest_first
+from .quality import quality_of
 from .request import Request
-from .table import Column, Keys, Table
+from .steps import fallback_steps
+from .table import Column, Keys, Table, UnevenError
 from .time_steps import Sampling, describe_break, measure, untimed_doubts
 
 
@@ -58,12 +61,18 @@ def select(table: Table, choice: Choice, request: Request) -> Selection:
     signals = choice.outputs + choice.inputs
     table.require_same_length(signals + choice.clock)
     table = oldest_first(table, choice.clock, signals)
-    readings = [read_values(table, position, request) for position in signals]
+    readings = [
+        read_values(table, position, request, quality_of(table, position, signals, request))
+        for position in signals
+    ]
     if choice.clock:
         sampling = measure(table, choice.clock, request.dialect, request.dt)
     else:
-        doubts = [] if request.dt else untimed_doubts(table, signals, request.dialect)
-        sampling = Sampling(request.dt or table.dt, "", np.zeros(0), np.array(table.after_empty, int), doubts)
+        doubts = [] if request.dt else untimed_doubts(table, signals)
+        unit = "" if request.dt else table.dt_unit
+        sampling = Sampling(
+            request.dt or table.dt, unit, np.zeros(0), np.array(table.after_empty, int), doubts
+        )
     return Selection(table, choice, readings, sampling)
 
 
@@ -71,7 +80,6 @@ def as_they_stand(selection: Selection, split: bool) -> Chosen:
     """The rows as samples. A gap is an error, unless the caller will `split` there."""
     table, choice, readings, sampling = selection
     breaks, doubts = sampling.breaks.tolist(), [*table.doubts, *sampling.doubts]
-    remedy = 'Pass gaps="keep" to keep the gaps as missing samples, or gaps="split" to cut the record there.'
     problems = [(index, "the row has too few or too many fields") for index in table.damaged[:1]]
     if breaks and (choice.clock or table.labels.certain):
         cause = describe_break(sampling, breaks[0]) if choice.clock else table.labels.cause
@@ -80,20 +88,26 @@ def as_they_stand(selection: Selection, split: bool) -> Chosen:
         before = "a jump in the index" if table.labels.breaks else "an empty row, or one commented out"
         doubts.append(
             f"{table.where(breaks[0])} follows {before}, and is taken as the next sample. "
-            f"If samples were lost there, time is now closed up. {remedy}"
+            f"If samples were lost there, time is now closed up. "
+            'Pass gaps="keep" to keep the gaps as missing samples.'
         )
     columns = dict(zip(choice.outputs + choice.inputs, (own.values for own in readings), strict=True))
+    causes = dict(zip(columns, (own.causes for own in readings), strict=True))
     good = np.ones(len(readings[0].values), dtype=bool)
     for position, values in (columns | dict.fromkeys(choice.clock[:1], sampling.times)).items():
         missing = np.isnan(values)
         for index in np.flatnonzero(missing)[:1]:
             cell = str(table.columns[position].cells[index]).strip()
             found = f"{repr(cell[:60]) if cell else 'the value'} in {table.title(position)}"
-            problems.append((index, f"{found} is missing or infinite ({missing.sum()} in all)"))
+            found += f" is missing or infinite ({missing.sum()} in all)"
+            problems.append((index, causes.get(position, {}).get(index, found)))
         good &= ~missing
     if problems and not split:
         index, cause = min(problems, key=lambda problem: problem[0])
-        raise DataError(f"{table.where(index)}: {cause}. A model needs evenly spaced samples. {remedy}")
+        guessed = any(cause in own.values() for own in causes.values())
+        step, dt = fallback_steps(sampling.times if choice.clock else table.labels.times)
+        found = f"{table.where(index)}: {cause}. A model needs evenly spaced samples."
+        raise UnevenError(found, step, dt, AS_DATA if guessed else "")
     values, ny = np.nan_to_num(np.column_stack(list(columns.values()))), len(choice.outputs)
     arguments = {"y": values[:, :ny], "u": values[:, ny:], "dt": sampling.dt, "time_unit": sampling.unit}
     arguments |= channel_labels([own.column for own in readings], choice)

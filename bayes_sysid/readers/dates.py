@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError
-from .cells import MOMENT, is_missing
+from .cells import MOMENT, is_missing, plain
 
 _DAY = 86400
 _BEFORE_CLOCK = re.compile(r"[^:]*[Tt, _+](?=\d+:)|(?=\d+:)|.*")
@@ -24,7 +24,7 @@ _DAY_FORMATS = ("%Y %m %d", "%Y %m", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d 
 def looks_like_dates(cells: np.ndarray) -> bool:
     if cells.dtype.kind != "T":
         return cells.dtype.kind in "Mm"
-    sample = [cell.strip() for cell in cells[:: len(cells) // 50 + 1].tolist() if not is_missing(cell)]
+    sample = [plain(cell) for cell in cells[:: len(cells) // 50 + 1].tolist() if not is_missing(cell)]
     return 2 * sum(bool(MOMENT.fullmatch(cell)) for cell in sample) > len(sample)
 
 
@@ -38,7 +38,7 @@ def to_seconds(
         if np.datetime_data(cells.dtype)[0] in ("Y", "M"):
             cells = cells.astype(f"{cells.dtype.kind}8[s]")
         return (cells - cells[np.argmin(np.isnat(cells))]) / np.timedelta64(1, "s")
-    text = pd.Series(np.strings.strip(cells).astype(object), dtype=object)
+    text = pd.Series(list(map(plain, cells.tolist())), dtype=object)
     if re.match(r"\d{4}-", text[0]) and np.ptp(np.strings.str_len(cells)) == 0:
         stamps = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
         if stamps.notna().all():
@@ -86,6 +86,7 @@ def _by_spelling(text: Any, read: Callable[..., Any], *options: Any) -> Any:
 def _clock_seconds(text: Any) -> Any:
     import pandas as pd
 
+    text = text.str.replace(r"([AP])\.? ?M\.?(?![A-Z])", r"\1M", regex=True)  # p.m.
     parts = text.replace("", "0:00").str.replace(",", ".").str.extract(_CLOCK).fillna("")
     clock, half, zone, offset = (parts[group] for group in range(4))
     clock = clock.replace({r"^(\d+:\d\d)$": r"\1:00", r"^(\d+:\d\d\.\d+)$": r"0:\1"}, regex=True)  # 02:30.5

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 
@@ -56,13 +57,22 @@ def has_row_labels(names: list[str], body: list[list[str]], format: str, marks: 
     return labelled and (format != "csv" or "." in marks)  # else a comma may be a decimal mark
 
 
-def stated_step(above: list[list[str]]) -> float | None:
-    """The sampling time that an instrument writes beside or below a word such as "Increment"."""
+def stated_step(above: list[list[str]], body: list[list[str]]) -> float | None:
+    """The sampling time that an instrument writes beside or below a word such as "Increment".
+
+    The settings stand `above` the data, or, from a Tektronix oscilloscope, beside the first rows of the `body`.
+    """
+    found = []
     for cells, below in zip(above, above[1:], strict=False):
         for i in (i for i, cell in enumerate(cells) if _STEP.fullmatch(cell)):
-            for cell in cells[i + 1 : i + 2] + below[i : i + 1]:
-                if re.fullmatch(r"\+?\d+([.,]\d*)?([eE][-+]?\d\d?)?", cell.strip()):
-                    return float(cell.replace(",", ".")) or None
+            found += cells[i + 1 : i + 2] + below[i : i + 1]
+    beside = [after for cells in body for cell, after in pairwise(cells) if _STEP.fullmatch(cell)]
+    if len(beside) == 1:  # a word that recurs is a tag
+        found += beside
+    for cell in found:
+        if re.fullmatch(r"\+?\d+([.,]\d*)?([eE][-+]?\d{1,3})?", cell.strip()):
+            step = float(cell.replace(",", "."))
+            return step if 0 < step < np.inf else None
     return None
 
 

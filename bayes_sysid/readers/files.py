@@ -21,9 +21,7 @@ _SIGNATURES = {(GZIP,): "gzip", ZIP: "zip", (b"PAR1\x15",): "Parquet", (b"\x93NU
 
 def open_table(path: FilePath, dialect: Dialect) -> Table:
     """The file's first bytes decide its format, so a wrong extension does no harm."""
-    decimal, day_first, separator, encoding, skip_rows, _ = dialect
-    require_choice("day_first", day_first, (None, True, False))
-    require_choice("decimal", decimal, (None, ".", ","))
+    _, _, separator, encoding, skip_rows, _ = dialect
     require_choice("separator", separator, (None, ",", ";", "\t", "|", " "))
     require_count("skip_rows", skip_rows)
     if not isinstance(encoding, str | None):

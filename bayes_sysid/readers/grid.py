@@ -7,7 +7,8 @@ import numpy as np
 
 from ..errors import DataError
 from .holding import SHORT_GAP, Held, hold, on_grid, slack_of
-from .time_steps import shortest
+from .steps import shortest
+from .table import UnevenError
 
 MAX_ADDED_ROWS = 10**7
 
@@ -132,9 +133,9 @@ def _known_points(
     starts = np.ceil(np.maximum.accumulate(np.r_[first, lost_until[order][:-1]]))
     lengths = np.maximum(np.ceil(lost_from[order]) - starts, 0)
     if lengths.sum() - len(logged) > min(100 * len(logged) + 10**5, MAX_ADDED_ROWS):
-        raise DataError(
+        raise UnevenError(
             f"An even grid would have {lengths.sum():.3g} rows, for {len(logged):,} times that were logged. "
-            f'Look for a corrupt time stamp, or cut at the gaps with gaps="split"{fix}.'
+            f"Look for a corrupt time stamp{fix}."
         )
     if not lengths.any():
         raise DataError(f"There is no time at which every input is known. {' '.join(losses)}")

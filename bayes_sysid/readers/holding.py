@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .time_steps import JITTER
+from .steps import JITTER
 
 SHORT_GAP = 10  # so many lost samples of an input may be bridged
 EXACT = 1e-3  # times that differ by less are the same

@@ -1,4 +1,4 @@
-"""What the index of a pandas object says about time. An index is never ignored where it shows a gap."""
+"""What the index of a pandas or xarray object says about time. An index is never ignored where it shows a gap."""
 
 from typing import Any
 
@@ -7,8 +7,9 @@ import numpy as np
 from ..errors import DataError
 from .cells import cells_of
 from .dates import either_order
-from .table import IndexCheck, warn
-from .time_steps import regular_steps
+from .steps import regular_steps, without_rounding
+from .table import IndexCheck, UnevenError, labelled, warn
+from .time_steps import is_time_name
 
 BY_POSITION = "If the rows really are consecutive samples, pass plain arrays, as in `.to_numpy()`."
 
@@ -26,7 +27,8 @@ def check_index(index: Any) -> IndexCheck:
         return found
     before, after = index[found.breaks[0] - 1], index[found.breaks[0]]
     cause = f"the index is not evenly rising: it goes from {before} to {after}"
-    return found._replace(cause=cause, certain=index.nlevels > 1 or index.dtype.kind not in "iu")
+    named = is_time_name(labelled(str(index.name), np.zeros(0)).name)
+    return found._replace(cause=cause, certain=named or index.nlevels > 1 or index.dtype.kind not in "iu")
 
 
 def shared_index(y: Any, u: Any) -> Any:
@@ -39,7 +41,10 @@ def shared_index(y: Any, u: Any) -> Any:
     if (row := next((row for row, (first, second) in pairs if first != second), None)) is None:
         return one
     found = f"`y` and `u` have different indexes: row {row} is {one[row]} in `y` and {other[row]} in `u`."
-    remedy = 'Line them up first, as in y, u = y.align(u, join="inner", axis=0).'
+    if hasattr(y, "iloc") and hasattr(u, "iloc"):
+        remedy = 'Line them up first, as in y, u = y.align(u, join="inner", axis=0).'
+    else:
+        remedy = "Line them up first, as in y, u = xr.align(xr.DataArray(y), xr.DataArray(u))."
     given = [index for index in indexes if not _counts_from_zero(index)]
     if len(given) == 2:
         raise DataError(f"{found} {remedy} To pair the rows as they stand, pass `.to_numpy()`.")
@@ -49,18 +54,36 @@ def shared_index(y: Any, u: Any) -> Any:
 
 
 def require_even(index: Any, what: str, remedy: str) -> float | None:
+    """As `even_step`, for an index whose gaps have but one `remedy`."""
+    try:
+        return even_step(index, what, remedy)
+    except UnevenError as error:
+        raise DataError(f"{error} {remedy} {BY_POSITION}") from None
+
+
+def even_step(index: Any, what: str, if_lost: str) -> float | None:
     """Refuse a gap in the index of `what`, and return its step if it holds dates or durations."""
     found = check_index(index)
     if found.breaks:
         message = f"At row {found.breaks[0]} of {what}, {found.cause}."
         if found.certain:
-            raise DataError(f"{message} A model needs evenly spaced samples. {remedy} {BY_POSITION}")
-        warn(f"{message} If samples were lost there, time is now closed up. {remedy}")
+            raise UnevenError(f"{message} A model needs evenly spaced samples.")
+        warn(f"{message} If samples were lost there, time is now closed up. {if_lost}")
     return found.step
 
 
 def index_of(values: Any) -> Any:
-    return values.index if hasattr(values, "iloc") else None  # without importing pandas
+    """The pandas index along axis 0, if there is one. This imports neither pandas nor xarray."""
+    if hasattr(values, "iloc"):
+        return values.index
+    if not hasattr(values, "coords") or not getattr(values, "ndim", 0):
+        return None
+    axis = values.dims[0]
+    along = [coordinate for coordinate in values.coords.values() if coordinate.dims == (axis,)]
+    clocks = [own for own in along if own.dtype.kind in "Mm" or is_time_name(str(own.name))]
+    if clocks and axis not in (own.name for own in clocks):
+        return clocks[0].variable.to_index().rename(clocks[0].name)
+    return values.indexes.get(axis)
 
 
 def _counts_from_zero(index: Any) -> bool:
@@ -70,6 +93,8 @@ def _counts_from_zero(index: Any) -> bool:
 
 def _readings(level: Any) -> list[tuple[np.ndarray, bool]]:
     """The ways to read one level as times, and whether each is in seconds. Mere labels have none."""
+    if hasattr(level, "calendar"):  # xarray's dates in a model calendar, whose year may have 360 days
+        level = level - level[0]
     cells = cells_of(level)
     if cells.dtype.kind in "fiu":
         return [((cells - np.fmin.reduce(cells)).astype(float), False)]
@@ -77,6 +102,7 @@ def _readings(level: Any) -> list[tuple[np.ndarray, bool]]:
 
 
 def check_times(times: np.ndarray, in_seconds: bool) -> IndexCheck:
+    times = without_rounding(times)
     regular = regular_steps(steps := np.diff(times))
     step = float(steps[regular].mean()) if in_seconds and regular.any() else None
     return IndexCheck(tuple((np.flatnonzero(~regular) + 1).tolist()), step=step, times=times)

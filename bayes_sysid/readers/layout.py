@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import DataError
-from .cells import UNIT, decimal_marks, is_missing, is_value, without_unit
+from .cells import UNIT, decimal_marks, is_missing, is_value, plain, without_unit
 from .exports import has_row_labels, is_total, label_of, stated_step, table_rows
 from .table import Row, Table, labelled
 
@@ -79,7 +79,8 @@ def build_table(
         del columns[0]  # a sheet's margin
     after_empty = tuple(np.repeat(np.arange(1, len(kept)), np.diff(kept) - 1).tolist())
     table = Table(source, format, tuple(columns), grid.numbers[kept], "row", damaged, after_empty, marks)
-    return table._replace(dt=stated_step([row[1] for row in head if row[0] < first_row]), doubts=(*doubts,))
+    dt = stated_step([cells for number, cells in head if number < first_row], body[:50])
+    return table._replace(dt=dt, doubts=tuple(doubts))
 
 
 def _data_rows(grid: Grid, numeric: list[int], width: int) -> tuple[np.ndarray, tuple[int, ...], list[Row]]:
@@ -153,7 +154,7 @@ def _names_all(cells: list[str], numeric: list[int]) -> bool:
 
 def _are_units(cells: list[str]) -> bool:
     given = [cell.strip() for cell in cells if cell.strip()]
-    return 2 * sum(bool(UNIT.fullmatch(cell)) for cell in given) >= len(given)
+    return 2 * sum(bool(UNIT.fullmatch(plain(cell))) for cell in given) >= len(given)
 
 
 def _header(above: list[Row], numeric: list[int]) -> _Header:

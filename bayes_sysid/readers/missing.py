@@ -1,19 +1,17 @@
-"""What a logger writes where it has no value: status words, codes that the user lists, and sentinels."""
+"""What a logger writes where it has no value: status words, codes, and a bad mark for its quality."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
 from .cells import parse_numbers, require_read
-from .request import Request
+from .codes import AS_DATA, equals_any, find_codes
+from .quality import Quality
+from .request import ONLY_LISTED, Request
 from .table import TEXT, Column, Table, fold
-
-_NINES = (999.9, 9999.0, 9999.9, 9999.99, 99999.0, 999999.0)
-_SENTINELS = (*_NINES, *(-code for code in _NINES), -99.9, -99.99, -999.0, -999.25, -999.99, -127.0)
-_SENTINELS += (-32768.0, -32767.0, 32767.0, 65535.0, -(2.0**31), 2.0**31 - 1, 2.0**32 - 1)
-_OVERLOAD = 1e30  # instruments write 9.9E+37, and programs the largest float
 
 # Without a digit, three letters cannot be a mistyped number. With one, it takes a word of failure.
 _STATUS = re.compile(
@@ -29,6 +27,7 @@ class Reading(NamedTuple):
     values: np.ndarray
     flagged: np.ndarray
     notes: list[str]
+    causes: dict[int, str]  # why a row that shows a number has none, for the first row of each kind
 
 
 def with_cells(table: Table, position: int, cells: np.ndarray) -> Table:
@@ -37,13 +36,18 @@ def with_cells(table: Table, position: int, cells: np.ndarray) -> Table:
     return table._replace(columns=tuple(columns))
 
 
-def read_values(table: Table, position: int, request: Request) -> Reading:
+def read_values(table: Table, position: int, request: Request, quality: Sequence[Quality] = ()) -> Reading:
     """The column's numbers, with NaN wherever it has none."""
     column, title = table.columns[position], table.title(position)
     flagged = np.zeros(len(column.cells), dtype=bool)
     if words := [code for code in request.missing if isinstance(code, str)]:
         flagged = np.isin(np.strings.strip(column.cells.astype(TEXT)).astype(object), words)
-    if flagged.any():
+    causes = {}
+    for bad, judge in quality:
+        flagged |= bad
+        for row in np.flatnonzero(bad)[:1].tolist():
+            causes[row] = f"{title} is marked as bad or uncertain by {judge} ({bad.sum()} in all)"
+    if flagged.any() and column.cells.dtype.kind == "T":
         cells = column.cells.copy()
         cells[flagged] = ""
         table = with_cells(table, position, cells)
@@ -55,50 +59,33 @@ def read_values(table: Table, position: int, request: Request) -> Reading:
         require_read(table, position, unread)
     require_read(table, position, unread[~np.isin(np.array(spellings, dtype=object), statuses)])
     flagged[unread] = True
-    for code in request.missing:
-        if isinstance(code, float):
-            flagged |= _equals(values, code)
+    flagged |= equals_any(values, [code for code in request.missing if isinstance(code, float)])
     values[flagged] = np.nan
-    if np.isnan(values).all():
-        raise DataError(f"{table.source}: {title} has no values. Select another.")
 
-    notes = _sentinel_notes(table, position, values)
+    notes = []
+    if ONLY_LISTED not in request.missing:
+        coded = find_codes(values)
+        for row in np.flatnonzero(coded.lost)[:1].tolist():
+            causes[row] = f"{title} {coded.cause(values, coded.lost)}"
+        for row in np.flatnonzero(coded.doubtful)[:1].tolist():
+            notes.append(f"{table.where(row)}: {title} {coded.doubt(values)}")
+        flagged |= coded.lost
+        values[flagged] = np.nan
+    if np.isnan(values).all():
+        why = "".join(f" Its {cause}. {AS_DATA}" for cause in causes.values())
+        raise DataError(f"{table.source}: {title} has no values. Select another.{why}")
+
+    for row, cause in causes.items():
+        notes.append(f"{table.where(row)}: {cause}. These count as missing. {AS_DATA}")
     if statuses:
         listed = ", ".join(repr(word[:40]) for word in statuses[:5]) + ", ..." * (len(statuses) > 5)
         notes.append(
             f"{table.where(unread[0])}: {title} has a word in place of a number ({listed}; {len(unread)} in all). "
             "Such cells are taken as missing values."
         )
-    return Reading(column._replace(unit=unit), values, flagged, notes)
+    return Reading(column._replace(unit=unit), values, flagged, notes, causes)
 
 
 def _is_status(word: str, column: Column) -> bool:
     """The column's own name is none: it shows that a second table begins."""
     return bool(_STATUS.fullmatch(word[:200])) and fold(word) not in (fold(column.label), fold(column.name))
-
-
-def _equals(values: np.ndarray, code: float) -> np.ndarray:
-    """Also where the code was stored in single precision."""
-    with np.errstate(over="ignore"):
-        return (values == code) | (values == float(np.float32(code)))
-
-
-def _sentinel_notes(table: Table, position: int, values: np.ndarray) -> list[str]:
-    """A well-known code is suspect only if it stands apart: a counter may well pass through 9999."""
-    suspect = np.isin(values, [*_SENTINELS, *np.array(_SENTINELS, np.float32)]) | (
-        np.abs(values) >= _OVERLOAD
-    )
-    others = values[~suspect & ~np.isnan(values)]
-    if not suspect.any() or len(others) < 8:  # too few show no range
-        return []
-    low, high = others.min(), others.max()
-    margin = 0.1 * (high - low)
-    rows = np.flatnonzero(suspect & ((values < low - margin) | (values > high + margin)))
-    if not rows.size or low == high and len(rows) > 0.2 * len(values):  # a switch between two levels
-        return []
-    codes = [f"{code!r}".removesuffix(".0") for code in dict.fromkeys(values[rows].tolist())][:5]
-    return [
-        f"{table.where(rows[0])}: {table.title(position)} holds {codes[0]}, which loggers write for a missing "
-        f"value ({len(rows)} in all), while its other values lie between {low:g} and {high:g}. It is read as data. "
-        f'If it is no measurement, pass missing=[{", ".join(codes)}] with gaps="keep".'
-    ]

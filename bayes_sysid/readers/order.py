@@ -9,11 +9,12 @@ from .cells import parse_numbers
 from .dates import either_order, looks_like_dates
 from .index import check_times
 from .missing import with_cells
+from .steps import regular_steps
 from .table import Table
-from .time_steps import Sampling, regular_steps, time_candidates
+from .time_steps import Sampling, time_candidates
 
-_JUDGED_ROWS = 200
-_COUNTDOWN = re.compile(r"remain|left|until|[ _]to", re.IGNORECASE)
+JUDGED_ROWS = 200
+COUNTDOWN = re.compile(r"remain|left|until|[ _]to", re.IGNORECASE)
 
 
 def runs_backwards(times: np.ndarray) -> bool:
@@ -26,13 +27,13 @@ def oldest_first(table: Table, clock: Sequence[int], signals: Sequence[int]) -> 
     readings = []
     for position in clock or time_candidates(table, signals):
         column = table.columns[position]
-        cells = column.cells[:_JUDGED_ROWS]
+        cells = column.cells[:JUDGED_ROWS]
         if looks_like_dates(cells):
             readings += either_order(cells)[:1]
         elif cells.dtype.kind != "c":
-            times = _first_numbers(table, position)
+            times = first_numbers(table, position)
             falls_evenly = 2 * regular_steps(-np.diff(times)).sum() >= len(times)
-            if clock or falls_evenly and not _COUNTDOWN.search(column.name) or not runs_backwards(times):
+            if clock or falls_evenly and not COUNTDOWN.search(column.name) or not runs_backwards(times):
                 readings.append(times)
     if not clock and table.labels.certain and table.labels.times is not None:
         readings.append(table.labels.times)
@@ -41,9 +42,9 @@ def oldest_first(table: Table, clock: Sequence[int], signals: Sequence[int]) -> 
     return table
 
 
-def _first_numbers(table: Table, position: int) -> np.ndarray:
+def first_numbers(table: Table, position: int) -> np.ndarray:
     """With whichever decimal mark reads more of them."""
-    head = with_cells(table, position, table.columns[position].cells[:_JUDGED_ROWS])
+    head = with_cells(table, position, table.columns[position].cells[:JUDGED_ROWS])
     return min((parse_numbers(head, position, mark) for mark in ".,"), key=lambda own: len(own.unread)).values
 
 

@@ -8,6 +8,7 @@ from ..errors import require_choice, require_number
 from .table import Dialect, Key, Keys
 
 Codes = Sequence[float | str] | float | str | None
+ONLY_LISTED = "only-listed"  # in `missing`, it turns off the search for codes and for quality columns
 
 
 class Request(NamedTuple):
@@ -24,6 +25,8 @@ class Request(NamedTuple):
 
 def checked(request: Request) -> Request:
     require_choice("gaps", request.gaps, ("error", "keep", "split"))
+    require_choice("day_first", request.dialect.day_first, (None, True, False))
+    require_choice("decimal", request.dialect.decimal, (None, ".", ","))
     if request.long is not None and not (isinstance(request.long, list | tuple) and len(request.long) == 2):
         raise ValueError(
             f"`long` must be a pair: the columns of the tags and of the values. It is {request.long!r}."
@@ -31,11 +34,11 @@ def checked(request: Request) -> Request:
     return request._replace(
         dt=None if request.dt is None else require_number("dt", request.dt),
         resample=None if request.resample is None else require_number("resample", request.resample),
-        missing=_missing_codes(request.missing),
+        missing=missing_codes(request.missing),
     )
 
 
-def _missing_codes(missing: Any) -> tuple[float | str, ...]:
+def missing_codes(missing: Any) -> tuple[float | str, ...]:
     """The user's `missing`, checked. A word that spells a number is that number."""
     several = isinstance(missing, Iterable) and not isinstance(missing, str | bytes)
     codes: list[float | str] = []

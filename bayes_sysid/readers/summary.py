@@ -13,10 +13,11 @@ from .dates import looks_like_dates
 from .files import open_table
 from .missing import read_values
 from .order import oldest_first
+from .quality import is_quality, quality_of
 from .request import Codes, Request, checked
 from .table import Dialect, Key, Table
 from .tags import describe_tags
-from .time_steps import TIME_NAME, describe_break, measure
+from .time_steps import TIME_NAME, describe_break, is_time_name, measure
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def inspect_file(
     request, table = checked(Request(missing=missing, long=long, dialect=dialect)), open_table(path, dialect)
     notes = [f"{table.where(index)}: the row has too few or too many fields." for index in table.damaged[:1]]
     columns = tuple(_describe(table, position, request, notes) for position in range(len(table.columns)))
-    time, dt, unit = _likely_time(table, columns, decimal), table.dt, ""
+    time, dt, unit = _likely_time(table, columns, decimal), table.dt, table.dt_unit
     if long is not None:
         notes = describe_tags(table, request)
     elif time is not None:
@@ -124,7 +125,9 @@ def _describe(table: Table, position: int, request: Request, notes: list[str]) -
     kind, low, high = "date" if looks_like_dates(column.cells) else "text", None, None
     if kind == "text":
         try:
-            column, values, _, remarks = read_values(table, position, request)
+            ungraded = is_time_name(column.name) or is_quality(column)
+            quality = [] if ungraded else quality_of(table, position, [], request)
+            column, values, _, remarks, _ = read_values(table, position, request, quality)
             kind, present = "number", values[~np.isnan(values)]
             low, high = float(present.min()), float(present.max())
             notes += remarks

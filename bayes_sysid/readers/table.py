@@ -17,7 +17,25 @@ Row = tuple[int, list[str]]  # the row's number in the file, and its cells
 TEXT = np.dtypes.StringDType()
 
 _NAME_AND_UNIT = re.compile(r"(.*\S)\s*(?:\(((?:[^()]|\([^()]*\))*)\)|\[([^\[\]]*)\])")
+_BRACKETS = str.maketrans("（）［］【】〔〕", "()[][][]")  # as East Asian keyboards type them
 _SUBSCRIPT = re.compile(r"\d\d+|[02-9]|[tkn]([-+]\d+)?")
+
+
+class UnevenError(DataError):
+    """A gap or uneven time, still without its remedy. A grid of this `step`, or this `dt` alone, may be one.
+
+    `otherwise` is what to do if the finding itself is mistaken.
+    """
+
+    def __init__(
+        self, finding: str, step: float | None = None, dt: float | None = None, otherwise: str = ""
+    ) -> None:
+        super().__init__(finding)
+        self.step, self.dt, self.otherwise = step, dt, otherwise
+
+    def with_remedies(self, remedies: Sequence[str]) -> DataError:
+        remedies = remedies or ["Correct the rows in question, or leave out the channel."]
+        return DataError(" ".join([str(self), *remedies, self.otherwise]).rstrip())
 
 
 class Dialect(NamedTuple):
@@ -60,6 +78,7 @@ class Table(NamedTuple):
     marks: str = ""  # the decimal marks that the file is seen to use
     time: int | None = None  # the column that is known to be time
     dt: float | None = None  # a sampling time stored in the file
+    dt_unit: str = ""
     stray_dt: str = ""  # names one that may belong to something else
     doubts: tuple[str, ...] = ()  # what deserves a warning once the table is used
     labels: IndexCheck = IndexCheck()  # of a frame's rows
@@ -71,6 +90,13 @@ class Table(NamedTuple):
     def title(self, position: int) -> str:
         label = self.columns[position].label
         return f"{self.kind} {label or position!r}"
+
+    def without_time(self) -> str:
+        """How to set the stamps aside, as the start of "... give `dt`"."""
+        if self.time is None and not self.labels.certain:
+            return "leave out `time` and "
+        frame = "the frame" if self.format == "frame" else "pd.read_parquet(...)"
+        return f"use bs.Data.from_frame on {frame}.reset_index(drop=True), leave out `time` and "
 
     def require_same_length(self, positions: Sequence[int]) -> None:
         lengths = {len(self.columns[position].cells): self.title(position) for position in positions}
@@ -124,12 +150,12 @@ def labelled(label: str, cells: np.ndarray, unit: str = "", alias: str = "") -> 
     """A column whose label may end in a unit, as in "Heater 1 (%)" but not "y(t)" or "x[2]"."""
     label = " ".join(label.split())
     name = label
-    if match := _NAME_AND_UNIT.fullmatch(label):
+    if match := _NAME_AND_UNIT.fullmatch(label.translate(_BRACKETS)):
         inside = (match[2] or match[3] or "").strip()
         attached = label[len(match[1])] != " "
         if not (_SUBSCRIPT.fullmatch(inside) or inside == "1" and attached):
             name, unit = match[1], unit or inside
-    unit = unit.strip()
+    unit = unit.strip().translate(_BRACKETS)
     if unit[:1] + unit[-1:] in ("()", "[]"):
         unit = unit[1:-1].strip()
     return Column(label, name, "" if unit == "-" else unit, cells, (alias,))

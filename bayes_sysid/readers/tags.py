@@ -12,6 +12,7 @@ from .columns import Choice, Selection, find_columns, positions
 from .dates import looks_like_dates
 from .grid import Signal, signal_of
 from .missing import Reading, read_values, with_cells
+from .quality import Quality, quality_of
 from .request import Request
 from .table import TEXT, Column, Table, labelled
 from .time_steps import read_times, time_candidates
@@ -69,21 +70,19 @@ def from_long(table: Table, request: Request) -> Tagged:
     outputs, inputs = (_as_names(keys, tags) for keys in (request.outputs, request.inputs))
     choice = find_columns(tags, Request(outputs, inputs))
     times, unit = read_times(table, clock, request.dialect, request.dt)
-    quality = _named(table, "quality|status")
-    readings, signals, notes = [], [], []
+    quality = quality_of(table, pair[1], pair, request)
+    notes: list[str] = []
+    readings, signals = [], []
     for position in choice.outputs + choice.inputs:
         own = tags._replace(rows=table.rows[rows[position]])
-        reading = read_values(own, position, request)
-        if quality is not None and quality.cells.dtype.kind == "T":
-            words = np.strings.lower(np.strings.strip(quality.cells[rows[position]]))
-            bad = np.strings.startswith(words, "bad") & ~np.isnan(reading.values)
-            reading.values[bad] = np.nan
-            for row in np.flatnonzero(bad)[:1]:
-                found = f"{own.where(row)}: {own.title(position)} is marked as bad ({bad.sum()} in all)."
-                notes.append(f"{found} Such values are taken as missing.")
+        reading = read_values(own, position, request, _at_rows(quality, rows[position]))
         readings.append(reading._replace(flagged=np.isnan(reading.values)))
         signals.append(_in_order(own, position, times[rows[position]], readings[-1], notes))
     return Tagged(choice, readings, signals, unit, notes)
+
+
+def _at_rows(quality: Sequence[Quality], rows: np.ndarray) -> list[Quality]:
+    return [own._replace(bad=own.bad[rows]) for own in quality]
 
 
 def _as_names(keys: Any, tags: Table) -> Any:
@@ -95,11 +94,13 @@ def _as_names(keys: Any, tags: Table) -> Any:
 
 def describe_tags(table: Table, request: Request) -> list[str]:
     """A line for each tag of a long table."""
-    tags, rows, _ = by_tag(table, request)
+    tags, rows, pair = by_tag(table, request)
+    quality = quality_of(table, pair[1], pair, request)
     lines = []
     for position, column in enumerate(tags.columns[:200]):
         try:
-            values = read_values(tags._replace(rows=table.rows[rows[position]]), position, request).values
+            own = tags._replace(rows=table.rows[rows[position]])
+            values = read_values(own, position, request, _at_rows(quality, rows[position])).values
             found = f"from {np.nanmin(values):g} to {np.nanmax(values):g}, {np.isnan(values).sum()} missing"
         except DataError as error:
             found = f"not usable. {error}"
@@ -148,7 +149,7 @@ def from_pairs(table: Table, choice: Choice, request: Request) -> Tagged:
     readings, signals, notes = [], [], [f"{table.source} times {pairs}."]
     for position in chosen:
         table.require_same_length([position, clocks[position]])
-        readings.append(read_values(table, position, request))
+        readings.append(read_values(table, position, request, quality_of(table, position, chosen, request)))
         signals.append(_in_order(table, position, times_of[clocks[position]], readings[-1], notes))
     return Tagged(choice, readings, signals, unit, notes)
 

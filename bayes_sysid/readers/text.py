@@ -11,6 +11,7 @@ from ..errors import DataError
 from .archives import require_size
 from .cells import MOMENT, NUMBER, is_missing, is_value, without_unit
 from .layout import HEAD_ROWS, Grid, build_table
+from .serial import is_serial_log, read_serial_log
 from .table import TEXT, Dialect, Table
 
 # Of the encodings that fit, the lowest rank wins. `best()` takes short UTF-8 for Windows-1252, and GBK for UTF-16.
@@ -26,6 +27,8 @@ _ABSENT = "\x1e"  # pads each line, since pandas does not tell an absent field f
 def read_text(source: str, content: bytes, dialect: Dialect) -> Table:
     lines = _lines(source, content, dialect.encoding)
     lines[: dialect.skip_rows] = [""] * min(dialect.skip_rows, len(lines))
+    if is_serial_log(lines):
+        return read_serial_log(source, lines)
     separator = dialect.separator
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
         separator, lines[0] = separator or declared[1], ""

@@ -1,6 +1,5 @@
 """The sampling time of a time column, and the places where the sampling breaks."""
 
-import contextlib
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,10 +10,9 @@ from ..errors import DataError
 from .cells import parse_numbers, require_read
 from .dates import looks_like_dates, to_seconds
 from .exports import counts_days, packed_seconds
+from .steps import JITTER, regular_steps, shortest, without_rounding
 from .table import TEXT, Dialect, Table
 
-JITTER = 0.2  # a step this close to the usual one, as a fraction of it, passes in silence
-BREAK = 0.5  # a step this far from it is not one sampling period
 TIME_NAME = re.compile(
     r"t|tout|zeit|temps|tiempo|(elapsed|date)?[ _]?(time(stamp)?|date)([ _]\w+)?", re.IGNORECASE
 )
@@ -28,40 +26,30 @@ class Sampling(NamedTuple):
     doubts: list[str]  # what deserves a warning
 
 
-def regular_steps(steps: np.ndarray) -> np.ndarray:
-    forward = np.sort(steps[steps > 0])
-    usual = forward[(len(forward) - 1) // 2] if forward.size else np.nan
-    return np.abs(steps / usual - 1) < BREAK - 1e-9
-
-
-def shortest(value: float, noise: float) -> float:
-    """Drop the digits that only noise put there: 0.1, not 0.09999999999999999."""
-    return next(short for n in range(17) if abs((short := float(f"{value:.{n}e}")) - value) <= noise)
-
-
 def measure(table: Table, positions: Sequence[int], dialect: Dialect, dt: float | None) -> Sampling:
     """`positions` is the time column, or a column of dates and one of times of day."""
     times, unit = read_times(table, positions, dialect, dt)
+    times = without_rounding(times)
     regular = regular_steps(steps := np.diff(times))
     if not regular.any():
         if dt is not None and len(times) == 1:
             return Sampling(dt, unit, times, np.array([], dtype=int), [])
         raise DataError(
             f"{table.where(min(1, len(times) - 1))}: time in {table.title(positions[0])} never advances. "
-            "If this is not the time, leave out `time` and give `dt`."
+            f"If this is not the time, {table.without_time()}give `dt`."
         )
     mean = float(steps[regular].mean())
     measured = shortest(mean, max(np.spacing(np.nanmax(np.abs(times))) * 2 / regular.sum(), mean * 1e-12))
     if dt is not None and abs(dt / measured - 1) > 0.02:
         raise DataError(
             f"{table.source}: dt={dt:g}, but {table.title(positions[0])} advances by {measured:g} "
-            f"{unit or 'of its units'} a row. Give only one of `dt` and `time`."
+            f"{unit or 'of its units'} a row. Leave out `dt`, or {table.without_time()}keep it."
         )
     doubts = _doubts(table, times, steps / mean - 1, regular, measured)
     if not unit and counts_days(times[0], measured):
         doubts.append(
             f"{table.source}: {table.title(positions[0])} looks like a spreadsheet's times, so dt is "
-            f"in days. For seconds, leave out `time` and pass dt={measured * 86400:.0f}."
+            f"in days. For seconds, {table.without_time()}pass dt={measured * 86400:.0f}."
         )
     return Sampling(dt or measured, unit, times, np.flatnonzero(~regular & ~np.isnan(steps)) + 1, doubts)
 
@@ -77,26 +65,27 @@ def describe_break(sampling: Sampling, index: int) -> str:
     return f"time {kind}, with a step of {step:g}{unit} where the usual one is {sampling.dt:g}{unit}"
 
 
+def is_time_name(name: str) -> bool:
+    """T is a temperature."""
+    return name != "T" and bool(TIME_NAME.fullmatch(name))
+
+
 def time_candidates(table: Table, signals: Sequence[int]) -> list[int]:
-    """The other columns of the signals' length that hold dates or are named like time. T is a temperature."""
+    """The other columns of the signals' length that hold dates or are named like time."""
     return [
         position
         for position, column in enumerate(table.columns)
         if position not in signals and len(column.cells) == len(table.columns[signals[0]].cells)
-        if TIME_NAME.fullmatch(column.name) and column.name != "T" or looks_like_dates(column.cells)
+        if is_time_name(column.name) or looks_like_dates(column.cells)
     ]
 
 
-def untimed_doubts(table: Table, signals: Sequence[int], dialect: Dialect) -> list[str]:
+def untimed_doubts(table: Table, signals: Sequence[int]) -> list[str]:
     """What speaks against the sampling time, if the user gave neither `time` nor `dt`."""
     for position in time_candidates(table, signals):
-        with contextlib.suppress(DataError):
-            if table.dt and not measure(table, [position], dialect, table.dt).breaks.size:
-                return []
-        if TIME_NAME.fullmatch((column := table.columns[position]).name):
-            flaw = "has gaps or another step" if table.dt else "is not checked for gaps"
-            found = f"{table.source}: dt is set to {table.dt or 1:g}, and {table.title(position)} {flaw}"
-            return [f"{found}. Pass time={column.label!r}, or give `dt`."]
+        if table.dt is None and TIME_NAME.fullmatch(table.columns[position].name):
+            found = f"{table.source}: dt is set to 1, as {table.title(position)} does not advance like time"
+            return [f"{found}. Give `dt`."]
     stray = f"{table.source}: dt is set to 1, as {table.stray_dt} may not be the signals' own. Give `dt`."
     return [stray] if table.stray_dt else []
 

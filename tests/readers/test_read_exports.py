@@ -148,11 +148,10 @@ def test_a_stored_sampling_time_must_be_the_signals_own(tmp_path):
     savemat(path, {"y": y, "Ts": 0.5, "t": y / 2, "ctrl": {"Ts": 0.01}})
     assert read(path, outputs="y").dt == 0.5
     savemat(path, {"y": y, "Ts": 0.5, "t": [0, 0.5, 1, 5, 5.5, 6]})
-    with pytest.warns(SysIdWarning, match="'t' has gaps.*time='t'"):
+    with pytest.raises(DataError, match="row 4: time has a gap"):
         read(path, outputs="y")
     savemat(path, {"tout": y / 2, "yout": y})
-    with pytest.warns(SysIdWarning, match="time='tout'"):
-        read(path, outputs="yout")
+    assert read(path, outputs="yout").dt == 0.5
 
 
 def test_simulinks_structure_keeps_each_signal(tmp_path):

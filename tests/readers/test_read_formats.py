@@ -70,7 +70,7 @@ def test_text_reads_back_the_same(tmp_path_factory, table, marks, encoding, newl
     path = tmp_path_factory.getbasetemp() / "table.txt"
     path.write_bytes(gzip.compress(content) if flags["gzip"] else content)
 
-    data = read(path, inputs="u", outputs="y", time="t")
+    data = read(path, inputs="u", outputs="y", time="t", missing="only-listed")  # -9999 may be drawn
     assert_array_equal(np.hstack([data.u, data.y]), table)
     assert (data.dt, data.time_unit, data.input_units, data.output_units) == (0.5, "s", ("V",), ("°C",))
 
@@ -81,7 +81,7 @@ def test_text_reads_back_the_same(tmp_path_factory, table, marks, encoding, newl
 def test_other_formats_read_back_the_same(tmp_path_factory, name, table):
     path = tmp_path_factory.getbasetemp() / name
     WRITERS[name](path, {"t": np.arange(len(table)) / 2, "u": table[:, 0], "y": table[:, 1]})
-    data = read(path, inputs="u", outputs="y", time="t")
+    data = read(path, inputs="u", outputs="y", time="t", missing="only-listed")  # -9999 may be drawn
     assert_array_equal(np.hstack([data.u, data.y]), table)
     assert data.dt == inspect_file(path).dt == 0.5
 

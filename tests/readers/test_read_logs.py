@@ -54,7 +54,7 @@ def test_missing_outputs_stay_missing(file, log):
         lambda: Data(log.y),
         lambda: Data.from_frame(log, **COLUMNS),
     ):
-        with pytest.raises(DataError, match='gaps="keep".*split'):
+        with pytest.raises(DataError, match='gaps="keep"(?!.*split)'):  # a cut would leave single rows
             build()
 
 
@@ -168,17 +168,6 @@ def test_a_mistyped_number_is_no_status_word(file, slip):
     with pytest.raises(DataError, match="row 3.*not a number"):
         read(path, **KEEP)
     assert_array_equal(read(path, **KEEP, missing=slip).y[:, 0], [2.5, np.nan, 3.5, 4.5])
-
-
-@pytest.mark.parametrize("code", [-9999, -32768, 9.9e37])
-def test_sentinels_are_pointed_out_and_can_be_listed(file, log, code):
-    log.loc[30, "y"] = code
-    path = file(log.to_csv(index=False))
-    assert noted(r"row 32.*missing=\[", read, path, **COLUMNS).y[30] == code
-    for data in (read(path, **KEEP, missing=[code]), Data.from_frame(log.astype("f4"), **KEEP, missing=code)):
-        assert np.flatnonzero(np.isnan(data.y)).tolist() == [30]
-    assert inspect_file(path, missing=[code]).columns[2].missing == 1
-    Data.from_frame(log.assign(y=np.arange(9800, 10000)), **COLUMNS)  # a count that ends at 9999
 
 
 def test_a_newest_first_log_is_turned_round(file, log):

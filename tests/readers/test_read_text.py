@@ -125,7 +125,7 @@ def test_one_name_over_commas_is_ambiguous(file):
         ("y\n2\n\n4\n", "row 4 follows an empty row", [2, 4]),
         ("u,y\n1,2\n#2,3\n3,4\n", "row 4 follows .* commented out", [2, 4]),
         ("u,y\n1,2\n3,4\nTotal,6\n", "row 4.*summary", [2, 4]),
-        ("time,y\n0,2\n5,4\n", "time='time'", [2, 4]),
+        ("time,y\n5,2\n5,4\n", "'time' does not advance.*`dt`", [2, 4]),
     ],
 )
 def test_doubtful_readings_warn(file, text, message, expected):
