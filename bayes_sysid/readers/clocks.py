@@ -46,6 +46,8 @@ def _evenness(table: Table, position: int) -> float:
     if COUNTDOWN.search(column.name) or cells.dtype.kind in "cb" or all(is_missing(str(c)) for c in cells):
         return 0.0
     readings = either_order(cells) if looks_like_dates(cells) else [first_numbers(table, position)]
+    if not readings:
+        return 1 / JUDGED_ROWS  # dates with a misspelt one: a last choice, so that the error names its row
     shares = [0.0]
     for times in readings:
         steps = np.diff(times[~np.isnan(times)]) * (-1 if runs_backwards(times) else 1)

@@ -84,6 +84,8 @@ def test_the_evident_time_is_checked_and_may_be_each_signals_own(file):
             file("time,u,time,y\n0,5,1,1\n1,6,2,2\n2,7,3,3\n3,8,,\n"), inputs="u", outputs="y", gaps="keep"
         )
     assert_array_equal(np.hstack([data.u, data.y]), [[5, np.nan], [6, 1], [7, 2], [8, 3]])
+    with pytest.raises(DataError, match="row 4.*not a date"):
+        read(file(",y\n2024-02-28,1\n2024-02-29,2\n2024-02-30,3\n"), outputs="y")
     assert read(file("T,y\n20,1\n22,2\n24,3\n"), outputs="y").dt == 1
 
 
