@@ -57,6 +57,7 @@ def _table_remedies(error: UnevenError, table: Table, request: Request, min_rows
             found.append(f"{advice}.")
         elif works(untimed._replace(gaps="keep"), source):
             found.append(f'{advice} with gaps="keep".')
+        found.append("If only a few stamps are wrong, correct them.")
     return found
 
 

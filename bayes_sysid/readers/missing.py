@@ -72,7 +72,7 @@ def read_values(table: Table, position: int, request: Request, quality: Sequence
         flagged |= coded.lost
         values[flagged] = np.nan
     if np.isnan(values).all():
-        why = "".join(f" Its {cause}. {AS_DATA}" for cause in causes.values())
+        why = "".join(f" The {cause}." for cause in causes.values()) + (f" {AS_DATA}" if causes else "")
         raise DataError(f"{table.source}: {title} has no values. Select another.{why}")
 
     for row, cause in causes.items():

@@ -117,7 +117,8 @@ def inspect_file(
                 )
             notes += sampling.doubts
     rows = max(column.rows for column in columns)
-    return FileSummary(table.source, table.format, rows, columns, time, dt, unit, (*table.doubts, *notes))
+    distinct = tuple(dict.fromkeys([*table.doubts, *notes]))
+    return FileSummary(table.source, table.format, rows, columns, time, dt, unit, distinct)
 
 
 def _describe(table: Table, position: int, request: Request, notes: list[str]) -> ColumnSummary:
