@@ -55,7 +55,9 @@ def read_records_like(fitted: Data, args: Namespace) -> list[Data]:
     untimed = fitted.dt == 1 and not fitted.time_unit
     if args.long:
         defaults["resample"] = args.resample or args.dt or fitted.dt
-    elif args.dt is None and args.time is None and not untimed:
+    elif args.dt is None and args.time is None and untimed:
+        defaults["dt"] = 1.0  # the model counts in rows, whatever time the file has
+    elif args.dt is None and args.time is None:
         summary = bs.inspect_file(args.file, **reader_options(args))  # a time column must not go unchecked
         unknown = summary.time is summary.dt is args.resample is None
         defaults |= {"time": summary.time, "dt": fitted.dt if unknown else None}

@@ -243,7 +243,7 @@ def _reader(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="CODE",
-        help="what stands for no value, such as -9999",
+        help="what stands for no value, such as -9999. The usual codes are found anyway, unless one is only-listed",
     )
     add("--long", nargs=2, metavar=("TAG", "VALUE"), help="the columns of a file with one value in each row")
     add = parser.add_argument_group("reading", "Needed only where a file is ambiguous.").add_argument

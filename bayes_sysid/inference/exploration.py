@@ -34,7 +34,6 @@ def explore(
     found = _revised(found, with_spikes_set_aside, "sets the record's spikes aside", rng)
     if (disturbed := _revised(found, with_a_disturbance, "models its coloured errors", rng)) is not found:
         found = _revised(disturbed, with_spikes_set_aside, "sets the record's spikes aside", rng)
-    found = checked_against_plain_fit(found)
     if floor and not found.problem.robust:
         sizes = error_sizes(problem, found.errors())
         floored = _again(found, rng, briefly=True, noise_floor=FLOOR * sizes)
@@ -42,8 +41,10 @@ def explore(
     problem = found.problem
     weight = weight_for_residuals(problem.cleaned, found.errors()) if tilt_awaits_search(problem) else 1.0
     if weight != 1:
-        return _again(found, rng, tilt_weight=weight)
-    return _again(found, rng) if floor else found
+        found = _again(found, rng, tilt_weight=weight)
+    elif floor:
+        found = _again(found, rng)
+    return checked_against_plain_fit(found)
 
 
 def may_learn(problem: Problem) -> bool:
@@ -69,7 +70,7 @@ def _revised(
     if time_is_up() or (problem := revise(found)) is None:
         return found
     try:
-        return _searched(problem, rng)
+        return _searched(problem, rng, briefly=bool(problem.learned.hints))
     except DataError as error:
         message = f"The result may be far off, and its bands too narrow. A fit that {what} failed: {error}"
         warnings.warn(message, SysIdWarning, stacklevel=2)
@@ -85,5 +86,6 @@ def _again(
 
 
 def tilt_awaits_search(problem: Problem) -> bool:
-    """At a given temperature the user has said how far to trust the loss, and the prior stays as it is."""
-    return problem.infer_noise and problem.tilt_follows_record == "plant"
+    """At a given temperature the user has said how far to trust the loss. A disturbance takes up a drift itself."""
+    takes_errors_as_white = problem.infer_noise and not problem.design.structure.disturbance
+    return takes_errors_as_white and problem.tilt_follows_record == "plant"

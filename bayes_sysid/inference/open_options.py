@@ -14,7 +14,7 @@ from ..runtime.programs import take_rows
 from ..search.colour import MOST_ROWS, disturbance_for
 from .cleaning import with_output_spikes
 from .designs import repicked
-from .gap_search import false_input_spikes
+from .gap_search import KEPT_MODES, false_input_spikes
 from .mode_search import Exploration, search_complete
 
 SCREENED_ROWS = 10**6  # in which spikes are looked for, unless some later error stands out
@@ -49,9 +49,10 @@ def with_a_disturbance(found: Exploration) -> Problem | None:
     if kind == "white":
         return None
     disturbed = repicked(problem, DISTURBANCE.pick(kind))
-    guess = take_rows(found.best.params, 0) | noise
     sites = disturbed.coordinates.sites  # across many gaps a coloured disturbance becomes a slow one
-    return disturbed.taught(hints=({name: value for name, value in guess.items() if name in sites},))
+    noise = {name: value for name, value in noise.items() if name in sites}
+    plants = [take_rows(found.at(mode.x).params, 0) for mode in found.modes[:KEPT_MODES]]
+    return disturbed.taught(hints=tuple(plant | noise for plant in plants))
 
 
 def overlooked_spikes(problem: Problem, model: Model) -> Problem | None:
@@ -89,5 +90,5 @@ def _first_errors(found: Exploration) -> list[Data]:
                 break
         if kept:
             errors = np.vstack(kept)
-            records.append(Data(np.nan_to_num(errors))._with_outputs(errors))
+            records.append(Data(np.zeros(errors.shape))._with_outputs(errors))
     return records

@@ -92,7 +92,7 @@ def _plain_fit(found: Exploration) -> np.ndarray:
         x = np.pad(coordinates.pack(guess | white), (0, solver.size - coordinates.size))
         return descend_from(f, with_matching_noise(problem, f, x), problem.rows)
 
-    ends = in_threads(descend, [best, *structure.starts(problem.samples(), dims)])
+    ends = in_threads(descend, [best, *problem.learned.hints, *structure.starts(problem.samples(), dims)])
     return min(ends, key=lambda end: np.nan_to_num(end[0], nan=np.inf))[1]
 
 

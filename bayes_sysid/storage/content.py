@@ -16,6 +16,7 @@ from ..model.given_priors import shaped_priors
 from ..model.own_loss import OwnLoss
 from ..model.prior import Prior
 from ..model.problem import Problem
+from ..readers.request import ONLY_LISTED
 from ..sampling.diagnostics import Diagnostics
 from ..sampling.mixture import Mixture
 from ..search.choice import Choice
@@ -129,9 +130,8 @@ def _loss_options(content: dict[str, Any], again: dict[str, Any]) -> dict[str, A
 
 def _record(y: np.ndarray, u: np.ndarray, saved: dict[str, Any]) -> Data:
     """One of several records may have no measured output at all, which `Data` alone would refuse."""
-    return Data(np.nan_to_num(y), u, saved["dt"], **{name: saved[name] for name in LABELS})._with_outputs(
-        y.copy()
-    )
+    labels = {name: saved[name] for name in LABELS}
+    return Data(np.nan_to_num(y), u, saved["dt"], missing=ONLY_LISTED, **labels)._with_outputs(y.copy())
 
 
 def _draws(draws: Draws) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, signal
 
 import bayes_sysid as bs
+from bayes_sysid.certification.budget.change_of_measure import lead_in_of
 from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.inference.sample import SELECTION
 
@@ -65,8 +66,8 @@ def test_it_is_never_narrower_than_bayes():
 
 
 def test_a_lead_in_learns_nothing_from_the_calibration(bayes_and_calibrated):
-    head = sample_of(bayes_and_calibrated[1]).problem.head(100)
-    assert (head.widening, head.calibrated, head.hints) == (1.0, False, ())
+    lead_in = lead_in_of(sample_of(bayes_and_calibrated[1]).problem, 0.2)[0]
+    assert (lead_in.learned.widening, lead_in.learned.hints) == (1.0, ())
 
 
 def test_a_calibrated_posterior_is_certified_on_its_own_density(bayes_and_calibrated):
