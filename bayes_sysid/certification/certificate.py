@@ -166,7 +166,9 @@ class Certificate:
         return [line for line in (*lines, self.scope or " ".join(self.notes[-1:])) if line]
 
     def _sections(self) -> dict[str, list[str]]:
-        evidence = [f"rows scored: {self.rows}", f"KL: {self.kl:.4g} nats"]
+        evidence = [f"rows scored: {self.rows}"]
+        if self.kl:  # a bound with no prior has none
+            evidence.append(f"KL: {self.kl:.4g} nats")
         evidence += [f"paid for {name}: {price:.3g} nats" for name, price in self.prices.items()]
         if len(self.weights) > 1:
             evidence.append("weights of the outputs' errors: " + ", ".join(f"{w:.4g}" for w in self.weights))

@@ -118,7 +118,8 @@ def test_it_is_saved_shown_and_given_to_arviz(robust, tmp_path):
     assert marks[0].get_xdata().tolist() == SPIKES
     likelihood = bs.to_arviz(robust, prior_draws=5, thin=10)["log_likelihood"]["y"]
     assert (
-        likelihood.shape[-1] == np.isfinite(robust.records[0].y).sum() - 5 and np.isfinite(likelihood).all()
+        likelihood.sizes["row"] == np.isfinite(robust.records[0].y).sum() - 5
+        and np.isfinite(likelihood).all()
     )
 
 
