@@ -12,10 +12,12 @@ import sys
 import tempfile
 import textwrap
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import jax
 import matplotlib.pyplot as plt
 import nbformat
 from PIL import Image
@@ -38,10 +40,25 @@ class Result(NamedTuple):
     pictures: list[Image.Image]
 
 
+@contextlib.contextmanager
+def kept_precision() -> Iterator[None]:
+    """A page may turn float64 on for its whole program."""
+    before = jax.config.jax_enable_x64
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_x64", before)
+
+
 def run(page: Path) -> list[Result]:
     """One result for each block. They run in a scratch folder that holds the tutorials' records."""
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch), plt.rc_context(STYLE):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        contextlib.chdir(scratch),
+        plt.rc_context(STYLE),
+        kept_precision(),
+    ):
         for record in FOLDER.glob("*.csv"):
             shutil.copy(record, scratch)
         return [

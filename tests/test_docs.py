@@ -10,6 +10,7 @@ import warnings
 import matplotlib.pyplot as plt
 import pytest
 from helpers import ROOT
+from regenerate import kept_precision
 
 import bayes_sysid as bs
 
@@ -31,7 +32,7 @@ def test_the_blocks_of_a_page_run_without_a_warning(page, tmp_path, monkeypatch)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(), {"__name__": "__main__"}
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), kept_precision():
         warnings.simplefilter("error", bs.SysIdWarning)
         for block in BLOCK.finditer(text):
             padding = "\n" * text.count("\n", 0, block.start(1))  # a traceback then shows the page's own line

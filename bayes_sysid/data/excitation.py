@@ -46,15 +46,21 @@ def excitation_warning(records: Data | Sequence[Data], lags: int) -> str | None:
 
 
 def opens_with_a_lone_step(record: Data) -> bool:
-    """Whether the first input to move steps only once. The last quarter may be too late for a response to show."""
+    return lone_step_row(record) is not None
+
+
+def lone_step_row(record: Data) -> int | None:
+    """That of the first input to move, if it steps only once. The last quarter may be too late for a response."""
     u = record.u[: 3 * len(record) // 4]
     if len(u) < 2 or not (moves := np.ptp(u, axis=0) > 0).any():
-        return False
+        return None
     u, before = u[:, moves], np.arange(1, len(u))[:, None]
     u = (u - u.mean(axis=0)) / u.std(axis=0)
     explained = u.cumsum(axis=0)[:-1] ** 2 / (before * (len(u) - before))
     lone = explained.argmax(axis=0)[explained.max(axis=0) > LONE_STEP]
-    return bool(len(lone) and (u[: lone.min() + 1].var(axis=0) < 1 - LONE_STEP).all())
+    if len(lone) and (u[: lone.min() + 1].var(axis=0) < 1 - LONE_STEP).all():
+        return int(lone.min()) + 1
+    return None
 
 
 def _rank(covariance: np.ndarray) -> int:

@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..data.excitation import opens_with_a_lone_step
+from ..data.excitation import lone_step_row, opens_with_a_lone_step
 from ..data.missing import has_gaps, require_complete
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling, Signals
 from ..errors import DataError, require_choice, require_number
 from ..model.design import Design
-from ..model.given import DISTURBANCE, SPIKES, START, Given, Learned, Pick, Picks
+from ..model.given import DISTURBANCE, EARLY_STEP, SPIKES, START, Given, Learned, Pick, Picks
 from ..model.given_priors import require_usable, shaped_priors
 from ..model.losses import LOSSES, Huber, Loss, Student
 from ..model.observations import Gibbs, GivenCovariance, Noise, Observation, StudentNoise
@@ -31,6 +31,7 @@ from .tilt import weight_for_inputs
 
 MAX_COEFFICIENTS = 3000
 FEWEST_VALUES = 5  # of an output with gaps
+EARLY = 0.1  # of a record's rows
 MAX_RECORDS = 200
 MAX_ROWS = 10**9
 STEPPED_BEFORE = (
@@ -85,13 +86,16 @@ def build_problem(
         robust, disturbance = bool(robust), disturbance or "white"
     elif disturbance is None:
         disturbance = _usual_disturbance(structure, dims, priors)
+    may_be_steady = (
+        structure.holds_inputs or bool(structure.linear) and not (defined_exactly or structure.physical)
+    )
     given = Given(
         structure,
         dims,
         observation_of(dims.ny, loss, temperature, huber_threshold, structure.innovations),
         offset=not structure.physical if offset is None else offset,
         start=start,
-        steady=None if structure.holds_inputs and initial_state is None else False,
+        steady=None if may_be_steady and dims.nu and initial_state is None else False,
         robust=robust,
         disturbance=disturbance,
         stable=stable,
@@ -112,13 +116,28 @@ def _usual_disturbance(structure: BaseStructure, dims: Dims, priors: Any) -> str
 
 def _first_picks(given: Given, records: tuple[Data, ...]) -> Picks:
     picks: dict[str, Pick] = {}
-    if given.steady is None:  # after a lone step, a free start can pass for the whole response
-        picks |= START.pick(all(map(opens_with_a_lone_step, records)))
+    if given.steady is None:
+        picks |= _start_pick(given.structure, records)
     if given.robust is None:
         picks |= SPIKES.pick(False)
     if given.disturbance is None:
         picks |= DISTURBANCE.pick("white")
     return picks
+
+
+def _start_pick(structure: BaseStructure, records: tuple[Data, ...]) -> Picks:
+    """After a lone step a free start can pass for the whole response, and a history can swallow the baseline.
+
+    A longer baseline shows whether the plant was steady. A process model is meant for step tests, and assumes it.
+    """
+    if structure.holds_inputs:
+        return START.pick(all(map(opens_with_a_lone_step, records)))
+
+    def steps_early(record: Data) -> bool:
+        row = lone_step_row(record)
+        return row is not None and row <= max(EARLY * len(record), 2 * structure.memory)
+
+    return EARLY_STEP.pick(all(map(steps_early, records)))
 
 
 def _posed(given: Given, picks: Picks, records: tuple[Data, ...], priors: Any) -> Problem:

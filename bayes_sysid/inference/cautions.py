@@ -34,6 +34,8 @@ def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
 
 
 def not_converged(posterior: Posterior) -> str:
+    if posterior.diagnostics.source == "unknown":
+        return " ".join(posterior.diagnostics.problems)
     parts = "The chains have not converged.", *posterior.diagnostics.problems, for_convergence(posterior)
     return " ".join(filter(None, parts))
 

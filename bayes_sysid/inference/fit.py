@@ -55,7 +55,7 @@ def fit(
     progress: bool | None = None,
     time_limit: float | None = None,
 ) -> Posterior:
-    """Sample the posterior of a structure with NUTS.
+    """Sample the posterior of a structure, by jumps and steps of NUTS.
 
     Missing outputs are marginalised. A `ConvergenceWarning` says if the chains disagree. A number as the
     `inverse_temperature`, or a `prior` of the structure, defines the posterior exactly. Then no spike is set aside and
@@ -81,8 +81,8 @@ def fit(
         bounded prior.
     initial_state
         "estimate" infers each record's, and is the default. "zero" starts from a zero state, and is the default of a
-        bounded prior. "rest" says that the plant was steady at each record's first row, as before a step test. A
-        process model assumes that if the record opens with an input's only step.
+        bounded prior. "rest" says that the plant was steady at each record's first row, as before a step test. That
+        is assumed if the record opens with an input's only step, at once or, for a process model, later.
     stable
         Whether to keep only models whose plant is stable.
     priors

@@ -86,12 +86,9 @@ def identify(
         winner.structure, records, inverse_temperature="calibrated", robust=robust, disturbance="white"
     )
     # The search's findings enter as picks and not as arguments, so that each brings its price.
-    picks = {
-        **START.pick(steady),
-        **problem.picks,
-        **winner.picks,
-        **ANY_DISTURBANCE.pick(winner.disturbance),
-    }
+    picks = {**winner.picks, **ANY_DISTURBANCE.pick(winner.disturbance)}
+    if not winner.structure.holds_inputs:
+        picks |= START.pick(steady)
     if robust is None:
         picks |= SPIKES.pick(cleaned is not searched)
     problem = repicked(problem, picks)

@@ -111,9 +111,8 @@ def select(
     time_limit = None if time_limit is None else require_number("time_limit", time_limit)
     posed = map_jobs(lambda structure: build_problem(structure, records, **options), structures)
     choice = Choice.among(SELECTION, len(structures))
-    start = next(
-        (p.picks[START.name] for p in posed if isinstance(p, Problem) and START.name in p.picks), None
-    )
+    processes = [p for p in posed if isinstance(p, Problem) and p.given.structure.holds_inputs]
+    start = processes[0].picks.get(START.name) if processes else None
     posed = [
         _as_candidate(problem, choice.pick(index), start) if isinstance(problem, Problem) else problem
         for index, problem in enumerate(posed)

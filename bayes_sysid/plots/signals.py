@@ -22,7 +22,9 @@ def time_label(record: Data) -> str:
 
 
 def band_name(posterior: Posterior, level: float) -> str:
-    return f"{100 * level:g}% band" + ("" if posterior.diagnostics.converged else ", NOT converged")
+    return f"{100 * level:g}% band" + (
+        "" if posterior.diagnostics.converged else f", {posterior.diagnostics.state}"
+    )
 
 
 def data(data: Data | Sequence[Data] | Posterior, *, ax: Any = None) -> Any:

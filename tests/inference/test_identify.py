@@ -11,7 +11,7 @@ from scipy import linalg, signal
 import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import lead_in_of
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.inference.sample import SELECTION
+from bayes_sysid.model.given import SELECTION
 
 ROWS = 620
 
@@ -94,14 +94,21 @@ def test_too_few_rows_are_refused():
         bs.identify(changing_record(0)[:20])
 
 
-@pytest.mark.slow
 def test_the_choice_is_explained_paid_for_and_saved(tmp_path):
     data = bs.read(ROOT / "examples/heater.csv", inputs="power", outputs="temperature", time="time")[:600]
     post = bs.identify(data)
     assert post.diagnostics.converged and post.inverse_temperature == "calibrated"
     assert_allclose(post.map().dc_gain(), 0.6, rtol=0.03)
     assert "Runners-up" in repr(post) and "Runners-up" in post._repr_html_()
-    assert bs.certify(post).prices[SELECTION] >= math.log(24 * 2)
+    prices = sample_of(post).problem.prices
+    assert bs.certify(post).prices.items() >= prices.items() and prices[SELECTION] >= math.log(2)
+    switches = {
+        "the class of the structure": 2,
+        "the kind of disturbance": 3,
+        "the kind of start": 2,
+        "the handling of spikes": 1 / 0.9,
+    }
+    assert {name: math.exp(prices[name]) for name in prices.keys() - {SELECTION}} == pytest.approx(switches)
     bs.save(post, tmp_path / "fit.nc")
     loaded = bs.load(tmp_path / "fit.nc")
     assert (loaded.choice, loaded.widening) == (post.choice, post.widening)

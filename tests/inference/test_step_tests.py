@@ -13,13 +13,12 @@ from process import TruePlant
 from scipy import optimize
 
 import bayes_sysid as bs
-from bayes_sysid.certification.budget.draws import fit_prices
 from bayes_sysid.data.excitation import opens_with_a_lone_step
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.cautions import lost_baseline
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.inference.sample import SELECTION
+from bayes_sysid.model.given import SELECTION
 
 DT, TRUE = 2.0, Path(-1.5, 17.4, (30.0,))  # in rows
 
@@ -113,16 +112,22 @@ def test_the_baseline_before_a_single_step_is_used_or_missed_aloud():
         5 + Path(2.0, 20, (60.0,)).response(u) + 0.02 * np.random.default_rng(0).normal(size=300), u
     )
     structures = [bs.StateSpace(1, "output", delay=delay) for delay in (10, 20, 30)]
-    assert "row 10, but the first 20 rows" in lost_baseline(build_problem(structures[1], data))
+    assert "row 10, but the first 20 rows" in lost_baseline(
+        build_problem(structures[1], data, initial_state="estimate")
+    )
     assert not lost_baseline(build_problem(bs.StateSpace(1, delay=2), data))
     assert not lost_baseline(build_problem(structures[1], step_test()))
+    assert build_problem(bs.FIR(30), data).design.steady
     with warnings.catch_warnings():
         warnings.simplefilter("error", bs.SysIdWarning)
-        best = bs.select(structures, data, initial_state="rest").best
+        best = bs.select(structures, data).best
     found = bs.dynamics(best, draws=50)
     assert best.structure.delay == 20
     mixed = bs.select([structures[2], bs.ProcessModel(1)], data, disturbance="white").best
-    assert mixed.structure == bs.ProcessModel(1) and sample_of(mixed).choices == {SELECTION: np.log(4)}
+    prices = sample_of(mixed).problem.prices
+    assert mixed.structure == bs.ProcessModel(1) and prices[SELECTION] == prices[
+        "the kind of start"
+    ] == np.log(2)
     np.testing.assert_allclose(
         [np.median(found.dc_gain), np.median(found.time_constants)], [2, 60], rtol=0.02
     )
@@ -147,9 +152,8 @@ def test_a_lone_step_is_not_put_down_to_the_start_when_a_lag_is_missing(level, t
     for name, value in {"gain": gain, "dead_time": dead_time}.items():
         low, high = np.quantile(flat(fitted, name), [0.05, 0.95])
         assert 0.9 * value < low < value < high < 1.1 * value
-    assert "from a steady start" in str(fitted) and fit_prices(sample_of(fitted))[
-        "the kind of start"
-    ] == np.log(2)
+    assert "from a steady start" in str(fitted)
+    assert sample_of(fitted).problem.prices["the kind of start"] == np.log(2)
     if level:
         assert fitted.map().u_offset == pytest.approx(-last / gain, abs=0.05)
     bs.save(fitted, tmp_path / "fit.nc")
