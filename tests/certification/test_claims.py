@@ -38,7 +38,9 @@ def drifting():
     """Three taps, and a disturbance of variance 0.25 whose spectrum peaks at 25."""
     u, e = np.random.default_rng(0).normal(size=(2, 800))
     return bs.fit(
-        bs.FIR(20), bs.Data(signal.lfilter([1, 0.5, 0.2], 1, u) + signal.lfilter([0.1], [1, -0.98], e), u)
+        bs.FIR(20),
+        bs.Data(signal.lfilter([1, 0.5, 0.2], 1, u) + signal.lfilter([0.1], [1, -0.98], e), u),
+        disturbance="white",
     )
 
 

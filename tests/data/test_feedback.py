@@ -68,7 +68,7 @@ def test_a_loop_with_coloured_noise_is_held_against_a_model_without_a_noise_mode
         ([0, 0.2], [1, -0.8]), [1, -0.8], ([0, 1.0], [1]), 0.3, 0.3, np.random.default_rng(0), 1000
     )
     with pytest.warns(bs.SysIdWarning, match="no noise model"):
-        biased = bs.fit(bs.FIR(20), data)
+        biased = bs.fit(bs.FIR(20), data, disturbance="white")
     assert biased.map().dc_gain().item() < 0.5
     post = bs.fit(bs.StateSpace(1), data)
     assert post.map().dc_gain().item() == pytest.approx(1, abs=0.3)

@@ -52,7 +52,7 @@ def test_huber_loss_shrugs_off_outliers(fir_posterior):
     data = lag_record()
     y = data.y + 30.0 * (np.arange(500) % 50 == 25)[:, None]
     robust, plain = (
-        bs.fit(s, bs.Data(y, data.u), loss=loss)
+        bs.fit(s, bs.Data(y, data.u), loss=loss, robust=False)
         for s, loss in [(bs.FIR(8), "huber"), (bs.FIR(20), "quadratic")]
     )
     errors = [

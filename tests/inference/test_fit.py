@@ -42,13 +42,18 @@ def test_gaussian_fir_matches_its_closed_form():
     assert not bs.certify(post).vacuous
 
 
+@pytest.fixture(scope="module")
+def tc_posterior():
+    return bs.fit(bs.FIR(20, "tc"), lag_record())
+
+
 @pytest.mark.parametrize("method", ["importance", "annealed", "bridge"])
-def test_fir_evidence_matches_quadrature_of_the_closed_form(fir_posterior, method):
-    data, (sy, su) = fir_posterior.records[0], fir_posterior.scaling.scale
+def test_fir_evidence_matches_quadrature_of_the_closed_form(tc_posterior, method):
+    data, (sy, su) = tc_posterior.records[0], tc_posterior.scaling.scale
     u, y = (data.u[:, 0] - data.u.mean()) / su, ((data.y[:, 0] - data.y.mean()) / sy)[19:]
     X = np.column_stack([linalg.toeplitz(u, np.zeros(20))[19:], np.ones(len(y))])
     names = ("kernel_scale", "decay_rate", "noise_scale")
-    logs = [np.log(flat(fir_posterior, name)).ravel() for name in names]
+    logs = [np.log(flat(tc_posterior, name)).ravel() for name in names]
     grids = [np.linspace(-6, 6, 25) * values.std() + values.mean() for values in logs]
     table = np.empty((25, 25, 25))
     for i, j in np.ndindex(25, 25):
@@ -64,7 +69,7 @@ def test_fir_evidence_matches_quadrature_of_the_closed_form(fir_posterior, metho
         for p, g in zip([(-1, 2), (np.log(4 / 24), 1), (np.log(0.1), 3)], grids, strict=True)
     ]
     expected = logsumexp(table + sum(np.ix_(*priors))) - len(y) * np.log(np.sqrt(2 * np.pi) * sy)
-    found = bs.evidence(fir_posterior, method)
+    found = bs.evidence(tc_posterior, method)
     assert found.log_evidence == pytest.approx(expected, abs=0.1)
     assert found.unbiased == (method != "bridge") and found.error < 0.05
 

@@ -1,6 +1,5 @@
 """The search across gaps, where a line through a gap is far from what is missing."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -35,7 +34,7 @@ def test_gaps_in_a_large_transient_do_not_hide_the_plant():
 def test_the_runs_restore_records_without_noise_in_any_units():
     whole = [bs.Data(1e9 * r.y, r.u) for r in (ringing_record(seed, noise=0.0) for seed in range(2))]
     holed = [with_holes(record, 0.3, seed) for seed, record in enumerate(whole)]
-    problem = replace(build_problem(bs.StateSpace(2), holed), scaling=Scaling.identity(2))  # as a grey box's
+    problem = build_problem(bs.StateSpace(2), holed).taught(scaling=Scaling.identity(2))  # as a grey box's
     for record, filled in zip(whole, guided_by(problem, model_of_runs(problem)).completed, strict=True):
         np.testing.assert_allclose(filled.y[8:] / 1e9, record.y[8:] / 1e9, atol=1e-3)
 

@@ -134,8 +134,14 @@ def test_bound_for_a_regularised_fir(fir_posterior):
 
     params = fir_posterior._sample.point("map").params
     (sy, su), k = fir_posterior.scaling.scale, np.arange(20)
-    prior = (params["kernel_scale"].item() * sy / su) ** 2 * np.exp(
-        -params["decay_rate"].item() * np.maximum.outer(k, k)
+    variances = np.exp(-params["decay_rate"].item() * k) + params["kernel_tail"].item() ** 2 * np.exp(
+        -4 * k / 24
+    )
+    correlations = np.tanh(params["correlation_coordinate"].item()) ** np.abs(k[:, None] - k)
+    prior = (
+        (params["kernel_scale"].item() * sy / su) ** 2
+        * np.sqrt(np.outer(variances, variances))
+        * correlations
     )
     level = (model.y_offset[0] - center[0]) / (10 * sy)
     squares = (taps - other) @ np.linalg.solve(prior, taps - other) + level**2

@@ -62,7 +62,7 @@ def test_given_amplitude_and_temperature_give_kernel_ridge(seed):
     plain = bs.kernel_ridge(GIVEN, data, ridge=ridge)
     assert plain.inverse_temperature(3.0) == pytest.approx(TEMPERATURE)
     one, other = (ridge_certificate(e, noise_bound=0.5, norm_bound=20) for e in (post, plain))
-    assert one.terms == pytest.approx(other.terms)
+    assert one.terms == pytest.approx(other.terms | {"the MAP's rounding": 0.0}, rel=1e-6, abs=1e-10)
 
 
 def test_evidence_and_spread_are_those_of_a_gaussian_process():

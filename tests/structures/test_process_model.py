@@ -103,8 +103,8 @@ def test_numpy_jax_the_gram_matrix_and_the_model_give_the_same_errors(drawn):
 def test_a_change_of_scaling_keeps_the_predictor_and_reports_its_jacobian(drawn):
     problem, draws = drawn
     center, scale = problem.scaling.center, problem.scaling.scale
-    other = replace(
-        problem, scaling=Scaling(center + scale * [0.5, -1, 2, 0.3, 1], scale * [2, 0.7, 3, 0.4, 5])
+    other = problem.taught(
+        scaling=Scaling(center + scale * [0.5, -1, 2, 0.3, 1], scale * [2, 0.7, 3, 0.4, 5])
     )
     moved = transfer(problem, other, draws)
     assert_allclose(user_errors(other, Draws(*moved[:2], None)), user_errors(problem, draws), atol=1e-8)

@@ -1,6 +1,5 @@
 """Each structure's map to a predictor, against SciPy's filters and against its own rescaling."""
 
-from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -135,7 +134,7 @@ def test_the_model_in_user_units_is_the_predictor_that_was_fitted(problem):
 
 def test_transfer_keeps_the_predictor_and_reports_its_jacobian(problem):
     center, scale = problem.scaling.center, problem.scaling.scale
-    other = replace(problem, scaling=Scaling(center + scale * [0.5, -1, 2, 0.3], scale * [2, 0.7, 3, 0.4]))
+    other = problem.taught(scaling=Scaling(center + scale * [0.5, -1, 2, 0.3], scale * [2, 0.7, 3, 0.4]))
     draws = random_draws(problem)
     moved = transfer(problem, other, draws)
     assert_allclose(user_errors(other, Draws(*moved[:2], None)), user_errors(problem, draws), atol=1e-9)
@@ -156,8 +155,8 @@ def test_polynomial_models_match_lfilter():
     y, u = data.y[:, 0], data.u[:, 0]
 
     def setting(structure):
-        problem = replace(
-            build_problem(structure, data, offset=False, initial_state="zero"), scaling=Scaling.identity(2)
+        problem = build_problem(structure, data, offset=False, initial_state="zero").taught(
+            scaling=Scaling.identity(2)
         )
         draws = random_draws(problem, 1)
         with jax.enable_x64(True):

@@ -140,7 +140,7 @@ def test_prior_draws_follow_a_bounded_prior():
 def test_prior_draws_follow_the_units_and_the_seed():
     data = armax_record()
     one, other = (
-        bs.prior_predictive(bs.FIR(20), bs.Data(size * data.y, data.u), draws=50, seed=1)
+        bs.prior_predictive(bs.FIR(20, "tc"), bs.Data(size * data.y, data.u), draws=50, seed=1)
         for size in (1, 1000)
     )
     assert_allclose(other.y, 1000 * one.y, rtol=1e-6)

@@ -19,7 +19,8 @@ def lagged(u, pole=0.6, delay=0):
 
 
 def fir(y, u=U, **options):
-    return bs.fit(bs.FIR(20), bs.Data(y, u), **options)
+    """The plain fit, in which the fault stays for the verdict to find."""
+    return bs.fit(bs.FIR(20), bs.Data(y, u), disturbance="white", robust=False, **options)
 
 
 def faults(verdict):
@@ -144,7 +145,9 @@ def test_the_worst_reason_comes_first_and_names_stay_text(ss_posterior):
     )
     assert "does not simulate" in str(verdict) and verdict.to_dict()["reasons"] == verdict.reasons
     named = bs.fit(
-        bs.FIR(20), bs.Data(lagged(U) + np.linspace(0, 0.1, ROWS) + 0.1 * E, U, output_names=["<i>"])
+        bs.FIR(20),
+        bs.Data(lagged(U) + np.linspace(0, 0.1, ROWS) + 0.1 * E, U, output_names=["<i>"]),
+        disturbance="white",
     )
     for shown in (bs.assess(named)._repr_html_(), named._repr_html_()):
         assert "&lt;i&gt;" in shown and "<i>" not in shown

@@ -221,7 +221,7 @@ def test_a_state_space_set_holds_the_truth_and_not_much_more(request, name, trut
 
 def test_a_false_assumption_is_flagged(fir_posterior):
     with pytest.warns(bs.SysIdWarning, match="coloured"):
-        bs.confidence_set(bs.fit(bs.FIR(20), armax_record()))
+        bs.confidence_set(bs.fit(bs.FIR(20), armax_record(), disturbance="white"))
     with pytest.warns(bs.SysIdWarning, match="looks too small"):
         bs.confidence_set(fir_posterior, noise_std=0.01)
 
