@@ -11,11 +11,12 @@ import traceback
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, altered
 from matplotlib.figure import Figure
 from plants import ARMAX_MODEL, lag_record
 
@@ -23,6 +24,7 @@ import bayes_sysid as bs
 from bayes_sysid import certification as cert
 from bayes_sysid.certification.sweep import Sweep, SweepRow
 from bayes_sysid.control.dynamics import Dynamics
+from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.inference.ridge import RidgeFit
 
 BAD = [
@@ -63,7 +65,9 @@ class Accepted(Exception):
 @pytest.fixture(scope="module")
 def calls(ss_posterior):
     """Good values for each call's required arguments, and for those that bring others into play."""
-    post, data, model = ss_posterior, ss_posterior.records[0][:80], ss_posterior.map()
+    few = jax.tree.map(lambda part: part[:, :10], sample_of(ss_posterior).chains)  # their number is not under test
+    post = altered(ss_posterior, chains=few, statistics={})
+    data, model = ss_posterior.records[0][:80], ss_posterior.map()
     generator, region = bs.Generator.from_plant(ARMAX_MODEL), bs.confidence_set(post)
     bounded = bs.Generator(0.0, [0.0, 0.3], [1.0, 0.0], [[0.65, 0.8], [0.8, 1.0]], noise="uniform")
     boxed = bs.fit(
@@ -236,6 +240,7 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
         ("inference.fit", "explore"),
         ("inference.identify", "rank"),
         ("inference.imported", "explore"),
+        ("inference.numpyro_model", "explore"),
         ("inference.full_idata", "posterior_groups"),
         ("certification.budget.change_of_measure", "learn_reference"),
         ("certification.sets.search.figures", "ranges"),
@@ -245,6 +250,9 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
         ("control.tuning", "_best_shape"),
     ]:
         monkeypatch.setattr(importlib.import_module(f"bayes_sysid.{module}"), name, stop)
+    monkeypatch.setattr("bayes_sysid.inference.selection._on_common_values", lambda problems, *_: problems)
+    monkeypatch.setattr("bayes_sysid.inference.fit._compile_sampler", lambda solver: None)
+    monkeypatch.setattr("bayes_sysid.inference.fit._announce_wait", lambda solver, **_: False)
     monkeypatch.setattr("bayes_sysid.plots.responses.DRAWS", 5)
     monkeypatch.setattr("bayes_sysid.inference.selection._log_evidence", lambda problem, **_: (0.0, 0.0))
     monkeypatch.chdir(tmp_path)

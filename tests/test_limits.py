@@ -21,6 +21,7 @@ SOUND = {  # the values that each flag may accept
     **dict.fromkeys(["--confidence", "--max-pole"], {"1e-150"}),
     **dict.fromkeys(["--out", "--sheet", "--missing"], set(VALUES)),  # names
     **dict.fromkeys(["--min-rows", "--seed"], COUNTS | {"-1"}),  # not every command uses them
+    "--resample": {"1.5"},  # of the time column, which is found unasked
     "--horizon": {"9" * 30},
     "--encoding": {""},
 }
@@ -98,6 +99,8 @@ def test_a_wrong_value_for_any_flag_gives_an_error_line(command, monkeypatch, tm
         module, _, function = f"bayes_sysid.{name}".rpartition(".")
         monkeypatch.setattr(__import__(module, fromlist=[function]), function, accept)
     monkeypatch.setattr(bs.Posterior, "models", accept)
+    monkeypatch.setattr("bayes_sysid.inference.fit._compile_sampler", accept)
+    monkeypatch.setattr("bayes_sysid.inference.fit._announce_wait", accept)
     monkeypatch.chdir(tmp_path)
     saved, record = str(ROOT / "tests/fixtures/format1.nc"), str(ROOT / "examples/heater.csv")
     base = {

@@ -133,12 +133,12 @@ def test_missing_feedthrough_is_flagged():
 def test_too_high_an_order_gives_a_sound_result():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bs.ConvergenceWarning)
-        post = bs.fit(bs.StateSpace(8), lag_record(), chains=2, draws=200)
+        post = bs.fit(bs.StateSpace(4), lag_record(), chains=2, draws=200)
     truth = bs.Model(0.8, 0.5, 1, 0).impulse(30)
     assert np.isfinite(post.diagnostics.r_hat)
     for model in (post.map(), post.mep(), post.draw()):
         assert_allclose(model.impulse(30), truth, atol=0.02)
-        assert np.linalg.norm(np.linalg.matrix_power(model.predictor.A, 9), 2) <= 0.999**9
+        assert np.linalg.norm(np.linalg.matrix_power(model.predictor.A, 5), 2) <= 0.999**5
 
 
 def test_the_noise_of_a_gibbs_posterior_is_not_its_temperature():

@@ -70,11 +70,13 @@ def _revised(
     if time_is_up() or (problem := revise(found)) is None:
         return found
     try:
-        return _searched(problem, rng, briefly=bool(problem.learned.hints))
+        revised = _searched(problem, rng, briefly=bool(problem.learned.hints))
     except DataError as error:
         message = f"The result may be far off, and its bands too narrow. A fit that {what} failed: {error}"
         warnings.warn(message, SysIdWarning, stacklevel=2)
         return found
+    false_alarm = problem.robust and not (found.problem.robust or revised.problem.learned.spikes)
+    return found if false_alarm else revised
 
 
 def _again(

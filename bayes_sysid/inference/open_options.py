@@ -11,6 +11,7 @@ from ..lti.spikes import PLAIN, spikes_matter, usual_size
 from ..model.given import DISTURBANCE, SPIKES
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
+from ..runtime.threads import float64
 from ..search.colour import MOST_ROWS, disturbance_for
 from .cleaning import with_output_spikes
 from .designs import repicked
@@ -55,6 +56,7 @@ def with_a_disturbance(found: Exploration) -> Problem | None:
     return disturbed.taught(hints=tuple(plant | noise for plant in plants))
 
 
+@float64
 def overlooked_spikes(problem: Problem, model: Model) -> Problem | None:
     """The problem with the spikes that a `model` of it shows, if there are any that its loss cannot cope with."""
     if not problem.design.structure.linear:

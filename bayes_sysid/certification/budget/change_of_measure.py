@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -30,6 +31,8 @@ from .transfer import Transferred, transfer
 
 LEAD_IN = 0.2
 LEAST_KL = -20.0  # the lemma with f = 0 gives a lower value a chance of 2e-9, so that is a numerical failure
+# Learning a reference is most of a certificate's work, so a posterior's later certificates use the same one.
+_REFERENCES: WeakKeyDictionary[Sample, dict[tuple[float, int], tuple[Reference, float]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,9 +134,12 @@ class Budgets:
 
     @cached_property
     def _reference(self) -> tuple[Reference, float]:
-        lead, price = lead_in_of(self.sample.problem, self.lead_in)
-        _require_within_support(lead, self.sample.draws)
-        return learn_reference(lead, own_stream(self.seed, "reference")), price
+        known, key = _REFERENCES.setdefault(self.sample, {}), (require_number("lead_in", self.lead_in, 0, 1), self.seed)
+        if key not in known:
+            lead, price = lead_in_of(self.sample.problem, self.lead_in)
+            _require_within_support(lead, self.sample.draws)
+            known[key] = learn_reference(lead, own_stream(self.seed, "reference")), price
+        return known[key]
 
     @np.errstate(all="ignore")
     def log_reference(self, draws: Draws) -> tuple[Transferred, np.ndarray]:
