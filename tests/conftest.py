@@ -21,6 +21,15 @@ jax.config.update("jax_traceback_in_locations_limit", 0)  # pytest's deep stacks
 gc.set_threshold(100_000, 20, 100)  # JAX's traces stay alive, and each full collection walks them all
 
 
+def pytest_configure(config):
+    """Workers that fill the machine get a core each. Their threads would only wait for one another."""
+    worker = getattr(config, "workerinput", None)
+    if worker and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        if worker["workercount"] >= len(cores):
+            os.sched_setaffinity(0, {cores[int(worker["workerid"].removeprefix("gw")) % len(cores)]})
+
+
 def pytest_collection_modifyitems(items):
     """The few long files at the top go first, so that the workers finish together."""
     items.sort(key=lambda item: item.path.parent.name != "tests")

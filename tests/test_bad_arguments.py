@@ -65,7 +65,9 @@ class Accepted(Exception):
 @pytest.fixture(scope="module")
 def calls(ss_posterior):
     """Good values for each call's required arguments, and for those that bring others into play."""
-    few = jax.tree.map(lambda part: part[:, :10], sample_of(ss_posterior).chains)  # their number is not under test
+    few = jax.tree.map(
+        lambda part: part[:, :10], sample_of(ss_posterior).chains
+    )  # their number is not under test
     post = altered(ss_posterior, chains=few, statistics={})
     data, model = ss_posterior.records[0][:80], ss_posterior.map()
     generator, region = bs.Generator.from_plant(ARMAX_MODEL), bs.confidence_set(post)
@@ -225,6 +227,7 @@ def fault_of(call, arguments):
     return "NaN" if holds_nan(result) else None
 
 
+@pytest.mark.slow
 def test_the_table_covers_every_export(calls):
     exports = [getattr(m, name) for m in (bs, cert, bs.plots) for name in m.__all__ if name not in RESULTS]
     errors = [e for e in exports if isinstance(e, type) and issubclass(e, Exception)]

@@ -71,6 +71,7 @@ for index, call in enumerate(calls):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads the process's size from /proc.")
+@pytest.mark.slow
 def test_oversized_calls_are_refused_under_a_cap_on_memory_and_time():
     done = subprocess.run(
         [sys.executable, "-c", OVERSIZED], capture_output=True, text=True, cwd=ROOT, timeout=240

@@ -13,6 +13,7 @@ from scipy import signal
 import bayes_sysid as bs
 
 
+@pytest.mark.slow
 def test_armax_agrees_with_statsmodels():
     from statsmodels.tsa.arima.model import ARIMA
 
@@ -24,6 +25,7 @@ def test_armax_agrees_with_statsmodels():
     assert post.diagnostics.converged and not bs.certify(post).vacuous
 
 
+@pytest.mark.slow
 def test_box_jenkins_separates_plant_from_noise():
     u, e = np.random.default_rng(1).normal(size=(2, 1500))
     data = bs.Data(signal.lfilter([0.3, 1], [1, -0.6], u) + signal.lfilter([1, 0.3], [1, -0.9], 0.2 * e), u)
@@ -48,6 +50,7 @@ def test_a_grey_box_finds_its_physical_parameters():
     assert bs.confidence_set(post).contains(bs.Model(0.8, 0.5, 1, 0))
 
 
+@pytest.mark.slow
 def test_huber_loss_shrugs_off_outliers(fir_posterior):
     data = lag_record()
     y = data.y + 30.0 * (np.arange(500) % 50 == 25)[:, None]

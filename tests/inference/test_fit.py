@@ -164,9 +164,11 @@ def test_the_order_of_channels_hardly_matters(mimo_posterior):
 
 
 def test_a_seed_gives_the_same_draws_however_the_chains_share_threads(ss_posterior, monkeypatch):
-    monkeypatch.setattr("bayes_sysid.runtime.threads.cores", lambda: 1)
-    again, other = (bs.fit(bs.StateSpace(2), armax_record(), seed=seed) for seed in (0, 1))
-    assert_array_equal(flat(again, "impulse_response"), flat(ss_posterior, "impulse_response"))
+    for cores in (1, 3):
+        monkeypatch.setattr("bayes_sysid.runtime.threads.cores", lambda cores=cores: cores)
+        again = bs.fit(bs.StateSpace(2), armax_record(), seed=0)
+        assert_array_equal(flat(again, "impulse_response"), flat(ss_posterior, "impulse_response"))
+    other = bs.fit(bs.StateSpace(2), armax_record(), seed=1)
     assert not np.array_equal(flat(other, "noise_std"), flat(ss_posterior, "noise_std"))
 
 

@@ -1,6 +1,5 @@
 """The search across gaps, where a line through a gap is far from what is missing."""
 
-
 import numpy as np
 import pytest
 from plants import TWO_BY_TWO, armax_record, record_of, with_holes
@@ -24,6 +23,7 @@ def ringing_record(seed, noise=0.02):
     return bs.Data(y + noise * rng.standard_normal(600), u)
 
 
+@pytest.mark.slow
 def test_gaps_in_a_large_transient_do_not_hide_the_plant():
     problem = build_problem(bs.StateSpace(2), with_holes(ringing_record(7), 0.3, seed=7))
     model = explore(problem, np.random.default_rng(0)).model

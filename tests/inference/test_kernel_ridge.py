@@ -178,7 +178,9 @@ def test_a_stable_fit_of_an_unstable_plant_is_refused():
     (reference, e), y = np.random.default_rng(0).normal(size=(2, 300)), np.zeros(300)
     for t in range(299):
         y[t + 1] = 1.05 * y[t] + (reference[t] - 0.5 * y[t]) + 0.01 * e[t]
-    post = bs.fit(bs.ARX(1, 1), bs.Data(y, reference - 0.5 * y), stable=True, disturbance="white", chains=1, draws=8)
+    post = bs.fit(
+        bs.ARX(1, 1), bs.Data(y, reference - 0.5 * y), stable=True, disturbance="white", chains=1, draws=8
+    )
     with pytest.raises(bs.NotApplicableError, match="stable=True"):
         ridge_certificate(post, noise_bound=0.012, norm_bound=10.0)
 

@@ -32,6 +32,7 @@ def mcmc(ss_posterior):
     return run
 
 
+@pytest.mark.slow
 def test_plain_numpyro_samples_the_same_posterior(ss_posterior, mcmc):
     samples = {key: np.asarray(values) for key, values in mcmc.get_samples().items() if key != "prediction"}
     assert {"dc_gain", "poles", "coefficients"} < samples.keys()
@@ -52,6 +53,7 @@ def test_the_numpyro_model_serves_predictive_in_float32():
     assert standard.shape == (200, 50, 2) and standard.std() == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.slow
 def test_arviz_sees_one_likelihood_with_a_term_for_each_row(mcmc):
     with jax.enable_x64(True):
         likelihood = az.from_numpyro(mcmc, log_likelihood=True)["log_likelihood"]
@@ -59,6 +61,7 @@ def test_arviz_sees_one_likelihood_with_a_term_for_each_row(mcmc):
 
 
 @pytest.mark.filterwarnings("ignore::bayes_sysid.ConvergenceWarning")
+@pytest.mark.slow
 def test_an_mcmc_run_becomes_a_posterior(ss_posterior, mcmc, tmp_path):
     post = bs.from_numpyro(mcmc, bs.StateSpace(2), armax_record())
     assert_array_equal(flat(post, "coefficients"), mcmc.get_samples()["coefficients"])

@@ -82,6 +82,7 @@ def test_jumps_keep_the_density_whatever_the_atlas():
     assert_on_the_ridge(np.array(path), 1.0, 0.06)
 
 
+@pytest.mark.slow
 def test_steps_of_nuts_keep_the_density_whatever_the_atlas(monkeypatch):
     monkeypatch.setattr(walkers, "TEMPERING", 0.7)  # so that the choice of the patch matters more
     atlas, rng, moves = poor_atlas(), np.random.default_rng(0), []
@@ -96,6 +97,7 @@ def test_steps_of_nuts_keep_the_density_whatever_the_atlas(monkeypatch):
     assert np.abs(stats.ttest_1samp(shifts, 0).statistic).max() < 3 and (shifts != 0).mean() > 0.5
 
 
+@pytest.mark.slow
 def test_an_atlas_grows_along_a_ridge_until_jumps_land():
     start = np.array([1.0, 1.0])
     atlas = Atlas.about(RidgeCharts((), 0.02), [start])

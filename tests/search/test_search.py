@@ -108,6 +108,7 @@ def test_the_true_structure_wins(family, structure):
     assert ("feedback" in str(choice)) == (family == "loop")
 
 
+@pytest.mark.slow
 def test_feedthrough_is_found_in_two_records():
     chosen, _ = searched(
         *(filtered_record([1, -0.2, 0.8], [1, -1.2, 0.8], 200, seed=seed) for seed in (0, 1))
@@ -142,6 +143,7 @@ def loop_around(pole, rows=500):
     return bs.Data(y, r - pole * y)
 
 
+@pytest.mark.slow
 def test_an_unstable_plant_is_found_in_a_loop_unless_it_is_too_fast_to_be_held():
     chosen, _ = searched(loop_around(1.1))
     assert chosen.structure == bs.StateSpace(1)
@@ -150,6 +152,7 @@ def test_an_unstable_plant_is_found_in_a_loop_unless_it_is_too_fast_to_be_held()
     assert not chosen.explodes and "left out for an unstable mode" in " ".join(choice.limits)
 
 
+@pytest.mark.slow
 def test_states_that_only_colour_the_noise_are_dropped_at_the_edge():
     u, *e = np.random.default_rng(0).standard_normal((3, 300))
     tones = [

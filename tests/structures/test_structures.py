@@ -1,6 +1,5 @@
 """Each structure's map to a predictor, against SciPy's filters and against its own rescaling."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -134,7 +134,10 @@ class Budgets:
 
     @cached_property
     def _reference(self) -> tuple[Reference, float]:
-        known, key = _REFERENCES.setdefault(self.sample, {}), (require_number("lead_in", self.lead_in, 0, 1), self.seed)
+        known, key = (
+            _REFERENCES.setdefault(self.sample, {}),
+            (require_number("lead_in", self.lead_in, 0, 1), self.seed),
+        )
         if key not in known:
             lead, price = lead_in_of(self.sample.problem, self.lead_in)
             _require_within_support(lead, self.sample.draws)

@@ -300,6 +300,7 @@ def test_a_million_rows_beat_predicting_zero():
 
 
 @pytest.mark.parametrize("noise", ["uniform", "gaussian"])
+@pytest.mark.slow
 def test_after_a_selection_the_whole_failure_probability_is_divided(boxed, noise):
     generator = bs.Generator(GENERATOR.A, GENERATOR.K, GENERATOR.C, GENERATOR.noise_cov, noise=noise)
     chosen = bs.select([BOXED] * 4, DATA, inverse_temperature=FIT_TEMPERATURE).best

@@ -200,6 +200,7 @@ def test_loops_are_certified_up_to_near_the_true_limit_and_never_beyond(long_cas
     assert not region.certify_loop(hidden).stable
 
 
+@pytest.mark.slow
 def test_two_outputs_get_a_set_each_and_a_small_gain_test():
     data = record_of(TWO_BY_TWO, 10_000)
     region = bs.confidence_set(bs.fit(bs.StateSpace(2), data), memory=tightest_memory(TWO_BY_TWO, data, 0.5))
@@ -255,6 +256,7 @@ def test_a_searched_set_gives_numerical_loops_intervals_and_distances(long_case)
     assert region.h2_error(post.map()).value == pytest.approx(region.h2_error().value, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_grey_boxs_intervals_are_those_of_a_grid():
     box = bs.GreyBox(
         {"pole": dist.Uniform(0, 0.99), "gain": dist.Normal(0, 5)},
