@@ -12,10 +12,11 @@ import numpy as np
 from ..data.record import Data
 from ..data.scaling import Scaling, Signals
 from ..lti.series import lyapunov
+from .coefficient_prior import CoefficientPrior
 from .disturbance_size import log_limit_factor, stationary_start
 from .prior import Prior
 from .protocols import Dims, Params
-from .structure import BaseStructure, CoefficientPrior, Coefficients, LinearStructure
+from .structure import BaseStructure, Coefficients, LinearStructure
 
 
 @jax.tree_util.register_static

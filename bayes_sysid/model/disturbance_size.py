@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 
+from .coefficient_prior import CoefficientPrior
 from .observations import innovation_sizes
 from .protocols import Params
-from .structure import CoefficientPrior
 
 LEAST_VARIANCE = 0.01  # of a start, in innovations. A filter whose zeros cancel its poles has none of its own
 STEEPNESS = 0.125  # nats for each row, where the variance is e times its limit

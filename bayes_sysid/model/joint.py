@@ -14,6 +14,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from .coefficient_prior import CoefficientPrior
 from .derived import Derived, derived_shapes, log_knowledge
 from .design import Design, stability_barrier
 from .draws import Draws
@@ -24,7 +25,6 @@ from .observations import Observation
 from .prior import Prior
 from .problem import Problem
 from .protocols import Params
-from .structure import CoefficientPrior
 
 STATIC = {"static": True}
 

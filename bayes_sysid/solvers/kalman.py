@@ -13,10 +13,10 @@ import jax.numpy as jnp
 
 from ..lti.kalman import Feedback
 from ..lti.scalar_kalman import innovations
+from ..model.coefficient_prior import CoefficientPrior
 from ..model.gaps import lanes_for
 from ..model.observations import Measured
 from ..model.protocols import Params
-from ..model.structure import CoefficientPrior
 from ..structures.disturbance import FilteredRows
 from .collapsed import CollapsedSolver
 from .conditional import Conditional

@@ -14,6 +14,7 @@ from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import constraints
 
 from ..lti.kalman import Feedback
+from ..model.coefficient_prior import CoefficientPrior
 from ..model.coordinates import log_normal
 from ..model.derived import OF_COEFFICIENTS, Derived, log_knowledge
 from ..model.design import Design, stability_barrier
@@ -23,7 +24,6 @@ from ..model.gaps import Gaps, lanes_for
 from ..model.joint import STATIC
 from ..model.observations import Observation
 from ..model.protocols import Params
-from ..model.structure import CoefficientPrior
 from ..runtime.programs import map_rows, take_rows
 from ..runtime.threads import float64
 from ..sampling.density import potential_and_gradient

@@ -21,9 +21,10 @@ from ..errors import set_fields
 from ..lti.continuous import ContinuousModel
 from ..lti.delays import Delayed
 from ..lti.system import System, respond
+from ..model.coefficient_prior import CoefficientPrior
 from ..model.observations import GivenCovariance
 from ..model.protocols import Dims, Params, RowTable
-from ..model.structure import CoefficientPrior, Coefficients, LinearStructure, PriorTerms, Reads, Units
+from ..model.structure import Coefficients, LinearStructure, PriorTerms, Reads, Units
 from .pole_prior import NOISE_POLES, PLANT_POLES, pair_memory
 from .polynomial import observer, stable_polynomial
 from .recursion import restarted_run

@@ -9,8 +9,9 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ..errors import DataError, require_choice, require_count, require_number, set_fields
+from ..model.coefficient_prior import CoefficientPrior
 from ..model.protocols import Dims, Params
-from ..model.structure import CoefficientPrior, Delay, checked_delay
+from ..model.structure import Delay, checked_delay
 from .bounded import BoundedPrior, require_bounded
 from .gaussian_prior import GaussianPrior
 from .regression import LinearRegression

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import set_fields
 from ..lti.model import as_array
 from ..lti.wiring import is_covariance
-from ..model.structure import CoefficientPrior
+from ..model.coefficient_prior import CoefficientPrior
 
 
 @dataclass(frozen=True, eq=False, repr=False)

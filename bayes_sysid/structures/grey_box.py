@@ -15,9 +15,10 @@ import numpyro.distributions as dist
 
 from ..errors import require_choice, require_number, set_fields
 from ..lti.system import System
+from ..model.coefficient_prior import CoefficientPrior
 from ..model.observations import GivenCovariance
 from ..model.protocols import Dims, Params
-from ..model.structure import CoefficientPrior, Delay, PriorTerms, checked_delay
+from ..model.structure import Delay, PriorTerms, checked_delay
 from ..runtime.traced import Traced
 from .filter import Filter
 from .matrices import predictor_system

@@ -17,8 +17,9 @@ from ..kernels.features import KERNELS, SMOOTHNESS, Features, Kernel, choose_cen
 from ..kernels.lengths import AMPLITUDE_SPREAD, Known, choose_lengths
 from ..kernels.model import KernelModel
 from ..lti.model import as_array
+from ..model.coefficient_prior import CoefficientPrior
 from ..model.protocols import Dims, Params
-from ..model.structure import MAX_DELAY, CoefficientPrior, Coefficients, Units
+from ..model.structure import MAX_DELAY, Coefficients, Units
 from .bounded import positive_numbers
 from .regression import Regression
 

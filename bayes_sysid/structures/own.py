@@ -12,8 +12,9 @@ from numpyro.infer import init_to_median
 
 from ..errors import require_number
 from ..lti.system import System
+from ..model.coefficient_prior import CoefficientPrior
 from ..model.protocols import Dims, Params, name_of
-from ..model.structure import BaseStructure, CoefficientPrior, PriorTerms
+from ..model.structure import BaseStructure, PriorTerms
 from ..runtime.traced import Traced
 from .filter import Filter
 from .grey_box import RESERVED

@@ -12,8 +12,9 @@ from jax.scipy.linalg import block_diag
 
 from ..errors import DataError, require_choice, require_count, require_number, set_fields
 from ..lti.system import System
+from ..model.coefficient_prior import CoefficientPrior
 from ..model.protocols import Dims, Params
-from ..model.structure import CoefficientPrior, Delay, checked_delay
+from ..model.structure import Delay, checked_delay
 from .filter import Filter
 from .pole_prior import NOISE_POLES, PLANT_POLES, pair_memory
 from .state_space import MAX_ORDER

@@ -11,9 +11,10 @@ import numpyro.distributions as dist
 from ..errors import DataError, require_choice, require_count, require_number, set_fields
 from ..lti.predictors import filled
 from ..lti.system import System
+from ..model.coefficient_prior import CoefficientPrior
 from ..model.even_poles import EvenPoles
 from ..model.protocols import Dims, Params
-from ..model.structure import CoefficientPrior, Delay, checked_delay
+from ..model.structure import Delay, checked_delay
 from .bounded import BoundedPrior, require_bounded
 from .filter import Filter
 from .orthonormal import coordinates, pair

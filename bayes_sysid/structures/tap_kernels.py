@@ -17,7 +17,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..model.structure import CoefficientPrior
+from ..model.coefficient_prior import CoefficientPrior
 
 KERNELS = ("tc", "dc", "ss", "ridge", "tailed")
 

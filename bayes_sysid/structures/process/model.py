@@ -19,8 +19,9 @@ from ...errors import DataError, require_choice, require_count, set_fields
 from ...lti.continuous import ContinuousModel
 from ...lti.delays import Delayed
 from ...lti.system import System
+from ...model.coefficient_prior import CoefficientPrior
 from ...model.protocols import Dims, Params
-from ...model.structure import CoefficientPrior, Coefficients, LinearStructure, Reads, Units
+from ...model.structure import Coefficients, LinearStructure, Reads, Units
 from ..tables import padded_length, require_room
 from .paths import KNOTS, MAX_LAGS, Paths
 from .prior import params_near, time_priors, times_of
