@@ -253,6 +253,10 @@ def _ridge_of(estimate: RidgeFit | Posterior) -> _Ridge:
     params = point.params
     design, structure, sy = problem.design, problem.design.structure, float(problem.output_scale[0])
     require_every_row(problem, "The bound on a ridge estimate")
+    if structure.disturbance:
+        raise NotApplicableError(
+            'This fit has a disturbance, so its MAP is no ridge estimate. Fit with disturbance="white".'
+        )
     least_squares = problem.observation.loss.quadratic and design.dims.ny == 1
     if not (isinstance(structure, Regression) and least_squares) or structure.prior or design.prior.given:
         raise NotApplicableError(

@@ -79,12 +79,8 @@ def _is_coloured(structure: BaseStructure, dims: Dims) -> bool:
     """Whether it has a state and a noise model of its own."""
     if not isinstance(structure, Filter):
         return False
-    if structure.size(dims):
-        return bool((structure.channels(dims) < dims.ny).any()) or _template_reads_outputs(structure, dims)
-    return _template_reads_outputs(structure, dims)
-
-
-def _template_reads_outputs(structure: Filter, dims: Dims) -> bool:
+    if (structure.channels(dims) < dims.ny).any():
+        return True
     coordinates = Coordinates(structure.priors(dims))
     template = jax.jit(lambda x: structure.template(coordinates.unpack(x)[0], dims))(
         np.linspace(0.1, 0.4, coordinates.size)

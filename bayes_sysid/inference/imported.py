@@ -68,8 +68,8 @@ def from_numpyro(
         raise ValueError(f'`prefix` must be a string such as "plant_1/", not {prefix!r}.')
     (values, statistics), rng = _arrays(samples), np.random.default_rng(0)
     problem = build_problem(structure, data, **options)
-    chains, params, coefficients = _sites(problem, values, prefix)
-    found = calibrated(explore(problem, rng))
+    found = calibrated(explore(problem, rng))  # it decides on a disturbance, and so on the sites
+    chains, params, coefficients = _sites(found.problem, values, prefix)
     problem, solver = found.problem, build_solver(found.problem, found.evaluator, collapse=False)
 
     x = solver.coordinates(Draws(params, coefficients, np.zeros(0)))

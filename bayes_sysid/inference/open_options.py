@@ -41,10 +41,10 @@ def with_a_disturbance(found: Exploration) -> Problem | None:
         return None
     errors = _first_errors(found)
     stacked = np.vstack([record.y for record in errors])
+    if (~np.isnan(stacked)).sum(axis=0).min() < FEWEST_ERRORS:
+        return None
     spread = np.nanstd(problem.outputs[:MOST_ROWS], axis=0) / problem.output_scale
-    if (~np.isnan(stacked)).sum(axis=0).min() < FEWEST_ERRORS or (
-        np.nanstd(stacked, axis=0) < EXACT * spread
-    ).all():
+    if (np.nanstd(stacked, axis=0) < EXACT * spread).all():
         return None
     kind, noise = disturbance_for(errors, problem.design.structure.disturbance_zeros)
     if kind == "white":

@@ -98,10 +98,8 @@ def _plain_fit(found: Exploration) -> np.ndarray:
 
 def _limited(found: Exploration, limits: np.ndarray, plain: np.ndarray) -> Exploration:
     """The modes under these limits, from the best mode so far, and from the plain fit with a mild disturbance."""
-    problem, solver = (
-        found.problem.taught(disturbance_limit=limits),
-        found.solver.changed(disturbance_limit=limits),
-    )
+    problem = found.problem.taught(disturbance_limit=limits)
+    solver = found.solver.changed(disturbance_limit=limits)
     f, mild = objective(solver), plain.copy()
     mild[np.flatnonzero(problem.coordinates.mask(SITES))] = 0.0
 

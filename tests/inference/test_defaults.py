@@ -79,6 +79,15 @@ def test_the_numpyro_model_makes_the_same_choices(disturbed):
             assert float(found) == pytest.approx(expected[index], abs=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::bayes_sysid.ConvergenceWarning")
+def test_samples_of_that_model_come_back_with_their_disturbance(disturbed):
+    mine = bs.from_numpyro(disturbed.idata, bs.FIR(20), wandering_record())
+    assert mine.disturbance == "slow"
+    np.testing.assert_allclose(flat(mine, "dc_gain"), flat(disturbed, "dc_gain"))
+    with pytest.raises(bs.NotApplicableError, match='Fit with disturbance="white"'):
+        bs.certification.ridge_certificate(mine, noise_bound=1.0, norm_bound=10.0)
+
+
 def test_spikes_are_set_aside_and_named(fir_posterior, tmp_path):
     post = bs.fit(bs.FIR(20), spiked(lag_record()))
     bs.save(post, tmp_path / "fit.nc")
