@@ -23,6 +23,7 @@ from .straightening import mode_near
 
 CLEARLY_WORSE = 2.0  # the ratio of the plant's simulation errors to the plain fit's
 NEGLIGIBLE = 0.02  # of an output's deviation. A plant that errs by less has done what the record did
+EXPLAINED = 1 / 3  # likewise. If the plain fit errs by more, the inputs explain too little for it to judge by
 LIMITS = (10.0, 3.0)  # on a disturbance's deviation over its innovations', which are tried in turn
 
 
@@ -31,12 +32,14 @@ def checked_against_plain_fit(found: Exploration) -> Exploration:
     if time_is_up() or not _can_be_checked(found):
         return found
     problem = found.problem
-    negligible = NEGLIGIBLE * np.nanstd(problem.outputs, axis=0) / problem.output_scale
+    spread = np.nanstd(problem.outputs, axis=0) / problem.output_scale
     errors = simulation_errors(problem, found.best)
-    if (errors < negligible).all():
+    if (errors < NEGLIGIBLE * spread).all():
         return found
     plain = _plain_fit(found)
-    allowed = np.maximum(CLEARLY_WORSE * simulation_errors(problem, found.at(plain)), negligible)
+    least = simulation_errors(problem, found.at(plain))
+    allowed = np.maximum(CLEARLY_WORSE * least, NEGLIGIBLE * spread)
+    allowed[least > EXPLAINED * spread] = np.inf
     if not (errors > allowed).any() or detect_feedback(problem.cleaned).found.any():
         return found  # in a loop it is the plain fit that is biased
     limits = np.full(len(errors), np.inf)

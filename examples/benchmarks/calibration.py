@@ -38,7 +38,7 @@ CASES = {
     ),
     "state-space, one output, 30% missing": (bs.StateSpace(2), 1, {"missing": 0.3}),
     "ARX, 30% missing": (bs.ARX(2, 2), 1, {"missing": 0.3}),
-    "ARX, a coloured disturbance": (bs.ARX(1, 2), 1, {"disturbance": "coloured"}),
+    "output error, a coloured disturbance": (bs.StateSpace(1, "output"), 1, {"disturbance": "coloured"}),
 }
 
 

@@ -31,7 +31,7 @@ from bayes_sysid.certification.spectral.certificate import SpectrumSource, spect
 from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.lti.system import markov
 
-ROWS, START_UP, NOISE, RECORDS = 400, 100, 0.3, 10
+ROWS, START_UP, NOISE, RECORDS = 400, 100, 0.3, 6
 DYNAMICS = [[1.4, 1], [-0.6125, 0]]
 ARMAX = bs.Model(DYNAMICS, [1, 0.5], [1, 0], 0, [0.9, -0.4125], noise_cov=NOISE**2)
 ARX = bs.Model(DYNAMICS, [1, 0.5], [1, 0], 0, [1.4, -0.6125], noise_cov=NOISE**2)

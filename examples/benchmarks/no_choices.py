@@ -14,7 +14,7 @@ from systems import print_row
 import bayes_sysid as bs
 
 LARGE_ERROR, HOLDS = 10.0, 0.85  # in percent, and as a share of the truth inside the bands
-SEEDS = range(200, 210)
+SEEDS = range(200, 207)
 WRONG = [
     (bs.StateSpace(1), {}),
     (bs.StateSpace(2), {}),

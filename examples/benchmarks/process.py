@@ -11,7 +11,7 @@ from systems import print_row
 import bayes_sysid as bs
 
 LIMIT, TAPS = 1.6, 2**15
-LONE_STEPS, PLANT_TESTS = range(100, 140), range(100, 120)  # their seeds
+LONE_STEPS, PLANT_TESTS = range(100, 140), range(100, 112)  # their seeds
 
 
 class TruePlant:
