@@ -77,6 +77,7 @@ assert settings() == before
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_factor_works_when_arviz_was_imported_before_the_first_fit():
     code = "import bayes_sysid as bs, arviz; bs.fit; import numpyro; numpyro.factor('loss', 1.0)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

@@ -19,6 +19,7 @@ LEVELS = st.floats(-1e3, 1e3)
 
 @few
 @given(GAINS, GAINS, LEVELS, LEVELS)
+@pytest.mark.slow
 def test_units_change_no_result(fir_posterior, y_gain, u_gain, y_level, u_level):
     data = fir_posterior.records[0]
     other = bs.Data((data.y + y_level) * y_gain, (data.u + u_level) * u_gain)

@@ -52,6 +52,7 @@ def test_a_record_that_does_not_start_at_rest():
     assert_array_equal(model.simulate(changed), model.simulate(fresh))
 
 
+@pytest.mark.slow
 def test_several_experiments_in_any_order():
     records = [
         lag_record(rows, seed, state) for seed, (rows, state) in enumerate([(40, 10), (75, -10), (120, 0)])
@@ -141,6 +142,7 @@ def test_too_high_an_order_gives_a_sound_result():
         assert np.linalg.norm(np.linalg.matrix_power(model.predictor.A, 5), 2) <= 0.999**5
 
 
+@pytest.mark.slow
 def test_the_noise_of_a_gibbs_posterior_is_not_its_temperature():
     post = bs.fit(
         bs.StateSpace(1, "output"), lag_record(), inverse_temperature=0.3, offset=False, initial_state="zero"

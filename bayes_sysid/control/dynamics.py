@@ -13,7 +13,9 @@ from .steady import settling_time, steady_behaviour
 
 CANCELLING = 0.1  # a pole and a zero cancel if together they change no frequency's gain by more than this
 SHOWN = 6  # time constants, and modes, in print
-NOT_CONVERGED = "The chains are not known to have converged, so these draws may not represent the posterior."
+NOT_CONVERGED = (
+    "The chains have not converged or were not checked, so these draws may not represent the posterior."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -225,7 +225,7 @@ def _band(
         )
         warnings.warn(notes[-1], SysIdWarning, stacklevel=3 if kind == "forecast" else 4)
     if not posterior.diagnostics.converged:
-        notes.append("The chains are not known to have converged, so the band may be too narrow.")
+        notes.append("The chains have not converged or were not checked, so the band may be too narrow.")
     if not is_linear(posterior) and kind not in ("forecast", "one-step prediction"):
         notes.append("The noise's share of the band is estimated from the MAP's errors on the fitted record.")
     if not math.isclose(data.dt, models[0].dt, rel_tol=1e-3):

@@ -233,6 +233,7 @@ def test_a_failed_computation_claims_nothing(ss_posterior):
         assert failed.vacuous and "VACUOUS" in str(failed) and json.loads(failed.to_json())["bound"] is None
 
 
+@pytest.mark.slow
 def test_all_certificates_side_by_side(ss_posterior):
     overview = bs.certify_all(ss_posterior)
     assert overview.certificates["sequential"].bound == bs.certify(ss_posterior).bound

@@ -313,6 +313,7 @@ def test_a_generator_from_a_file_guarantees_and_a_fitted_one_estimates(ss_poster
         assert code == 3 and str(given) in err
 
 
+@pytest.mark.slow
 def test_certify_all_reports_what_does_not_apply(folder):
     code, out, _ = run("certify", folder, "--method", "all")
     assert code == 0 and all(

@@ -44,6 +44,7 @@ def entries(folder):
     return {path.name: path.stat().st_size for path in (folder / "bayes-sysid").glob("*-cache")}
 
 
+@pytest.mark.slow
 def test_a_truncated_posterior_ends_with_its_exit_code(command, tmp_path):
     (tmp_path / "cut.nc").write_bytes(SAVED.read_bytes()[: SAVED.stat().st_size // 2])
     done = command("inspect", "cut.nc")

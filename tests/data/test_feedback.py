@@ -63,6 +63,7 @@ def test_the_inverse_of_the_controller_is_not_passed_off_as_the_plant():
         bs.select([bs.FIR(20)], data)
 
 
+@pytest.mark.slow
 def test_a_loop_with_coloured_noise_is_held_against_a_model_without_a_noise_model():
     data = closed_loop_record(
         ([0, 0.2], [1, -0.8]), [1, -0.8], ([0, 1.0], [1]), 0.3, 0.3, np.random.default_rng(0), 1000

@@ -80,6 +80,7 @@ def test_the_numpyro_model_makes_the_same_choices(disturbed):
 
 
 @pytest.mark.filterwarnings("ignore::bayes_sysid.ConvergenceWarning")
+@pytest.mark.slow
 def test_samples_of_that_model_come_back_with_their_disturbance(disturbed):
     mine = bs.from_numpyro(disturbed.idata, bs.FIR(20), wandering_record())
     assert mine.disturbance == "slow"

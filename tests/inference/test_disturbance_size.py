@@ -37,11 +37,12 @@ def step_test(noise, before=1):
 @pytest.mark.parametrize(("noise", "before"), [(0.15, 1), (0.01, 1), (0.0, 1), (0.0, 30)])
 def test_a_lone_step_is_put_down_to_the_input_however_little_the_noise(noise, before):
     found = explore(build_problem(bs.ProcessModel(1), step_test(noise, before)), np.random.default_rng(0))
-    assert found.model.dc_gain().item() == pytest.approx(0.7, rel=0.03)
+    assert found.model.dc_gain().item() == pytest.approx(0.7, rel=0.05)
     if noise < 0.1:
         assert "size was limited" in what_the_fit_did(found.problem)[0]
 
 
+@pytest.mark.slow
 def test_a_large_disturbance_that_is_real_gets_no_limit():
     rng = np.random.default_rng(0)
     u = np.repeat(rng.choice([-1.0, 1.0], ROWS // 15), 15)

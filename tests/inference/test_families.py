@@ -37,6 +37,7 @@ def test_box_jenkins_separates_plant_from_noise():
     assert post.diagnostics.converged and bs.certify(post).bound < 1.6 * 0.04
 
 
+@pytest.mark.slow
 def test_a_grey_box_finds_its_physical_parameters():
     def matrices(time_constant, gain):
         return -1 / time_constant, gain / time_constant, jnp.ones(1), 0
@@ -65,6 +66,7 @@ def test_huber_loss_shrugs_off_outliers(fir_posterior):
     assert not bs.certify(robust).vacuous
 
 
+@pytest.mark.slow
 def test_stability_can_be_required():
     u, e = np.random.default_rng(3).normal(size=(2, 200))
     data = bs.Data(signal.lfilter([0, 0.5], [1, -1.0], u + e), u)

@@ -144,6 +144,7 @@ def test_the_truth_is_within_the_posterior(request, name, truth):
 
 
 @pytest.mark.parametrize("size", [1e-150, 1e150])
+@pytest.mark.slow
 def test_units_and_offsets_change_nothing(mimo_posterior, size):
     data, sy, su = mimo_posterior.records[0], size * np.array([1e-1, 3]), size * np.array([2, 0.05])
     other = bs.Data((data.y + 300) * sy, (data.u - 50) * su)

@@ -48,7 +48,9 @@ def test_the_variance_grows_to_the_jackknifes(bayes_and_calibrated):
 
 
 def test_each_unknown_keeps_three_values():
-    post = bs.fit(bs.FIR(20, "ridge"), changing_record(0.4), inverse_temperature="calibrated")
+    post = bs.fit(
+        bs.FIR(20, "ridge"), changing_record(0.4), inverse_temperature="calibrated", disturbance="white"
+    )
     assert post.widening == pytest.approx(
         601 / (3 * 23)
     )  # 20 taps, an offset, the prior's scale and the noise

@@ -181,6 +181,7 @@ def test_a_model_that_fills_a_gap_with_wild_values_is_no_guide():
     assert with_guide(problem, replace(ARMAX_MODEL, B=1e4 * ARMAX_MODEL.B), rng).learned.guide is None
 
 
+@pytest.mark.slow
 def test_residual_tests_keep_their_level_and_their_power_with_gaps():
     def verdicts(model, seed, sparse):
         record = armax_record(1400, seed)

@@ -83,6 +83,7 @@ def test_an_mcmc_run_becomes_a_posterior(ss_posterior, mcmc, tmp_path):
         assert own.source == "chains" and own.divergences == mcmc.get_extra_fields()["diverging"].sum()
 
 
+@pytest.mark.slow
 def test_samples_of_another_density_get_a_bound_that_covers_them(ss_posterior, tmp_path):
     """They are independent, as a guide's are, so R-hat passes. Our density at them would give a KL far too low."""
     sites = ss_posterior._sample.problem.sites(ss_posterior._sample.draws)

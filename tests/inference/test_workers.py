@@ -36,6 +36,7 @@ def test_warnings_come_back_from_other_processes():
     assert [str(w.message) for w in caught] == ["Job 0: about a", "Job 1: about a", "Job 2: about b"]
 
 
+@pytest.mark.slow
 def test_dask_runs_equal_jobs_again_and_keeps_each_threads_warnings():
     with (
         LocalCluster(**ONE_WORKER, threads_per_worker=3) as cluster,

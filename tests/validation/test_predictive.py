@@ -42,6 +42,7 @@ def test_one_known_model_gives_the_textbook_band(ss_posterior, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_bands_hold_their_share_of_new_rows(ss_posterior, mimo_posterior):
     for posterior, data in (
         (ss_posterior, armax_record(2000, 5)),

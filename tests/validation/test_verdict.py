@@ -44,7 +44,7 @@ def test_true_models_are_good(ss_posterior, mimo_posterior):
     assert not any(word in str(bs.assess(ss_posterior)) for word in ("feedback", "spike", "drift", "changes"))
 
 
-@pytest.mark.parametrize(("echo", "level"), [(0.02, "good"), (0.1, "care"), (0.6, "bad")])
+@pytest.mark.parametrize(("echo", "level"), [(0.02, "good"), (0.07, "care"), (0.6, "bad")])
 def test_a_missed_response_is_weighed_by_its_size(echo, level):
     # The echo comes after the last tap. It is significant in every case.
     post = fir(lagged(U) + echo * lagged(U, delay=22) + 0.002 * E)

@@ -120,6 +120,7 @@ def test_d8_penalised_prediction_error_minimisation_is_the_map(lag):
     )
 
 
+@pytest.mark.slow
 def test_lipschitz_gibbs_posterior_against_quadrature():
     data, lam = DATA[:200], 15.0
     structure = bs.FIR(1, prior=bs.TruncatedGaussianPrior(0.5, 0.9))
