@@ -122,6 +122,7 @@ def test_a_quiet_lead_in_is_coped_with():
     assert 0.09 < certificate.bound < 2.5 * 0.09
 
 
+@pytest.mark.newest
 def test_the_reference_prior_is_a_density(ss_posterior):
     """Importance sampling from a wider density must find a total mass of 1."""
     reference, rng = Budgets(sample_of(ss_posterior), 0.2, 0).average.reference, np.random.default_rng(0)

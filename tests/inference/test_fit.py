@@ -182,6 +182,7 @@ def test_new_records_and_delays_compile_nothing_and_change_no_setting(ss_posteri
     assert (dict(jax.config.values), np.geterr()) == before and jax.numpy.ones(1).dtype == np.float32
 
 
+@pytest.mark.newest
 def test_arviz_reads_the_posterior(mimo_posterior):
     idata, diagnostics = mimo_posterior.idata, mimo_posterior.diagnostics
     assert idata["posterior"]["impulse_response"].dims == ("chain", "draw", "lag", "output", "input")

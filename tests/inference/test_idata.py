@@ -74,6 +74,7 @@ def test_predictive_on_idata_predicts_the_record(request, name):
     assert_allclose(drawn["prediction"][:, -100:], expected, atol=1e-8)
 
 
+@pytest.mark.newest
 def test_the_further_groups_are_those_of_the_model(ss_posterior, full):
     model, data, first = ss_posterior.models(1)[0], ss_posterior.records[0], {"chain": 0, "draw": 0}
     expected = stats.norm(model.predict(data), np.sqrt(model.noise_cov)).logpdf(data.y)[-100:, 0]
@@ -93,6 +94,7 @@ def test_the_further_groups_are_those_of_the_model(ss_posterior, full):
     assert full["prior_predictive"]["y"].shape == (1, 500, 600, 1)
 
 
+@pytest.mark.newest
 def test_arviz_checks_and_compares_models(full, ss_posterior):
     import matplotlib.pyplot as plt
 
@@ -115,6 +117,7 @@ def test_arviz_checks_and_compares_models(full, ss_posterior):
     plt.close("all")
 
 
+@pytest.mark.newest
 def test_loo_pit_is_uniform_under_the_true_structure(full):
     old = az.__version__.startswith("0.")
     pit = az.loo_pit(full, y="y") if old else az.loo_pit(full)["y"].values

@@ -48,8 +48,8 @@ def test_all_charts_of_an_atlas_give_one_density(mimo_posterior):
 
 
 @pytest.mark.slow
-def test_a_spare_state_converges_on_an_atlas_and_is_certified_and_saved(tmp_path):
-    plant, structure, data = trial(21)
+def test_a_spare_pole_that_reaches_the_unit_circle_converges_on_an_atlas_and_is_certified_and_saved(tmp_path):
+    plant, structure, data = trial(34)
     post = bs.fit(structure, data[:ROWS])
     assert structure.order > plant.order and post.diagnostics.converged
     assert post.idata.sample_stats["jumped"].mean() > 0.75
@@ -58,12 +58,6 @@ def test_a_spare_state_converges_on_an_atlas_and_is_certified_and_saved(tmp_path
     bs.save(post, tmp_path / "fit.nc")
     certificate = bs.certify(bs.load(tmp_path / "fit.nc"))
     assert certificate.empirical < certificate.bound < 2 * certificate.empirical
-
-
-@pytest.mark.slow
-def test_a_spare_pole_that_reaches_the_unit_circle_converges():
-    _, structure, data = trial(34)
-    assert bs.fit(structure, data[:ROWS]).diagnostics.converged
 
 
 def test_the_evidence_is_the_same_in_both_coordinates(mimo_posterior):

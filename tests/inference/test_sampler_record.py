@@ -17,6 +17,7 @@ def exact():
     return bs.fit(bs.FIR(20, scale=2.0, decay=0.7), lag_record(), inverse_temperature=3000)
 
 
+@pytest.mark.newest
 def test_the_statistics_of_nuts_exist_only_where_it_took_a_step(ss_posterior):
     stats = {name: values.values for name, values in ss_posterior.idata["sample_stats"].data_vars.items()}
     stepped = stats["n_steps"] > 0
@@ -40,6 +41,7 @@ def test_a_thinned_draw_reports_its_last_step_of_nuts():
     )
 
 
+@pytest.mark.newest
 def test_exact_draws_claim_no_sampler(exact, tmp_path):
     bs.save(exact, tmp_path / "fit.nc")
     zeros = dict.fromkeys(

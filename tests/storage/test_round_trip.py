@@ -116,6 +116,7 @@ def test_every_structure_survives(case, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["format1", "format2_huber", "format3_huber"])
+@pytest.mark.newest
 def test_every_format_survives(name, tmp_path):
     assert_survives(bs.load(FIXTURES / f"{name}.nc"), tmp_path / "fit.nc")
 
