@@ -58,11 +58,13 @@ def simulated(structure: object, ny: int, options: dict, rng: np.random.Generato
         root = np.linalg.inv(problem.observation.whitener(params))
         if "noise_df" in params:
             z[:, :ny] /= np.sqrt(rng.chisquare(params["noise_df"], (ROWS, 1)) / params["noise_df"])
+        # A disturbance reads the outputs less their offset, and the plant of that case reads none.
+        level = np.r_[offset, 0.0] if design.structure.disturbance else 0.0
         with np.errstate(all="ignore"):
             for t in range(ROWS):
                 if t >= design.skip:
                     z[t, :ny] = C @ x + D @ z[t] + offset + root @ z[t, :ny]
-                x = A @ x + B @ z[t]
+                x = A @ x + B @ (z[t] - level)
         if np.abs(z).max() < 200 and rough_noise([np.column_stack([z, np.ones(ROWS)])], ny).min() > 0.01:
             if missing:
                 z[design.skip :, :ny][rng.random((ROWS - design.skip, ny)) < missing] = np.nan

@@ -105,6 +105,7 @@ def test_a_file_keeps_the_prior_that_it_was_drawn_under(ss_posterior, saved, mon
     assert [bs.evidence(bs.load(path)) for path in paths] == before
 
 
+@pytest.mark.newest
 def test_arviz_and_xarray_open_the_file(ss_posterior, saved):
     import arviz
 
