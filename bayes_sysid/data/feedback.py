@@ -30,6 +30,10 @@ QUIET = (
     0.9  # a loop has little excitation if a control law explains this share of the input's unpredictable part
 )
 STEP = 6.0  # median moves
+STEPWISE = 1 / 3  # of the rows. An input that moves in fewer does not answer each row's output
+SMOOTH = (
+    0.01  # of an input's moves. One that its own past predicts to within so much carries no output's noise
+)
 RIDGE = 1e-11
 
 
@@ -67,11 +71,16 @@ def detect_feedback(records: Sequence[Data]) -> Feedback:
         result.share[j] = 1 - math.exp(
             joint.log_det(now, own + joint.outputs(lags) + list(range(ny))) - joint.log_det(now, own)
         )
-        # Steps of a setpoint drown the controller's answer to the noise, so look between them as well.
-        for rows, noise_rows in ((joint, noise), (joint.between_steps(now), noise.between_steps(now))):
+        moves = joint.table[:, ny + j] - joint.table[:, joint.nz + ny + j]
+        if math.exp(joint.log_det(now, own) / 2) < SMOOTH * moves.std():
+            continue
+        stepwise, views = np.mean(np.abs(moves - np.median(moves)) > 1e-9) < STEPWISE, [(joint, noise)]
+        if not stepwise:  # steps of a setpoint drown the answer to the noise, so look between them as well
+            views.append((joint.between_steps(now), noise.between_steps(now)))
+        for rows, noise_rows in views:
             choices = [noise_rows.outputs(order) for order in noise.orders[1:]]
             result.later[j] |= noise_rows.helps(now, own, choices)
-            result.at_once[j] |= _acts_at_once(rows, ny + j, result.later[j])
+            result.at_once[j] |= not stepwise and _acts_at_once(rows, ny + j, result.later[j])
     return result
 
 

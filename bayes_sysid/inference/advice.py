@@ -61,7 +61,7 @@ def for_colour(posterior: Posterior, drifts: bool = False) -> str:
     if not models_noise or structure.disturbance in ("slow", "drift"):
         return 'Try disturbance="coloured".'
     options = [] if structure.disturbance else list(filter(None, [_larger(posterior.structure)]))
-    if not problem.given.calibrated and problem.observation.loss.quadratic:
+    if not problem.calibrates and problem.observation.loss.quadratic:
         options.append('inverse_temperature="calibrated", which widens the bands')
     return f"Try {', or '.join(options)}." if options else "Read the bands with that in mind."
 

@@ -16,7 +16,7 @@ from .gap_search import search_across_gaps
 from .mode_search import Exploration, require_modes, search, search_complete
 from .noise_floor import FLOOR, error_sizes, floor_helps, may_need_floor
 from .open_options import with_a_disturbance, with_spikes_set_aside
-from .plain_fit import checked_against_plain_fit
+from .plain_fit import checked_against_plain_fit, spoils_the_plant
 from .tilt import weight_for_residuals
 
 
@@ -33,7 +33,10 @@ def explore(
     # A spike makes errors look white, and coloured errors hide a spike, so spikes are looked for before and after.
     found = _revised(found, with_spikes_set_aside, "sets the record's spikes aside", rng)
     if (disturbed := _revised(found, with_a_disturbance, "models its coloured errors", rng)) is not found:
-        found = _revised(disturbed, with_spikes_set_aside, "sets the record's spikes aside", rng)
+        if disturbed.problem.learned.misfit or spoils_the_plant(disturbed, found):
+            found = found._replace(problem=found.problem.taught(misfit=True))
+        else:
+            found = _revised(disturbed, with_spikes_set_aside, "sets the record's spikes aside", rng)
     if floor and not found.problem.robust:
         sizes = error_sizes(problem, found.errors())
         floored = _again(found, rng, briefly=True, noise_floor=FLOOR * sizes)
@@ -69,6 +72,8 @@ def _revised(
     """The search of the revised problem, if there is one and it can be fitted."""
     if time_is_up() or (problem := revise(found)) is None:
         return found
+    if problem.learned.misfit:  # the density is the same
+        return found._replace(problem=problem)
     try:
         revised = _searched(problem, rng, briefly=bool(problem.learned.hints))
     except DataError as error:

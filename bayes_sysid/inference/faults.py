@@ -57,6 +57,11 @@ def what_the_fit_did(problem: Problem) -> list[str]:
         lines.append(
             f'The errors are not white, so {KINDS[kind]} was added. disturbance="white" leaves it out.'
         )
+    if problem.learned.misfit:
+        lines.append(
+            "The errors are not white, and no disturbance suits them, so the bands were calibrated instead. The form of "
+            "the model is probably too simple."
+        )
     if problem.learned.disturbance_limit is not None:
         lines.append(
             "The disturbance's size was limited, since it took over a response that the inputs explain. The form of "

@@ -60,7 +60,7 @@ def posterior_groups(sample: Sample) -> dict[str, Group]:
         constant["u"] = (["row", "input"], joined("u"))
     if (temperature := problem.observation.inverse_temperature) is not None:
         constant["inverse_temperature"] = ([], np.array(float(temperature)))
-    if problem.given.calibrated:
+    if problem.calibrates:
         constant["widening"] = ([], np.array(float(problem.learned.widening)))
     groups = {
         "posterior": draws_group(problem, sample.draws, sample.shape),

@@ -17,6 +17,7 @@ from .cleaning import with_output_spikes
 from .designs import repicked
 from .gap_search import KEPT_MODES, false_input_spikes
 from .mode_search import Exploration, search_complete
+from .plain_fit import may_stay_plain
 
 SCREENED_ROWS = 10**6  # in which spikes are looked for, unless some later error stands out
 FEW_VALUES = 3000  # on more, the filter across a gap takes so long that harmless spikes are left in
@@ -46,9 +47,11 @@ def with_a_disturbance(found: Exploration) -> Problem | None:
     spread = np.nanstd(problem.outputs[:MOST_ROWS], axis=0) / problem.output_scale
     if (np.nanstd(stacked, axis=0) < EXACT * spread).all():
         return None
-    kind, noise = disturbance_for(errors, problem.design.structure.disturbance_zeros)
+    kind, noise, whitens = disturbance_for(errors, problem.design.structure.disturbance_zeros)
     if kind == "white":
         return None
+    if not whitens and may_stay_plain(found):  # errors that are smoother than any noise come from the form
+        return problem.taught(misfit=True)
     disturbed = repicked(problem, DISTURBANCE.pick(kind))
     sites = disturbed.coordinates.sites  # across many gaps a coloured disturbance becomes a slow one
     noise = {name: value for name, value in noise.items() if name in sites}

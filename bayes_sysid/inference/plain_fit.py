@@ -18,13 +18,33 @@ from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
 from ..sampling.modes import descend_from, modes_among
 from ..structures.disturbance import SITES, Disturbed
+from .blocks import held_out_squares
 from .mode_search import Exploration, holding, require_modes, with_matching_noise
 from .straightening import mode_near
 
 CLEARLY_WORSE = 2.0  # the ratio of the plant's simulation errors to the plain fit's
 NEGLIGIBLE = 0.02  # of an output's deviation. A plant that errs by less has done what the record did
-EXPLAINED = 1 / 3  # likewise. If the plain fit errs by more, the inputs explain too little for it to judge by
+WORSE = 1.2  # the ratio of those errors to the plain fit's on rows that it has not seen
 LIMITS = (10.0, 3.0)  # on a disturbance's deviation over its innovations', which are tried in turn
+
+
+def may_stay_plain(plain: Exploration) -> bool:
+    """Whether calibration can stand in for a disturbance. In a loop the plain fit is biased."""
+    problem = plain.problem
+    design, template = problem.design, take_rows(problem.templates(plain.best), 0)
+    simulates = design.dims.nu and not design.structure.reads(template, design.dims).past_outputs
+    return bool(simulates and problem.observation.loss.quadratic) and not _in_a_loop(problem)
+
+
+def spoils_the_plant(disturbed: Exploration, plain: Exploration) -> bool:
+    """Whether the plain fit simulates even rows that it has not seen better than the disturbed plant alone does.
+
+    A plain fit that only follows a drift does not.
+    """
+    if not (_can_be_checked(disturbed) and may_stay_plain(plain)):
+        return False
+    unseen = np.sqrt(np.ma.masked_invalid(held_out_squares(plain)).mean(axis=0).filled(np.inf))
+    return bool((simulation_errors(disturbed.problem, disturbed.best) > WORSE * unseen).any())
 
 
 def checked_against_plain_fit(found: Exploration) -> Exploration:
@@ -39,9 +59,8 @@ def checked_against_plain_fit(found: Exploration) -> Exploration:
     plain = _plain_fit(found)
     least = simulation_errors(problem, found.at(plain))
     allowed = np.maximum(CLEARLY_WORSE * least, NEGLIGIBLE * spread)
-    allowed[least > EXPLAINED * spread] = np.inf
-    if not (errors > allowed).any() or detect_feedback(problem.cleaned).found.any():
-        return found  # in a loop it is the plain fit that is biased
+    if not (errors > allowed).any() or _in_a_loop(problem):
+        return found
     limits = np.full(len(errors), np.inf)
     for limit in LIMITS:
         limits = np.where(errors > allowed, limit, limits)
@@ -70,6 +89,10 @@ def simulation_errors(problem: Problem, draw: Draws) -> np.ndarray:
         )
         squares += np.ma.filled(errors.var(axis=0), 0.0) * errors.count(axis=0)
     return np.sqrt(squares / np.maximum(problem.counts, 1))
+
+
+def _in_a_loop(problem: Problem) -> bool:
+    return bool(detect_feedback(problem.cleaned).found.any())
 
 
 def _can_be_checked(found: Exploration) -> bool:

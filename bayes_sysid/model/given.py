@@ -101,5 +101,6 @@ class Learned:
     guide: tuple[np.ndarray, ...] | None = None
     noise_floor: np.ndarray | None = None  # for each scaled output, if the search has found that it needs one
     disturbance_limit: np.ndarray | None = None  # likewise, on its disturbance's size, in innovations
+    misfit: bool = False  # whether the errors are coloured, but a disturbance would spoil the plant
     widening: float = 1.0  # the rows' log likelihood is divided by this
     hints: tuple[Params, ...] = ()  # further starts for the search

@@ -65,6 +65,10 @@ class Problem:
         return bool(self.given.settled(self.picks).robust)
 
     @property
+    def calibrates(self) -> bool:
+        return self.given.calibrated or self.learned.misfit
+
+    @property
     def scaling(self) -> Scaling:
         return self.learned.scaling
 

@@ -1,6 +1,7 @@
 """Which disturbance a model's errors call for: none, a slow level in white noise, or a coloured one."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from .rows import Rows
 EVIDENCE = 7.0  # nats for each output, which white errors gain by chance on about 1 record in 500
 COSTS = {"white": 0.0, "slow": EVIDENCE, "coloured": EVIDENCE + SECOND_POLE_COST}
 STARTS = {"white": np.zeros((1, 0)), "slow": np.array(SLOW), "coloured": np.array([COLOURED, np.zeros(3)])}
+STILL_COLOURED, LAGS = 0.2, 10  # a correlation between errors that are up to so many rows apart
 MOST_RECORDS, MOST_ROWS = 8, 2**15
 
 
@@ -29,14 +31,28 @@ class _Nothing:
         return x
 
 
-def disturbance_for(errors: Sequence[Data], zeros: int) -> tuple[str, Params]:
-    """The kind, and a guess of its sites. `errors` has a record of them for each that was fitted."""
+class Colour(NamedTuple):
+    """The kind of disturbance, a guess of its sites, and whether it leaves the errors about white."""
+
+    kind: str
+    hint: Params
+    whitens: bool
+
+
+def disturbance_for(errors: Sequence[Data], zeros: int) -> Colour:
+    """`errors` has a record of them for each that was fitted."""
     longest = sorted(errors, key=len, reverse=True)[:MOST_RECORDS]
     rows = Rows.of([record[:MOST_ROWS] for record in longest], steady=True)
     outputs = [rows.output(i) for i in range(len(rows.y))]
     trials = {kind: [_best(own, starts) for own in outputs] for kind, starts in STARTS.items()}
     kind = min(trials, key=lambda kind: sum(trial.cost + COSTS[kind] for trial in trials[kind]))
-    return kind, noise_hint(trials[kind], zeros)
+    return Colour(kind, noise_hint(trials[kind], zeros), all(map(_is_white, trials[kind])))
+
+
+def _is_white(trial: Trial) -> bool:
+    errors = trial.errors[0]
+    limit = max(STILL_COLOURED, 4 / np.sqrt(trial.rows.values[0])) * errors @ errors
+    return all(abs(errors[lag:] @ errors[:-lag]) <= limit for lag in range(1, LAGS + 1))
 
 
 def _best(rows: Rows, starts: np.ndarray) -> Trial:

@@ -37,7 +37,7 @@ DIAGNOSTICS = (
 PROPOSAL = ("log_weights", "means", "factors", "inverses", "log_dets", "df")
 PRIOR = ("pole_costs", "initial_std", "offset_std", "feedback_floor", "stationary_start")
 OPTIONS = ("offset", "start", "steady", "robust", "disturbance", "stable", "calibrated", "tilt_weight")
-LEARNED = ("tilt_weight", "spikes", "guide", "noise_floor", "disturbance_limit", "widening")
+LEARNED = ("tilt_weight", "spikes", "guide", "noise_floor", "disturbance_limit", "misfit", "widening")
 
 
 def content_of(sample: Sample) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from plant_tests import Path
-from scipy import linalg
+from scipy import linalg, signal
 
 import bayes_sysid as bs
 from bayes_sysid.inference.arguments import build_problem
@@ -50,3 +50,33 @@ def test_a_large_disturbance_that_is_real_gets_no_limit():
     found = explore(build_problem(bs.ProcessModel(1), bs.Data(y, u)), rng)
     assert found.problem.learned.disturbance_limit is None
     assert found.model.dc_gain().item() == pytest.approx(0.7, rel=0.15)
+
+
+def smooth_record():
+    """A band-limited input into three resonances, with next to no noise."""
+    rng, poles = np.random.default_rng(0), np.array([0.9, 0.8, 0.85]) * np.exp([0.1j, 0.25j, 0.4j])
+    u = signal.sosfilt(signal.butter(8, 0.12, output="sos"), rng.normal(size=ROWS + 200))
+    y = signal.lfilter([0, 1], np.poly([*poles, *poles.conj()]).real, u)[200:]
+    return bs.Data(y + 1e-6 * y.std() * rng.normal(size=ROWS), u[200:])
+
+
+def fast_and_slow_record():
+    """A fast lag beside a slow one. With one state, the one-step errors prefer the first and a simulation the second."""
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=ROWS)
+    y = signal.lfilter([0, 1], [1, -0.2], u) + signal.lfilter([0, 0.3], [1, -0.985], u)
+    return bs.Data(y + 0.01 * rng.normal(size=ROWS), u)
+
+
+@pytest.mark.parametrize("record", [smooth_record(), fast_and_slow_record()], ids=["smooth", "two speeds"])
+def test_errors_that_come_from_the_form_leave_the_best_simulation(record):
+    found = explore(build_problem(bs.StateSpace(1, "output"), record), np.random.default_rng(0))
+    y, rows = record.y[:, 0], np.arange(ROWS)
+
+    def least_error(pole):
+        columns = np.transpose([signal.lfilter([0, 1], [1, -pole], record.u[:, 0]), pole**rows, rows * 0 + 1])
+        return np.std(y - columns @ np.linalg.lstsq(columns, y)[0])
+
+    assert found.problem.calibrates and "bands were calibrated" in what_the_fit_did(found.problem)[0]
+    best = min(map(least_error, np.linspace(0.05, 0.995, 200)))
+    assert least_error(found.model.poles()[0].real) < 1.02 * best
