@@ -22,7 +22,7 @@ LAYERS = [
     {"lti"},
     {"kernels", "model", "sampling"},
     {"structures"},
-    {"solvers", "search"},
+    {"solvers", "search", "cleaning"},
     {"inference"},
     {"validation", "control"},
     {"certification"},

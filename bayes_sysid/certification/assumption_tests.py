@@ -172,10 +172,10 @@ def against_noise(errors: np.ndarray, deviation: float, noise_std: float | None)
 
 def require_every_row(problem: Problem, what: str, gaps_allowed: bool = False) -> None:
     """For the certificates that rest on a law of the noise, which a spike breaks, and on unbroken rows."""
-    if problem.learned.spikes:
+    if problem.learned.repairs:
         raise NotApplicableError(
-            f"{what} does not hold on a record with spikes, and no certificate may drop a row for its value. Use "
-            "the sequential certificate, in which a spike counts up to the clip."
+            f"{what} does not hold on a record with spikes or other sensor faults, and no certificate may drop a row "
+            "for its value. Use the sequential certificate, in which a faulty value counts up to the clip."
         )
     if not gaps_allowed:
         require_complete(problem.records, what, "Use the sequential certificate, or cut")

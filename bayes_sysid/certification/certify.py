@@ -54,8 +54,8 @@ def certify(
         `error_peak` with `error_memory`. "mixing" is the paper's bound, and needs a bounded prior with a `generator`
         or `data_bounds`. The last two are for one step ahead on the fitted rows.
     estimate
-        "posterior" for the draws on average, "map", "mep", "draw" for `posterior.draw(seed)`, or any `Model`, even one
-        that another tool fitted to the same rows.
+        "posterior" for the draws on average, which on the fitted rows are those of a pool's leader. Or "map", "mep",
+        "draw" for `posterior.draw(seed)`, or any `Model`, even one that another tool fitted to the same rows.
     confidence
         The probability of the whole statement.
     data
@@ -109,7 +109,7 @@ def certify(
         records = tuple(matched(record, posterior._channels) for record in as_records(data))
         return announced(certify_model(posterior, records, confidence, horizon, lead_in))
 
-    sample, chosen = sample_of(posterior), checked_estimate(estimate, posterior.records[0])
+    sample, chosen = sample_of(posterior), checked_estimate(estimate, posterior, seed)
     if data is not None:
         records = tuple(matched(record, posterior.records[0]._channels) for record in as_records(data))
         if isinstance(chosen, str):
@@ -128,9 +128,11 @@ def certify(
     return announced(spectral_certificate(Budgets(sample, lead_in, seed), chosen, confidence, source))
 
 
-def checked_estimate(estimate: Any, fitted: Data) -> Any:
-    """One of the names, or a model with the channels of the `fitted` record."""
+def checked_estimate(estimate: Any, posterior: Posterior, seed: int) -> Any:
+    """One of the names, or a model with the fitted channels. A pool's own mean or draw counts as a given model."""
     if isinstance(estimate, str):
         require_choice("estimate", estimate, ESTIMATES)
-        return estimate
-    return checked_model("estimate", estimate, fitted, f"one of {', '.join(map(repr, ESTIMATES))}, or ")
+        return sample_of(posterior).outsider(estimate, seed) or estimate
+    return checked_model(
+        "estimate", estimate, posterior.records[0], f"one of {', '.join(map(repr, ESTIMATES))}, or "
+    )

@@ -105,7 +105,7 @@ def certify_all(
         The certificates that apply, and why the others do not.
     """
     sample = sample_of(posterior)
-    chosen = checked_estimate(estimate, posterior.records[0])
+    chosen = checked_estimate(estimate, posterior, require_count("seed", seed))
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
     noise_std = None if noise_std is None else require_number("noise_std", noise_std)
     budgets, region = Budgets(sample, lead_in, seed), None

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..cleaning.readings import usual_size
 from ..data.missing import held, rows_holding
 from ..data.record import CHUNK_ROWS, Data
 from ..errors import NotApplicableError
 from ..lti.model import Model
-from ..lti.spikes import usual_size
 from ..model.draws import Draws
 from ..model.problem import Problem
 from ..validation.runs import run, start_up_rows

@@ -19,7 +19,7 @@ from ..model.given import TEMPERATURE, Choice
 from ..model.protocols import Structure
 from ..model.structure import BaseStructure
 from ..runtime.threads import float64, progress_bar
-from ..validation.runs import MAX_HORIZON, start_up_rows, without_its_spikes
+from ..validation.runs import MAX_HORIZON, start_up_rows, without_its_faults
 from .budget.change_of_measure import LEAD_IN, Budgets
 from .budget.choices import draw_count
 from .certificate import Certificate, announced
@@ -176,7 +176,7 @@ def _held_out(budgets: Budgets, estimate: str, test: Data, horizon: int, weights
     sample = budgets.sample
     drawn = sample.draws.spread_out(min(draw_count(len(test), test.ny), 50))
     models = sample.problem.models(drawn if estimate == "posterior" else sample.point(estimate, budgets.seed))
-    test = without_its_spikes(Posterior(sample), test)[0]
+    test = without_its_faults(Posterior(sample), test)[0]
     start_up = start_up_rows(sample.problem.models(sample.point("map"))[0], test)
     rows = ScoredRows.after((test,), start_up, 0, horizon)
     rows.require_enough()

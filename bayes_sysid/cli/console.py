@@ -70,7 +70,9 @@ def with_flags(message: str) -> str:
         return f"{spelled} {value[1:-1] if value[1:-1].isalnum() else value}".rstrip()
 
     # A structure's repr, such as StateSpace(order=2, noise='output'), is left as it is.
-    pattern = r"""\w+\([^()]*\)|`(?P<quoted>\w+)=?`|\b(?P<name>\w+)=(?P<value>"[^"]*"|'[^']*')"""
+    pattern = (
+        r"""\w+\((?:[^()]|\([^()]*\))*\)|`(?P<quoted>\w+)=?`|\b(?P<name>\w+)=(?P<value>"[^"]*"|'[^']*')"""
+    )
     for phrase, replacement in PHRASES.items():
         message = re.sub(rf"(?<!, )(?<!\(){re.escape(phrase)}", replacement, message)
     message = re.sub(

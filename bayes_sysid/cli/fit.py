@@ -73,7 +73,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
 def _fitted(
     args: Namespace, structures: list[BaseStructure], train: list[Data]
 ) -> tuple[Posterior, Selection | None]:
-    options = {name: getattr(args, name) for name in ("chains", "draws", "seed", "time_limit")}
+    options = {name: getattr(args, name) for name in ("sampler", "chains", "draws", "seed", "time_limit")}
     if not structures:
         return bs.identify(train, robust=args.robust, **options), None
     options |= {name: getattr(args, name) for name in (*OF_FIT, "robust")}

@@ -85,7 +85,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--robust",
         action=argparse.BooleanOptionalAction,
-        help="set spikes aside, or keep them (as the record needs)",
+        help="set sensor faults aside, or keep them (as the record needs)",
     )
     add(
         "--disturbance",
@@ -123,6 +123,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     )
     gibbs += "also widens the bands to how far the estimate moves"
     add("--temperature", "--inverse-temperature", type=_temperature, metavar="LAMBDA", help=gibbs)
+    add("--sampler", choices=("laplace",), help="for a quick answer, whose draws are approximate")
     add("--chains", type=int, default=4, metavar="N", help="(4)")
     add("--draws", type=int, metavar="N", help="for each chain. By default 500, with more work if needed")
     add("--time-limit", type=float, metavar="SECONDS", help="then return what there is, as not converged")

@@ -138,8 +138,8 @@ def dynamics(posterior: Posterior, *, draws: int = 500) -> Dynamics:
     return Dynamics(
         steady.gain,
         np.array([bandwidth(model) for model in models]),
-        _table(poles),
-        _table(zeros),
+        padded_table(poles),
+        padded_table(zeros),
         stable,
         cancellations,
         record.output_names,
@@ -148,7 +148,7 @@ def dynamics(posterior: Posterior, *, draws: int = 500) -> Dynamics:
         np.array([settling_time(model) for model in models]),
         steady.slope,
         steady.integrates,
-        *modes_of(_table(poles), record.dt, steady.integrators),
+        *modes_of(padded_table(poles), record.dt, steady.integrators),
         steady.relative_gain,
     )
 
@@ -200,7 +200,8 @@ def _cancellations(poles: np.ndarray, zeros: np.ndarray) -> int:
     return count
 
 
-def _table(rows: list[np.ndarray]) -> np.ndarray:
+def padded_table(rows: list[np.ndarray]) -> np.ndarray:
+    """Each row by falling magnitude, and padded with NaN."""
     table = np.full((len(rows), max(map(len, rows))), np.nan, dtype=complex)
     for target, row in zip(table, rows, strict=True):
         target[: len(row)] = row[np.lexsort((-row.imag, -np.abs(row).round(12)))]

@@ -38,18 +38,21 @@ class Steady(NamedTuple):
 def steady_behaviour(models: Sequence[Model], rows: int) -> Steady:
     """A pole counts as an integrator if a record of so many `rows` may not have seen it decay."""
     gains = np.array([model.dc_gain() for model in models])
-    distances = rows * np.sort(
-        [np.abs(1 - np.linalg.eigvals(model._core.plant.A)) for model in models], axis=1
-    )
+    each = [np.sort(np.abs(1 - np.linalg.eigvals(model._core.plant.A))) for model in models]
+    distances = rows * np.array([own[: min(map(len, each))] for own in each])
     near, typical = np.quantile(distances, [0.05, 0.5], axis=0)
     count = int(np.logical_and.accumulate((near < 1) & (typical < 3)).sum())
     slopes = np.array([_slope(model, count) for model in models]) if count else np.zeros(gains.shape)
     low, high = np.quantile(slopes, [0.05, 0.95], axis=0)
     integrates = low * high > 0
-    if models[0]._continuous:  # it says itself which paths integrate
-        integrates = models[0]._continuous.denominators[..., -1] == 0
-        slopes = np.array([m._continuous.numerators[..., -1] * integrates for m in models if m._continuous])
-        count = int(np.sum(distances[0] == 0))
+    if all(model._continuous for model in models):  # they say themselves which paths integrate
+        forms = [model._continuous for model in models if model._continuous]
+        paths = np.array([form.denominators[..., -1] == 0 for form in forms])
+        integrates, slopes = (
+            paths.mean(axis=0) > 0.5,
+            np.array([form.numerators[..., -1] for form in forms]) * paths,
+        )
+        count = int(np.median([np.sum(own == 0) for own in each]))
     return Steady(gains, slopes, integrates, count if integrates.any() else 0)
 
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from scipy import optimize, stats
 
-from ..errors import DataError, NotApplicableError, SysIdWarning, require_number
-from ..inference.cautions import harmful_feedback, poor_excitation, spike_warning
+from ..errors import NotApplicableError, SysIdWarning, require_flag, require_number
 from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
 from ..lti.nyquist import encircles_nothing, loop_angles, pole_turns
-from ..validation.whiteness import check_residuals
+from ..validation.verdict.assess import assess
+from ..validation.verdict.result import Verdict
 from .controllers import PIController
-from .dynamics import NOT_CONVERGED, linear_models
+from .dynamics import linear_models
 from .margins import sensitivities
 from .steady import steady_behaviour
 
@@ -41,14 +41,20 @@ class Plants:
 
     @classmethod
     def of(cls, models: list[Model], outputs: list[int], inputs: list[int], limit: float) -> Plants:
-        poles = np.array([_poles(model, outputs, inputs) for model in models])
+        each = [_poles(model, outputs, inputs) for model in models]
+        poles = np.array([np.pad(own, (0, max(map(len, each)) - len(own))) for own in each])
         angles = loop_angles(
             poles[:: -(-len(poles) // 8)].ravel(),
-            max(model._longest_delay for model in models) + models[0]._core.order,
+            max(model._longest_delay + model._core.order for model in models),
         )
         angles = np.union1d(angles, np.geomspace(1e-4, 1, 250))
         responses = [model.frequency_response(angles / model.dt)[:, outputs][..., inputs] for model in models]
         return cls(np.array(responses), poles, angles, limit)
+
+    def with_gains(self, low: float, high: float) -> Plants:
+        """Half of the draws at each end of a range of gains, in an order that `some` does not follow."""
+        factors = np.random.default_rng(0).permutation(np.resize([low, high], len(self.poles)))
+        return replace(self, responses=self.responses * factors[:, None, None, None])
 
     def some(self, count: int) -> Plants:
         step = -(-len(self.poles) // count)
@@ -99,10 +105,12 @@ def tune_pi(
     output: str | int | None = None,
     input: str | int | None = None,
     draws: int = 500,
+    force: bool = False,
 ) -> PIController:
     """The PI controller with the largest integral gain that most of the posterior's plants can bear.
 
-    A square plant gets one loop for each output, paired by the relative gains and tuned together.
+    A square plant gets one loop for each output, paired by the relative gains and tuned together. If `assess` finds
+    that the plant is not linear, the controller must suit the whole range of its gains.
 
     Parameters
     ----------
@@ -116,6 +124,8 @@ def tune_pi(
         A name or a position of each, to tune a single loop while all others are open.
     draws
         The most draws on which that is judged.
+    force
+        Whether to tune even a model that `assess` calls bad. By default that is refused.
 
     Returns
     -------
@@ -134,12 +144,19 @@ def tune_pi(
             f"and in the fit to at least {math.ceil(1 / (1 - probability))}."
         )
     outputs, inputs = _loops(posterior, models, output, input)
-    plants = Plants.of(models, outputs, inputs, limit)
+    verdict = assess(posterior)
+    if not require_flag("force", force) and verdict.level == "bad":
+        reasons = " ".join(check.text for check in verdict.checks if check.level == "bad")
+        raise NotApplicableError(
+            f"The model is not yet fit for use, so no controller was tuned. {reasons} To tune it all the same, pass "
+            "force=True."
+        )
+    plants = Plants.of(models, outputs, inputs, limit).with_gains(*verdict.gain_range)
     setting = _best_shape(plants.some(SEARCH_DRAWS), probability)
     # The draws are a sample, so fewer of them may fail than the probability alone would allow.
     strength = plants.strongest(setting, int(stats.binom.ppf(0.1, len(models), 1 - probability)), 10)
     cautions = _about_width(strength, plants.strongest(setting, len(models) // 2, 6), probability)
-    cautions += _failed_checks(posterior, outputs)
+    cautions += _failed_checks(posterior, verdict, outputs)
     for message in cautions:
         warnings.warn(message, SysIdWarning, stacklevel=2)
 
@@ -267,21 +284,17 @@ def _about_width(strength: float, typical: float, probability: float) -> list[st
     return []
 
 
-def _failed_checks(posterior: Posterior, outputs: list[int]) -> list[str]:
-    problem = sample_of(posterior).problem
-    found = [None if posterior.diagnostics.converged else NOT_CONVERGED]
-    try:
-        residuals = check_residuals(posterior)
-        found.append(None if residuals.white and residuals.uncorrelated else " ".join(residuals.findings))
-    except DataError as error:
-        found.append(f"The residuals could not be tested. {error}")
-    found += [spike_warning(posterior), poor_excitation(problem), harmful_feedback(posterior)]
+def _failed_checks(posterior: Posterior, verdict: Verdict, outputs: list[int]) -> list[str]:
     messages = [
-        f"The model has failed a check, so this controller may not suit the plant. {text}"
-        for text in found
-        if text
+        f"The model has failed a check, so this controller may not suit the plant. {check.text}"
+        for check in verdict.checks
+        if check.level != "good"
     ]
-    sizes = np.nanstd(problem.outputs, axis=0)[outputs]
+    if (gains := verdict.gain_range) != (1.0, 1.0):
+        messages.append(
+            f"The controller allows for a gain of {gains[0]:.2g} to {gains[1]:.2g} times the model's."
+        )
+    sizes = np.nanstd(sample_of(posterior).problem.outputs, axis=0)[outputs]
     if sizes.max() > UNLIKE_SIZES * sizes.min():
         messages.append(
             "The outputs differ much in size, and the peak sensitivity compares them in their own units, which may "

@@ -72,7 +72,7 @@ def detect_feedback(records: Sequence[Data]) -> Feedback:
             joint.log_det(now, own + joint.outputs(lags) + list(range(ny))) - joint.log_det(now, own)
         )
         moves = joint.table[:, ny + j] - joint.table[:, joint.nz + ny + j]
-        if math.exp(joint.log_det(now, own) / 2) < SMOOTH * moves.std():
+        if math.exp(joint.log_det(now, own) / 2) < SMOOTH * np.median(np.abs(moves)):
             continue
         stepwise, views = np.mean(np.abs(moves - np.median(moves)) > 1e-9) < STEPWISE, [(joint, noise)]
         if not stepwise:  # steps of a setpoint drown the answer to the noise, so look between them as well

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..errors import NotApplicableError, set_fields
+from ..errors import NotApplicableError
 from .record import Data
 
 LISTED = 8  # rows in a message
@@ -60,15 +60,6 @@ def filled(record: Data, values: np.ndarray | None, history: int) -> Data:
     return record._with_outputs(y)
 
 
-def without_spikes(record: Data, mask: np.ndarray) -> Data:
-    """Under the mask (rows, ny or nz), outputs are made missing and inputs are held."""
-    outputs, inputs = np.split(mask, [record.ny], axis=1)
-    cleaned = record._with_outputs(np.where(outputs, np.nan, record.y) if outputs.any() else record.y)
-    if inputs.any():
-        set_fields(cleaned, u=held(np.where(inputs, np.nan, record.u)))
-    return cleaned
-
-
 def rows_holding(y: np.ndarray, count: int) -> int:
     """How many of the first rows it takes to hold `count` values of each output that has that many."""
     if not np.isnan(y[:count]).any():
@@ -78,8 +69,11 @@ def rows_holding(y: np.ndarray, count: int) -> int:
 
 
 def listed(rows: np.ndarray) -> str:
-    """Such as "rows 4, 9 and 20"."""
-    words = [str(row) for row in rows[:LISTED]] + (
-        [f"{len(rows) - LISTED} more"] if len(rows) > LISTED else []
-    )
-    return f"row {words[0]}" if len(words) == 1 else f"rows {', '.join(words[:-1])} and {words[-1]}"
+    """Such as "rows 4, 9 and 20 to 30"."""
+    words, runs = list[str](), np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+    for run in runs[:LISTED]:
+        words += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else map(str, run)
+    if more := sum(map(len, runs[LISTED:])):
+        words.append(f"{more} more")
+    noun = "row" if len(rows) == 1 else "rows"
+    return f"{noun} {words[0]}" if len(words) == 1 else f"{noun} {', '.join(words[:-1])} and {words[-1]}"

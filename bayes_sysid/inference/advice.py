@@ -21,7 +21,7 @@ def for_misfit(posterior: Posterior, onset: int = 0) -> str:
     delay = getattr(structure, "delay", None)
     if posterior.choice:
         return "No model that the search tried does clearly better, so the plant may not be linear."
-    if isinstance(delay, int) and onset > delay + 3:
+    if isinstance(delay, int) and not isinstance(structure, ProcessModel) and onset > delay + 3:
         return (
             f"The response seems to begin only after about {onset} rows, so try delay={onset}, or {IDENTIFY}."
         )
@@ -54,6 +54,8 @@ def for_colour(posterior: Posterior, drifts: bool = False) -> str:
     problem, structure = sample.problem, sample.problem.design.structure
     if not structure.linear:
         return "Try a larger model, or one with a longer memory."
+    if posterior.choice:
+        return "Read the bands with that in mind."
     template = take_rows(problem.templates(sample.point("map")), 0)
     models_noise = structure.reads(template, problem.design.dims)[1]
     if drifts and not structure.disturbance:
@@ -69,6 +71,8 @@ def for_colour(posterior: Posterior, drifts: bool = False) -> str:
 def for_feedthrough(posterior: Posterior) -> str:
     """For errors that follow the present input."""
     structure = posterior.structure
+    if posterior.choice:
+        return "No model with feed-through did clearly better, so it is probably small"
     if getattr(structure, "feedthrough", None) is False:
         return "Try feedthrough=True"
     if isinstance(structure, ProcessModel):
@@ -81,7 +85,7 @@ def for_feedthrough(posterior: Posterior) -> str:
 def for_convergence(posterior: Posterior) -> str:
     """What, beyond more draws, may help chains that have not converged."""
     structure, problem = posterior.structure, sample_of(posterior).problem
-    if posterior.diagnostics.timed_out:
+    if posterior.diagnostics.timed_out or posterior.choice:
         return ""
     if problem.has_gaps and is_sparse(problem) and problem.design.fed_back.any():
         return 'With so many gaps, try bs.StateSpace(order, noise="output") and disturbance="coloured".'

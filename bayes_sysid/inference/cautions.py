@@ -1,22 +1,21 @@
-"""What `fit` warns of: chains that disagree, spikes, a poor input, harmful feedback, and twin outputs."""
+"""What `fit` warns of: chains that disagree, sensor faults, a poor input, harmful feedback, and twin outputs."""
 
 import warnings
 
 import numpy as np
 from scipy import special
 
-from ..data.excitation import excitation_warning, opens_with_a_lone_step
+from ..data.excitation import excitation_warning, lag_products, opens_with_a_lone_step
 from ..data.feedback import QUIET, detect_feedback
 from ..errors import ConvergenceWarning, SysIdWarning
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from .advice import for_convergence
-from .faults import spike_places
+from .faults import fault_places, faults_to_repair
 from .noise_floor import quietest_combination
-from .open_options import SCREENED_ROWS, are_harmless, overlooked_spikes
 from .posterior import Posterior, sample_of
 from .sample import Sample
-from .tilt import lag_products, measured_rows
+from .tilt import measured_rows
 
 MOST_SPIKES = 0.1  # of the values
 MAIN_STEP = 0.3  # of the squared changes of its input
@@ -27,14 +26,12 @@ def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
         warnings.warn(not_converged(posterior), ConvergenceWarning, stacklevel=stacklevel)
     problem = sample_of(posterior).problem
     excitation, twins = poor_excitation(problem), twin_outputs(problem)
-    screened = problem.given.robust is None and not problem.robust  # the fit has looked, and found no harm
-    spikes = None if screened else spike_warning(posterior)
-    for message in filter(None, (spikes, excitation, harmful_feedback(posterior), twins)):
+    for message in filter(None, (fault_warning(posterior), excitation, harmful_feedback(posterior), twins)):
         warnings.warn(message, SysIdWarning, stacklevel=stacklevel)
 
 
 def not_converged(posterior: Posterior) -> str:
-    if posterior.diagnostics.source == "unknown":
+    if posterior.diagnostics.source in ("unknown", "laplace"):
         return " ".join(posterior.diagnostics.problems)
     parts = "The chains have not converged.", *posterior.diagnostics.problems, for_convergence(posterior)
     return " ".join(filter(None, parts))
@@ -52,45 +49,34 @@ def twin_outputs(problem: Problem) -> str | None:
     )
 
 
-def spike_warning(posterior: Posterior) -> str | None:
-    """The rows of spikes that a fit took at face value, or that a robust one set aside too many."""
+def fault_warning(posterior: Posterior) -> str | None:
+    """The faults that a fit took at face value, or that it set aside too many spikes."""
     problem = sample_of(posterior).problem
-    if problem.robust:
-        share = sum(map(len, problem.learned.spikes)) / max(problem.as_logged().counts.sum(), 1)
-        if share <= MOST_SPIKES:
+    if problem.given.robust is not False:
+        spikes = sum(len(repair.rows) for repair in problem.learned.repairs or () if repair.kind == "spike")
+        if not spikes or (share := spikes / max(problem.as_logged().counts.sum(), 1)) <= MOST_SPIKES:
             return None
         return (
-            f"{share:.0%} of the values were set aside as spikes. So many may be the plant's own behaviour, which "
-            "this model misses. Look at the rows in `outliers`, and try a larger model."
+            f"{share:.0%} of the values were set aside as spikes. So many may be the plant's own behaviour. Look at "
+            "the rows in `outliers`, and compare a fit with robust=False."
         )
-    if not (found := _with_overlooked_spikes(posterior)):
+    if "faults" not in posterior._found:
+        posterior._found["faults"] = faults_to_repair(problem)
+    if not (found := posterior._found["faults"]):
         return None
     return (
-        f"The record seems to have spikes: {spike_places(found)}. A few such values can ruin a fit. If they are faults "
-        "of the sensor or the log, fit with robust=True, which sets them aside. Rows count from 0."
+        f"The record seems to have sensor faults: {fault_places(found, problem.records)}. A few such values can ruin "
+        "a fit. If the sensor or the log is at fault, fit with robust=True, which sets them aside. Rows count from 0."
     )
-
-
-def has_harmless_spikes(posterior: Posterior) -> bool:
-    """Whether a fit took spikes at face value that are all in the outputs, and add little to its errors."""
-    if sample_of(posterior).problem.robust or not (found := _with_overlooked_spikes(posterior)):
-        return False
-    return are_harmless(found, posterior.map())
-
-
-def _with_overlooked_spikes(posterior: Posterior) -> Problem | None:
-    if "spikes" not in posterior._found:
-        problem = sample_of(posterior).problem
-        problem = problem.head(SCREENED_ROWS) if problem.rows > SCREENED_ROWS else problem
-        posterior._found["spikes"] = overlooked_spikes(problem, posterior.map())
-    return posterior._found["spikes"]
 
 
 def poor_excitation(problem: Problem) -> str | None:
     """A warning if the inputs are too poor in frequencies for this many coefficients, or a baseline goes unused."""
     linear, dims = problem.design.structure.linear, problem.design.dims
     needed = linear.excitation_needed(dims) if linear and dims.nu else 0
-    return (lost_baseline(problem) or excitation_warning(problem.cleaned, needed)) if needed else None
+    if not needed:
+        return None
+    return lost_baseline(problem) or excitation_warning(problem.cleaned, needed, problem.design.steady)
 
 
 def lost_baseline(problem: Problem) -> str | None:

@@ -1,13 +1,34 @@
-"""The values that a fit set aside, and the words in which it says what it did unasked."""
+"""The sensor faults that a fit sets aside, and the words in which it says what it did unasked."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..data.missing import LISTED, listed
-from ..model.given import DISTURBANCE
+from ..cleaning.faults import find_faults
+from ..data.missing import LISTED, has_gaps, listed
+from ..data.record import Data
+from ..data.repairs import STEPS, Repair
+from ..data.scaling import Scaling
+from ..model.given import DISTURBANCE, SPIKES
 from ..model.problem import Problem
+from ..runtime.threads import float64
 from ..structures.disturbance import KINDS
+from .designs import repicked
+
+FEW_VALUES = (
+    3000  # on more, the filter across a gap takes so long that a few single values are filled in instead
+)
+FEW_SPIKES = 0.02  # of the values
+WORDS = {
+    "spike": "has spikes at",
+    "dropout": "drops out at",
+    "frozen": "is frozen at",
+    "held": "only repeats its last reading at",
+    "clipped": "is clipped at",
+    "jump": "jumps to another level at",
+    "wrapped": "wraps round at",
+}
 
 
 class Fault(NamedTuple):
@@ -16,13 +37,14 @@ class Fault(NamedTuple):
     Attributes
     ----------
     kind
-        "spike". An output's spikes were treated as missing, and an input's were replaced by the value before.
+        "spike", "dropout", "frozen", "held" and "clipped" values were treated as missing. An input's spikes were
+        replaced by the value before. A "jump" of the level was taken out, and a "wrapped" angle was unwrapped.
     record
         The record's place among those that were fitted, counted from 0.
     channel
         The name of the output or the input.
     rows
-        Their rows in that record, counted from 0.
+        Their rows in that record, counted from 0. For a jump or a wrap, those at which the reading leaps.
     """
 
     kind: str
@@ -31,23 +53,59 @@ class Fault(NamedTuple):
     rows: np.ndarray
 
 
+@float64
+def with_faults_set_aside(problem: Problem) -> Problem:
+    """Unless the user wants them kept, or the record has been searched already."""
+    if problem.given.robust is False or problem.learned.repairs is not None:
+        return problem
+    return with_repairs(problem, faults_to_repair(problem))
+
+
+def faults_to_repair(problem: Problem) -> tuple[Repair, ...]:
+    if not problem.design.structure.linear:
+        return ()
+    found, ny = find_faults(problem.records), problem.design.dims.ny
+    if found and not (problem.observation.loss.quadratic or problem.given.robust or len(problem.fed_states)):
+        # A heavy-tailed loss copes with a spike that no later prediction reads.
+        found = tuple(repair for repair in found if repair.kind != "spike" or repair.channel >= ny)
+    lost = [repair for repair in found if repair.channel < ny and repair.kind not in STEPS]
+    values = sum(record.y.size for record in problem.records)
+    are_few = sum(len(r.rows) for r in lost) < FEW_SPIKES * values and {r.kind for r in lost} == {"spike"}
+    if values > FEW_VALUES and are_few and not has_gaps(problem.records):
+        return found
+    return tuple(repair.as_missing() if repair.channel < ny else repair for repair in found)
+
+
+def with_repairs(problem: Problem, repairs: tuple[Repair, ...]) -> Problem:
+    """Scaled anew, since a fault can be far larger than the signal."""
+    problem = problem.taught(repairs=repairs)
+    if not repairs:
+        return problem
+    problem = repicked(problem, SPIKES.pick(True) if problem.given.robust is None else {})
+    if problem.design.structure.physical:
+        return problem
+    found = Scaling.of([record for record in problem.cleaned if len(record)], problem.design.centered)
+    return problem.taught(
+        scaling=Scaling(found.center, np.where(found.scale > 0, found.scale, problem.scaling.scale))
+    )
+
+
 def faults_of(problem: Problem) -> list[Fault]:
     names = (*problem.records[0].output_names, *problem.records[0].input_names)
-    return [
-        Fault("spike", index, names[channel], spikes[spikes[:, 1] == channel, 0])
-        for index, spikes in enumerate(problem.learned.spikes)
-        for channel in np.unique(spikes[:, 1])
-    ]
+    return [Fault(r.kind, r.record, names[r.channel], r.rows) for r in problem.learned.repairs or ()]
 
 
-def spike_places(problem: Problem) -> str:
-    """Such as "output 'level' at rows 4 and 9"."""
-    places = []
-    for fault in faults_of(problem):
-        side = "output" if fault.channel in problem.records[0].output_names else "input"
-        owner = f" of record {fault.record}" if len(problem.records) > 1 else ""
-        places.append(f"{side} {fault.channel!r} at {listed(fault.rows)}{owner}")
-    return "; ".join(places[:LISTED]) + ("; and elsewhere" if len(places) > LISTED else "")
+def fault_places(repairs: Sequence[Repair], records: Sequence[Data]) -> str:
+    """Such as "output 'level' has spikes at rows 4 and 9"."""
+    first, places = records[0], []
+    for kind, record, channel, rows, _ in repairs[:LISTED]:
+        side, name = (
+            "output" if channel < first.ny else "input",
+            (*first.output_names, *first.input_names)[channel],
+        )
+        owner = f" of record {record}" if len(records) > 1 else ""
+        places.append(f"{side} {name!r} {WORDS[kind]} {listed(rows)}{owner}")
+    return "; ".join(places) + ("; and there are more" if len(repairs) > LISTED else "")
 
 
 def what_the_fit_did(problem: Problem) -> list[str]:
@@ -59,15 +117,15 @@ def what_the_fit_did(problem: Problem) -> list[str]:
         )
     if problem.learned.misfit:
         lines.append(
-            "The errors are not white, and no disturbance suits them, so the bands were calibrated instead. The form of "
-            "the model is probably too simple."
+            "The errors are not white, and no disturbance suits them, so the bands were calibrated instead. The form "
+            "of the model is probably too simple."
         )
     if problem.learned.disturbance_limit is not None:
         lines.append(
             "The disturbance's size was limited, since it took over a response that the inputs explain. The form of "
             "the model is probably a little too simple."
         )
-    if problem.learned.spikes:
+    if repairs := problem.learned.repairs:
         undo = " robust=False keeps them." if problem.given.robust is None else ""
-        lines.append(f"Spikes that were set aside: {spike_places(problem)}.{undo}")
+        lines.append(f"Sensor faults that were set aside: {fault_places(repairs, problem.records)}.{undo}")
     return lines

@@ -18,12 +18,14 @@ from ..runtime.waiting import announced, limited, signs_of_life
 from ..sampling.chains import WARMUP
 from ..sampling.density import objective
 from ..sampling.nuts import compile_chain
-from ..solvers.choice import build_solver, choice_across_gaps, first_choice, needs_filter
+from ..solvers.choice import build_solver, choice_across_gaps, first_choice, gradient_cost
 from ..solvers.scan import Solver
 from .arguments import build_problem
 from .calibration import calibrated
 from .cautions import warn_of
 from .exploration import explore
+from .faults import with_faults_set_aside
+from .laplace import laplace_sample
 from .posterior import Posterior
 from .rounds import ROUNDS, sample_in_rounds
 from .sample import Sample
@@ -32,6 +34,8 @@ from .straightening import usual_density
 DEFAULT_DRAWS, FEWER_DRAWS = 500, 300
 MAX_STORED = 5 * 10**7
 USUAL_STEPS = 12  # gradients in a step of NUTS
+SAMPLERS = (None, "laplace")
+SMALL_SIZE, SMALL_COST = 20, 20.0  # in coordinates, and in gradients of a small model
 SEARCHING = "searching and compiling"
 
 
@@ -49,6 +53,7 @@ def fit(
     tilt_weight: float | None = None,
     robust: bool | None = None,
     disturbance: str | None = None,
+    sampler: str | None = None,
     chains: int = 4,
     draws: int | None = None,
     seed: int = 0,
@@ -58,7 +63,7 @@ def fit(
     """Sample the posterior of a structure, by jumps and steps of NUTS.
 
     Missing outputs are marginalised. A `ConvergenceWarning` says if the chains disagree. A number as the
-    `inverse_temperature`, or a `prior` of the structure, defines the posterior exactly. Then no spike is set aside and
+    `inverse_temperature`, or a `prior` of the structure, defines the posterior exactly. Then no fault is set aside and
     no disturbance is added, unless you ask.
 
     Parameters
@@ -92,12 +97,15 @@ def fit(
         The weight of the prior's cost on slow poles, which the record may otherwise raise above 1. A weight of 0
         removes that cost.
     robust
-        Whether spikes are treated as missing. By default they are, if the record has any. The result's `faults` lists
-        them.
+        Whether sensor faults, such as spikes and frozen stretches, are set aside. By default they are, if the record
+        has any. The result's `faults` lists them.
     disturbance
         "coloured" or "slow" gives a noise model to a structure that has none, "drift" adds a wandering level to any
         linear one, and "white" adds nothing. By default the errors of the plain fit decide, and a process model is
         coloured.
+    sampler
+        "laplace" gives a quick answer: draws from Gaussians at the modes, which importance weights correct and check.
+        They are labelled approximate.
     chains
         The number of separate runs of the sampler.
     draws
@@ -129,7 +137,7 @@ def fit(
         robust=robust,
         disturbance=disturbance,
     )
-    posterior = Posterior(run_sampler(problem, chains, draws, seed, progress, time_limit))
+    posterior = Posterior(run_sampler(problem, chains, draws, seed, progress, time_limit, sampler))
     warn_of(posterior)
     return posterior
 
@@ -142,7 +150,11 @@ def run_sampler(
     seed: int,
     progress: bool | None,
     time_limit: float | None = None,
+    sampler: str | None = None,
+    brief: bool = False,
 ) -> Sample:
+    """A `brief` run uses NUTS only on a small problem, and only within a small budget."""
+    require_choice("sampler", sampler, SAMPLERS)
     chains, rng = require_count("chains", chains, 1, 256), np.random.default_rng(require_count("seed", seed))
     most = MAX_STORED // (chains * (problem.design.count + problem.coordinates.size + 100))
     draws = None if draws is None else require_count("draws", draws, 8, most)
@@ -154,14 +166,19 @@ def run_sampler(
         progress_bar(progress, desc=SEARCHING, bar_format="{desc}") as bar,
         signs_of_life(lambda: getattr(bar, "desc", SEARCHING).removesuffix(": ")),
     ):
-        solver = build_solver(problem, choice_across_gaps(problem, first_choice(problem.design.structure)))
-        undecided = problem.robust and not needs_filter(problem)  # the spikes, if any, will make gaps
+        problem = with_faults_set_aside(problem)
+        evaluator = choice_across_gaps(problem, first_choice(problem.design.structure))
+        solver = build_solver(problem, evaluator)
+        is_large = solver.size > SMALL_SIZE or gradient_cost(problem, evaluator) > SMALL_COST
+        quick = bool(solver.size) and (sampler == "laplace" or brief and is_large)
         with ThreadPoolExecutor(1) as pool:
-            jobs: list[Callable[[Solver], Any]] = [] if undecided else [_compile_sampler, announce]
+            jobs: list[Callable[[Solver], Any]] = [_compile_points] if quick else [_compile_sampler, announce]
             early = [pool.submit(on_this_device(float64(job)), solver) for job in jobs]
             found = calibrated(explore(problem, rng, solver))
+        if quick:
+            return laplace_sample(found, chains, draws or DEFAULT_DRAWS, rng)
         _compile_sampler(found.solver)
-        if not any(job.result() for job in early) and (undecided or found.solver is not solver):
+        if not any(job.result() for job in early) and found.solver is not solver:
             announce(found.solver)
         bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
         count = draws or (
@@ -169,12 +186,18 @@ def run_sampler(
             if solver.gradient_is_expensive and not found.solver.values_are_cheap
             else DEFAULT_DRAWS
         )
-        return sample_in_rounds(found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar)
+        return sample_in_rounds(
+            found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar, brief
+        )
 
 
 def _compile_sampler(solver: Solver) -> None:
     if solver.size:
         compile_chain(usual_density(solver))
+
+
+def _compile_points(solver: Solver) -> None:
+    solver.points(np.zeros((1, solver.size)))
 
 
 def _announce_wait(solver: Solver, chains: int, draws: int) -> bool:

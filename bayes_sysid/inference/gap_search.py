@@ -1,21 +1,20 @@
-"""The search on a record with gaps or spikes, which also settles the guide and the spikes (docs/theory/gaps.md)."""
+"""The search on a record with gaps, which also settles the guide (docs/theory/gaps.md)."""
 
 import copy
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import linalg
 
-from ..errors import DataError, set_fields
+from ..errors import DataError
 from ..model.draws import Draws
 from ..model.problem import Problem
-from ..runtime.threads import float64, in_threads
+from ..runtime.threads import in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
 from ..sampling.modes import NEGLIGIBLE_NATS, Mode, distinct, minimize_near, modes_among
-from ..solvers.choice import build_solver, choice_across_gaps, is_sparse, needs_filter
-from .cleaning import with_guide, with_input_spikes, with_output_spikes
+from ..solvers.choice import KALMAN, build_solver, choice_across_gaps, first_choice, is_sparse
+from .guide import with_guide
 from .mode_search import Exploration, require_modes, search, search_complete
 from .straightening import mode_near
 from .unbroken_runs import guided_by, model_of_runs
@@ -23,58 +22,42 @@ from .unbroken_runs import guided_by, model_of_runs
 FEW_VALUES = 300  # of each output. With fewer, a completed record can have other modes than the real one
 CLEARLY = 5.0  # nats
 NOISIER = 0.2  # in an output's log variance. A model that errs more than a plain ARX one by this is in doubt
-WEAK_ANSWER = 0.1  # of a linear one. A real plant may well answer a large pulse less than in proportion
-ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 6, 3, 3
+ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 2, 3, 3
 
 
 def search_across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
     """Fits to a completed record are cheap, and lead most of the way. The exact density then takes over."""
+    evaluator = choice_across_gaps(problem, first_choice(problem.design.structure))
+    if problem.learned.hints_suffice and evaluator == KALMAN:  # which needs no guide
+        solver = build_solver(problem, evaluator)
+        return Exploration(problem, evaluator, solver, require_modes(search(problem, solver, rng, [])))
     found = search_complete(problem.as_complete(), rng, briefly=bool(problem.learned.hints))
-    for turn in range(ROUGH_TURNS):
-        revised = problem
-        if problem.robust:
-            revised = with_output_spikes(problem, found.model, thorough=False) if turn < 2 else problem
-            revised = (
-                with_output_spikes(problem, found.model, thorough=True) if revised is problem else revised
-            )
-            revised = (false_input_spikes(revised, rng) or revised) if turn == 0 else revised
-        if revised is problem and (turn > 1 or not problem.has_gaps) or time_is_up():
+    for _ in range(ROUGH_TURNS):
+        if time_is_up():
             break
-        # A model that spikes have spoilt is no guide.
-        problem = (
-            with_guide(revised, found.model, rng)
-            if revised.has_gaps and (turn or revised is problem)
-            else revised
-        )
+        problem = with_guide(problem, found.model, rng)
         found = search_complete(problem.as_complete(), rng, briefly=bool(problem.learned.hints))
     return _exact_turns(problem, found, rng)
 
 
 def _exact_turns(problem: Problem, found: Exploration, rng: np.random.Generator) -> Exploration:
-    """Under a poor guide a descent stops short. So turns go on while they find new spikes, or clearly more mass."""
-    before = np.inf  # the last turn's ln mass, if it was for the same values
-    for turn in range(EXACT_TURNS):
-        if not needs_filter(problem):
-            return (
-                search_complete(problem, rng) if turn or problem.has_gaps else found._replace(problem=problem)
-            )
-        widely = turn == 0 and (is_sparse(problem) or problem.loss_rows < FEW_VALUES)
-        found = _polished(problem, found, rng, widely)
-        if turn == 0 and not time_is_up():
-            found = _challenged(found, copy.deepcopy(rng), widely)
-            problem = found.problem
-        revised = with_output_spikes(problem, found.model, thorough=True) if problem.robust else problem
-        settled = turn and revised is problem and found.modes[0].log_mass < before + CLEARLY
-        if settled or turn + 1 == EXACT_TURNS or time_is_up():
+    """Under a poor guide a descent stops short. So turns go on while they find clearly more mass."""
+    widely = is_sparse(problem) or problem.loss_rows < FEW_VALUES
+    found = _polished(problem, found, rng, widely)
+    if not (time_is_up() or problem.learned.hints_suffice):
+        found = _challenged(found, copy.deepcopy(rng), widely)
+    for _ in range(EXACT_TURNS - 1):
+        if time_is_up():
             break
-        before = found.modes[0].log_mass if revised is problem else np.inf
-        # `found` keeps its scaling, and so the meaning of its parameters.
-        problem = with_guide(revised.taught(scaling=problem.scaling), found.model, rng)
+        before = found.modes[0].log_mass
+        found = _polished(with_guide(found.problem, found.model, rng), found, rng, widely=False)
+        if found.modes[0].log_mass < before + CLEARLY:
+            break
     return found
 
 
 def _polished(problem: Problem, near: Exploration, rng: np.random.Generator, widely: bool) -> Exploration:
-    """The exact modes, from those of a problem that differs in its placeholders or its spikes."""
+    """The exact modes, from those of a problem that differs in its placeholders."""
     evaluator = choice_across_gaps(problem, near.evaluator)
     solver = build_solver(problem, evaluator)
     f, points = objective(solver), near.solver.points(np.array([mode.x for mode in near.modes[:KEPT_MODES]]))
@@ -115,20 +98,3 @@ def _challenged(found: Exploration, rng: np.random.Generator, widely: bool) -> E
         return best
     carried = mode_near(best.solver, best.solver.coordinates(other.best)[0])
     return best._replace(modes=distinct([*best.modes, carried]))
-
-
-@float64
-def false_input_spikes(problem: Problem, rng: np.random.Generator) -> Problem | None:
-    """The problem without its inputs' far-out values, if the outputs show not even a weak answer to them."""
-    held = with_input_spikes(problem)
-    if held is problem:
-        return None
-    without, weakened = held.as_complete(), []
-    for logged, record in zip(problem.cleaned, without.records, strict=True):
-        weakened.append(copy.copy(record))
-        set_fields(weakened[-1], u=record.u + WEAK_ANSWER * (logged.u - record.u))
-    none, weak = (
-        search_complete(p, rng).modes[0].potential
-        for p in (without, replace(without, records=tuple(weakened)))
-    )
-    return held if none < weak - CLEARLY else None

@@ -2,32 +2,49 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from ..data.excitation import opens_with_a_lone_step
+import numpy as np
+
+from ..data.excitation import lone_step_row
 from ..data.feedback import detect_feedback
 from ..data.record import Data, as_records
 from ..errors import DataError, require_choice, require_count, require_number
-from ..model.given import DISTURBANCE, SPIKES, START
-from ..runtime.threads import float64, progress_bar
+from ..lti.model import Model
+from ..lti.plant_errors import plant_errors
+from ..model.given import DISTURBANCE, START
+from ..model.problem import Problem
+from ..runtime.threads import float64, own_stream, progress_bar
 from ..runtime.waiting import limited, time_is_up
-from ..search.explanation import explained
-from ..search.ranking import rank
-from ..search.rows import Rows, liveliest
-from ..search.spikes import despiked
+from ..search.candidate import Candidate
+from ..search.explanation import explained, names_of
+from ..search.members import Weighed, rank
+from ..search.rows import Rows, liveliest, sizes_of
 from ..structures.state_space import StateSpace
-from .arguments import build_problem
+from .arguments import EARLY, build_problem
+from .calls import call_with
 from .cautions import warn_of
 from .designs import repicked
-from .fit import run_sampler
+from .faults import with_faults_set_aside, with_repairs
+from .fit import SAMPLERS, run_sampler
+from .pool import Member
+from .pooling import Share, draw_counts, pooled
 from .posterior import Posterior
 
 FEWEST_ROWS = 30
-# The search tries every disturbance on every structure, so none is more likely beforehand than another.
+# The search tries every disturbance and start on every structure, so none is more likely beforehand than another.
 ANY_DISTURBANCE = replace(
     DISTURBANCE, weights=dict.fromkeys(DISTURBANCE.weights, 1 / len(DISTURBANCE.weights))
 )
+ANY_START = replace(START, option="", weights=dict.fromkeys(("estimate", "held", "rest"), 1 / 3))
 CUT_SHORT = "The time limit cut the search short, so a better structure may have been missed."
+FELL_BACK = "The leader is too large or too hard for NUTS within its budget, so its draws are Gaussian and approximate."
+STRAYED = (
+    "The leader's posterior strayed from the fit that earned its weight, so the pool keeps Gaussian draws about that "
+    "fit. Only `map` and `idata` show the former."
+)
+WORSE = 1.5  # the factor by which its errors in simulation must then have grown
 
 
 @float64
@@ -35,13 +52,14 @@ def identify(
     data: Data | Sequence[Data],
     *,
     robust: bool | None = None,
+    sampler: str | None = None,
     chains: int = 4,
     draws: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
     time_limit: float | None = None,
 ) -> Posterior:
-    """Choose a structure for a record, and sample its calibrated posterior.
+    """Weigh many structures for a record, and pool their calibrated posteriors.
 
     Process and state-space models are compared, with dead times, feedthrough, integrators and a disturbance.
 
@@ -50,18 +68,19 @@ def identify(
     data
         A record, or a list of experiments on one plant.
     robust
-        Whether to set spikes aside. By default they are looked for, and set aside if they matter.
-    chains, draws, seed, progress, time_limit
+        Whether to set sensor faults aside. By default they are, if the record has any.
+    sampler, chains, draws, seed, progress, time_limit
         As in `fit`. The search may take half of a `time_limit`.
 
     Returns
     -------
     Posterior
-        Its `choice` says what won and why, and its certificates pay for that choice.
+        Its `pool` lists the structures that share its draws, and its `choice` says why the first of them leads.
     """
     records, began = as_records(data), time.monotonic()
     require_choice("robust", robust, (None, False, True))
     require_choice("progress", progress, (None, False, True))
+    require_choice("sampler", sampler, SAMPLERS)
     require_count("chains", chains, 1, 256)
     require_count("seed", seed)
     time_limit = None if time_limit is None else require_number("time_limit", time_limit)
@@ -70,36 +89,84 @@ def identify(
             f"Choosing a structure takes at least {FEWEST_ROWS} rows in one record, and there are {longest}. Use a "
             "longer record, or name a small structure yourself."
         )
-    scaling = build_problem(StateSpace(1), records).scaling  # which also checks the channels
-    searched = liveliest(records, scaling)
-
+    plain = with_faults_set_aside(
+        build_problem(StateSpace(1), records, robust=robust)
+    )  # it checks the channels
+    searched, first = liveliest(plain.cleaned, plain.scaling), records[0]
     with (
         limited(time_limit and time_limit / 2),
-        progress_bar(progress, desc="choosing a model", bar_format="{desc}"),
+        progress_bar(progress, desc="weighing models", bar_format="{desc}"),
     ):
-        cleaned = searched if robust is False else despiked(searched)
-        steady, feedback = all(map(opens_with_a_lone_step, cleaned)), detect_feedback(cleaned)
-        ranking = rank(Rows.of(cleaned, steady), feedback)
-        cut_short, winner = time_is_up(), ranking.winner.simplified()
+        feedback = detect_feedback(searched)
+        ranking = rank(_rows_of(searched), feedback, first._channels)
+        notes = [CUT_SHORT] if time_is_up() else []
+    every = [own.candidate for own in ranking.weighed]
+    names = names_of(every, first.output_names, first.input_names)
+    options = {"robust": robust, "inverse_temperature": "calibrated"}
+    calls = [call_with(candidate.structure, candidate.options | options) for candidate in every]
+    members = list(map(Member, names, (own.weight for own in ranking.members), calls))
 
-    problem = build_problem(
-        winner.structure, records, inverse_temperature="calibrated", robust=robust, disturbance="white"
-    )
-    # The search's findings enter as picks and not as arguments, so that each brings its price.
-    picks = {**winner.picks, **ANY_DISTURBANCE.pick(winner.disturbance)}
-    if not winner.structure.holds_inputs:
-        picks |= START.pick(steady)
-    if robust is None:
-        picks |= SPIKES.pick(cleaned is not searched)
-    problem = repicked(problem, picks)
-    # Across many gaps a coloured disturbance becomes a slow one, which has other sites.
-    hint = {n: v for n, v in winner.hint(records[0].dt).items() if n in problem.coordinates.sites}
     left = time_limit and max(began + time_limit - time.monotonic(), time_limit / 100)
-    sample = run_sampler(problem.taught(hints=(hint,)), chains, draws, seed, progress, left)
+    weights, centres = ([getattr(own, name) for own in ranking.members] for name in ("weight", "model"))
+    jobs = list(zip(members, ranking.members, draw_counts(weights, centres), strict=True))
+    rng = own_stream(seed, "pool")
 
-    unsearched = sum(map(len, records)) - sum(map(len, searched))
-    choice = explained(ranking, winner, feedback, records[0].input_names, sample.problem.robust, unsearched)
-    choice = replace(choice, limits=(*choice.limits, CUT_SHORT)) if cut_short else choice
+    def share_of(member: Member, own: Weighed, count: int) -> Share:
+        return Share(member, own.model, own.draws(count, first._channels, rng))
+
+    with ThreadPoolExecutor(1) as meanwhile:  # while the leader compiles
+        followers = meanwhile.submit(float64(lambda: [share_of(*job) for job in jobs[1:]]))
+        problem = _problem_of(every[0], plain)
+        sample = run_sampler(problem, chains, draws, seed, progress, left, sampler, brief=True)
+    leader = Share(members[0], sample.model("mep"), [])
+    if _has_strayed(leader.centre, centres[0], searched):
+        leader = share_of(*jobs[0])
+        notes.append(STRAYED)
+    sample = pooled(sample, [leader, *followers.result()], ranking.errors)
+
+    if sampler is None and sample.diagnostics.source == "laplace":
+        notes.append(FELL_BACK)
+    if unsearched := sum(map(len, records)) - (used := sum(map(len, searched))):
+        notes.append(f"The search used {used} rows, and left {unsearched} more to the leader's fit.")
+    choice = explained(ranking, names, calls, feedback, first.input_names, notes)
     posterior = Posterior(replace(sample, choice=choice))
     warn_of(posterior, stacklevel=4)
     return posterior
+
+
+def _rows_of(records: list[Data]) -> Rows:
+    """A plant is taken as steady before a lone step."""
+    steps = [lone_step_row(record) for record in records]
+    is_early = [
+        row is not None and row <= EARLY * len(record) for row, record in zip(steps, records, strict=True)
+    ]
+    return Rows.of(records, steady=None not in steps, baseline=all(is_early))
+
+
+def _problem_of(leader: Candidate, plain: Problem) -> Problem:
+    """The search's findings enter as picks, so that each brings its price."""
+    start = "rest" if leader.starts_at_rest else "held" if leader.rows.steady else "estimate"
+    problem = build_problem(
+        leader.structure,
+        plain.records,
+        inverse_temperature="calibrated",
+        robust=plain.given.robust,
+        disturbance="white",
+        initial_state="rest" if start == "rest" else "estimate",
+    )
+    problem = replace(problem, given=replace(problem.given, steady=start == "held"))
+    picks = {**leader.picks, **ANY_DISTURBANCE.pick(leader.disturbance), **ANY_START.pick(start)}
+    problem = with_repairs(repicked(problem, picks), plain.learned.repairs or ())
+    return problem.taught(hints=(leader.hint(plain.records[0].dt),), hints_suffice=True)
+
+
+@np.errstate(all="ignore")
+def _has_strayed(sampled: Model, weighed: Model, records: list[Data]) -> bool:
+    """Whether the leader's posterior simulates the record clearly worse than the fit that earned its weight."""
+    if not weighed.nu or weighed._diverges:
+        return False
+    errors = [np.vstack([plant_errors(model, record) for record in records]) for model in (sampled, weighed)]
+    return not (
+        np.nanstd(errors[0], axis=0)
+        < WORSE * np.nanstd(errors[1], axis=0) + 1e-3 * sizes_of(records)[: weighed.ny]
+    ).all()

@@ -11,7 +11,7 @@ from ..model.draws import Draws
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from ..sampling.density import Objective, objective
-from ..sampling.modes import Mode, descend_from, find_modes
+from ..sampling.modes import Mode, descend_from, find_modes, modes_among
 from ..solvers.choice import LAG_SUMS, RECURSION, build_solver, first_choice
 from ..solvers.scan import Solver
 from .descent import descend_straight
@@ -68,10 +68,11 @@ def search(
     if not solver.size:
         return [Mode(np.zeros(0), f(np.zeros(0))[0], np.zeros((0, 0)))]
     unrestrained = objective(solver.changed(restrained=False)) if solver.has_edge else f
-    guesses = [{}, *design.structure.starts(problem.samples(), design.dims)]
-    hinted = [
-        np.pad(coordinates.pack(hint), (0, solver.size - coordinates.size)) for hint in problem.learned.hints
-    ]
+    suffice = problem.learned.hints_suffice
+    guesses = [{}] if suffice else [{}, *design.structure.starts(problem.samples(), design.dims)]
+    # Across many gaps a coloured disturbance becomes a slow one, which has other sites.
+    hints = [{name: hint[name] for name in hint.keys() & coordinates.sites} for hint in problem.learned.hints]
+    hinted = [np.pad(coordinates.pack(hint), (0, solver.size - coordinates.size)) for hint in hints]
     starts = [np.pad(coordinates.pack(guess), (0, solver.size - coordinates.size)) for guess in guesses]
     starts = [x for x in starts if (np.abs(x) < 1e100).all()]
     from_grid = starts[1:] if design.structure.undisturbed.searches_a_grid else []
@@ -94,7 +95,8 @@ def search(
             x = descend_from(objective(solver.changed(restrained=False, pull=1e4)), x, problem.rows)[1]
         return descend_from(f, _made_stable(solver, x) if problem.stable else x, problem.rows)
 
-    briefly = briefly or bool(hinted) and design.dims.ny > 1  # hints come from a wide search
+    if suffice and (modes := modes_among([descend(starts[0])], partial(mode_near, solver))):
+        return modes
     multimodal = design.structure.states(design.dims) > 0 and not briefly
     return find_modes(f, descend, starts, scatter, multimodal, partial(mode_near, solver), len(from_grid))
 

@@ -24,7 +24,7 @@ def may_need_floor(problem: Problem) -> bool:
     design = problem.design
     if not (isinstance(design.structure, StateSpace) and takes_a_floor(design)):
         return False
-    if not problem.observation.loss.quadratic or problem.robust or problem.has_gaps:
+    if not problem.observation.loss.quadratic or problem.has_gaps:
         return False
     return quietest_combination(problem)[0] < QUIET
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.record import Data
+from ..data.repairs import STEPS
 from ..data.scaling import Scaling
 from ..errors import require_count, require_number
 from ..lti.model import Model
@@ -14,11 +15,13 @@ from ..markup import rendered
 from ..sampling.diagnostics import Diagnostics
 from ..search.choice import Choice
 from ..structures.names import in_words
+from .calls import fit_call
 from .faults import Fault, faults_of, what_the_fit_did
 from .idata import container, posterior_groups
+from .pool import Member
 from .sample import Sample
 from .sampler_record import measured_diagnostics
-from .summary import intervals, parameter_lines, summarised_draws, tempering
+from .summary import choice_lines, intervals, member_lines, parameter_lines, summarised_draws, tempering
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,7 +72,13 @@ class Posterior:
     @property
     def outliers(self) -> list[np.ndarray]:
         """For each record, the rows in which a value was set aside, counted from 0."""
-        return [np.flatnonzero(mask.any(axis=1)) for mask in self._sample.problem.spike_masks]
+        lost = [fault for fault in self.faults if fault.kind not in STEPS]
+        return [
+            np.unique(
+                np.concatenate([np.zeros(0, int), *(fault.rows for fault in lost if fault.record == index)])
+            )
+            for index in range(len(self.records))
+        ]
 
     @property
     def loss(self) -> str:
@@ -92,9 +101,17 @@ class Posterior:
         """Why `identify` chose this structure, with the runners-up. It is None if the structure was given."""
         return self._sample.choice
 
+    @property
+    def pool(self) -> tuple[Member, ...]:
+        """The structures that share the draws, the leader first. Each has a `name`, a `weight` and a `call`."""
+        if self._sample.pool:
+            return self._sample.pool.members
+        call = self.choice.call if self.choice else fit_call(self._sample.problem)
+        return (Member(in_words(self.structure), 1.0, call),)
+
     @cached_property
     def _found(self) -> dict[str, Any]:
-        """What is slow to work out and is asked for twice, such as whether the record has spikes."""
+        """What is slow to work out and is asked for twice, such as whether the record has faults."""
         return {}
 
     @cached_property
@@ -113,20 +130,20 @@ class Posterior:
         return pd.DataFrame.from_dict(intervals(draws, require_number("level", level, 0, 1)), orient="index")
 
     def map(self) -> Model:
-        """The mode, with any hyperparameters at their own most probable values."""
-        return self._sample.problem.models(self._sample.point("map"))[0]
+        """The mode, with any hyperparameters at their own most probable values. In a pool it is the leader's."""
+        return self._sample.model("map")
 
     def mep(self) -> Model:
         """The posterior mean, as one model whose response is that of the draws on average."""
-        return self._sample.problem.models(self._sample.point("mep"))[0]
+        return self._sample.model("mep")
 
     def draw(self, seed: int = 0) -> Model:
         """One draw, picked at random."""
-        return self._sample.problem.models(self._sample.point("draw", seed))[0]
+        return self._sample.model("draw", seed)
 
     def models(self, count: int = 200) -> list[Model]:
-        """Up to `count` draws, evenly spaced over the chains."""
-        return self._sample.problem.models(self._sample.draws.spread_out(require_count("count", count, 1)))
+        """Up to `count` draws, evenly spaced over the chains, and shared among a pool's members by their weights."""
+        return self._sample.models(require_count("count", count, 1))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_sample": self._sample}
@@ -137,7 +154,7 @@ class Posterior:
         rows = f"{problem.rows} rows{' from a steady start' * problem.design.steady}"
         line = f"Posterior({problem.design.structure}, {rows}, {chains} x {draws} draws, {self.diagnostics.state})"
         notes = tempering(problem), *what_the_fit_did(problem)
-        parts = line, *notes, parameter_lines(self._sample), str(self.choice or "")
+        parts = line, *notes, parameter_lines(self._sample), *choice_lines(self._sample)
         return "\n".join(filter(None, parts))
 
     def _repr_html_(self) -> str:
@@ -149,6 +166,7 @@ class Posterior:
             chains=chains,
             draws=draws,
             rows=self._sample.problem.rows,
+            members=member_lines(self._sample),
             notes=[tempering(self._sample.problem), *what_the_fit_did(self._sample.problem)],
             intervals=intervals(summarised_draws(self._sample), 0.9),
         )
@@ -161,6 +179,15 @@ def sample_of(value: Any) -> Sample:
             f"Expected the posterior that `bs.fit` or `bs.load` returns, not {type(value).__name__}."
         )
     return value._sample
+
+
+def main_estimate(posterior: Posterior) -> str:
+    """The one that stands for a posterior in its verdict and its report. No single mode does for a pool."""
+    return "mep" if sample_of(posterior).is_pooled else "map"
+
+
+def main_model(posterior: Posterior) -> Model:
+    return sample_of(posterior).model(main_estimate(posterior))
 
 
 def is_linear(posterior: Posterior) -> bool:

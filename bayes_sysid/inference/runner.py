@@ -1,5 +1,6 @@
 """The sampler that a fit is using: chains on a mixture, or walkers on an atlas once those struggle."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,21 @@ PATIENCE = 8  # by which walkers may take longer over a costly gradient, since t
 class Runner:
     """All points that it takes and gives are the solver's x."""
 
-    def __init__(self, found: Exploration, chains: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, found: Exploration, chains: int, rng: np.random.Generator, steps: float = math.inf
+    ) -> None:
+        """With a limit on the mean `steps` of a path, a run that would need more is given up, and no walkers start."""
         self.found, self.rng, solver = found, rng, found.solver
         self.view = best_view(solver, found.modes)
         self.chains = Chains(self.view.density, self.view.first_mixture(solver.tails), chains, rng)
+        self.chains.most_steps = steps
         self.walkers: Walkers | None = None
         self.stretch = 1  # the walkers' thinning, which stays as it is after a run that was given up
         self.may_walk = (
-            has_poles(solver) and not solver.gradient_is_expensive and solver.size <= LARGEST_ATLAS
+            math.isinf(steps)
+            and has_poles(solver)
+            and not solver.gradient_is_expensive
+            and solver.size <= LARGEST_ATLAS
         )
         self.has_wall = False  # whether the unit circle is at a finite distance in the walkers' charts
         self.walked: Trace | None = None  # their last run
@@ -52,7 +60,8 @@ class Runner:
         if not self.walkers:
             bar.reset(len(chains.states) * thin * (sum(WARMUP) + count))
             chains.report = bar.update
-            chains.warm_up(thin, give_up=self._walks)
+            if not chains.warm_up(thin, give_up=self._walks):
+                return None
         if self.walkers:
             bar.reset(len(chains.states) * self.stretch * (LONGEST_WARMUP + count))
             self.walkers.report = bar.update

@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import require_count
+from ..errors import require_count, set_fields
+from ..lti.model import Model
+from ..lti.stack import Stack
 from ..model.coordinates import log_normal
 from ..model.draws import Draws
 from ..model.problem import Problem
 from ..model.protocols import Params
+from ..runtime.threads import own_stream
 from ..sampling.diagnostics import Diagnostics
 from ..sampling.mixture import Mixture
 from ..sampling.normalizer import Normalizer, estimate_normalizer
 from ..search.choice import Choice
 from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
+from .pool import DRAWS, Pool
 from .straightening import for_integration
 
 
@@ -34,6 +38,7 @@ class Sample:
     imported: bool = False  # whether the draws came from the user's own inference
     built_solver: Solver | None = None
     choice: Choice | None = None  # why `identify` chose the structure
+    pool: Pool | None = None  # whose leader this is
 
     @property
     def draws(self) -> Draws:
@@ -42,7 +47,7 @@ class Sample:
     @property
     def follows_posterior(self) -> bool:
         """Whether a certificate may take the posterior's density for that of the draws."""
-        return self.diagnostics.converged and not self.imported
+        return self.diagnostics.converged and not self.imported and self.diagnostics.source != "laplace"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,6 +65,53 @@ class Sample:
             return self.estimates.take([("map", "mep").index(estimate)])
         rng = np.random.default_rng(require_count("seed", seed))
         return self.draws.take(rng.integers(len(self.draws), size=1))
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether the posterior has other draws than these."""
+        return bool(self.pool and any(self.pool.stacks))
+
+    def models(self, count: int) -> list[Any]:
+        """Up to `count` draws of the whole pool, the leader's first."""
+        if not (self.pool and self.is_pooled):
+            return self.problem.models(self.draws.spread_out(count))
+        found = []
+        for stack, size in zip(self.pool.stacks, self.pool.counts(count), strict=True):
+            if stack:
+                found += [self._unstacked(stack, index % stack.size) for index in range(size)]
+            else:
+                found += self.problem.models(self.draws.take(np.arange(size) * len(self.draws) // size))
+        return found
+
+    def model(self, estimate: str, seed: int = 0) -> Any:
+        """The leader's "map", or the whole pool's "mep" or one "draw"."""
+        return self.outsider(estimate, seed) or self.problem.models(self.point(estimate, seed))[0]
+
+    def outsider(self, estimate: str, seed: int = 0) -> Model | None:
+        """That model, if it is not the leader's `point`."""
+        if not (self.pool and self.is_pooled) or estimate not in ("mep", "draw"):
+            return None
+        if estimate == "mep":
+            return self.pool.mean and self._unstacked(self.pool.mean, 0)
+        rng = own_stream(require_count("seed", seed), "member")
+        index = rng.choice(len(self.pool.members), p=[member.weight for member in self.pool.members])
+        stack = self.pool.stacks[index]
+        return self._unstacked(stack, int(rng.integers(stack.size))) if stack else None
+
+    def forms(self) -> list[Any]:
+        """The MAP, and one model of each other form that counts in the pool."""
+        stacks = (
+            [self.pool.mean, *(s for s in self.pool.stacks if s and s.size > DRAWS / 10)] if self.pool else []
+        )
+        return [self.model("map"), *(self._unstacked(stack, 0) for stack in stacks if stack)]
+
+    def _unstacked(self, stack: Stack, index: int) -> Model:
+        problem = self.problem
+        model = stack.model(
+            index, problem.records[0]._channels, problem.scaling.scale[problem.design.dims.ny :]
+        )
+        set_fields(model, _fitted_to=problem.marks)
+        return model
 
     def centres(self) -> Params:
         """The parameters in the middle of each part of the posterior."""

@@ -1,10 +1,13 @@
 """The quantities of a posterior that have a name and a meaning in the user's units."""
 
+import textwrap
+
 import numpy as np
 
 from ..data.record import Data
 from ..lti.model import Model
 from ..model.problem import Problem
+from .pool import DRAWS
 from .sample import Sample
 from .variables import dc_gains, own_quantities
 
@@ -49,7 +52,19 @@ def _readings(sample: Sample) -> dict[str, np.ndarray]:
         for values in [derived(name)]
         for index in map(tuple, np.argwhere(present))
     ]
-    return {label: values for _, label, values in sorted(found, key=lambda row: row[0])}
+    named = {label: values for _, label, values in sorted(found, key=lambda row: row[0])}
+    if sample.is_pooled:  # an integrator's gain is a slope, which the other members may lack
+        first, gains = sample.problem.records[0], pooled_gains(sample)
+        for i, j in np.argwhere(np.isfinite(gains[0]) & gains.any(axis=0)):
+            named[f"gain[{first.output_names[i]}, {first.input_names[j]}]"] = gains[:, i, j]
+    return named
+
+
+def pooled_gains(sample: Sample) -> np.ndarray:
+    """The DC gains (draws, ny, nu) of the whole pool."""
+    if not sample.is_pooled:
+        return dc_gains(sample.problem, sample.draws)
+    return np.array([model.dc_gain() for model in sample.models(DRAWS)])
 
 
 def reading_name(name: str, index: tuple[int, ...], present: np.ndarray, record: Data | Model) -> str:
@@ -76,7 +91,23 @@ def parameter_lines(sample: Sample) -> str:
     ]
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"  and {len(lines) - MOST_LINES} more, which `summary()` lists"]
-    return "\n".join(["Median and 90% interval:", *lines])
+    whose = ", of the whole pool for the gains and otherwise of its leader" if sample.is_pooled else ""
+    return "\n".join([f"Median and 90% interval{whose}:", *lines])
+
+
+def member_lines(sample: Sample) -> list[str]:
+    """None unless several members share the pool."""
+    members = sample.pool.members if sample.pool and sample.is_pooled else ()
+    return [f"{member.weight:4.0%}  {member.name}" for member in members]
+
+
+def choice_lines(sample: Sample) -> list[str]:
+    """Why the leader leads, and then the pool, or else the runners-up."""
+    if not (members := member_lines(sample)):
+        return [str(sample.choice)] if sample.choice else []
+    reasons = [textwrap.fill(line, 100) for line in sample.choice._lines] if sample.choice else []
+    listed = [textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 10) for line in members]
+    return [*reasons, "The pool, by weight:", *listed]
 
 
 def tempering(problem: Problem) -> str:
@@ -106,7 +137,7 @@ def _poles(sample: Sample) -> dict[str, np.ndarray]:
 def _gains_and_noise(sample: Sample) -> dict[str, np.ndarray]:
     problem, first, found = sample.problem, sample.problem.records[0], {}
     if len(problem.impulse_lags) and not problem.design.structure.readings(problem.design.dims):
-        gains = dc_gains(problem, sample.draws)
+        gains = pooled_gains(sample)
         for i, j in np.ndindex(gains.shape[1:]):
             found[f"dc_gain[{first.output_names[i]}, {first.input_names[j]}]"] = gains[:, i, j]
     noise = problem.derived(sample.draws).noise_std()

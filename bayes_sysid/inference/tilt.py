@@ -7,15 +7,14 @@ record has tested the model, so the weight rises where it has not.
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy import fft
 
+from ..data.excitation import input_moves, lag_products
 from ..data.record import Data
 
 ENOUGH_MOVES = 25
 MAX_WEIGHT_FOR_MOVES = 8.0
 MAX_WEIGHT_FOR_COLOUR = 128.0
 MISFIT = 0.2  # of an output's deviation: what a simulation of a real plant typically misses on new rows
-_POINTS = 2**15
 _LAGS = 1024
 
 
@@ -23,26 +22,13 @@ def weight_for_inputs(records: Sequence[Data]) -> float:
     """For a predictor's poles. A few steps leave untried most of the input levels at which it will be used."""
     if not records[0].nu:
         return 1.0
-    return float(np.clip((ENOUGH_MOVES / input_moves(records).min()) ** 2, 1.0, MAX_WEIGHT_FOR_MOVES))
-
-
-def input_moves(records: Sequence[Data]) -> np.ndarray:
-    """How many separate moves each input makes: the smaller of two counts, which agree on a square wave.
-
-    One is the number of rows over the lag at which the autocorrelation first falls below a half. The other, for
-    a brief pulse, is four times the effective number of steps. A long record is thinned to `_POINTS` rows first.
-    """
-    stride = 1 + sum(map(len, records)) // _POINTS
-    parts = [record.u[::stride] for record in records]
-    size = np.maximum(np.abs(np.concatenate(parts)).max(axis=0), np.finfo(float).tiny)
-    parts = [part / size for part in parts]
-    joined = np.concatenate(parts)
-    lags = max(map(len, parts)) + 1
-    sums = np.sum([lag_products(part - joined.mean(axis=0), lags) for part in parts], axis=0)
-    by_lag = len(joined) / np.maximum(np.argmax(sums < sums[0] / 2, axis=0), 1)
-    steps = np.concatenate([np.diff(part, axis=0) for part in parts]) ** 2
-    by_steps = 4 * steps.sum(axis=0) ** 2 / np.maximum((steps**2).sum(axis=0), np.finfo(float).tiny)
-    return np.maximum(np.minimum(by_lag, by_steps), 1.0)
+    return float(
+        np.clip(
+            (ENOUGH_MOVES / input_moves([record.u for record in records]).min()) ** 2,
+            1.0,
+            MAX_WEIGHT_FOR_MOVES,
+        )
+    )
 
 
 def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) -> float:
@@ -61,16 +47,12 @@ def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) 
     correlation = sums / rows / variance
     coloured = correlation[1] > max(3 / np.sqrt(rows), 0.2)
     time = 2 * (correlation * np.logical_and.accumulate(correlation > 0)).sum(axis=0) - 1
-    weights = np.maximum(time * input_moves(records).max() / rows, MISFIT**2 / variance)
+    weights = np.maximum(
+        time * input_moves([record.u for record in records]).max() / rows, MISFIT**2 / variance
+    )
     return float(2 ** np.round(np.log2(min(weights[coloured].max(initial=1.0), MAX_WEIGHT_FOR_COLOUR))))
 
 
 def measured_rows(errors: np.ndarray) -> np.ndarray:
     """Without the rows that have no value. Closing them up can only make the errors look whiter."""
     return np.nan_to_num(errors[~np.isnan(errors).all(axis=1)])
-
-
-def lag_products(values: np.ndarray, lags: int) -> np.ndarray:
-    """Each column's sum of v(t) v(t - k), for k = 0 ... lags - 1."""
-    size = fft.next_fast_len(len(values) + lags, real=True)
-    return fft.irfft(np.abs(fft.rfft(values, size, axis=0)) ** 2, size, axis=0)[:lags]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpyro.distributions as dist
 
+from ..data.repairs import Repair
 from ..data.scaling import Scaling
 from .observations import Observation
 from .protocols import Dims, Params
@@ -91,16 +92,17 @@ class Given:
 class Learned:
     """What a fit takes from all its rows at no price. It shapes the posterior, and never a reference prior.
 
-    For each record, `spikes` has the (row, channel of z) of the values that a robust search has set aside. `guide` has
+    `repairs` are None until the record has been searched for sensor faults. For each record, `guide` has
     plausible values for the missing outputs, which shape the sampler's coordinates and nothing else.
     """
 
     scaling: Scaling
     tilt_weight: float = 1.0  # on the prior's tilt against slow poles
-    spikes: tuple[np.ndarray, ...] = ()
+    repairs: tuple[Repair, ...] | None = None
     guide: tuple[np.ndarray, ...] | None = None
     noise_floor: np.ndarray | None = None  # for each scaled output, if the search has found that it needs one
     disturbance_limit: np.ndarray | None = None  # likewise, on its disturbance's size, in innovations
     misfit: bool = False  # whether the errors are coloured, but a disturbance would spoil the plant
     widening: float = 1.0  # the rows' log likelihood is divided by this
     hints: tuple[Params, ...] = ()  # further starts for the search
+    hints_suffice: bool = False  # whether they come from a search so wide that no other start is needed

@@ -12,8 +12,9 @@ import jax
 import numpy as np
 
 from ..data.marks import Marks, marks_of
-from ..data.missing import bridged, filled, has_gaps, without_spikes
+from ..data.missing import bridged, filled, has_gaps
 from ..data.record import Data
+from ..data.repairs import all_repaired
 from ..data.scaling import Scaling, Signals
 from ..errors import set_fields
 from ..lti.across_gaps import filtered
@@ -102,19 +103,9 @@ class Problem:
         """Those rows' y, end to end, with NaN in the gaps."""
         return np.concatenate([record.y[self.design.skip :] for record in self.cleaned])
 
-    @property
-    def spike_masks(self) -> list[np.ndarray]:
-        """For each record, (rows, nz)."""
-        masks = [np.zeros((len(record), self.design.dims.nz), bool) for record in self.records]
-        for mask, places in zip(masks, self.learned.spikes, strict=False):
-            mask[tuple(places.T)] = True
-        return masks
-
     @cached_property
     def cleaned(self) -> tuple[Data, ...]:
-        if not self.learned.spikes:
-            return self.records
-        return tuple(map(without_spikes, self.records, self.spike_masks))
+        return all_repaired(self.records, self.learned.repairs or ())
 
     @cached_property
     def has_gaps(self) -> bool:
@@ -161,7 +152,7 @@ class Problem:
 
     def as_logged(self) -> Problem:
         """With nothing set aside, and no placeholder that depends on a later row."""
-        return self.taught(spikes=(), guide=None) if self.learned.spikes or self.learned.guide else self
+        return self.taught(repairs=(), guide=None) if self.learned.repairs or self.learned.guide else self
 
     def as_complete(self) -> Problem:
         """As though the gaps had been measured. Such a problem only shows a search where to start.

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..data.missing import held
 from ..data.record import Data, as_records, matched
 from ..errors import SysIdWarning
 from ..inference.posterior import Posterior, sample_of
 from ..validation.predictive import predict, simulate
-from ..validation.runs import without_its_spikes
+from ..validation.runs import without_its_faults
 from ..validation.scores import fit_percent
 from ..validation.whiteness import ResidualChecks, check_residuals
 from .canvas import BAND, BLUE, GREY, INK, RED, band, grid, label, legend, line, result, with_unit
@@ -33,13 +34,13 @@ def data(data: Data | Sequence[Data] | Posterior, *, ax: Any = None) -> Any:
     Parameters
     ----------
     data
-        A record, a list of records that follow one another, or a posterior. The spikes that a robust posterior set
-        aside are marked.
+        A record, a list of records that follow one another, or a posterior. The faults that a posterior set aside
+        are marked.
     ax
         As in `step`.
     """
     records = data.records if isinstance(data, Posterior) else as_records(data)
-    spikes = sample_of(data).problem.spike_masks if isinstance(data, Posterior) else []
+    faults = data.faults if isinstance(data, Posterior) else []
     first = records[0]
     names = map(with_unit, first.output_names + first.input_names, first.output_units + first.input_units)
     axes = grid(ax, first.ny + first.nu, 1, size=(7.5, 2.3))
@@ -52,8 +53,9 @@ def data(data: Data | Sequence[Data] | Posterior, *, ax: Any = None) -> Any:
             else:
                 held = record.u[:, channel - first.ny]
                 line(one, time, held, color=BLUE, linewidth=0.9, drawstyle="steps-post")
-            if spikes and (rows := spikes[index][:, channel]).any():
-                _mark(one, time[rows], np.hstack([record.y[rows], record.u[rows]])[:, channel])
+            for kind, owner, own, rows in faults:
+                if (owner, own) == (index, (first.output_names + first.input_names)[channel]):
+                    _mark(one, time[rows], np.hstack([record.y[rows], record.u[rows]])[:, channel], kind)
             if start:
                 one.axvline(time[0], color=GREY, linestyle=":")
             start += len(record)
@@ -63,6 +65,8 @@ def data(data: Data | Sequence[Data] | Posterior, *, ax: Any = None) -> Any:
     if first.nu:
         label(axes[first.ny, 0], title="Inputs" if first.nu > 1 else "Input")
     label(axes[-1, 0], x=time_label(first))
+    if faults:
+        legend(axes)
     return result(axes)
 
 
@@ -93,7 +97,7 @@ def prediction(
         warnings.simplefilter("ignore", SysIdWarning)  # the title says so
         ahead = simulate if horizon is None else partial(predict, horizon=horizon)
         found = ahead(posterior, record, level=level)
-    logged, record = record, without_its_spikes(posterior, record)[0]
+    logged, record = record, without_its_faults(posterior, record)[0]
     axes, time = grid(ax, record.ny, 1, size=(7.5, 3.3)), np.arange(len(record)) * record.dt
     for i, one in enumerate(axes.flat):
         y, start = record.y[:, i], found.start
@@ -111,7 +115,11 @@ def prediction(
             end = time[min(start, len(y) - 1)]
             one.axvspan(0, end, color=GREY, alpha=0.15, linewidth=0, label="sets the initial state")
         low, high = one.get_ylim()
-        if (rows := np.isnan(y) & ~np.isnan(logged.y[:, i])).any():
+        moved = (
+            np.abs(np.diff(held(logged.y - record.y)[:, i], prepend=held(logged.y - record.y)[0, i]))
+            > 1e-6 * span
+        )
+        if (rows := moved | np.isnan(y) & ~np.isnan(logged.y[:, i])).any():
             _mark(one, time[rows], np.clip(logged.y[rows, i], max(low, floor), min(high, ceiling)))
         one.set_ylim(max(low, floor), min(high, ceiling))
         one.margins(x=0)
@@ -158,8 +166,9 @@ def residuals(
     return result(axes)
 
 
-def _mark(ax: Any, time: np.ndarray, values: np.ndarray) -> None:
-    ax.plot(time, values, "x", color=RED, markersize=5, clip_on=False, label="spike, set aside")
+def _mark(ax: Any, time: np.ndarray, values: np.ndarray, kind: str = "fault") -> None:
+    size = 5 if len(time) < 50 else 2
+    ax.plot(time, values, "x", color=RED, markersize=size, clip_on=False, label=f"{kind}, set aside")
 
 
 def _stems(ax: Any, lags: np.ndarray, values: np.ndarray, width: float) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..inference.posterior import main_estimate
 from .findings import Findings
 
 
@@ -15,7 +16,8 @@ def prediction(findings: Findings) -> Answer:
     """A one-step fit is the headline only for a time series, and only if it beats repeating the last sample."""
     if (found := findings.comparison) is None:
         return Answer("care", "Not measured", (findings.missing["comparison"],))
-    one_step, persistence = found.one_step["map"].mean(), found.persistence.mean()
+    key = main_estimate(findings.posterior)
+    one_step, persistence = found.one_step[key].mean(), found.persistence.mean()
     where = f"Rows {found.start} to {found.start + found.rows - 1}"
     if findings.held_out and findings.several_records:
         where += f" of stretch {findings.held_out.index_of_record}"
@@ -28,11 +30,11 @@ def prediction(findings: Findings) -> Answer:
         if one_step > persistence:
             return Answer("plain", f"{one_step:.1f}% fit one step ahead", tuple(lines))
         return Answer("care", "No better than the last sample", tuple(lines))
-    simulation = found.simulation["map"].mean()
+    simulation = found.simulation[key].mean()
     if not simulation > 0:
         return Answer("care", "A simulation is no better than a constant", tuple(lines))
     each = ", ".join(
-        f"{name} at {fit:.1f}%" for name, fit in zip(found.outputs, found.simulation["map"], strict=True)
+        f"{name} at {fit:.1f}%" for name, fit in zip(found.outputs, found.simulation[key], strict=True)
     )
     drawn = f"A single draw simulates them at {max(found.simulation['draw'].mean(), -999):.1f}%."
     lines.insert(1, f"The model simulates {each}." if averaged else drawn)

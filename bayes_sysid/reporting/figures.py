@@ -8,11 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from ..data.record import Data
 from ..errors import SysIdWarning
-from ..inference.posterior import is_linear
+from ..inference.posterior import Posterior, is_linear
 from .findings import Findings
 
-MAX_ROWS = 2000
+MAX_ROWS = 20_000
 MAX_PANELS = 18
 WIDTH = 10.0  # inches
 
@@ -33,23 +34,30 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
     """The pictures of each section."""
     from .. import plots
 
-    posterior, first = findings.posterior, findings.posterior.records[0]
-    ny, nu = first.ny, first.nu
+    posterior = findings.posterior
+    ny, nu = posterior.records[0].ny, posterior.records[0].nu
     found: dict[str, list[Picture]] = {"plant": [], "prediction": [], "frequency": [], "residuals": []}
     if findings.residuals:
         caption = "Correlations of the MAP's one-step errors on the fitted rows. Few should leave the band."
         found["residuals"].append(_draw(partial(plots.residuals, findings.residuals), ny, 1 + nu, caption))
 
-    if findings.comparison and findings.held_out:
-        record = findings.held_out.record[findings.held_out.start :][:MAX_ROWS]
-        where = f"{len(record)} held-out rows, from a fresh start, so the fit can differ from the one above"
-    else:
-        record = max(posterior.records, key=len)[:MAX_ROWS]
-        where = f"{len(record)} of the fitted rows, which flatters the model"
-    runs_free = nu and (posterior.diagnostics.unstable_share or 0) < 0.5
-    kind, horizon = ("Simulation", None) if runs_free else ("One-step prediction", 1)
-    plot = partial(plots.prediction, posterior, record, horizon=horizon)
-    found["prediction"].append(_draw(plot, ny, 1, f"{kind} of {where}."))
+    unseen = findings.held_out if findings.comparison else None
+    record = unseen.record if unseen else max(posterior.records, key=len)
+    first = max(min(unseen.start if unseen else 0, len(record) - MAX_ROWS // 2) - MAX_ROWS // 2, 0)
+    first = first if len(record) > MAX_ROWS else 0
+    shown, runs_free = (
+        record[first : first + MAX_ROWS],
+        nu and (posterior.diagnostics.unstable_share or 0) < 0.5,
+    )
+    kind = "The plant's own simulation, from the inputs alone," if runs_free else "The one-step prediction"
+    where = "the whole record" if len(shown) == len(record) else f"rows {first} to {first + len(shown) - 1}"
+    split = (
+        "Rows after the dashed line were not fitted."
+        if unseen
+        else "These rows were fitted, which flatters the model."
+    )
+    plot = partial(_record, posterior, shown, None if runs_free else 1, unseen and unseen.start - first)
+    found["prediction"].append(_draw(plot, ny, 1, f"{kind} of {where}. {split}"))
 
     if nu and is_linear(posterior):
         step, bode = (partial(plot, posterior, seed=findings.seed) for plot in (plots.step, plots.bode))
@@ -59,6 +67,18 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
             _draw(bode, 2 * ny, nu, "Frequency response. Where it is shaded, the input had next to no power.")
         )
     return found
+
+
+def _record(posterior: Posterior, record: Data, horizon: int | None, unseen: int | None, ax: Any) -> None:
+    """Without the plot's own scores, which are of all these rows and not of the held-out ones."""
+    from .. import plots
+
+    plots.prediction(posterior, record, horizon=horizon, ax=ax)
+    for axes in ax.axes:
+        for place in ("left", "center"):
+            axes.set_title("", loc=place)
+        if unseen is not None:
+            axes.axvline(unseen * record.dt, color="black", linestyle="--", linewidth=0.8)
 
 
 def _draw(plot: Callable[..., Any], rows: int, columns: int, caption: str) -> Picture:

@@ -12,7 +12,7 @@ from ..certification.certificate import Certificate, plain
 from ..certification.certify import certify
 from ..data.record import Data, matched
 from ..errors import DataError, NotApplicableError
-from ..inference.cautions import harmful_feedback, poor_excitation, spike_warning, twin_outputs
+from ..inference.cautions import fault_warning, harmful_feedback, poor_excitation, twin_outputs
 from ..inference.faults import what_the_fit_did
 from ..inference.posterior import Posterior, sample_of
 from ..inference.selection import Selection
@@ -22,7 +22,7 @@ from ..model.protocols import name_of
 from ..structures.disturbance import KINDS
 from ..structures.names import in_words
 from ..validation.held_out import HeldOut, held_out
-from ..validation.runs import start_up_rows
+from ..validation.runs import start_up_of
 from ..validation.scores import Comparison, compare
 from ..validation.verdict.assess import assess
 from ..validation.verdict.result import Verdict
@@ -93,7 +93,7 @@ def gather(
     def scores() -> Comparison:
         if unseen is None:
             raise DataError("No rows were held out, so the prediction of new data was not measured.")
-        start = max(unseen.start, start_up_rows(posterior.map(), unseen.record) + horizon - 1)
+        start = max(unseen.start, start_up_of(posterior, unseen.record) + horizon - 1)
         return compare(posterior, unseen.record, start=start, horizon=horizon, seed=seed)
 
     comparison = attempt("comparison", scores)
@@ -106,7 +106,7 @@ def gather(
     cautions = (
         poor_excitation(sample_of(posterior).problem),
         harmful_feedback(posterior),
-        spike_warning(posterior),
+        fault_warning(posterior),
         twin_outputs(sample_of(posterior).problem),
     )
     parts = (
@@ -139,6 +139,8 @@ def describe(posterior: Posterior) -> str:
     lines = [name[0].upper() + name[1:], line]
     if kind := problem.design.structure.disturbance:
         lines[0] += f", and {KINDS[kind]}"
+    if len(posterior.pool) > 1:
+        lines[0] += f". It leads a pool of {len(posterior.pool)} models"
     if missing := _missing_values(posterior):
         values = sum(record.y.size for record in posterior.records)
         lines.append(f"{missing} of the {values} output values are missing, and are marginalised.")
@@ -147,8 +149,8 @@ def describe(posterior: Posterior) -> str:
             f"The bands were made about {widening**0.5:.1f} times as wide, to match how far the estimate moves "
             "between stretches."
         )
-    if problem.given.robust and not problem.learned.spikes:
-        lines.append("Spikes that were set aside: none.")
+    if problem.given.robust and not problem.learned.repairs:
+        lines.append("Sensor faults that were set aside: none.")
     return "\n".join([*lines, *what_the_fit_did(problem)])
 
 
@@ -157,10 +159,9 @@ def _missing_values(posterior: Posterior) -> int:
 
 
 def described(posterior: Posterior) -> dict[str, Any]:
-    """What was fitted, the diagnostics and the MAP model, as plain values."""
-    first, diagnostics, model = posterior.records[0], posterior.diagnostics, posterior.map()
+    """What was fitted, the diagnostics, the MAP and the MEP, as plain values."""
+    first, diagnostics = posterior.records[0], posterior.diagnostics
     chains, draws = sample_of(posterior).shape
-    listed = isinstance(model, Model) and model.order <= MAX_LISTED_ORDER
     values = {
         "version": __version__,
         "structure": name_of(posterior.structure),
@@ -173,6 +174,8 @@ def described(posterior: Posterior) -> dict[str, Any]:
         "fitted_rows": [len(record) for record in posterior.records],
         "missing_values": _missing_values(posterior),
         "outliers": posterior.outliers,
+        "faults": [fault._asdict() for fault in posterior.faults],
+        "pool": [member._asdict() for member in posterior.pool],
         "disturbance": sample_of(posterior).problem.design.structure.disturbance,
         "parameters": intervals(named_draws(sample_of(posterior)), 0.9),
         "loss": posterior.loss,
@@ -186,8 +189,13 @@ def described(posterior: Posterior) -> dict[str, Any]:
             **dataclasses.asdict(diagnostics),
             "problems": diagnostics.problems,
         },
-        "map": {f.name: getattr(model, f.name) for f in dataclasses.fields(model) if f.init}
-        if listed
-        else None,
+        "map": _matrices(posterior.map()),
+        "mep": _matrices(posterior.mep()),
     }
     return plain(values)
+
+
+def _matrices(model: Any) -> dict[str, Any] | None:
+    if not (isinstance(model, Model) and model.order <= MAX_LISTED_ORDER):
+        return None
+    return {field.name: getattr(model, field.name) for field in dataclasses.fields(model) if field.init}

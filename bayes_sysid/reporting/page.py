@@ -11,7 +11,7 @@ from ..certification.certificate import Certificate
 from ..data.record import Data, as_records
 from ..errors import require_count, require_number
 from ..inference.posterior import Posterior, is_linear, sample_of
-from ..inference.summary import intervals, named_draws
+from ..inference.summary import intervals, member_lines, named_draws
 from ..lti.model import Model
 from ..markup import rendered
 from ..structures.names import in_words
@@ -83,7 +83,11 @@ def render(
         prediction=answers.prediction(findings),
         guarantee=answers.guarantee(findings),
         pictures=pictures(findings),
-        ranking=[(in_words(c.structure), f"{c.log_evidence:.1f}", f"{c.probability:.1%}") for c in ranking],
+        ranking=[
+            (in_words(c.structure), f"{c.log_evidence:.1f}", f"{c.probability:.1%}", f"{c.weight:.1%}")
+            for c in ranking
+        ],
+        members=member_lines(sample_of(posterior)),
         spreads=_spreads(posterior),
         equations=_equations(posterior.map()),
         spelled=spelled,

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..control.dynamics import modes_of
+from ..control.dynamics import modes_of, padded_table
 from ..control.steady import Steady, steady_behaviour
 from ..data.record import Data
 from ..inference.posterior import Posterior, is_linear, sample_of
-from ..inference.summary import named_draws
-from ..inference.variables import dc_gains
+from ..inference.summary import named_draws, pooled_gains
 from ..lti.model import Model
 from ..validation.verdict.assess import SOME_UNSTABLE
 from ..validation.verdict.response import LONGEST_LAG, MOST_PATHS
@@ -68,12 +67,7 @@ def steady_of(posterior: Posterior, models: list[Model]) -> Steady:
     """A large model is not searched for integrators, which takes its poles."""
     if models[0]._core.order <= MOST_STATES or models[0]._continuous:
         return steady_behaviour(models, max(map(len, posterior.records)))
-    sample = sample_of(posterior)
-    gains = (
-        dc_gains(sample.problem, sample.draws.spread_out(DRAWS))
-        if models[0].nu
-        else np.zeros((1, models[0].ny, 0))
-    )
+    gains = pooled_gains(sample_of(posterior)) if models[0].nu else np.zeros((1, models[0].ny, 0))
     return Steady(gains, 0 * gains, np.zeros(gains.shape[1:], bool), 0)
 
 
@@ -100,6 +94,12 @@ def _of_process(posterior: Posterior, steady: Steady) -> dict[str, list[Reading]
             if name == "gain":
                 reading = _gain(first, i, j, draws, steady.integrates[i, j])
             found[path_name(first, i, j)].append(reading)
+    if sample.is_pooled:
+        for i, j in np.argwhere(~steady.integrates & steady.gain.any(axis=0)):
+            times = [
+                reading for reading in found[path_name(first, i, j)] if reading.name not in ("gain", "slope")
+            ]
+            found[path_name(first, i, j)] = [_gain(first, i, j, steady.gain[:, i, j], False), *times]
     return found
 
 
@@ -134,7 +134,7 @@ def _of_poles(first: Data, models: list[Model], integrators: int) -> list[Readin
     """Those that at least half of the draws have."""
     if models[0]._core.order > MOST_STATES:
         return []
-    poles = np.array([np.linalg.eigvals(model._core.plant.A) for model in models], complex)
+    poles = padded_table([np.linalg.eigvals(model._core.plant.A) for model in models])
     times, frequencies, damping = (table.T[:SHOWN] for table in modes_of(poles, first.dt, integrators))
     rows = [("time constant", draws, time_unit(first)) for draws in times]
     for own, ratio in zip(frequencies, damping, strict=True):

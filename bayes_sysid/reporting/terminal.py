@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..inference.posterior import is_linear
+from ..inference.posterior import is_linear, main_model, sample_of
+from ..inference.summary import choice_lines
 from ..structures.names import in_words
 from ..validation.verdict.response import MOST_PATHS, Response
 from . import answers
@@ -58,26 +59,35 @@ def _steps(findings: Findings) -> str:
     if not (0 < first.ny * first.nu <= MOST_PATHS and is_linear(posterior)):
         return ""
     with np.errstate(all="ignore"):
-        response = Response.of(posterior, posterior.map())
+        response = Response.of(posterior, main_model(posterior))
     lags = np.unique(np.linspace(0, response.lags - 1, TIMES + 1)[1:].round().astype(int))
     rows = [["after", *(f"{lag * first.dt:g} {time_unit(first)}".strip() for lag in lags)]]
     for i, j in np.ndindex(first.ny, first.nu):
         pairs = zip(response.steps[lags, i, j], response.half_widths[lags, i, j], strict=True)
-        rows.append([path_name(first, i, j), *(f"{value:.3g} +-{half:.1g}" for value, half in pairs)])
+        rows.append(
+            [
+                path_name(first, i, j),
+                *(f"{_rounded(value, 3)} +-{_rounded(half, 1)}" for value, half in pairs),
+            ]
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join(["The response to a unit step, with its 90% band", *lines])
 
 
+def _rounded(number: float, digits: int) -> str:
+    return f"{float(f'{number:.{digits}g}'):g}"
+
+
 def _choice(findings: Findings) -> str:
     if findings.selection is None:
-        return str(findings.posterior.choice or "")
+        return "\n".join(choice_lines(sample_of(findings.posterior)))
     lines = [
-        f"  {row.probability:4.0%}  {in_words(row.structure)}, log evidence {row.log_evidence:.1f}"
+        f"  {row.weight:4.0%}  {in_words(row.structure)}, log evidence {row.log_evidence:.1f}"
         for row in findings.selection.ranking
     ]
     lines += [f"  {name} failed: {reason}" for name, reason in findings.selection.failed.items()]
-    return "\n".join(["The structures that were compared, by their probability", *lines])
+    return "\n".join(["The structures that were compared, with their weights in the pool", *lines])
 
 
 def _details(findings: Findings) -> list[str]:

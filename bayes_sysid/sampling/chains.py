@@ -29,6 +29,7 @@ class Chains:
         self.smooth = False  # whether gradients are cheap, and neither warm-up nor a run has met trouble
         self.transitions = 0  # the steps of NUTS in the last sample, among which its divergences count
         self.values = 0  # of the density that its jumps took, or as many as cost the same
+        self.most_steps = math.inf  # the mean length of a path in warm-up, beyond which that is given up
         self.report: Callable[[float], Any] = lambda _: None
         self.states = [self._start(index % len(mixture.means)) for index in range(count)]
 
@@ -43,15 +44,22 @@ class Chains:
         steps = np.full(MAX_COMPONENTS, -np.log(size) / 4)
         return State(mean + shrink * away, np.asarray(value), gradient, steps)
 
-    def warm_up(self, stretch: int = 1, give_up: Callable[[], bool] = lambda: False) -> None:
-        """`give_up` is asked if paths are long and few jumps land, so that the mixture is evidently a poor map."""
+    def warm_up(self, stretch: int = 1, give_up: Callable[[], bool] = lambda: False) -> bool:
+        """`give_up` is asked if paths are long and few jumps land, so that the mixture is evidently a poor map.
+
+        The result is False if paths are longer than `most_steps`.
+        """
         first, second, third = (stretch * count for count in WARMUP)
-        self._run(first // (4 if self.density.gradient_is_expensive else 1), adapt=True)
+        leaving = self._run(first // (4 if self.density.gradient_is_expensive else 1), adapt=True)
+        if leaving.steps.size and leaving.steps.mean() > 2 * self.most_steps:
+            return False
         learning = self._run(second, adapt=True)
+        if learning.steps.size and learning.steps.mean() > self.most_steps:
+            return False
         visited = learning.x.reshape(-1, self.density.size)
         long = LONG_PATH if len(self.mixture.means) == 1 else LONG_PATH / 2
         if time_is_up() or learning.steps.mean() > long and self.jump_rate < 0.5 and give_up():
-            return
+            return True
         before, rate = self.mixture, self.jump_rate
         self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
         settling = self._run(third, adapt=True)
@@ -66,6 +74,7 @@ class Chains:
         self.smooth = stretch == 1 and not diverged and not self.density.gradient_is_expensive
         steps = np.mean([state.log_steps for state in self.states], axis=0)
         self.states = [state._replace(log_steps=steps) for state in self.states]
+        return True
 
     def sample(self, draws: int, thin: int = 1) -> Trace:
         """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""

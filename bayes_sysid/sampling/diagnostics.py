@@ -9,6 +9,7 @@ from scipy import fft, special
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
+MAX_PARETO_K = 0.7
 MAX_DIVERGENT_SHARE = 0.005
 
 
@@ -24,7 +25,9 @@ class Diagnostics:
     `time_limit` cut the search or the chains short.
 
     The `source` of the draws is "chains", "exact" for independent draws from a Gaussian posterior, or "unknown" for
-    your own samples without a sampler's statistics. Those of an unknown source never count as converged.
+    your own samples without a sampler's statistics. Those of an unknown source never count as converged. The source
+    "laplace" is approximate, and has no R-hat. Its `ess` is that of the importance weights, which pass their check if
+    `pareto_k` is at most 0.7.
     """
 
     r_hat: float
@@ -37,6 +40,7 @@ class Diagnostics:
     evaluator: str
     timed_out: bool = False
     source: str = "chains"
+    pareto_k: float | None = None
 
     @property
     def converged(self) -> bool:
@@ -56,6 +60,13 @@ class Diagnostics:
             return (
                 "The `time_limit` ran out, so a better model may have been missed, and the intervals may be far too "
                 "narrow. Allow more time, or fit a smaller model.",
+            )
+        if self.pareto_k is not None:
+            if self.pareto_k <= MAX_PARETO_K:
+                return ()
+            return (
+                f"The draws are from a Gaussian approximation that fails its check: Pareto k is {self.pareto_k:.2g}, "
+                f"above {MAX_PARETO_K}. Take the intervals as rough.",
             )
         found = []
         if not self.r_hat <= MAX_R_HAT:
@@ -79,6 +90,8 @@ class Diagnostics:
         """The outcome of the checks, in a few words."""
         if self.source == "unknown":
             return "convergence NOT checked"
+        if self.source == "laplace":
+            return "approximate" if self.converged else "approximate, NOT confirmed"
         if not self.converged:
             return "NOT converged"
         return "exact" if self.source == "exact" else "converged"
@@ -91,6 +104,9 @@ class Diagnostics:
             return f"{lead}."
         if self.source == "exact" and self.converged:
             return f"{lead}: the posterior is Gaussian, so its draws are independent and no sampler ran."
+        if self.source == "laplace":
+            weights = f"Pareto k {self.pareto_k:.2f} and an ESS of {self.ess:.0f}"
+            return f"{lead}: Gaussian draws, whose importance weights have {weights}."
         steps = "no step of NUTS was taken"
         if self.transitions:
             steps = f"{self.divergences} divergences in {self.transitions} steps of NUTS"

@@ -2,21 +2,27 @@
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import linalg
 
+from ..data.channels import Channels
+from ..lti.model import Model
+from ..lti.system import System
 from ..model.given import SELECTION, Choice, Pick, Picks
-from ..model.protocols import Params
-from ..model.structure import BaseStructure
+from ..model.protocols import Dims, Params
+from ..model.structure import Coefficients, LinearStructure, Units
+from ..structures.disturbance import Cascade, Disturbed
 from ..structures.names import in_words
-from .least_squares import Trial, best_descent, slow_roots, trial_at
+from .least_squares import Trial, best_descent, covariance, noise_polynomials, slow_roots, trial_at
 from .rows import Rows
 
-COLOUR_COST = 4.0  # nats, for each output's disturbance. It is low, as a missed drift narrows the bands
-SECOND_POLE_COST = 4.0  # nats. A spare pole makes a ridge in the posterior, which is slow to sample
-RUNAWAY = 1e3  # a step response in scaled units
+# In nats for each output, by the number of a disturbance's parameters. A spare pole is slow to sample.
+NOISE_COSTS = {0: 0.0, 2: 2.0, 3: 6.0}
+# Where inputs move together, one path can take all and the other hide behind a dead time that fits nothing. So such
+# inputs get dynamics of their own only if that gains so many nats.
+APART = 12.0
 SLOW = ((0.0, 0.7), (1.0, 2.0))  # first guesses of a slow disturbance's coordinates
 FAMILY = Choice("the class of the structure", "", {"process": 0.5, "state space": 0.5})
 
@@ -37,11 +43,6 @@ class Candidate(ABC):
     def models_noise(self) -> bool:
         return self.coloured
 
-    @cached_property
-    def explodes(self) -> bool:
-        """Whether a step runs so far away that only a loop could have made the record. Stable poles can mimic that."""
-        return bool(len(self.rows.u)) and not np.abs(self.steps(self.rows.size // 2)).max() < RUNAWAY
-
     @property
     def is_plausible(self) -> bool:
         return True
@@ -51,28 +52,33 @@ class Candidate(ABC):
         return {0: "white", 2: "slow", 3: "coloured"}[self.trials[0].noise.shape[1]]
 
     @property
+    def starts_at_rest(self) -> bool:
+        return self.rows.steady
+
+    @property
     def options(self) -> dict[str, Any]:
         """Those with which `fit` gives this model."""
-        return {"disturbance": self.disturbance}
+        return {"disturbance": self.disturbance} | ({"initial_state": "rest"} if self.starts_at_rest else {})
 
     @property
     def picks(self) -> Picks:
         """The structure among all of its class, and that class among the others."""
         return {SELECTION: Pick("", self.name, self.price), **FAMILY.pick(self.family)}
 
-    def simplified(self) -> Self:
-        """With a slow disturbance in place of a coloured one, unless that fits clearly worse."""
+    def with_best_noise(self) -> Self:
+        """A coloured disturbance may do better as a slow one, or as a tone at the errors' strongest frequency."""
         if not self.coloured:
             return self
-        starts = [
+        slow = [
             [trial_at(t.form, t.rows, t.x, np.tile(s, (len(t.noise), 1))) for s in SLOW] for t in self.trials
         ]
-        slow = type(self)(self.rows, [best_descent(own, 1) for own in starts])
-        return slow if slow.cost < self.cost + SECOND_POLE_COST * len(self.rows.y) else self
+        tones = [[t, trial_at(t.form, t.rows, t.x, _tones(t))] for t in self.trials]
+        others = (type(self)(self.rows, [best_descent(own, 1) for own in starts]) for starts in (slow, tones))
+        return min(others, key=lambda other: other.score)
 
     @property
     @abstractmethod
-    def structure(self) -> BaseStructure: ...
+    def structure(self) -> LinearStructure: ...
 
     @property
     @abstractmethod
@@ -86,8 +92,8 @@ class Candidate(ABC):
 
     @property
     def score(self) -> float:
-        """-ln of the evidence, roughly."""
-        return self.cost + self.penalty
+        """-ln of the evidence times the structure's weight beforehand, roughly."""
+        return self.cost + self.penalty + self.price
 
     @property
     @abstractmethod
@@ -106,8 +112,51 @@ class Candidate(ABC):
     def steps(self, lags: int) -> np.ndarray:
         """The step response (lags, ny, nu) in scaled units."""
 
+    @abstractmethod
+    def template(self, dims: Dims) -> tuple[Any, np.ndarray]:
+        """The structure's, with its own coefficients."""
+
+    def model(self, channels: Channels) -> Model:
+        """In the data's units. A noise model says little of the level, so that is the mean over the rows."""
+        rows, dims = self.rows, Dims(len(self.rows.y), len(self.rows.u), channels.dt)
+        structure: LinearStructure = self.structure
+        (template, own), offsets = self.template(dims), np.concatenate([t.offsets for t in self.trials])
+        if self.coloured:
+            offsets = offsets + self.simulation_errors().mean(axis=(1, 2), where=rows.scored)
+            structure, template = (
+                Disturbed(structure, self.disturbance),
+                Cascade(template, noise_predictor(self.trials)),
+            )
+        cov = covariance(np.vstack([trial.errors for trial in self.trials]), rows)
+        return structure.model(
+            template, Coefficients(own, offsets, None), cov, Units(dims, rows.scaling, channels)
+        )
+
     def simulation_errors(self) -> np.ndarray:
         return np.concatenate([trial.residuals for trial in self.trials])
+
+
+def _tones(trial: Trial) -> np.ndarray:
+    size = trial.rows.size
+    spectrum = np.abs(np.fft.rfft(trial.residuals * trial.rows.scored, 4 * size)).sum(axis=1)
+    angles = (spectrum[:, 8:].argmax(axis=1) + 8) * np.pi / (2 * size)
+    return np.column_stack([0 * angles - 1, np.arctanh(-np.cos(angles) * 0.9999), 0 * angles + 2])
+
+
+def noise_predictor(trials: list[Trial]) -> System:
+    """Of their disturbances, from the errors of the plant alone."""
+    filters = [noise_polynomials(own) for trial in trials for own in trial.noise]
+    poles = np.array([D[1:] for D, _ in filters])
+    zeros = np.array([np.pad(C[1:], (0, len(D) - len(C))) for D, C in filters])
+    (ny, order), first = poles.shape, np.eye(1, poles.shape[1])
+    A = linalg.block_diag(*(np.eye(order, k=1) - own[:, None] * first for own in zeros))
+    return System(
+        A, linalg.block_diag(*(zeros - poles)[..., None]), np.kron(np.eye(ny), first), np.zeros((ny, ny))
+    )
+
+
+def noise_cost(trial: Trial) -> float:
+    return NOISE_COSTS[trial.noise.shape[1]] * len(trial.noise)
 
 
 def noise_hint(trials: list[Trial], zeros: int) -> Params:

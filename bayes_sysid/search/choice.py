@@ -8,9 +8,9 @@ from ..markup import rendered
 
 
 class Rival(NamedTuple):
-    """A candidate that lost. It is `behind` the winner by so many nats of evidence, which may be negative.
+    """A candidate that does not lead. It is `behind` the leader by so many nats of evidence, which may be negative.
 
-    `difference` is the size of what separates their step responses, as a share of the winner's.
+    `difference` is the size of what separates their step responses, as a share of the larger.
     """
 
     name: str
@@ -46,7 +46,7 @@ class Choice:
     def _runners_up(self) -> list[str]:
         return [
             f"{rival.name}: evidence {abs(rival.behind):.1f} nats {'lower' if rival.behind >= 0 else 'higher'}"
-            + (f", step response {min(rival.difference, 9.99):.1%} different" if rival.difference else "")
+            + (f", step response {rival.difference:.1%} different" if rival.difference else "")
             for rival in self.rivals
         ]
 
@@ -59,4 +59,4 @@ class Choice:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return rendered("choice.html", choice=self)
+        return rendered("choice.html", choice=self, members=())

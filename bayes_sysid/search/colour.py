@@ -7,12 +7,12 @@ import numpy as np
 
 from ..data.record import Data
 from ..model.protocols import Params
-from .candidate import SECOND_POLE_COST, SLOW, noise_hint
+from .candidate import SLOW, noise_hint
 from .least_squares import COLOURED, Trial, best_descent, trial_at
 from .rows import Rows
 
 EVIDENCE = 7.0  # nats for each output, which white errors gain by chance on about 1 record in 500
-COSTS = {"white": 0.0, "slow": EVIDENCE, "coloured": EVIDENCE + SECOND_POLE_COST}
+COSTS = {"white": 0.0, "slow": EVIDENCE, "coloured": EVIDENCE + 4}
 STARTS = {"white": np.zeros((1, 0)), "slow": np.array(SLOW), "coloured": np.array([COLOURED, np.zeros(3)])}
 STILL_COLOURED, LAGS = 0.2, 10  # a correlation between errors that are up to so many rows apart
 MOST_RECORDS, MOST_ROWS = 8, 2**15
@@ -30,6 +30,9 @@ class _Nothing:
     def bounded(self, rows: Rows, x: np.ndarray) -> np.ndarray:
         return x
 
+    def spreads(self, x: np.ndarray) -> np.ndarray:
+        return x
+
 
 class Colour(NamedTuple):
     """The kind of disturbance, a guess of its sites, and whether it leaves the errors about white."""
@@ -41,12 +44,18 @@ class Colour(NamedTuple):
 
 def disturbance_for(errors: Sequence[Data], zeros: int) -> Colour:
     """`errors` has a record of them for each that was fitted."""
+    kind, trials = noise_trials(errors)
+    return Colour(kind, noise_hint(trials, zeros), all(map(_is_white, trials)))
+
+
+def noise_trials(errors: Sequence[Data]) -> tuple[str, list[Trial]]:
+    """The best kind, and its fit to each output."""
     longest = sorted(errors, key=len, reverse=True)[:MOST_RECORDS]
     rows = Rows.of([record[:MOST_ROWS] for record in longest], steady=True)
     outputs = [rows.output(i) for i in range(len(rows.y))]
     trials = {kind: [_best(own, starts) for own in outputs] for kind, starts in STARTS.items()}
     kind = min(trials, key=lambda kind: sum(trial.cost + COSTS[kind] for trial in trials[kind]))
-    return Colour(kind, noise_hint(trials[kind], zeros), all(map(_is_white, trials[kind])))
+    return kind, trials[kind]
 
 
 def _is_white(trial: Trial) -> bool:

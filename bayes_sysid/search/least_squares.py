@@ -35,6 +35,9 @@ class Form(Protocol):
     def bounded(self, rows: Rows, x: np.ndarray) -> np.ndarray:
         """The nearest x that is allowed."""
 
+    def spreads(self, x: np.ndarray) -> np.ndarray:
+        """How far each parameter may lie from x if the rows say nothing of it."""
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:
@@ -48,6 +51,7 @@ class Trial:
     x: np.ndarray
     noise: np.ndarray
     coefficients: np.ndarray  # the form's, the offsets, and the disturbance's starts
+    offsets: np.ndarray
     residuals: np.ndarray  # (ny, records, rows), before the noise filter
     errors: np.ndarray  # (ny, values), after it, and zero where nothing is scored
 
@@ -119,6 +123,29 @@ def best_descent(starts: list[Trial], kept: int = 2) -> Trial:
     return min((descend(trial) for trial in early[:kept]), key=lambda trial: trial.cost, default=starts[0])
 
 
+def drawn_near(best: Trial, widening: float, count: int, rng: np.random.Generator) -> list[Trial]:
+    """From a Gaussian for x, and then from the exact one for the coefficients, which follows their curved ridge.
+
+    The log likelihood is divided by `widening`. A draw that fits far worse than the Gaussian expects is moved inwards.
+    """
+    here, size = _Linear(best.form, best.rows, best.x, best.noise, best.whitener), len(best.x)
+    spreads = np.r_[best.form.spreads(best.x), np.ones(best.noise.size)]
+    values, axes = np.linalg.eigh(np.nan_to_num(here.reduced()[0]) * spreads * spreads[:, None] / widening)
+    factor = (spreads[:, None] * axes / np.sqrt(np.maximum(values, 0) + 1))[:size]
+    found = []
+    for z in rng.standard_normal((count, len(spreads))):
+        for share in 0.5 ** np.arange(8):
+            x = best.form.bounded(best.rows, best.x + share * factor @ z)
+            there = _Linear(best.form, best.rows, x, best.noise, best.whitener)
+            if there.trial.cost - best.cost < widening * (z @ z + 2):
+                break
+        else:
+            there = here
+        moves = np.linalg.solve(np.linalg.cholesky(there.gram).T, rng.standard_normal(len(there.gram)))
+        found.append(there.at(there.trial.coefficients + np.sqrt(widening) * moves))
+    return found
+
+
 class _Linear:
     """The least-squares problem in the coefficients, at one x."""
 
@@ -135,10 +162,18 @@ class _Linear:
         self.gram = self.table @ self.table.T
         prior = np.repeat([COEFFICIENT_STD, OFFSET_STD, COEFFICIENT_STD], [len(own), ny, len(self.starts)])
         self.gram += np.diag(1e-13 * np.diag(self.gram) + prior**-2.0)
-        coefficients = np.linalg.solve(self.gram, self.table @ (whitener @ target).ravel())
-        residuals = rows.y - np.tensordot(coefficients[: len(columns)], columns, 1)
-        errors = target - np.tensordot(coefficients, table, 1)
-        self.trial = Trial(form, rows, x, noise, coefficients, residuals, errors)
+        self.parts = form, rows, x, noise, columns, table, target
+        self.trial = self.at(np.linalg.solve(self.gram, self.table @ (whitener @ target).ravel()))
+
+    def at(self, coefficients: np.ndarray) -> Trial:
+        form, rows, x, noise, columns, table, target = self.parts
+        residuals = rows.y - (coefficients[: len(columns)] @ columns.reshape(len(columns), -1)).reshape(
+            rows.y.shape
+        )
+        errors = target - (coefficients @ table.reshape(len(table), -1)).reshape(target.shape)
+        return Trial(
+            form, rows, x, noise, coefficients, coefficients[self.own : len(columns)], residuals, errors
+        )
 
     def reduced(self) -> tuple[np.ndarray, np.ndarray]:
         """The Gauss-Newton curvature and pull for x and the noise, with the coefficients following."""
@@ -147,7 +182,9 @@ class _Linear:
         for nudge in NUDGE * np.eye(at.noise.shape[1]):  # each output's errors follow its own noise alone
             errors = _filtered(at.residuals[None], at.rows, at.noise + nudge)[0]
             errors -= np.tensordot(
-                at.coefficients[-len(self.starts) :], _noise_starts(at.rows, at.noise + nudge), 1
+                at.coefficients[len(at.coefficients) - len(self.starts) :],
+                _noise_starts(at.rows, at.noise + nudge),
+                1,
             )
             slopes.append(np.eye(len(errors))[:, :, None] * (at.errors - errors) / NUDGE)
         of_noise = [np.stack(slopes[1:], axis=1).reshape(-1, *at.errors.shape)] if at.noise.size else []
@@ -166,21 +203,21 @@ def _filtered(signals: np.ndarray, rows: Rows, noise: np.ndarray) -> np.ndarray:
         signals = np.take_along_axis(signals, rows.last[None], axis=-1)
     if noise.size:
         signals = np.stack(
-            [signal.lfilter(*_polynomials(own), signals[:, i]) for i, own in enumerate(noise)], 1
+            [signal.lfilter(*noise_polynomials(own), signals[:, i]) for i, own in enumerate(noise)], 1
         )
     return (signals * rows.scored).reshape(*signals.shape[:2], rows.scored[0].size)
 
 
 def _noise_starts(rows: Rows, noise: np.ndarray) -> np.ndarray:
     """The free response of each output's noise filter in each record."""
-    if not noise.size:
+    if not noise.size or rows.has_baseline:
         return np.zeros((0, len(rows.y), rows.scored[0].size))
-    free = np.stack([signal.lfilter([1.0], _polynomials(own)[1], rows.pulses) for own in noise], axis=1)
+    free = np.stack([signal.lfilter([1.0], noise_polynomials(own)[1], rows.pulses) for own in noise], axis=1)
     apart = np.eye(len(noise))[:, None, :, None, None] * (free * rows.scored)
     return apart.reshape(-1, len(noise), rows.scored[0].size)
 
 
-def _polynomials(noise: np.ndarray) -> tuple[list[float], list[float]]:
+def noise_polynomials(noise: np.ndarray) -> tuple[list[float], list[float]]:
     """D and C. A coloured disturbance has the reflection coefficients that `stable_polynomial` takes."""
     if len(noise) == 2:
         zero, pole = slow_roots(noise)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from .rows import Rows, late
 
 # A path's parameters: its dead time, ln of its lags' sum and of their two gaps, ln frequency, and logit damping.
 DEAD_TIME, LAG_SUM, FIRST_GAP, SECOND_GAP, FREQUENCY, DAMPING = range(6)
+SPAN = 10.0  # rows, by which a zero's term is measured
 
 
 class Shape(NamedTuple):
@@ -34,10 +36,14 @@ class Shape(NamedTuple):
         """Which of a path's parameters it has."""
         return np.array([True, *(self.real_lags > np.arange(3)), self.underdamped, self.underdamped])
 
+    def real_times(self, x: np.ndarray) -> np.ndarray:
+        """The real lags, slowest first."""
+        shares = np.cumprod([1.0, *special.expit(-x[[FIRST_GAP, SECOND_GAP]])])[: self.real_lags]
+        return math.exp(x[LAG_SUM]) * shares / shares.sum()
+
     def rates(self, x: np.ndarray) -> np.ndarray:
         """The poles in continuous time."""
-        shares = np.cumprod([1.0, *special.expit(-x[[FIRST_GAP, SECOND_GAP]])])[: self.real_lags]
-        real = -shares.sum() / shares / math.exp(x[LAG_SUM])
+        real = -1 / self.real_times(x)
         if not self.underdamped:
             return real
         damping = special.expit(x[DAMPING])
@@ -50,17 +56,15 @@ class Shape(NamedTuple):
         rows = math.floor(x[DEAD_TIME]) + 1  # the first to show a step, which is then `early` rows old
         early, rates, level = rows - x[DEAD_TIME], self.rates(x), late(u, rows)
         moves = level - late(level, 1)
-        gain, slope = level + 0j, np.zeros(u.shape, complex)
+        gain, slope = level, np.zeros(1)
         if self.integrator:
-            gain, slope = level.cumsum(axis=-1) + level * (early - 1 + (1 / rates).sum()), level + 0j
-        for k, rate in enumerate(rates):
-            others = np.delete(rates, k)
-            weight = (
-                -np.prod(others / (others - rate)) * np.exp(rate * early) / (rate if self.integrator else 1)
-            )
+            gain, slope = level.cumsum(axis=-1) + level * (early - 1 + (1 / rates).sum()), level
+        for k, rate in enumerate(rates.tolist()):
+            share = math.prod(other / (other - rate) for j, other in enumerate(rates.tolist()) if j != k)
+            weight = -share * np.exp(rate * early) / (rate if self.integrator else 1)
             mode = weight * signal.lfilter([1.0], [1.0, -np.exp(rate)], moves)
             gain, slope = gain + mode, slope + rate * mode
-        both = np.array([gain.real, 10 * slope.real])[: 1 + self.zero]
+        both = np.array([gain, SPAN * slope] if self.zero else [gain]).real
         return both / INTEGRATION if self.integrator else both
 
     def free(self, x: np.ndarray, size: int) -> np.ndarray:
@@ -84,7 +88,7 @@ class PathForm:
     def paths(self) -> list[tuple[int, Shape]]:
         return [(j, shape) for j, shape in enumerate(self.shapes) if shape]
 
-    @property
+    @cached_property
     def used(self) -> np.ndarray:
         return np.array([shape.used if shape else np.zeros(6, bool) for shape in self.shapes])
 
@@ -99,11 +103,16 @@ class PathForm:
         high = [rows.size / 2 - 1, math.log(3 * rows.size), 6.0, 6.0, math.log(3.0), 4.0]
         return np.clip(self.table(x), low, high)[self.used]
 
+    def spreads(self, x: np.ndarray) -> np.ndarray:
+        table = np.full(self.used.shape, 1.5)
+        table[:, DEAD_TIME] = SPAN + self.table(x)[:, DEAD_TIME] / 2
+        return table[self.used]
+
     def columns(self, rows: Rows, x: np.ndarray) -> np.ndarray:
         table, found = self.table(x), [np.zeros((0, *rows.y.shape[1:]))]
         found += [self._of_path(rows, j, shape, table[j]) for j, shape in self.paths]
         if any(shape.integrator for _, shape in self.paths):  # the inputs need not start in balance
-            records = rows.pulses.sum(axis=-1, keepdims=True)
+            records = rows.pulses.sum(axis=-1, keepdims=True) * (not rows.has_baseline)
             found += [records * np.arange(rows.size) / INTEGRATION]
         found += [rows.pulses[1:].cumsum(axis=-1)]  # each record was measured from its own first row
         return np.concatenate(found)[:, None]

@@ -1,6 +1,7 @@
 """The search among process models: output by output, and for each the shape of one path at a time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,22 +9,30 @@ import numpy as np
 from scipy import special
 
 from ..model.protocols import Dims, Params
+from ..runtime.threads import in_threads
 from ..structures.names import path_in_words
 from ..structures.process.model import ProcessModel
+from ..structures.process.paths import MAX_LAGS
 from ..structures.process.prior import params_of
+from ..structures.process.sampled import Sampled, Times, sampled
 from ..structures.process.starts import grid_guesses
-from .candidate import COLOUR_COST, Candidate, noise_hint, parameter_cost
+from .candidate import APART, SLOW, Candidate, noise_cost, noise_hint, parameter_cost
 from .least_squares import Trial, best_descent, covariance, descend, first_noise, trial_at
-from .path_form import DAMPING, DEAD_TIME, FIRST_GAP, FREQUENCY, LAG_SUM, SECOND_GAP, PathForm, Shape
+from .pairs import paired_guesses
+from .path_form import DAMPING, DEAD_TIME, FIRST_GAP, FREQUENCY, LAG_SUM, SECOND_GAP, SPAN, PathForm, Shape
 from .rows import Rows
 
 PLAIN = (Shape(1), Shape(2), Shape(2, underdamped=True), Shape(0, integrator=True), Shape(1, integrator=True))
-SHAPE_COUNT = 4 * 2**3 + 1  # of all that `ProcessModel` allows, and the absent path
+LAG_WEIGHTS, UNUSUAL, ABSENT = (
+    (0.1, 0.4, 0.4, 0.1),
+    0.1,
+    0.1,
+)  # of each number of lags, of a further part, of no path
 FREE_START = 2.5  # nats for each initial state, by which freeing them must improve a steady fit
 LAG_COST = 3.5  # nats, for a faster lag. The dead time would stand in for it, so the record says little of it
 USUAL_DEAD_TIME = 10.0  # rows
+MODES = 5  # that are followed up where inputs move together
 NEAR = 10.0  # nats, within which a shape is still extended
-HEAD_START = 5.0  # nats by which a state-space model must be better, since it is harder to read
 
 
 class ProcessCandidate(Candidate):
@@ -55,13 +64,18 @@ class ProcessCandidate(Candidate):
 
     @property
     def penalty(self) -> float:
-        return sum(map(_penalty, self.trials)) - HEAD_START
+        return sum(map(_penalty, self.trials)) + APART * self.rows.together.any()
 
     @property
     def price(self) -> float:
-        return len(self.rows.y) * len(self.rows.u) * math.log(SHAPE_COUNT)
+        return sum(price_of(shape) for row in self.shapes for shape in row)
 
-    def name_beside(self, other: "ProcessCandidate") -> str:
+    @property
+    def starts_at_rest(self) -> bool:
+        """Otherwise `fit` holds its lags steady by itself, and lets an integrator be out of balance."""
+        return self.rows.has_baseline
+
+    def name_beside(self, other: "ProcessCandidate", outputs: Sequence[str], inputs: Sequence[str]) -> str:
         """If they differ in one of several paths, that path."""
         table = np.array(
             [
@@ -73,7 +87,7 @@ class ProcessCandidate(Candidate):
             return self.name
         i, j = np.argwhere(table)[0]
         shape = self.shapes[i][j]
-        return f"the same with {path_in_words(*shape) if shape else 'no path'} from input {j} to output {i}"
+        return f"the same with {path_in_words(*shape) if shape else 'no path'} from {inputs[j]!r} to {outputs[i]!r}"
 
     def hint(self, dt: float) -> Params:
         paths = self.structure.paths(Dims(len(self.rows.y), len(self.rows.u)))
@@ -87,18 +101,60 @@ class ProcessCandidate(Candidate):
         }
         return params_of(values, paths) | noise_hint(self.trials, ProcessModel.disturbance_zeros)
 
+    def template(self, dims: Dims) -> tuple[Sampled, np.ndarray]:
+        paths, lags, gains, zeros, ramps = self.structure.paths(dims), [], [], [], []
+        for trial in self.trials:
+            form, table = _form(trial), _form(trial).table(trial.x)
+            parts = form.split(trial.rows, trial.coefficients)
+            for (j, shape), own in zip(form.paths, parts, strict=True):
+                lags.append(np.pad(shape.real_times(table[j]), (0, MAX_LAGS - shape.real_lags)))
+                gains.append(own[0])
+                zeros += list(own[1 : 1 + shape.zero])
+            if any(shape.integrator for _, shape in form.paths):
+                ramps.append(trial.coefficients[sum(map(len, parts))])
+        x = self.table[paths.output, paths.source].T
+        pair = np.exp(x[FREQUENCY]) * paths.underdamped, special.expit(x[DAMPING]) * paths.underdamped
+        times = Times(np.array(lags), x[DEAD_TIME], *pair, np.full(len(paths), SPAN))
+        return sampled(times, paths), np.array([*gains, *zeros, *ramps])
+
     def steps(self, lags: int) -> np.ndarray:
         ones = np.ones((len(self.rows.u), lags))
         return np.stack([_form(t).responses(t.rows, t.x, t.coefficients, ones).T for t in self.trials], 1)
+
+
+def price_of(shape: Shape | None) -> float:
+    """-ln of a path's weight. A third lag and a zero can mimic any drift, so each unusual part must earn its place."""
+    if shape is None:
+        return -math.log(ABSENT)
+    parts = shape.zero, shape.integrator, shape.underdamped
+    return -math.log(
+        (1 - ABSENT) * LAG_WEIGHTS[shape.lags] * math.prod(UNUSUAL if part else 1 - UNUSUAL for part in parts)
+    )
 
 
 def process_candidates(rows: Rows, found: list[list[Trial]]) -> list[ProcessCandidate]:
     """From what `output_trials` `found` for each output: the best, with white noise too, and its near rivals."""
     best = [trials[0] for trials in found]
     white = [descend(trial_at(t.form, t.rows, t.x, first_noise(1, False))) for t in best]
+    plain = in_threads(_plain_fit, map(rows.output, range(len(best))))
+    slow = [best_descent([trial_at(t.form, t.rows, t.x, np.array([s])) for s in SLOW], 1) for t in plain]
     rivals = [[*best[:i], other, *best[i + 1 :]] for i, trials in enumerate(found) for other in trials[1:4]]
-    every = [trials for trials in (best, white, *rivals) if any(_form(trial).paths for trial in trials)]
-    return [ProcessCandidate(rows, trials) for trials in every]
+    every = [
+        trials
+        for trials in (best, white, plain, slow, *rivals)
+        if any(_form(trial).paths for trial in trials)
+    ]
+    candidates = [ProcessCandidate(rows, trials) for trials in every]
+    return list({(own.structure, round(own.cost)): own for own in candidates}.values())
+
+
+def _plain_fit(rows: Rows) -> Trial:
+    """Two lags on every path under white noise, from a search of its own, which no disturbance can have misled."""
+    form, noise = PathForm((Shape(2),) * len(rows.u)), first_noise(1, False)
+    guesses = _guesses(form, rows)
+    steady = best_descent([trial_at(form, replace(rows, steady=True), x, noise) for x in guesses])
+    free = best_descent([trial_at(form, rows, x, noise) for x in (steady.x, *guesses)])
+    return free if free.cost < steady.cost - rows.values[0] * math.log(2) else steady
 
 
 def output_trials(rows: Rows) -> list[Trial]:
@@ -121,16 +177,40 @@ def _searched(rows: Rows) -> list[Trial]:
     best = best_descent([trial_at(form, rows, x, noise) for x in _guesses(form, rows)], 1)
     if nu == 1:
         return sorted([*_of_each_shape(best), _with_path(best, 0, None)], key=_score)
+    best, *modes = _apart(best) if rows.together.sum() > 1 else [best]
     for _ in range(3):
         before, rivals = _score(best), []
         for j in range(nu):
             options = sorted(_of_each_shape(_alone(best, j)), key=_score)[:2]
-            joined = [best, *(_with_path(best, j, option) for option in (*options, None))]
+            joined = [best, *(_with_path(best, j, option) for option in options)]
+            if not rows.together[j]:  # or another path could stand in for this one
+                joined.append(_with_path(best, j, None))
             best, *others = _distinct(joined)
             rivals += others
         if _score(best) > before - NEAR:
             break
-    return _distinct([best, *rivals])
+    return [best, *sorted([*modes, *_distinct([best, *rivals])[1:]], key=_score)]
+
+
+def _apart(trial: Trial) -> list[Trial]:
+    """The best few fits that differ in the paths of the two inputs that are most alike."""
+    form, rows, table = _form(trial), trial.rows, _form(trial).table(trial.x)
+    likeness = np.triu(np.abs(np.nan_to_num(np.corrcoef(np.vstack(rows.samples())[:, 1:].T))), 1)
+    pair = list(np.unravel_index(likeness.argmax(), likeness.shape))
+    effects = form.responses(rows, trial.x, trial.coefficients, rows.u)
+    left, strongest = (
+        rows.y[0] - np.delete(effects, pair, axis=0).sum(axis=0),
+        effects[pair].std(axis=(1, 2)).argmax(),
+    )
+    form, starts = PathForm(tuple(Shape(1 + (j in pair)) for j in range(len(table)))), []
+    for guess in paired_guesses(rows, left, (pair[0], pair[1]), table[pair[strongest], DEAD_TIME]):
+        for own in (guess, guess[::-1]):
+            table[pair] = own
+            starts.append(descend(trial_at(form, rows, table[form.used], trial.noise), 4))
+    found: list[Trial] = []
+    for end in sorted([trial, *map(descend, sorted(starts, key=_score)[:MODES])], key=_score):
+        found += [] if any(abs(end.cost - other.cost) < 0.5 for other in found) else [end]
+    return found
 
 
 def _of_each_shape(near: Trial) -> list[Trial]:
@@ -184,6 +264,10 @@ def _guesses(form: PathForm, rows: Rows) -> list[np.ndarray]:
         tables.append(
             np.column_stack([dead_time, np.log(time), gaps, gaps, -np.log(time), special.logit(damping)])
         )
+    if len(rows.u) > 1:  # the grid gives a weak path any dead time that suits the noise
+        tables += [
+            np.tile([0.5, np.log(rows.size / k), 1.0, 1.0, 0.0, 0.0], (len(rows.u), 1)) for k in (4, 16)
+        ]
     return [table[form.used] for table in tables]
 
 
@@ -210,12 +294,12 @@ def _distinct(trials: list[Trial]) -> list[Trial]:
 
 
 def _score(trial: Trial) -> float:
-    return trial.cost + _penalty(trial)
+    return trial.cost + _penalty(trial) + sum(map(price_of, _form(trial).shapes))
 
 
 def _penalty(trial: Trial) -> float:
     """Each path has a gain, a dead time and its slowest motion or its balance. Free initial states cost a nat each."""
-    total = COLOUR_COST * bool(trial.noise.size) + (0 if trial.rows.steady else _states(trial))
+    total = noise_cost(trial) + (0 if trial.rows.steady else _states(trial))
     for j, shape in _form(trial).paths:
         slowest = shape.real_lags > 0 and not (shape.integrator or shape.underdamped)
         total += parameter_cost(trial.rows) * (
@@ -224,8 +308,6 @@ def _penalty(trial: Trial) -> float:
         x = _form(trial).table(trial.x)[j]
         total += math.log1p(x[DEAD_TIME] / USUAL_DEAD_TIME)  # among many long ones, some fit by chance
         total += LAG_COST * (shape.real_lags - slowest)
-        if shape.lags == 3 and shape.zero:
-            total += LAG_COST  # a slow pole and a zero beside it can mimic any drift
         if shape.lags > 1 and np.abs(shape.rates(x)).max() > 1:
             total += LAG_COST  # a lag of less than a row only rounds off the response's first corner
     return total

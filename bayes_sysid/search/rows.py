@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..data.excitation import TOGETHER, shared_variance
 from ..data.missing import held, neighbour_share
 from ..data.record import Data
 from ..data.scaling import Scaling
@@ -30,9 +31,11 @@ class Rows:
     lengths: tuple[int, ...]
     steady: bool  # whether the plant is taken to be at rest at the first row
     values: np.ndarray  # of each output, to which costs are scaled whichever rows are scored
+    scaling: Scaling  # of the first record
 
     @classmethod
-    def of(cls, records: Sequence[Data], steady: bool) -> Rows:
+    def of(cls, records: Sequence[Data], steady: bool, baseline: bool = False) -> Rows:
+        """If the first rows are a step's short `baseline`, they are scored too."""
         ny, size, scale = records[0].ny, max(map(len, records)), sizes_of(records)
         z = np.zeros((len(scale), len(records), size))
         seen = np.zeros((ny, len(records), size), bool)
@@ -42,12 +45,20 @@ class Rows:
             seen[:, index, : len(record)] = ~np.isnan(record.y.T)
         last = np.maximum.accumulate(seen * np.arange(size), axis=-1)
         scored = seen & (np.roll(seen, 1, axis=-1) | (neighbour_share(records) < SPARSE))
-        scored[..., :FIRST_ROWS] = False
-        return cls(z[:ny], z[ny:], last, scored, tuple(map(len, records)), steady, scored.sum(axis=(1, 2)))
+        scored[..., :FIRST_ROWS] = seen[..., :FIRST_ROWS] & baseline
+        lengths, first = tuple(map(len, records)), np.r_[held(records[0].y)[0], records[0].u[0]]
+        return cls(
+            z[:ny], z[ny:], last, scored, lengths, steady, scored.sum(axis=(1, 2)), Scaling(first, scale)
+        )
 
     @property
     def size(self) -> int:
         return self.y.shape[-1]
+
+    @cached_property
+    def has_baseline(self) -> bool:
+        """Then nothing else may explain the first rows: neither a disturbance's start, nor a slope before the step."""
+        return bool(self.scored[..., :FIRST_ROWS].any())
 
     @property
     def noise_radius(self) -> float:
@@ -58,6 +69,12 @@ class Rows:
     def longest_delay(self) -> int:
         """Of a state-space model."""
         return min(self.size // 2, MAX_DELAY)
+
+    @cached_property
+    def together(self) -> np.ndarray:
+        """Which inputs the others can stand in for."""
+        u = np.vstack(self.samples())[:, len(self.y) :]
+        return shared_variance(u) > TOGETHER if u.shape[1] > 1 else np.zeros(u.shape[1], bool)
 
     @cached_property
     def has_gaps(self) -> bool:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
-from scipy import linalg, signal
+from scipy import signal
 
 from ..lti.system import System
 from .rows import Rows, late
@@ -36,13 +37,20 @@ class SectionForm:
     def bounded(self, rows: Rows, x: np.ndarray) -> np.ndarray:
         return np.r_[np.clip(x[: self.order], -LIMIT, LIMIT), x[self.order :]]
 
+    def spreads(self, x: np.ndarray) -> np.ndarray:
+        """With one output the coefficients can undo any change of C."""
+        return np.r_[np.ones(self.order), np.full(len(x) - self.order, float(len(x) > 2 * self.order) / 3)]
+
     def pair(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A and C."""
-        radius, blocks = self.radius, []
-        for k in np.split(np.tanh(x[: self.order]), np.cumsum(self.sizes[:-1], dtype=int)):
-            first = [-radius * k[0]] if len(k) == 1 else [-radius * k[0] * (1 + k[1]), -(radius**2) * k[1]]
-            blocks.append(np.vstack([first, np.eye(len(k) - 1, len(k))]))
-        return linalg.block_diag(*blocks), x[self.order :].reshape(-1, self.order)
+        radius, reflections, A = self.radius, np.tanh(x[: self.order]), np.zeros((self.order, self.order))
+        for own in self._sections():
+            k, first = reflections[own], own.start
+            if len(k) == 1:
+                A[first, first] = -radius * k[0]
+            else:
+                A[own, own] = [-radius * k[0] * (1 + k[1]), -(radius**2) * k[1]], [1.0, 0.0]
+        return A, x[self.order :].reshape(-1, self.order)
 
     def columns(self, rows: Rows, x: np.ndarray) -> np.ndarray:
         (A, C), z, ny = self.pair(x), self._signals(rows), len(rows.y)
@@ -66,18 +74,18 @@ class SectionForm:
         of_C = np.eye(len(C))[:, None, :, None, None] * np.concatenate(states)[:, None]
         return np.concatenate([*of_poles, of_C.reshape(-1, *rows.y.shape)])
 
-    def plant(self, rows: Rows, x: np.ndarray, coefficients: np.ndarray) -> tuple[System, np.ndarray]:
-        """The system from the delayed inputs to the outputs, and K."""
+    def predictor(self, rows: Rows, x: np.ndarray, coefficients: np.ndarray) -> System:
+        """From the outputs and the delayed inputs."""
         (A, C), ny, nu, count = self.pair(x), len(rows.y), len(rows.u), len(self._signals(rows))
         gains, rest = np.split(coefficients, [self.order * count])
         gains = gains.reshape(self.order, count)
         K = gains[:, nu : nu + ny] if self.innovation else np.zeros((self.order, ny))
         width = nu * self.feedthrough + len(rows.lengths) - 1
         D = rest[: ny * width].reshape(ny, width)[:, :nu] if self.feedthrough else np.zeros((ny, nu))
-        return System(A + K @ C, gains[:, :nu] + K @ D, C, D), K
+        return System(A, np.hstack([K, gains[:, :nu]]), C, np.pad(D, ((0, 0), (ny, 0))))
 
     def _sections(self) -> Iterator[slice]:
-        return (slice(end - size, end) for size, end in zip(self.sizes, np.cumsum(self.sizes), strict=True))
+        return (slice(end - size, end) for size, end in zip(self.sizes, accumulate(self.sizes), strict=True))
 
     def _inputs(self, rows: Rows) -> np.ndarray:
         return np.reshape(

@@ -4,24 +4,26 @@ import contextlib
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from ..data.excitation import input_moves
+from ..lti.predictors import plant_of
 from ..lti.settling import rings_out_of_hand
 from ..lti.system import System, respond, steps_at
-from ..model.protocols import Params
+from ..model.protocols import Dims, Params
 from ..model.structure import MAX_DELAY
 from ..structures.orthonormal import coordinates
 from ..structures.state_space import StateSpace
 from ..structures.subspace import subspace_guesses, within
-from .candidate import COLOUR_COST, Candidate, count_price, noise_hint, parameter_cost
+from .candidate import APART, Candidate, count_price, noise_cost, noise_hint, parameter_cost
 from .least_squares import best_descent, descend, first_noise, trial_at
 from .rows import Rows, late
 from .section_form import RADIUS, SectionForm, sections_of
 
-MOST_STATES = (12, 8, 6)  # for one output, two, and more. Larger models take many minutes to sample
+MOST_STATES = (12, 8)  # for one output, and for more
+FEW_STATES, MOVES_FOR_A_STATE = 4, 8
 WORTH = 0.01  # nats for each value, which is 1% of the errors' size. A state must gain so much to be kept
 PATIENCE = 2  # orders without a gain, after which the search ends
 
@@ -34,24 +36,27 @@ class StateSpaceCandidate(Candidate):
         assert isinstance(form := self.trials[0].form, SectionForm)
         return form
 
+    @cached_property
+    def predictor(self) -> System:
+        return self.form.predictor(self.rows, self.trials[0].x, self.trials[0].coefficients)
+
     @property
     def models_noise(self) -> bool:
         return self.coloured or self.form.innovation
 
     @property
     def is_plausible(self) -> bool:
-        plant = self.form.plant(self.rows, self.trials[0].x, self.trials[0].coefficients)[0]
-        return not rings_out_of_hand(np.nan_to_num(plant.A), self.rows.size)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return super().options | ({"initial_state": "rest"} if self.rows.steady else {})
+        return not rings_out_of_hand(np.nan_to_num(plant_of(self.predictor).A), self.rows.size)
 
     @property
     def structure(self) -> StateSpace:
         form = self.form
         delay = form.delays if len(set(form.delays)) > 1 else max(form.delays, default=0)
-        return StateSpace(form.order, "innovation" if form.innovation else "output", form.feedthrough, delay)
+        noise, limit = (
+            "innovation" if form.innovation else "output",
+            None if self.models_noise else form.radius,
+        )
+        return StateSpace(form.order, noise, form.feedthrough, delay, max_pole=limit)
 
     @property
     def cost(self) -> float:
@@ -62,7 +67,15 @@ class StateSpaceCandidate(Candidate):
         form, ny, nu = self.form, len(self.rows.y), len(self.rows.u)
         count = form.order * (ny + nu + ny * form.innovation) + ny * nu * form.feedthrough
         count += sum(map(bool, form.delays))
-        return count * parameter_cost(self.rows) + form.order / 2 + COLOUR_COST * ny * self.coloured
+        apart = APART * (len(set(np.array(form.delays)[self.rows.together])) > 1)
+        # On a long record of a real plant, each further state gains something, however little that matters.
+        burden = max(WORTH * self.rows.values.sum() - parameter_cost(self.rows) * (ny + nu), 0.0)
+        return (
+            count * parameter_cost(self.rows)
+            + form.order * (burden + 0.5)
+            + apart
+            + noise_cost(self.trials[0])
+        )
 
     @property
     def price(self) -> float:
@@ -76,8 +89,11 @@ class StateSpaceCandidate(Candidate):
             found |= {"pole_coordinates": np.clip(poles, -8.0, 8.0)} if np.isfinite(poles).all() else {}
         return found
 
+    def template(self, dims: Dims) -> tuple[System, np.ndarray]:
+        return self.predictor, np.zeros(self.structure.size(dims))
+
     def steps(self, lags: int) -> np.ndarray:
-        plant = self.form.plant(self.rows, self.trials[0].x, self.trials[0].coefficients)[0]
+        plant = plant_of(self.predictor)
         with np.errstate(all="ignore"):
             parts = [steps_at(plant, range(-d, lags - d))[..., j] for j, d in enumerate(self.form.delays)]
         return np.stack(parts, axis=-1)
@@ -88,16 +104,22 @@ class StateSpaceCandidate(Candidate):
         trial = self.trials[0]
         if not self.form.innovation:
             return trial.residuals
-        (A, _, C, _), K = self.form.plant(self.rows, trial.x, trial.coefficients)
+        (A, _, C, _), K = plant_of(self.predictor), self.predictor.B[:, : len(self.rows.y)]
         noise = System(A, K, C, np.eye(len(C)))
         errors = np.moveaxis(trial.residuals * (np.arange(self.rows.size) > max(self.form.delays)), 0, -1)
         return np.stack([respond(noise, own, np.zeros(len(A)))[0].T for own in errors], axis=1)
 
 
 def most_states(rows: Rows) -> int:
+    """After only a few moves of the inputs, further states could follow any curve."""
     ny, nu = len(rows.y), len(rows.u)
     affordable = rows.values.sum() // (5 * (2 * ny + nu))
-    return int(max(min(MOST_STATES[min(ny, 3) - 1], affordable), 1))
+    if nu:
+        affordable = min(
+            affordable,
+            max(input_moves([z[:, ny:] for z in rows.samples()]).max() // MOVES_FOR_A_STATE, FEW_STATES),
+        )
+    return int(max(min(MOST_STATES[ny > 1], affordable), 1))
 
 
 def by_order(
@@ -113,16 +135,7 @@ def by_order(
 
 
 def best_of(found: list[StateSpaceCandidate]) -> StateSpaceCandidate:
-    return min(found, key=lambda candidate: candidate.score + burden(candidate))
-
-
-def burden(candidate: StateSpaceCandidate) -> float:
-    """On a long record of a real plant, each further state gains something, however little that matters."""
-    rows, each = (
-        candidate.rows,
-        parameter_cost(candidate.rows) * (len(candidate.rows.y) + len(candidate.rows.u)),
-    )
-    return candidate.form.order * max(WORTH * rows.values.sum() - each, 0.0)
+    return min(found, key=lambda candidate: candidate.score)
 
 
 def with_best_delays(

@@ -143,6 +143,8 @@ def gradient_cost(problem: Problem, evaluator: str) -> float:
         return (
             cost + 6 + problem.rows * side * (side + (2 * design.count if evaluator == KALMAN else 0)) / 2500
         )
+    if isinstance(design.structure, Disturbed) and isinstance(design.structure.plant, Filter):
+        cost += design.structure.states(design.dims) ** 2 / 8
     cost += design.structure.rows_run * design.count / 5000
     if not problem.observation.loss.quadratic or (evaluator != LAG_SUMS and has_state):
         cost *= 1 + problem.rows * design.dims.ny / 400

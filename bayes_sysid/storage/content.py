@@ -1,4 +1,4 @@
-"""What format 4 holds, under fixed names (docs/theory/file-format.md). The records are in ArviZ's groups."""
+"""What format 5 holds, under fixed names (docs/theory/file-format.md). The records are in ArviZ's groups."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from ..data.record import Data
+from ..data.repairs import Repair
 from ..data.scaling import Scaling
 from ..inference.arguments import observation_of, prepared
 from ..inference.designs import Layout, design_of
+from ..inference.pool import Member, Pool
 from ..inference.sample import Sample
+from ..lti.stack import Stack
 from ..model.draws import Draws
 from ..model.given import Given, Learned, Pick
 from ..model.given_priors import shaped_priors
@@ -33,11 +36,13 @@ DIAGNOSTICS = (
     "unstable_share",
     "evaluator",
     "timed_out",
+    "source",
+    "pareto_k",
 )
 PROPOSAL = ("log_weights", "means", "factors", "inverses", "log_dets", "df")
 PRIOR = ("pole_costs", "initial_std", "offset_std", "feedback_floor", "stationary_start")
 OPTIONS = ("offset", "start", "steady", "robust", "disturbance", "stable", "calibrated", "tilt_weight")
-LEARNED = ("tilt_weight", "spikes", "guide", "noise_floor", "disturbance_limit", "misfit", "widening")
+LEARNED = ("tilt_weight", "guide", "noise_floor", "disturbance_limit", "misfit", "widening")
 
 
 def content_of(sample: Sample) -> dict[str, Any]:
@@ -58,6 +63,7 @@ def content_of(sample: Sample) -> dict[str, Any]:
         "needs": {name: what for name, what in needs.items() if what},
         "structure": structure,
         "options": _named(problem.given, OPTIONS),
+        "repairs": problem.learned.repairs and [repair._asdict() for repair in problem.learned.repairs],
         "picks": {name: pick._asdict() for name, pick in problem.picks.items()},
         "learned": _named(problem.learned, LEARNED),
         "observation": {"inverse_temperature": observation.inverse_temperature, **observation.loss.options},
@@ -82,6 +88,7 @@ def content_of(sample: Sample) -> dict[str, Any]:
         "prices": sample.prices,
         "imported": sample.imported,
         "choice": sample.choice and sample.choice.to_dict(),
+        "pool": sample.pool and _pool(sample.pool),
         "proposal": _named(sample.proposal, PROPOSAL),
     }
 
@@ -92,7 +99,10 @@ def sample_from(content: dict[str, Any], problem: Problem) -> Sample:
     diagnostics, proposal = Diagnostics(**content["diagnostics"]), Mixture(**content["proposal"])
     rest = proposal, content["prices"], content.get("imported", False)
     choice = Choice.from_dict(content["choice"]) if content.get("choice") else None
-    return Sample(problem, chains, estimates, content["statistics"], diagnostics, *rest, choice=choice)
+    pool = content["pool"] and _pool_from(content["pool"])
+    return Sample(
+        problem, chains, estimates, content["statistics"], diagnostics, *rest, choice=choice, pool=pool
+    )
 
 
 def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: dict[str, Any]) -> Problem:
@@ -115,7 +125,8 @@ def problem_from(content: dict[str, Any], y: np.ndarray, u: np.ndarray, again: d
         numbers["initial_std"] = structure.initial_std
     sites = {name: built(node) or priors.get(name) or its_own[name] for name, node in saved["sites"].items()}
     design = replace(design, prior=Prior(sites, given=priors, **numbers))
-    learned = Learned(Scaling(**content["scaling"]), **content["learned"])
+    repairs = content["repairs"] and tuple(Repair(**repair) for repair in content["repairs"])
+    learned = Learned(Scaling(**content["scaling"]), repairs=repairs, **content["learned"])
     return Problem(replace(given, priors=priors), picks, design, records, learned)
 
 
@@ -132,6 +143,23 @@ def _record(y: np.ndarray, u: np.ndarray, saved: dict[str, Any]) -> Data:
     """One of several records may have no measured output at all, which `Data` alone would refuse."""
     labels = {name: saved[name] for name in LABELS}
     return Data(np.nan_to_num(y), u, saved["dt"], missing=ONLY_LISTED, **labels)._with_outputs(y.copy())
+
+
+def _pool(pool: Pool) -> dict[str, Any]:
+    return {
+        "members": [member._asdict() for member in pool.members],
+        "stacks": [stack and stack._asdict() for stack in pool.stacks],
+        "mean": pool.mean and pool.mean._asdict(),
+        "errors": pool.errors,
+    }
+
+
+def _pool_from(saved: dict[str, Any]) -> Pool:
+    members, stacks = (
+        (Member(**own) for own in saved["members"]),
+        (own and Stack(**own) for own in saved["stacks"]),
+    )
+    return Pool(tuple(members), tuple(stacks), saved["mean"] and Stack(**saved["mean"]), saved["errors"])
 
 
 def _draws(draws: Draws) -> dict[str, Any]:

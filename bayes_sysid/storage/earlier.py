@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.missing import held
 from ..inference.arguments import observation_of
 from ..model.given import SELECTION, START, TEMPERATURE
 from ..model.observations import Observation
@@ -34,7 +35,32 @@ def upgraded(
     """The content in the current format. `given` is the structure that the file cannot hold, if there is one."""
     if version < 3:
         content = _as_format_3(content, y, u, given)
-    return _as_format_4(content) if version < 4 else content
+    if version < 4:
+        content = _as_format_4(content)
+    return _as_format_5(content, y, u) if version < 5 else content
+
+
+def _as_format_5(content: dict[str, Any], y: np.ndarray, u: np.ndarray) -> dict[str, Any]:
+    """Format 4 has no pool, and no faults but spikes. It lists their rows and channels, record by record."""
+    learned, repairs, ny = dict(content["learned"]), [], y.shape[1]
+    ends = np.cumsum([record["rows"] for record in content["records"]])
+    for index, (spikes, z) in enumerate(
+        zip(learned.pop("spikes", ()), np.split(np.hstack([y, u]), ends), strict=False)
+    ):
+        z[tuple(spikes.T)] = np.nan
+        z[:, ny:] = held(z[:, ny:])
+        for channel in np.unique(spikes[:, 1]).tolist():
+            rows = spikes[spikes[:, 1] == channel, 0]
+            repairs.append(
+                {
+                    "kind": "spike",
+                    "record": index,
+                    "channel": channel,
+                    "rows": rows,
+                    "values": z[rows, channel],
+                }
+            )
+    return content | {"learned": learned, "repairs": tuple(repairs), "pool": None}
 
 
 def _as_format_4(content: dict[str, Any]) -> dict[str, Any]:
@@ -105,7 +131,7 @@ def _as_format_3(state: dict[str, Any], y: np.ndarray, u: np.ndarray, given: Any
         "proposal": posterior["_mixture"],
         "checks": dict(zip(("responses", "potential"), state["checks"], strict=True)),
     }
-    unpack = problem_from(_as_format_4(content), y, u, {"structure": given}).log_priors
+    unpack = problem_from(_as_format_5(_as_format_4(content), y, u), y, u, {"structure": given}).log_priors
     for name in ("draws", "estimates"):
         old = posterior[f"_{name}"]
         batch = old["x"].shape[:-1]

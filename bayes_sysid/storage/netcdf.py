@@ -24,7 +24,7 @@ from .content import content_of, problem_from, sample_from
 from .earlier import upgraded
 from .objects import UnknownPart
 
-FORMAT = 4
+FORMAT = 5
 GROUP = "bayes_sysid"
 VERSION_ATTRIBUTE = "bayes_sysid_format"
 

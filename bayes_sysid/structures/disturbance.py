@@ -163,11 +163,11 @@ class Disturbed(LinearStructure):
         return jnp.concatenate([np.ones(self.order * dims.ny), factors]) if np.ndim(factors) else factors
 
     def predictor(self, template: Cascade, own: Any, dims: Dims) -> System:
-        return _cascade(self.plant.predictor(template.plant, own, dims), template.noise)
+        return cascade(self.plant.predictor(template.plant, own, dims), template.noise)
 
     def delayed_predictor(self, template: Cascade, own: Any, dims: Dims) -> Delayed:
         plant, rows = self.plant.delayed_predictor(template.plant, own, dims)
-        return Delayed(_cascade(plant, template.noise), rows)
+        return Delayed(cascade(plant, template.noise), rows)
 
     def fixed_vector(self, template: Cascade, dims: Dims, records: int) -> jax.Array:
         own = self.plant.fixed_vector(template.plant, dims, records)
@@ -326,7 +326,7 @@ class Disturbed(LinearStructure):
         return self.plant.rescaled(params, dims, ratio)
 
 
-def _cascade(predictor: System, noise: System) -> System:
+def cascade(predictor: System, noise: System) -> System:
     """The predictor whose errors are those of `predictor`, less what `noise` predicts of them."""
     (A, B, C, D), xp = predictor, predictor.B.__array_namespace__()
     above = xp.concat([noise.A, -noise.B @ C], axis=-1)

@@ -17,7 +17,7 @@ from ..lti.system import observability
 from ..model.observations import StudentNoise
 from ..readers.index import index_of, require_even
 from .bands import Band, summarize
-from .runs import run, run_each, short_start_note, start_up_rows, without_its_spikes
+from .runs import run, run_each, short_start_note, start_up_of, without_its_faults
 
 DRAWS, FEWEST_DRAWS = 200, 10
 MAX_STORED = 10**7  # predictions held at once. A long record gets fewer draws
@@ -113,6 +113,7 @@ def forecast(
             else:
                 means[i] = noisy_path(model, history, u, rng)[0]
                 deviations[i] = np.sqrt(np.diag(model.noise_cov))
+        deviations = np.sqrt(deviations**2 + _missed_variance(posterior, models, len(u), len(u)))
     return _band(posterior, history, models, (means, deviations), level, "forecast", 0, notes)
 
 
@@ -145,7 +146,7 @@ def noise_deviation(model: Model, rows: int, horizon: int) -> np.ndarray:
 
 def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: float) -> Band:
     data, level, notes = _checked(posterior, data, level)
-    start = start_up_rows(posterior.map(), data)
+    start = start_up_of(posterior, data)
     models = _models(posterior, data.y.size, DRAWS if horizon or is_linear(posterior) else NONLINEAR_RUNS)
     means, deviations, added = np.zeros((3, len(models), *data.y.shape))
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
@@ -168,9 +169,27 @@ def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: f
                 deviations[i] = noise_deviation(model, len(data), horizon or len(data))
         else:
             deviations[:] = _own_error(posterior, horizon)
+        added += _missed_variance(posterior, models, len(data), horizon)
         deviations = np.sqrt(deviations**2 + added) if added.any() else deviations
     kind = "simulation" if horizon is None else f"{'one' if horizon == 1 else horizon}-step prediction"
     return _band(posterior, data, models, (means, deviations), level, kind, start, notes)
+
+
+def _missed_variance(posterior: Posterior, models: list[Any], rows: int, horizon: int | None) -> np.ndarray:
+    """(rows, ny): by how much the errors in simulating held-out blocks exceeded what the draws' noise explains.
+
+    A prediction gets the share of that which its own variance has grown towards a free run's.
+    """
+    pool, ny = sample_of(posterior).pool, posterior.records[0].ny
+    if pool is None or pool.errors is None:
+        return np.zeros((rows, ny))
+    far, some = max(max(map(len, posterior.records)) // 10, 2), models[:: 1 + len(models) // 10]
+    own = np.median([noise_deviation(model, far, far) ** 2 for model in some], axis=0)
+    missed = np.nan_to_num(np.maximum(pool.errors**2 - own[-1], 0.0))
+    if horizon is None:
+        return np.broadcast_to(missed, (rows, ny))
+    grown = np.nan_to_num((own - own[0]) / (own[-1] - own[0]), nan=1.0)
+    return missed * grown[np.minimum(np.arange(rows), min(horizon, far) - 1)]
 
 
 def _own_error(posterior: Posterior, horizon: int | None) -> np.ndarray:
@@ -248,7 +267,7 @@ def _models(posterior: Posterior, size: int, most: int = DRAWS) -> list[Any]:
 def _checked(posterior: Posterior, data: Data, level: float) -> tuple[Data, float, list[str]]:
     sample_of(posterior)
     data, level = matched(data, posterior.records[0]._channels), require_number("level", level, 0, 1)
-    data, notes = without_its_spikes(posterior, data)
+    data, notes = without_its_faults(posterior, data)
     return data, level, notes
 
 

@@ -1,20 +1,21 @@
 """Running models over a record, all with an initial state from the same first rows."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..cleaning.faults import find_faults
 from ..data.channels import order_of
-from ..data.missing import listed, without_spikes
 from ..data.record import Data, matched
-from ..errors import DataError, SysIdWarning
+from ..data.repairs import repaired
+from ..errors import DataError
+from ..inference.faults import fault_places
 from ..inference.posterior import Posterior, sample_of
 from ..kernels.model import KernelModel, free_runs
 from ..lti.model import Model
-from ..lti.spikes import all_spikes, plain_spikes
 from ..structures.predictor_model import PredictorModel
+from .held_out import held_out
 
 MAX_HORIZON = 1000
 
@@ -45,6 +46,11 @@ def start_up_rows(model: Any, data: Data) -> int:
     return min(model._start_up_rows(data.y), max(model._fewest_rows, len(data) // 2))
 
 
+def start_up_of(posterior: Posterior, data: Data) -> int:
+    """Enough for the MAP, and for each other form in a pool."""
+    return max(start_up_rows(model, data) for model in sample_of(posterior).forms())
+
+
 def short_start_note(model: Any, rows: int) -> list[str]:
     if rows >= model.initial_rows:
         return []
@@ -69,15 +75,15 @@ def run_each(models: Sequence[Any], data: Data, horizon: int | None, start_up: i
     return (run(model, data, horizon, start_up) for model in models)
 
 
-def without_its_spikes(posterior: Any, data: Data) -> tuple[Data, list[str]]:
-    """For a robust fit, `data` without the outputs that its MAP takes for spikes, and a note if there are any."""
+def without_its_faults(posterior: Any, data: Data) -> tuple[Data, list[str]]:
+    """For a fit that set faults aside, `data` without those of its outputs, and a note if there are any.
+
+    The reading keeps the level that it had at the last fitted row, or else at its own first.
+    """
     if not (isinstance(posterior, Posterior) and sample_of(posterior).problem.robust):
         return data, []
-    model = posterior.map()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SysIdWarning)  # the caller has checked the record's labels
-        mask = all_spikes(model, data, plain_spikes(model, data))
-    if not mask.any():
+    if not (repairs := [repair.as_missing() for repair in find_faults([data]) if repair.channel < data.ny]):
         return data, []
-    note = f"The fit is robust, so spikes at {listed(np.flatnonzero(mask.any(axis=1)))} are taken as missing."
-    return without_spikes(data, mask), [note]
+    unseen = held_out(posterior.records, [data])
+    note = f"The fit is robust, so this record's faults are set aside too: {fault_places(repairs, [data])}."
+    return repaired(data, repairs, max(unseen.start - 1, 0) if unseen else -1), [note]

@@ -27,7 +27,7 @@ from .runs import (
     run_each,
     short_start_note,
     start_up_rows,
-    without_its_spikes,
+    without_its_faults,
 )
 
 AVERAGED_DRAWS = 100
@@ -168,13 +168,14 @@ def compare(
     groups = _groups(posterior, seed)
     best = next(iter(groups.values()))[0].model
     data = matched(data, best._channels)
-    data, spike_notes = without_its_spikes(posterior, data)
+    data, fault_notes = without_its_faults(posterior, data)
     if models is not None and not (isinstance(models, Mapping) and groups.keys().isdisjoint(models)):
         raise ValueError('`models` must be a dict with names of its own, such as {"subspace": model}.')
     for name, model in (models or {}).items():
         groups[str(name)] = [_alone(checked_model("models", model, data))]
 
-    leaders = [best, *(groups[str(name)][0].model for name in models or ())]
+    leaders = sample_of(posterior).forms() if isinstance(posterior, Posterior) else [best]
+    leaders += [groups[str(name)][0].model for name in models or ()]
     start_up = max(start_up_rows(model, data) for model in leaders)
     first = start_up + horizon - 1 if start is None else require_count("start", start)
     start_up = max(start_up, min(first - horizon + 1, best.initial_rows))
@@ -200,7 +201,7 @@ def compare(
         k: fit_percent(y, held(data.y)[np.maximum(np.arange(first, len(data)) - k, 0)]) for k in (1, horizon)
     }
 
-    notes = short_start_note(best, start_up) + spike_notes
+    notes = short_start_note(best, start_up) + fault_notes
     if not seen.all():
         notes.append(f"{(~seen).sum()} of the {seen.size} output values are missing, and are not scored.")
     if isinstance(posterior, Posterior) and (share := posterior.diagnostics.unstable_share):
@@ -232,13 +233,17 @@ def _groups(posterior: Any, seed: int) -> dict[str, list[_Scored]]:
     sample, problem = sample_of(posterior), sample_of(posterior).problem
     drawn = {name: sample.point(name, seed) for name in ("map", "mep", "draw")}
     drawn["posterior"] = sample.draws.spread_out(AVERAGED_DRAWS)
-    return {
+    groups = {
         name: [
             _Scored(model, partial(_log_densities, problem, draws.take(i)))
             for i, model in enumerate(problem.models(draws))
         ]
         for name, draws in drawn.items()
     }
+    if sample.is_pooled:  # its noise is Gaussian
+        groups |= {name: [_alone(sample.model(name, seed))] for name in ("mep", "draw")}
+        groups["posterior"] = list(map(_alone, sample.models(AVERAGED_DRAWS)))
+    return groups
 
 
 def _alone(model: Any) -> _Scored:

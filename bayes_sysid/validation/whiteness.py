@@ -18,7 +18,7 @@ from ..inference import advice
 from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
 from ..lti.settling import settled_after
-from .runs import run, without_its_spikes
+from .runs import run, without_its_faults
 
 FALSE_ALARM = 0.01  # of each verdict, over all channels together, and of each lag's band
 DEFAULT_LAGS = 25
@@ -159,7 +159,7 @@ def check_residuals(
         raise ValueError("A model does not keep its record. Give the `data` on which to check it.")
     records = tuple(matched(record, model._channels) for record in as_records(data))
     if given:
-        records = tuple(without_its_spikes(model_or_posterior, record)[0] for record in records)
+        records = tuple(without_its_faults(model_or_posterior, record)[0] for record in records)
     errors, _, seen = signals = _errors_and_inputs(model, records)
     longest, share = max(e.shape[1] for e in errors), np.hstack(seen).mean()
     usual = min(int(DEFAULT_LAGS / max(share, 0.1)), longest // 5)  # sparse values need longer lags to meet

@@ -11,7 +11,7 @@ from scipy import linalg, optimize, signal
 
 import bayes_sysid as bs
 
-ROWS = 1500
+ROWS, TAPS = 1500, 2**15
 FAMILIES = ("lag", "historian", "column", "loop", "level")
 
 
@@ -52,6 +52,33 @@ class Trial(NamedTuple):
 
 def steps_of(paths: list[list[Path]], rows: int) -> np.ndarray:
     return np.moveaxis([[path.step(rows) for path in row] for row in paths], -1, 0)
+
+
+class TruePlant:
+    """Its loop under separate PI controllers, by the FFT of the closed-form step response."""
+
+    def __init__(self, paths: list[list[Path]]) -> None:
+        self.integrates = paths[0][0].integrator
+        taps = np.diff(
+            steps_of(paths, TAPS + 2),
+            1 + self.integrates,
+            axis=0,
+            prepend=np.zeros((2, len(paths), len(paths))),
+        )
+        kept = np.unique(np.r_[np.geomspace(1, TAPS // 2, 700), np.linspace(1, TAPS // 2, 500)].astype(int))
+        self.difference = 1 - np.exp(-2j * np.pi * kept / TAPS)
+        self.response = np.fft.rfft(taps[1 - self.integrates :][:TAPS], axis=0)[kept]
+        self.response /= self.difference[:, None, None] ** self.integrates
+
+    def peak(self, gains: np.ndarray, rates: np.ndarray) -> float:
+        """Infinite unless the loop is stable, which the phase of det(I + loop) shows."""
+        loop = self.response * (gains + rates * (1 / self.difference[:, None] - 0.5))[:, None]
+        difference = np.eye(len(gains)) + loop
+        phase = np.unwrap(
+            np.angle(np.linalg.det(difference) * self.difference ** (len(gains) + self.integrates))
+        )
+        stable = abs(phase[0]) < 1.5 and abs(phase[-1]) < 1
+        return 1 / np.linalg.svd(difference, compute_uv=False).min() if stable else np.inf
 
 
 def simulated(family: str, seed: int) -> Trial:

@@ -13,7 +13,7 @@ from systems import print_row
 import bayes_sysid as bs
 
 TIME_LIMIT = 180.0  # seconds, for a fit that has one core
-KINDS = ("identify", "innovation", "output", "white")
+KINDS = ("identify", "innovation", "output")
 
 
 def entries_of(index: Path) -> list[dict[str, Any]]:
@@ -32,7 +32,18 @@ def fitted(entry: dict[str, Any], kind: str, train: bs.Data) -> bs.Posterior:
         return bs.fit(bs.StateSpace(entry["order"], kind, entry["feedthrough"]), train, time_limit=TIME_LIMIT)
     structure = bs.StateSpace(entry["order"], "output", entry["feedthrough"])
     # Only the MAP is scored, and the search finds that before any draw is made.
-    return bs.fit(structure, train, disturbance="white" if kind == "white" else None, chains=1, draws=8)
+    return bs.fit(structure, train, chains=1, draws=8)
+
+
+def band_scores(post: bs.Posterior, data: bs.Data, start: int) -> list[str]:
+    """The share of the later rows in the simulation's 90% band, and its interval score in the outputs' deviations."""
+    band, y = bs.simulate(post, data), data.y[start:]
+    lower, upper = band.lower[start:], band.upper[start:]
+    missed = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    return [
+        f"held {np.mean(missed == 0):.0%}",
+        f"score {np.mean((upper - lower + 20 * missed) / y.std(axis=0)):.3g}",
+    ]
 
 
 def scored(folder: Path, job: tuple[dict[str, Any], str]) -> list[str]:
@@ -41,14 +52,21 @@ def scored(folder: Path, job: tuple[dict[str, Any], str]) -> list[str]:
     train, began = data.split(0.6)[0], time.perf_counter()
     post = fitted(entry, kind, train)
     seconds, task = time.perf_counter() - began, "one_step" if kind == "innovation" else "simulation"
-    fit = getattr(bs.compare(post, data, start=len(train)), task)["map"].mean()
+    fit = getattr(bs.compare(post, data, start=len(train)), task)[
+        "mep" if kind == "identify" else "map"
+    ].mean()
     cells = [entry["name"], kind, f"{fit:.1f}", entry[f"best_peer_{task}"]["fit"], post.disturbance]
     cells.append(sum(len(fault.rows) for fault in post.faults))
     if kind == "innovation":
         certificate = bs.certify(post, estimate="map")
         cells += [f"{seconds:.0f}", post.diagnostics.converged, f"informative: {certificate.informative}"]
     elif kind == "identify":
-        cells += [f"{seconds:.0f}", post.diagnostics.converged, bs.assess(post, data).level]
+        cells += [
+            f"{seconds:.0f}",
+            post.diagnostics.state,
+            bs.assess(post, data).level,
+            *band_scores(post, data, len(train)),
+        ]
     return cells
 
 

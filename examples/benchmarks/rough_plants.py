@@ -131,7 +131,7 @@ def _logged(
         logged[start : start + rng.integers(8, 26)] = 0.0
     elif trouble == "clipped":  # on the side to which the output goes furthest
         side = np.sign(y[np.abs(y - y[0]).argmax()] - y[0])
-        logged = side * np.minimum(side * y, np.quantile(side * y, rng.uniform(0.7, 0.9)))
+        logged = side * np.minimum(side * y, (side * y).max() - rng.uniform(0.1, 0.25) * size)
     elif trouble == "wrapped":
         logged = (y + 180) % 360 - 180
     return logged, np.flatnonzero(np.abs(logged - y) > 1e-9 * size)

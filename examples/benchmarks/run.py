@@ -16,13 +16,14 @@ import certificates
 import no_choices
 import process
 import records
+import rough
 import speed
 from systems import process_pool
 
 SIMULATED = {
     "steps": process.lone_steps,
-    "process": process.plant_tests,
     "bands": bands.report,
+    "rough": rough.report,
     "identify": no_choices.report,
     "certificates": certificates.report,
     "calibration": calibration.report,

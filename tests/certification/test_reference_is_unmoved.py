@@ -14,6 +14,7 @@ from plants import lag_record
 
 import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import Budgets, lead_in_of
+from bayes_sysid.data.repairs import Repair
 from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.designs import repicked
@@ -44,7 +45,9 @@ OPTIONS = {
 }
 LESSONS = {
     "tilt_weight": 32.0,
-    "spikes": (np.array([[7, 0], [150, 0]]),),
+    "repairs": (Repair("jump", 0, 0, np.array([7, 150]), np.array([3.0, -2.0])),),
+    "misfit": True,
+    "hints_suffice": True,
     "guide": (np.array([9.0, 9.0]),),
     "noise_floor": np.array([0.3]),
     "disturbance_limit": np.array([3.0]),

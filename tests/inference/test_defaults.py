@@ -95,7 +95,10 @@ def test_spikes_are_set_aside_and_named(fir_posterior, tmp_path):
     for own in (post, bs.load(tmp_path / "fit.nc")):
         (fault,) = own.faults
         assert (fault.kind, fault.record, fault.channel, fault.rows.tolist()) == ("spike", 0, "y0", SPIKES)
-        assert "set aside: output 'y0' at rows 100 and 333" in repr(own) and own.disturbance == "white"
+        assert (
+            "set aside: output 'y0' has spikes at rows 100 and 333" in repr(own)
+            and own.disturbance == "white"
+        )
     gains, clean = flat(post, "dc_gain"), flat(fir_posterior, "dc_gain")
     assert abs(gains.mean() - clean.mean()) < 0.5 * clean.std() and gains.std() < 1.15 * clean.std()
     certificate = bs.certify(post)

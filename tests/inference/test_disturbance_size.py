@@ -61,7 +61,7 @@ def smooth_record():
 
 
 def fast_and_slow_record():
-    """A fast lag beside a slow one. With one state, the one-step errors prefer the first and a simulation the second."""
+    """A fast lag beside a slow one. One-step errors prefer the first, and a simulation the second."""
     rng = np.random.default_rng(0)
     u = rng.normal(size=ROWS)
     y = signal.lfilter([0, 1], [1, -0.2], u) + signal.lfilter([0, 0.3], [1, -0.985], u)

@@ -1,6 +1,7 @@
 """The calibrated temperature, and `identify` from a record to a certificate."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -96,24 +97,68 @@ def test_too_few_rows_are_refused():
         bs.identify(changing_record(0)[:20])
 
 
-def test_the_choice_is_explained_paid_for_and_saved(tmp_path):
-    data = bs.read(ROOT / "examples/heater.csv", inputs="power", outputs="temperature", time="time")[:600]
-    post = bs.identify(data)
-    assert post.diagnostics.converged and post.inverse_temperature == "calibrated"
-    assert_allclose(post.map().dc_gain(), 0.6, rtol=0.03)
-    assert "Runners-up" in repr(post) and "Runners-up" in post._repr_html_()
-    prices = sample_of(post).problem.prices
-    assert bs.certify(post).prices.items() >= prices.items() and prices[SELECTION] >= math.log(2)
+@pytest.fixture(scope="module")
+def heater():
+    return bs.read(ROOT / "examples/heater.csv", inputs="power", outputs="temperature", time="time")
+
+
+@pytest.fixture(scope="module")
+def pooled(heater):
+    return bs.identify(heater[:600])
+
+
+def test_the_choice_is_explained_and_paid_for(pooled, heater):
+    assert pooled.diagnostics.converged and pooled.inverse_temperature == "calibrated"
+    assert_allclose(pooled.map().dc_gain(), 0.6, rtol=0.03)
+    assert "The pool, by weight" in repr(pooled) and "The pool, by weight" in pooled._repr_html_()
+    prices, found = sample_of(pooled).problem.prices, bs.certify(pooled)
+    assert found.prices.items() >= prices.items() and prices[SELECTION] >= math.log(2)
+    assert "leading member alone" in found.details["subject"]
     switches = {
         "the class of the structure": 2,
         "the kind of disturbance": 3,
-        "the kind of start": 2,
+        "the kind of start": 3,
         "the handling of spikes": 1 / 0.9,
     }
     assert {name: math.exp(prices[name]) for name in prices.keys() - {SELECTION}} == pytest.approx(switches)
-    bs.save(post, tmp_path / "fit.nc")
+    again = eval(pooled.pool[0].call, {"bs": bs, "data": heater[:600]})
+    assert_allclose(again.map().step(100), pooled.map().step(100), atol=1e-3)
+    assert [member.weight for member in again.pool] == [1] and pooled.choice.call == pooled.pool[0].call
+
+
+def test_the_draws_and_the_mean_are_those_of_the_whole_pool(pooled, heater):
+    weights, models = [member.weight for member in pooled.pool], pooled.models(500)
+    assert len(weights) > 1 and sum(weights) == pytest.approx(1) and weights == sorted(weights, reverse=True)
+    steps = np.array([model.step(200) for model in models])
+    assert len(models) == 500 and np.abs(pooled.mep().step(200) - steps.mean(axis=0)).max() < 0.004
+    gains = bs.dynamics(pooled).dc_gain
+    assert_allclose(gains.ravel(), [model.dc_gain().item() for model in models])
+    assert pooled.summary().filter(like="gain", axis=0)["median"].item() == pytest.approx(
+        np.median(gains), rel=1e-3
+    )
+    assert bs.assess(pooled, heater).level == "good" and bs.tune_pi(pooled).probability >= 0.95
+
+
+@pytest.mark.parametrize("estimate", ["mep", "draw"])
+def test_a_certified_estimate_is_the_one_that_the_posterior_returns(pooled, heater, estimate):
+    seed = next(seed for seed in range(100) if sample_of(pooled).outsider("draw", seed))
+    model = pooled.mep() if estimate == "mep" else pooled.draw(seed)
+    named, given = (bs.certify(pooled, estimate=own, seed=seed) for own in (estimate, model))
+    assert named.empirical == pytest.approx(given.empirical, rel=0.02 if estimate == "mep" else 1e-9)
+
+
+def test_the_pool_is_saved_whole(pooled, heater, tmp_path):
+    bs.save(pooled, tmp_path / "fit.nc")
     loaded = bs.load(tmp_path / "fit.nc")
-    assert (loaded.choice, loaded.widening) == (post.choice, post.widening)
-    assert bs.certify(loaded).bound == pytest.approx(bs.certify(post).bound)
-    again = eval(post.choice.call)
-    assert_allclose(again.map().step(100), post.map().step(100), atol=1e-3)
+    assert (loaded.choice, loaded.widening, loaded.pool) == (pooled.choice, pooled.widening, pooled.pool)
+    assert bs.certify(loaded).bound == pytest.approx(bs.certify(pooled).bound)
+    assert_allclose(bs.simulate(loaded, heater).upper, bs.simulate(pooled, heater).upper, rtol=1e-12)
+    assert_allclose(loaded.mep().predict(heater), pooled.mep().predict(heater), rtol=1e-12)
+
+
+def test_bands_allow_for_the_errors_on_held_out_blocks(pooled, heater):
+    sample = sample_of(pooled)
+    erring = bs.Posterior(replace(sample, pool=replace(sample.pool, errors=np.array([5.0]))))
+    free, ahead = bs.simulate(erring, heater), bs.predict(erring, heater)
+    assert_allclose((free.upper - free.lower)[300:], 2 * 1.645 * 5, rtol=0.02)
+    assert_allclose(ahead.upper, bs.predict(pooled, heater).upper)

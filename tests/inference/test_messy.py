@@ -7,7 +7,6 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-import plants
 import pytest
 from helpers import flat
 from matplotlib.figure import Figure
@@ -20,9 +19,9 @@ from bayes_sysid.certification.scored_rows import ScoredRows
 from bayes_sysid.certification.sets.level_set import LevelSet
 from bayes_sysid.certification.sets.search.slices import Slices, slices_of
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.inference.cleaning import with_guide
+from bayes_sysid.inference.faults import with_faults_set_aside
+from bayes_sysid.inference.guide import expected_outputs, with_guide
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.lti.spikes import all_spikes, expected_outputs, plain_spikes
 from bayes_sysid.runtime.programs import map_rows
 
 SPIKES = [40, 41, 200, 333, 590]
@@ -82,7 +81,7 @@ def test_a_certificate_counts_every_spike_and_its_reference_sees_none_of_the_lat
     assert found.empirical == pytest.approx(np.minimum(errors**2, found.trivial).mean(), rel=1e-6)
     assert found.empirical < found.bound < 2.5 * found.empirical and found.informative
     lead_in = Budgets(sample_of(robust), 0.2, 0).reference.lead_in
-    assert lead_in.learned.spikes[0][:, 0].tolist() == [40, 41] and len(lead_in.records[0]) == 120
+    assert lead_in.learned.repairs[0].rows.tolist() == [40, 41] and len(lead_in.records[0]) == 120
     for refused in (
         lambda: bs.confidence_set(robust),
         lambda: bs.certify(robust, "spectral", error_peak=1, error_memory=1),
@@ -126,15 +125,39 @@ def test_it_is_saved_shown_and_given_to_arviz(robust, tmp_path):
 @pytest.mark.slow
 def test_without_robust_the_fit_names_the_rows_in_outputs_and_inputs():
     record = armax_record()
-    with pytest.warns(bs.SysIdWarning, match=r"'y0' at rows 40, 41, 200, 333 and 590\. .*robust=True"):
+    with pytest.warns(
+        bs.SysIdWarning, match=r"'y0' has spikes at rows 40, 41, 200, 333 and 590\. .*robust=True"
+    ):
         bs.fit(bs.StateSpace(2), spiked(record), robust=False)
     u = record.u.copy()
     u[77] = 100
-    with pytest.warns(bs.SysIdWarning, match="input 'u0' at row 77"):
+    with pytest.warns(bs.SysIdWarning, match="input 'u0' has spikes at row 77"):
         bs.fit(bs.StateSpace(2), bs.Data(record.y, u), robust=False)
     post = bs.fit(bs.StateSpace(2), bs.Data(record.y, u))
     assert post.outliers[0].tolist() == [77]
     assert post.map().dc_gain() == pytest.approx(ARMAX_MODEL.dc_gain(), rel=0.1)
+
+
+def test_a_few_spikes_in_a_long_record_are_filled_in_so_that_it_stays_quick():
+    clean = lag_record(4000)
+    problem = with_faults_set_aside(build_problem(bs.FIR(20), spiked(clean, [50, 3000])))
+    assert problem.robust and not problem.has_gaps and np.abs(problem.cleaned[0].y - clean.y).max() < 0.25
+    assert with_faults_set_aside(build_problem(bs.FIR(20), spiked(clean[:600], [50]))).has_gaps
+
+
+def test_a_jump_is_taken_out_of_the_fit_and_of_later_scores_but_not_of_the_certificate(
+    fir_posterior, tmp_path
+):
+    clean = lag_record()
+    data = bs.Data(clean.y + 30 * (np.arange(500) >= 210)[:, None], clean.u)
+    post = bs.fit(bs.FIR(20), data)
+    bs.save(post, tmp_path / "fit.nc")
+    (fault,) = bs.load(tmp_path / "fit.nc").faults
+    assert (fault.kind, fault.rows.tolist()) == ("jump", [210]) and "another level at row 210" in repr(post)
+    assert post.mep().dc_gain() == pytest.approx(fir_posterior.mep().dc_gain(), rel=0.01)
+    assert bs.compare(post, data).simulation["map"] > 90 and post.outliers[0].size == 0
+    found = bs.certify(post, estimate="map")
+    assert found.rows == bs.certify(fir_posterior).rows and found.empirical > 0.2 * found.trivial
 
 
 def test_a_pulse_that_the_plant_answers_is_no_spike():
@@ -152,27 +175,6 @@ def test_a_left_out_value_has_the_mean_and_variance_of_a_first_order_process():
     rows = np.array([10, 20, 30])
     np.testing.assert_allclose(mean[rows], 0.8 * (y[rows - 1] + y[rows + 1]) / 1.64, rtol=1e-5)
     np.testing.assert_allclose(variance[rows], 0.25 / 1.64, rtol=1e-5)
-
-
-def test_spikes_are_found_at_the_ends_and_in_runs_but_not_in_clean_or_rounded_records():
-    def found(record):
-        return np.flatnonzero(all_spikes(ARMAX_MODEL, record, plain_spikes(ARMAX_MODEL, record))).tolist()
-
-    record, rows = armax_record(), [0, *range(200, 220), 599]
-    assert found(spiked(record, rows, 200.0)) == rows
-    assert found(bs.Data(record.y + 2.0 * (np.arange(600) == 300)[:, None], record.u)) == [300]
-    kicks = np.zeros((600, 1))
-    kicks[[100, 300, 500], 0] = 3, -6, 30  # innovations, which really move the plant
-    moved = record.y + signal.lfilter(plants.C, plants.A, kicks, axis=0)
-    assert found(bs.Data(moved, record.u)) == []
-    assert found(record) == found(bs.Data(np.round(record.y), record.u)) == []
-
-
-def test_a_modest_spike_in_the_last_row_is_plain():
-    """If it were left in, a model could spend its dead time on it."""
-    record = armax_record()
-    y = record.y + 4 * record.y.std() * (np.arange(600) == 599)[:, None]
-    assert np.flatnonzero(plain_spikes(ARMAX_MODEL, bs.Data(y, record.u))).tolist() == [599]
 
 
 def test_a_model_that_fills_a_gap_with_wild_values_is_no_guide():

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from helpers import altered, flat, unconverged
 from matplotlib.figure import Figure
-from plant_tests import Path, simulated
-from process import TruePlant
+from plant_tests import Path, TruePlant, simulated
 from scipy import optimize
 
 import bayes_sysid as bs
@@ -89,7 +88,7 @@ def test_the_tuner_warns_of_a_wide_posterior_and_of_failed_checks(post):
     with pytest.warns(bs.SysIdWarning, match="too wide: no PI controller"):
         assert bs.tune_pi(with_gains([1, 1, 1, -1]), draws=40).gain == 0
     with pytest.warns(bs.SysIdWarning, match="failed a check.*not converged"):
-        bs.tune_pi(unconverged(post), draws=20)
+        bs.tune_pi(unconverged(post), draws=20, force=True)
 
 
 def test_two_loops_are_paired_and_tuned_together(mimo_posterior):

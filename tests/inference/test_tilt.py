@@ -8,9 +8,10 @@ from plants import armax_record, heater_rig, lag_record
 from scipy import signal, stats
 
 import bayes_sysid as bs
+from bayes_sysid.data.excitation import input_moves
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
-from bayes_sysid.inference.tilt import input_moves, weight_for_inputs, weight_for_residuals
+from bayes_sysid.inference.tilt import weight_for_inputs, weight_for_residuals
 from bayes_sysid.validation.scores import fit_percent
 
 NOISE = np.random.default_rng(0).normal(size=(20_000, 1))
@@ -20,13 +21,13 @@ WHITE_INPUT = [bs.Data(NOISE, NOISE[::-1])]
 @pytest.mark.parametrize("repeat", [1, 300])
 def test_the_moves_of_a_square_wave_do_not_depend_on_the_sampling(repeat):
     u = np.tile(np.repeat([3.0, 5.0], 400 * repeat), 5)
-    assert input_moves([bs.Data(u, u)]) == pytest.approx(36)
+    assert input_moves([np.reshape(u, (-1, 1))]) == pytest.approx(36)
 
 
 def test_the_moves_of_a_sinusoid():
     """Its autocorrelation passes a half after a sixth of a period."""
     u = np.sin(np.arange(6000) * 2 * np.pi / 600)
-    assert input_moves([bs.Data(u, u)]) == pytest.approx(60, rel=0.05)
+    assert input_moves([np.reshape(u, (-1, 1))]) == pytest.approx(60, rel=0.05)
 
 
 def test_only_a_few_moves_raise_the_weight():

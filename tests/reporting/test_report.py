@@ -51,7 +51,7 @@ def test_the_page_leads_with_the_plant_and_needs_no_network(ss_posterior, certif
     fit = 100 * (1 - np.linalg.norm(error) / np.linalg.norm(y - y.mean()))
     gain = np.quantile([draw.dc_gain().item() for draw in ss_posterior.models(200)], 0.5, method="nearest")
     lead = (
-        rf"The plant.*gain\s+{gain:.3g}.*dead time.*Step response.*Held-out rows\s+{fit:.1f}% fit in simulation.*"
+        rf"The plant.*gain\s+{gain:.3g}.*dead time.*Step response.*the held-out rows\s+{fit:.1f}% fit in simulation.*"
         rf"Every check passed.*What is guaranteed\?\s+Loss at most {certificate.bound:.4g} .*last sample.*Details"
     )
     assert "StateSpace(" not in page.text and "details" in page.tags

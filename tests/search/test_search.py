@@ -11,25 +11,27 @@ from plant_tests import Path
 from scipy import signal
 
 import bayes_sysid as bs
+from bayes_sysid.cleaning.faults import find_faults
 from bayes_sysid.data.feedback import detect_feedback
+from bayes_sysid.data.repairs import all_repaired
 from bayes_sysid.search.candidate import count_price
 from bayes_sysid.search.delays import delay_guess
-from bayes_sysid.search.explanation import explained
+from bayes_sysid.search.explanation import explained, names_of
 from bayes_sysid.search.least_squares import first_noise, trial_at
+from bayes_sysid.search.members import rank
 from bayes_sysid.search.path_form import PathForm, Shape
-from bayes_sysid.search.processes import SHAPE_COUNT
-from bayes_sysid.search.ranking import rank
+from bayes_sysid.search.processes import price_of
 from bayes_sysid.search.rows import Rows
 from bayes_sysid.search.section_form import SectionForm
-from bayes_sysid.search.spikes import despiked
 
 
 def searched(*records):
-    cleaned = despiked(list(records))
+    cleaned, first = all_repaired(records, [fault.as_missing() for fault in find_faults(records)]), records[0]
     feedback = detect_feedback(cleaned)
-    ranking = rank(Rows.of(cleaned, False), feedback)
-    chosen = ranking.winner.simplified()
-    return chosen, explained(ranking, chosen, feedback, records[0].input_names, False, 0)
+    ranking = rank(Rows.of(cleaned, False), feedback, first._channels)
+    names = names_of([own.candidate for own in ranking.weighed], first.output_names, first.input_names)
+    assert len(set(names)) == len(names)
+    return ranking.weighed[0].candidate, explained(ranking, names, names, feedback, first.input_names, [])
 
 
 def filtered_record(b, a, rows=500, noise=0.1, seed=0):
@@ -71,7 +73,7 @@ def test_the_cost_of_a_white_trial_is_that_of_plain_least_squares():
 def test_the_prices_are_a_code():
     assert sum(math.exp(-count_price(n)) for n in range(10_000)) == pytest.approx(1 - 1 / 10_001)
     forms = itertools.product(range(4), *[(False, True)] * 3)
-    assert len(list(forms)) + 1 <= SHAPE_COUNT
+    assert sum(math.exp(-price_of(shape)) for shape in (None, *map(Shape._make, forms))) == pytest.approx(1)
 
 
 @pytest.mark.quick
@@ -148,38 +150,14 @@ def test_an_unstable_plant_is_found_in_a_loop_unless_it_is_too_fast_to_be_held()
     chosen, _ = searched(loop_around(1.1))
     assert chosen.structure == bs.StateSpace(1)
     assert np.divide(*np.diff(chosen.steps(9)[-3:, 0, 0])[::-1]) == pytest.approx(1.1, abs=0.02)
-    chosen, choice = searched(loop_around(-1.1))
-    assert not chosen.explodes and "left out for an unstable mode" in " ".join(choice.limits)
+    chosen, _ = searched(loop_around(-1.1))
+    assert np.abs(chosen.steps(200)).max() < 1e3
 
 
 @pytest.mark.slow
-def test_states_that_only_colour_the_noise_are_dropped_at_the_edge():
-    u, *e = np.random.default_rng(0).standard_normal((3, 300))
-    tones = [
-        np.poly(0.97 * np.exp(1j * np.r_[w, -w])).real for w in np.array([[0.5, 1.4, 2.3], [0.9, 1.9, 2.7]])
-    ]
-    y = [
-        signal.lfilter([0, g], [1, -0.5], u) + signal.lfilter([0.01], a, n)
-        for g, a, n in zip((1, 2), tones, e, strict=True)
-    ]
-    chosen, choice = searched(bs.Data(np.transpose(y), u))
-    assert chosen.structure.order <= 2 and "ended at order 8" in choice.limits[0]
-    chosen, choice = searched(bs.Data(y[0][-60:], u[-60:]))
-    assert chosen.structure.order == 1 and "ended at order 3" in choice.limits[0]
-
-
-@pytest.mark.quick
-def test_a_small_spike_counts_only_in_a_short_record():
-    clean = filtered_record([0, 0.2], [1, -0.8], rows=6000, noise=0.1)
-    spiky = bs.Data(clean.y + 2.0 * (np.arange(6000) == 50)[:, None], clean.u)
-    assert np.isnan(despiked([spiky[:300]])[0].y[50, 0])
-    assert despiked([spiky])[0] is spiky
-
-
-@pytest.mark.quick
-def test_spikes_are_set_aside_and_a_clean_record_is_left_alone():
-    clean = [filtered_record([0, 0.2], [1, -0.8], noise=0.02)]
-    y = clean[0].y.copy()
-    y[[50, 333]] += 2.0
-    assert despiked(clean) is clean
-    assert np.flatnonzero(np.isnan(despiked([bs.Data(y, clean[0].u)])[0].y)).tolist() == [50, 333]
+def test_tones_in_the_noise_leave_the_plant_as_it_is():
+    u, e = np.random.default_rng(0).standard_normal((2, 300))
+    tones = np.poly(0.97 * np.exp(1j * np.array([0.5, 1.4, 2.3, -0.5, -1.4, -2.3]))).real
+    data = bs.Data(signal.lfilter([0, 1], [1, -0.5], u) + signal.lfilter([0.01], tones, e), u)
+    model = searched(data)[0].model(data._channels)
+    assert_allclose(model.step(20)[:, 0, 0], 2 * (1 - 0.5 ** np.arange(20)), atol=0.02)

@@ -8,6 +8,7 @@ from scipy import signal
 
 import bayes_sysid as bs
 from bayes_sysid.cli.console import with_flags
+from bayes_sysid.validation.verdict import inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_sysid.SysIdWarning")
 ROWS = 600
@@ -111,10 +112,54 @@ def test_spikes_and_poor_excitation_are_named():
     assert faults(bs.assess(fir(lagged(wave) + 0.05 * E, wave))) == {"excitation": "care"}
 
 
-def test_a_spike_is_weighed_by_its_size():
-    u, e = np.random.default_rng(0).standard_normal((2, 6000))
-    verdict = bs.assess(fir(lagged(u) + 0.5 * e + 10 * (np.arange(6000) == 77), u))
-    assert verdict.level == "good" and "too few to matter" in said(verdict, "spikes")
+@pytest.mark.slow
+def test_backlash_is_named_and_the_tuner_allows_for_the_higher_gain():
+    rng = np.random.default_rng(2)
+    u = np.cumsum(rng.uniform(3, 6, 20) * np.resize([1, -1, -1, 1, -1, 1], 20)).repeat(30)
+    valve = u.copy()
+    for t in range(1, ROWS):
+        valve[t] = np.clip(valve[t - 1], u[t] - 1, u[t] + 1)
+    post = bs.fit(bs.ProcessModel(1), bs.Data(0.8 * lagged(valve - u[0], 0.85, 3) + 0.03 * E, u))
+    verdict = bs.assess(post)
+    assert faults(verdict)["backlash"] == "care"
+    assert float(said(verdict, "backlash").split("about ")[1].split()[0]) == pytest.approx(2, rel=0.3)
+    assert verdict.gain_range[1] == pytest.approx(
+        4.5 / 2.5, rel=0.15
+    )  # a usual move, over what a reversal leaves
+    pi, z = bs.tune_pi(post, force=True), np.exp(1j * np.geomspace(1e-3, np.pi, 2000))
+    loop = pi.gain * (1 + (z + 1) / (z - 1) / 2 / pi.integral_time) * 0.8 * 0.15 / (z - 0.85) / z**3
+    assert 1.3 < 1 / np.abs(1 + loop).min() < 1.65
+
+
+def test_saturation_is_named_and_no_larger_moves_are_asked_for():
+    verdict = bs.assess(fir(lagged(U.clip(-1.3, 1.3)) + 0.05 * E))
+    assert faults(verdict)["saturation"] == "care" and "both ends" in said(verdict, "saturation")
+    assert "larger moves" not in str(verdict)
+
+
+def test_inputs_that_move_together_or_only_once_are_named():
+    u, step = np.column_stack([U, 0.8 * U + 0.1 * E]), 1.0 * (np.arange(ROWS) > 50)
+    (together,) = inputs.that_move_together([bs.Data(E, u)])
+    assert "'u0' and 'u1' move together" in together.text and "98." in together.text
+    assert not inputs.that_move_together([bs.Data(E, np.column_stack([U, step]))])
+    assert "'u1' moved only once" in inputs.that_step_once([bs.Data(E, np.column_stack([U, step]))])[0].text
+
+
+def test_a_plant_that_explains_little_of_the_record_is_not_good():
+    assert faults(bs.assess(fir(lagged(U) + E)))["simulation"] == "care"
+
+
+@pytest.mark.slow
+def test_a_long_dead_time_leaves_the_band_in_view():
+    u = np.random.default_rng(3).normal(size=15).repeat(40)
+    verdict = bs.assess(bs.fit(bs.ProcessModel(1), bs.Data(2 * lagged(u - u[0], 0.9, 170) + 0.8 * E, u)))
+    assert float(str(verdict).split("90% band is ")[1].split("%")[0]) > 2
+
+
+def test_a_model_that_is_judged_bad_is_not_tuned(ss_posterior):
+    with pytest.raises(bs.NotApplicableError, match="not converged.*force=True"):
+        bs.tune_pi(unconverged(ss_posterior))
+    assert "not converged" in " ".join(bs.tune_pi(unconverged(ss_posterior), force=True).warnings)
 
 
 @pytest.mark.parametrize(("pole", "level"), [(1.1, "care"), (-1.1, "bad")])
@@ -129,8 +174,8 @@ def test_new_rows_show_a_plant_that_has_changed():
         bs.assess(post, bs.Data(gain * lagged(E) + noise * U, E))
         for gain, noise in ((1, 0.05), (1.12, 0.05), (1, 0.2))
     )
-    assert same.level == "good" and faults(noisier) == {"new rows": "care"}
-    assert faults(stronger) == {"change": "care"} and percent(stronger.reasons[0]) == pytest.approx(12, abs=3)
+    assert same.level == "good" and faults(noisier) == {"new rows": "care", "new bands": "care"}
+    assert faults(stronger)["change"] == "care" and percent(stronger.reasons[0]) == pytest.approx(12, abs=3)
 
 
 def test_fitted_rows_are_no_test(ss_posterior):

@@ -37,12 +37,17 @@ def certified_draws(
 ) -> CertifiedDraws:
     """Given `single_seed`, converged chains supply only the draw that `Posterior.draw` picks with it."""
     count, prices = draw_count(sample.problem.rows, sample.problem.design.dims.ny), sampling_prices(sample)
+    whose = " of the pool's leading member alone" if sample.is_pooled else ""
     if not sample.follows_posterior:
-        why = (
-            "The samples came from your own inference" if sample.imported else "The chains have not converged"
-        )
+        why = "The chains have not converged"
+        if sample.imported:
+            why = "The samples came from your own inference"
+        elif sample.diagnostics.source == "laplace":
+            why = "The draws are approximate"
         note = f"{why}, so fresh draws from a density fitted to them stand in. The certificate needs no convergence."
-        origin = f"draws from a density fitted to {'your samples' if sample.imported else 'the posterior'}"
+        origin = (
+            f"draws from a density fitted to {'your samples' if sample.imported else 'the posterior'}{whose}"
+        )
         return CertifiedDraws(*sample.stand_ins(rng, count), origin, prices, (note,), ())
     draws = sample.draws.spread_out(count) if single_seed is None else sample.point("draw", single_seed)
     z = sample.normalizer(rng)
@@ -50,9 +55,9 @@ def certified_draws(
     checked = "The chains pass their diagnostics.", f"The posterior's normaliser is {kind}."
     assumed = "The chains have converged, so that the draws follow the posterior."
     log_rho = sample.log_densities(draws)[0] - z.value
-    return CertifiedDraws(draws, log_rho, "posterior draws", prices, checked, (assumed,))
+    return CertifiedDraws(draws, log_rho, f"posterior draws{whose}", prices, checked, (assumed,))
 
 
 def sampling_prices(sample: Sample) -> dict[str, float]:
     """The prices of the sampler's choices, and of that between its draws and fresh ones, if there was one."""
-    return {**sample.prices, **({} if sample.imported else draw_prices(sample.diagnostics.converged))}
+    return {**sample.prices, **({} if sample.imported else draw_prices(sample.follows_posterior))}

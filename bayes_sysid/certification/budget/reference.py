@@ -79,7 +79,7 @@ def learn_reference(lead_in: Problem, rng: np.random.Generator) -> Reference:
         chains.warm_up()
         mixture = chains.mixture
 
-    lead_in = found.problem.taught(tilt_weight=1.0)  # with the spikes that it found in itself
+    lead_in = found.problem.taught(tilt_weight=1.0)  # with the faults that it found in itself
     squares, counts = (
         sum(np.nansum(block**2, axis=0) for block in found.errors()),
         np.maximum(lead_in.counts, 1),

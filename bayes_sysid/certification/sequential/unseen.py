@@ -38,8 +38,8 @@ def certify_posterior(
     seed: int,
 ) -> Certificate:
     count = draw_count(sum(map(len, records)), records[0].ny)
-    draws = sample.draws.spread_out(count) if estimate == "posterior" else sample.point(estimate, seed)
-    models, fitted_to = sample.problem.models(draws), sample.problem.marks
+    models = sample.models(count) if estimate == "posterior" else [sample.model(estimate, seed)]
+    fitted_to = sample.problem.marks
     return _certificate(
         models, estimate, fitted_to, records, confidence, horizon, lead_in, sample.problem.robust
     )
@@ -57,7 +57,8 @@ def _certificate(
     robust: bool = False,
 ) -> Certificate:
     """Each record's first rows give the state, and the next few the clip. No scored row goes into either."""
-    start_up = _start_up(models[0], max(records, key=len))
+    forms = {getattr(model, "order", 0): model for model in models[::-1]}  # a pool has several
+    start_up = max(_start_up(model, max(records, key=len)) for model in forms.values())
     usable = sum(max(len(record) - start_up, 0) for record in records)
     first = max(int(require_number("lead_in", lead_in, 0, 1) * usable), FEWEST_ROWS)
     rows = ScoredRows.after(records, start_up, first, horizon, robust)

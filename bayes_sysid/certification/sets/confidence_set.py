@@ -271,14 +271,14 @@ class ConfidenceSet:
         if not isinstance(estimate, str):
             return self._linear("estimate", estimate, '"map", "mep", "draw" or ')
         require_choice("estimate", estimate, POINT_ESTIMATES)
-        return self._budget.sample.problem.models(self._budget.sample.point(estimate, self._seed))[0]
+        return self._budget.sample.model(estimate, self._seed)
 
     def _searched_error(self, estimate: Any, of: str) -> Figure:
         """The error of the estimate's "parameters", "plant" or "predictor". A named estimate's is found once."""
         model = self._model(estimate)
         if not self._searchable:
             return Figure(math.inf, False)
-        if not isinstance(estimate, str):
+        if not isinstance(estimate, str) or self._budget.sample.outsider(estimate, self._seed):
             return Figure(figures.largest_distance(self._explorer, model, of), False)
         if (estimate, of) not in self._found:
             point = self._budget.sample.point(estimate, self._seed)

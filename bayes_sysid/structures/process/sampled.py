@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from scipy import linalg
 
 from ...lti.delays import Delayed
 from ...lti.system import System
@@ -41,21 +41,24 @@ class Sampled(NamedTuple):
 
 
 def sampled(times: Times, paths: Paths) -> Sampled:
-    """Over one row, the older input acts for the dead time's fraction of it, and the newer one for the rest."""
-    rates, n = _rates(times, paths), paths.width
-    rows = jnp.floor(jax.lax.stop_gradient(times.dead_time))
+    """Over one row, the older input acts for the dead time's fraction of it, and the newer one for the rest.
+
+    In NumPy or JAX.
+    """
+    rates, n, xp = _rates(times, paths), paths.width, times.dead_time.__array_namespace__()
+    rows = xp.floor(times.dead_time)
     fraction = times.dead_time - rows
-    both = jnp.concatenate([rates, rates * (1 - fraction)[:, None, None]])
-    whole, rest = jnp.split(jax.vmap(exponential)(both)[:, :n], 2)
-    slope = jnp.einsum("pk,pkl->pl", paths.last, rates[:, :n]) * times.span[:, None]
-    direct = slope[:, n:] * jnp.stack([fraction == 0, fraction > 0], axis=1)
+    both = xp.concatenate([rates, rates * (1 - fraction)[:, None, None]])
+    whole, rest = xp.split((linalg.expm if xp is np else jax.vmap(exponential))(both)[:, :n], 2)
+    slope = xp.einsum("pk,pkl->pl", paths.last, rates[:, :n]) * times.span[:, None]
+    direct = slope[:, n:] * xp.stack([fraction == 0, fraction > 0], axis=1)
     newer, older = rest[..., n], whole[..., n] - rest[..., n]
     return Sampled(times, rows.astype(int), whole[..., :n], newer, older, slope[:, :n], direct)
 
 
-def _rates(times: Times, paths: Paths) -> jax.Array:
+def _rates(times: Times, paths: Paths) -> Any:
     """[[A, B], [0, 0]] in continuous time, (paths, width + 1, width + 1). Each state follows the one before it."""
-    n = paths.width
+    n, xp = paths.width, times.dead_time.__array_namespace__()
     patterns = np.zeros((len(paths), MAX_LAGS + 3, n + 1, n + 1))
     for pattern, lags, pair, integrator in zip(
         patterns, paths.lags, paths.underdamped, paths.integrator, strict=True
@@ -67,8 +70,8 @@ def _rates(times: Times, paths: Paths) -> jax.Array:
             pattern[MAX_LAGS + 1, 0, 0] = -2
         if integrator:
             pattern[MAX_LAGS + 2, lags, lags - 1] = 1 / INTEGRATION
-    others = jnp.stack([times.frequency, times.frequency * times.damping, jnp.ones(len(paths))], axis=1)
-    return jnp.einsum("pk,pkij->pij", jnp.hstack([1 / (times.lags + SHORTEST), others]), patterns)
+    others = xp.stack([times.frequency, times.frequency * times.damping, xp.ones(len(paths))], axis=1)
+    return xp.einsum("pk,pkij->pij", xp.hstack([1 / (times.lags + SHORTEST), others]), patterns)
 
 
 def one_input(template: Sampled, paths: Paths) -> System:

@@ -10,20 +10,20 @@ from ...data.record import Data, as_records, matched
 from ...errors import DataError, NotApplicableError, SysIdWarning
 from ...inference import cautions
 from ...inference.calibration import most_widening
-from ...inference.posterior import Posterior, is_linear, sample_of
+from ...inference.faults import fault_places
+from ...inference.posterior import Posterior, is_linear, main_model, sample_of
 from ...lti.model import Model
 from ...lti.settling import EXPLOSIVE, rings_out_of_hand
 from ...lti.system import System, markov, spectral_radius
 from ...runtime.threads import float64
 from ..held_out import held_out
-from ..runs import without_its_spikes
+from ..runs import start_up_of, without_its_faults
 from ..whiteness import check_residuals
-from . import new_rows, plant
+from . import inputs, new_rows, plant, simulation
 from .response import MOST_PATHS, Response
 from .result import Check, Verdict
 
 VAGUE = 0.15  # the half-width of the 90% band, as a share of the step response
-CLOSE = 3.0  # nats, within which a runner-up may as well be the truth
 SOME_UNSTABLE = 0.025  # of the draws. So few do not reach into a 90% band
 STRONG = 0.15  # a correlation of the errors
 
@@ -44,7 +44,7 @@ def assess(posterior: Posterior, test: Data | Sequence[Data] | None = None) -> V
     Verdict
         Its `level` is "good", "care" or "bad", and its `reasons` say why.
     """
-    problem, model = sample_of(posterior).problem, posterior.map()
+    problem, model, gain_range = sample_of(posterior).problem, main_model(posterior), (1.0, 1.0)
     given = () if test is None else as_records(test)
     unseen = held_out(
         posterior.records, [matched(record, posterior.records[0]._channels) for record in given]
@@ -53,11 +53,12 @@ def assess(posterior: Posterior, test: Data | Sequence[Data] | None = None) -> V
         warnings.simplefilter("ignore", SysIdWarning)
         feedback = detect_feedback(problem.cleaned)
         checks = [_convergence(posterior), *_of_the_record(posterior, model, bool(feedback.found.any()))]
-        new = [without_its_spikes(posterior, unseen.record)[0]] if unseen else []
+        new = [without_its_faults(posterior, unseen.record)[0]] if unseen else []
         if records := _for_regression(posterior, model):
             response, at_once = Response.of(posterior, model), not feedback.at_once.any()
-            checks += plant.of_fitted_rows(posterior, model, response, records, at_once)
-            checks += _of_the_bands(posterior, response)
+            found, gain_range = plant.of_fitted_rows(posterior, model, response, records, at_once)
+            checks += [*found, *_of_the_bands(posterior, response, is_straight=gain_range == (1.0, 1.0))]
+            checks.append(simulation.of_fitted_rows(model, records))
             if unseen and all(check.level == "good" for check in checks if check.topic == "misfit"):
                 later = _measured(
                     plant.testable(model, [new[0][max(unseen.start - model._fewest_rows, 0) :]])
@@ -66,12 +67,13 @@ def assess(posterior: Posterior, test: Data | Sequence[Data] | None = None) -> V
         else:
             checks.append(_residuals(posterior))
         if unseen:
-            checks.append(new_rows.scored(posterior, model, new[0], unseen.start))
+            checks.append(new_rows.scored(model, new[0], unseen.start, start_up_of(posterior, new[0])))
+            checks += new_rows.held_by_the_band(posterior, unseen.record, unseen.start)
         elif given:
             checks.append(
                 Check("new rows", "care", "It was not tested on new rows: all that were given were fitted.")
             )
-    return Verdict.of(checks)
+    return Verdict.of(checks, gain_range)
 
 
 def _for_regression(posterior: Posterior, model: Model) -> list[Data]:
@@ -92,8 +94,11 @@ def _measured(records: list[Data]) -> list[Data]:
 
 def _convergence(posterior: Posterior) -> Check:
     diagnostics = posterior.diagnostics
+    is_approximate = diagnostics.source == "laplace" and not diagnostics.timed_out
     if not diagnostics.converged:
-        return Check("convergence", "bad", cautions.not_converged(posterior))
+        return Check("convergence", "care" if is_approximate else "bad", cautions.not_converged(posterior))
+    if is_approximate:
+        return Check("convergence", "good", diagnostics.headline)
     text = (
         f"Converged: the worst R-hat is {diagnostics.r_hat:.3f}, with {diagnostics.ess:.0f} effective draws."
     )
@@ -108,14 +113,15 @@ def _of_the_record(posterior: Posterior, model: Model, in_a_loop: bool) -> list[
         checks.append(
             Check("feedback", "good", "The record looks like feedback, which does not bias this model.")
         )
-    if cautions.has_harmless_spikes(posterior):
-        checks.append(Check("spikes", "good", "The record seems to have spikes, but too few to matter."))
-    elif spikes := cautions.spike_warning(posterior):
-        checks.append(Check("spikes", "care", spikes))
-    elif count := sum(map(len, problem.learned.spikes)):
+    if faults := cautions.fault_warning(posterior):
+        checks.append(Check("spikes", "care", faults))
+    elif repairs := problem.learned.repairs:
         checks.append(
-            Check("spikes", "good", f"The record has spikes, and {count} of its values were set aside.")
+            Check(
+                "spikes", "good", f"Sensor faults were set aside: {fault_places(repairs, problem.records)}."
+            )
         )
+    checks += inputs.that_move_together(problem.cleaned) + inputs.that_step_once(problem.cleaned)
     if poor := cautions.poor_excitation(problem):
         checks.append(Check("excitation", "care", poor))
     if twins := cautions.twin_outputs(problem):
@@ -123,13 +129,20 @@ def _of_the_record(posterior: Posterior, model: Model, in_a_loop: bool) -> list[
     if is_linear(posterior) and rings_out_of_hand(model._core.plant.A, max(map(len, problem.records))):
         text = (
             "The model has an unstable oscillation that is too fast for any controller to have held. It probably "
-            "describes the noise or the controller, and not the plant. Try stable=True, or a lower order."
+            "describes the noise or the controller, and not the plant."
         )
+        text += "" if posterior.choice else " Try stable=True, or a lower order."
         checks.append(Check("unstable", "bad", text))
     elif (share := posterior.diagnostics.unstable_share or 0) > SOME_UNSTABLE:
         remedy = "If it integrates, fit bs.ProcessModel(integrator=True). If it is stable, try stable=True."
         text = f"The plant may be unstable: in {share:.0%} of the draws its free run diverges."
-        checks.append(Check("unstable", "care", f"{text} {remedy}" if is_linear(posterior) else text))
+        checks.append(
+            Check(
+                "unstable",
+                "care",
+                f"{text} {remedy}" if is_linear(posterior) and not posterior.choice else text,
+            )
+        )
     if problem.design.structure.disturbance and _wanders(model):
         checks.append(Check("drift", "good", "The output drifts, which the model's disturbance allows for."))
     return checks
@@ -144,12 +157,12 @@ def _wanders(model: Model) -> bool:
     return bool(((taps[lag:] * taps[:-lag]).sum(axis=0) > 0.5 * (taps**2).sum(axis=0)).any())
 
 
-def _of_the_bands(posterior: Posterior, response: Response) -> list[Check]:
-    band = response.band
+def _of_the_bands(posterior: Posterior, response: Response, is_straight: bool) -> list[Check]:
+    band, moves = response.band, "larger or more moves" if is_straight else "more moves"
     if band > VAGUE:
         text = (
             f"The record says little of the step response: its 90% band is {min(band, 9.99):.0%} of it to either "
-            "side. It needs more excitation, by larger or more moves of the input, or more rows."
+            f"side. It needs more excitation, by {moves} of the input, or more rows."
         )
         checks = [Check("excitation", "care", text)]
     else:
@@ -160,13 +173,6 @@ def _of_the_bands(posterior: Posterior, response: Response) -> list[Check]:
             "are still too narrow. The plant changes, or the model is too simple. Fit the stretches apart to see which."
         )
         checks.append(Check("change", "care", text))
-    rivals = posterior.choice.rivals if posterior.choice else ()
-    for rival in [r for r in rivals if abs(r.behind) < CLOSE and r.difference > max(band, plant.CHANGED)][:1]:
-        text = (
-            f"The record hardly prefers this model to {rival.name}, whose step response differs by "
-            f"{min(rival.difference, 9.99):.0%}. The bands do not hold that. Compare it, with {rival.call}."
-        )
-        checks.append(Check("rival", "care", text))
     return checks
 
 

@@ -7,16 +7,49 @@ import numpy as np
 from ...data.record import Data
 from ...errors import DataError
 from ...inference.posterior import Posterior
-from ..runs import run, start_up_rows
+from ..predictive import predict, simulate
+from ..runs import run, without_its_faults
 from ..scores import compare
 from .result import Check
+from .simulation import POOR
 
 WORSE = 2.0  # the factor by which the one-step errors may grow
+HOLDS = 0.75  # of the values, for a 90% band. Slow errors make that share vary much
+FEWEST_VALUES, MOST_ROWS = 20, 10_000
 LIVELY = 0.5  # of an output's deviation. Where the model expects less of a response, a poor fit says nothing
 
 
-def scored(posterior: Posterior, model: Any, record: Data, start: int) -> Check:
-    start = max(start, start_up := start_up_rows(model, record))
+def held_by_the_band(posterior: Posterior, record: Data, start: int) -> list[Check]:
+    """That of the simulation, or of the one-step prediction if there is no free run to speak of."""
+    runs_free = record.nu and (posterior.diagnostics.unstable_share or 0) < 0.5
+    record = record[: start + MOST_ROWS] if start < MOST_ROWS else record[start : start + MOST_ROWS]
+    band = (simulate if runs_free else predict)(posterior, record)
+    first = max(start * (start < MOST_ROWS), band.start)
+    y = without_its_faults(posterior, record)[0].y[first:]
+    counts, inside = (
+        (~np.isnan(y)).sum(axis=0),
+        ((band.lower[first:] <= y) & (y <= band.upper[first:])).sum(axis=0),
+    )
+    if counts.min() < FEWEST_VALUES:
+        return []
+    shares = inside / counts
+    text = f"The 90% band of the {band.kind} holds {shares.min():.0%} of the held-out values"
+    text += (
+        f" of {record.output_names[shares.argmin()]!r}, the fewest of any output." if record.ny > 1 else "."
+    )
+    if shares.min() >= HOLDS:
+        return [Check("new bands", "good", text)]
+    return [
+        Check(
+            "new bands",
+            "care",
+            f"{text} Expect larger errors than it shows, or fit a record that covers these rows' conditions.",
+        )
+    ]
+
+
+def scored(model: Any, record: Data, start: int, start_up: int) -> Check:
+    start = max(start, start_up)
     try:
         found = compare(model, record, start=start)
     except DataError as error:
@@ -44,10 +77,11 @@ def scored(posterior: Posterior, model: Any, record: Data, start: int) -> Check:
             "new rows", "care", f"The model does poorly on the held-out rows. {' '.join(faults)} {remedy}"
         )
     if record.nu and simulation.mean() > 0:
+        text = f"It simulates {found.rows} held-out rows with a fit of {simulation.mean():.1f}%."
+        if simulation.mean() >= POOR:
+            return Check("new rows", "good", text)
         return Check(
-            "new rows",
-            "good",
-            f"It simulates {found.rows} held-out rows with a fit of {simulation.mean():.1f}%.",
+            "new rows", "care", f"{text} So the inputs explain little of them, or the plant has changed."
         )
     return Check(
         "new rows", "good", f"It predicts {found.rows} held-out rows about as well as the fitted ones."

@@ -9,14 +9,14 @@ from ...data.record import Data
 from ...inference import advice
 from ...inference.posterior import Posterior, sample_of
 from ...lti.model import Model
+from .changes import CHANGED, EXPLANATIONS, HUGE, changes_found, most_of_all, percent
 from .regression import Regression
 from .response import Response
 from .result import Check
 from .signals import Signals
 
 # Sizes, as shares of the step response.
-SMALL, NOTABLE, LARGE, HUGE = 0.015, 0.03, 0.10, 0.30
-CHANGED = 0.05  # between stretches, between levels, or on new rows
+SMALL, NOTABLE, LARGE = 0.015, 0.03, 0.10
 LIKELY = 2.0  # nats of evidence, which is enough for a large misfit
 NARROW = 3.0  # the factor by which a variance must fall short. Its estimate varies by about 0.5
 SHORT_MEMORY = 20  # rows. Errors that stay alike for much longer are a drift
@@ -49,16 +49,18 @@ def testable(model: Model, records: Sequence[Data]) -> list[Data]:
 
 def of_fitted_rows(
     posterior: Posterior, model: Model, response: Response, records: Sequence[Data], at_once: bool
-) -> list[Check]:
+) -> tuple[list[Check], tuple[float, float]]:
+    """With the range of the plant's gains over the model's."""
     signals = Signals(model, response, records, at_once)
-    names = ("misfit", "gains", "stretches", "levels", "trends")
+    names = ("misfit", "gains", "trends", *EXPLANATIONS)
     regression = Regression(model, records, {name: getattr(signals, name)() for name in names})
     left = regression.whiten_after("misfit")
+    changes, gain_range = changes_found(posterior, regression, signals)
     return [
         _misfit(posterior, regression, signals),
         *_noise(posterior, regression, signals, left),
-        *_changes(posterior, regression, signals),
-    ]
+        *changes,
+    ], gain_range
 
 
 def of_new_rows(model: Model, response: Response, records: Sequence[Data], at_once: bool) -> list[Check]:
@@ -75,7 +77,7 @@ def of_new_rows(model: Model, response: Response, records: Sequence[Data], at_on
     ):
         return []
     text = (
-        f"On the held-out rows the step response differs by about {_percent(size)}, which is more than the bands "
+        f"On the held-out rows the step response differs by about {percent(size)}, which is more than the bands "
         "allow. The plant changes, or is not linear. Fit rows from the conditions in which the model will be used."
     )
     return [Check("change", "bad" if size > HUGE else "care", text)]
@@ -90,14 +92,14 @@ def _misfit(posterior: Posterior, regression: Regression, signals: Signals) -> C
     if size < NOTABLE or beyond < SMALL and size < LARGE:
         why = "is too little to matter" if size < NOTABLE else "the bands allow for"
         return Check(
-            "misfit", "good", f"The model misses about {_percent(size)} of the step response, which {why}."
+            "misfit", "good", f"The model misses about {percent(size)} of the step response, which {why}."
         )
     i, j = response.largest_path(change)
     path = np.abs(signals.steps[: len(change), i, j] + change[:, i, j])
     onset = int(np.argmax(path > 0.1 * path.max())) - 1 if response.units.size == 1 else 0
     text = (
-        f"The errors follow the input: the model misses about {_percent(size)} of the step response"
-        f"{_most_of_all(posterior, i, j)}. {advice.for_misfit(posterior, onset)}"
+        f"The errors follow the input: the model misses about {percent(size)} of the step response"
+        f"{most_of_all(posterior, i, j)}. {advice.for_misfit(posterior, onset)}"
     )
     return Check("misfit", "bad" if size > LARGE and beyond > NOTABLE else "care", text)
 
@@ -117,7 +119,7 @@ def _noise(posterior: Posterior, regression: Regression, signals: Signals, left:
             remedy = advice.for_colour(posterior, drifts)
         text = (
             f"{cause}, so the bands are about {np.sqrt(factor):.1f} times too narrow. They should be about "
-            f"{_percent(wide)} of the step response. {remedy}"
+            f"{percent(wide)} of the step response. {remedy}"
         )
         level = "good" if wide < SMALL else "bad" if wide > LARGE and factor > NARROW**2 else "care"
         return [Check("drift" if drifts else "colour", level, text)]
@@ -152,41 +154,3 @@ def _widening(posterior: Posterior) -> float:
     if isinstance(temperature, float) and problem.observation.loss.quadratic:
         return float(problem.loss_rows / (2 * temperature) / np.mean(posterior.map()._noise_scale ** 2))
     return problem.learned.widening
-
-
-def _changes(posterior: Posterior, regression: Regression, signals: Signals) -> list[Check]:
-    """Each stretch has its own levels, so the clearer of the two explanations goes first."""
-    given, checks, response = ["misfit", "gains", "trends"], [], signals.response
-    for name in sorted(
-        ("stretches", "levels"), key=lambda name: -regression.explained(name, *given).evidence
-    ):
-        if not (found := regression.explained(name, *given)).clear:
-            break
-        given.append(name)
-        if name == "levels":
-            change = signals.by_level(found.weights)
-            topic, lead = "levels", "The plant is not linear: its gain changes between operating levels"
-            remedy = "Fit rows near the level at which it will work, or try bs.KernelRegression."
-        else:
-            change = np.sqrt((signals.by_stretch(found.weights) ** 2).mean(axis=0))
-            topic, lead = (
-                "change",
-                "The plant changes: its step response differs between stretches of the record",
-            )
-            remedy = "Fit the stretches apart to see how, and leave a controller that much margin."
-        size = response.share(change[: response.lags])
-        text = f"{lead}, by about {_percent(size)}{_most_of_all(posterior, *response.largest_path(change))}."
-        level = "good" if size < CHANGED else "bad" if size > HUGE else "care"
-        checks.append(Check(topic, level, f"{text} {'That is little.' if level == 'good' else remedy}"))
-    return checks
-
-
-def _most_of_all(posterior: Posterior, i: int, j: int) -> str:
-    first = posterior.records[0]
-    return f", most of all from {first.input_names[j]!r} to {first.output_names[i]!r}" * (
-        first.ny * first.nu > 1
-    )
-
-
-def _percent(share: float) -> str:
-    return f"{min(share, 9.99):.{int(share < 0.02)}%}"

@@ -13,9 +13,17 @@ LONGEST_LAG = 2000
 MOST_PATHS = 36  # for which step responses are worked out
 
 
+def lags_to_show(model: Model, rows: int) -> int:
+    """A quarter of the rows after the dead time, or more if a stable response takes longer to settle."""
+    lags = max(rows // 4, 2) + model._longest_delay
+    if model.stable:
+        lags = max(lags, settled_after(model.step(min(rows, LONGEST_LAG))))
+    return min(lags, rows, LONGEST_LAG + model._longest_delay)
+
+
 @dataclass(frozen=True, eq=False)
 class Response:
-    """The MAP's `steps` (lags, ny, nu), and the half-widths of their 90% band. They settle after so many `lags`."""
+    """A model's `steps` (lags, ny, nu), and the half-widths of their 90% band. They settle after so many `lags`."""
 
     steps: np.ndarray
     half_widths: np.ndarray
@@ -25,7 +33,7 @@ class Response:
 
     @classmethod
     def of(cls, posterior: Posterior, model: Model) -> "Response":
-        lags = min(max(max(map(len, posterior.records)) // 4, 2), LONGEST_LAG)
+        lags = lags_to_show(model, max(map(len, posterior.records)))
         draws = np.nan_to_num([draw.step(lags) for draw in posterior.models(DRAWS)], nan=np.inf).clip(
             -1e150, 1e150
         )

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...markup import rendered
@@ -24,13 +24,17 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """What `assess` found. Each of its `checks` is a `Check`."""
+    """What `assess` found. Each of its `checks` is a `Check`.
+
+    On a plant that is not linear, the local gain lies within about `gain_range` times the model's.
+    """
 
     checks: tuple[Check, ...]
+    gain_range: tuple[float, float] = (1.0, 1.0)
 
     @classmethod
-    def of(cls, checks: list[Check]) -> "Verdict":
-        return cls(tuple(sorted(checks, key=lambda check: list(HEADLINES).index(check.level))))
+    def of(cls, checks: list[Check], gain_range: tuple[float, float]) -> "Verdict":
+        return cls(tuple(sorted(checks, key=lambda check: list(HEADLINES).index(check.level))), gain_range)
 
     @property
     def level(self) -> str:
@@ -47,11 +51,12 @@ class Verdict:
         return HEADLINES[self.level]
 
     def _spelled(self, spell: Callable[[str], str]) -> "Verdict":
-        return Verdict(tuple(check._replace(text=spell(check.text)) for check in self.checks))
+        return replace(self, checks=tuple(check._replace(text=spell(check.text)) for check in self.checks))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that JSON can hold."""
-        return {"level": self.level, "reasons": self.reasons, "checks": [c._asdict() for c in self.checks]}
+        checks = [check._asdict() for check in self.checks]
+        return {"level": self.level, "reasons": self.reasons, "checks": checks, "gain_range": self.gain_range}
 
     def __repr__(self) -> str:
         lines = [

@@ -6,14 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy import signal
 
+from ...data.missing import held
 from ...data.record import Data
 from ...lti.model import Model
-from .response import LONGEST_LAG, Response
+from .response import Response
 
 STRETCHES = 4
 TREND_PIECES = 4
 COARSE_KNOTS, SINGLE_LAGS = 14, 30
 JUMP = 0.1  # of the whole response, at a single lag
+END = 0.25  # of a channel's range, in which it may saturate
 MOST_SIGNALS = 400  # for the misfit, over all paths
 
 
@@ -23,10 +25,15 @@ class Signals:
     def __init__(self, model: Model, response: Response, records: Sequence[Data], at_once: bool) -> None:
         """`at_once` says whether an input may act on its own row."""
         self.records, self.response, rows = records, response, max(map(len, records))
-        self.steps, self.lags = model.step(rows), min(max(rows // 4, 2), LONGEST_LAG)
+        self.steps, self.lags = model.step(rows), min(len(response.steps), rows)
         count = min(MOST_SIGNALS, sum(map(len, records)) * model.ny // 8) // (model.ny * model.nu)
-        coarse = np.geomspace(1, self.lags, int(np.clip(count // 2, 3, COARSE_KNOTS)))
-        self.knots = np.unique(np.r_[0, coarse.round()])
+        onset = (
+            min(int(model._delays.min(initial=rows)), self.lags - 1)
+            if model._longest_delay > rows / 10
+            else 0
+        )
+        coarse = onset + np.geomspace(1, self.lags - onset, int(np.clip(count // 2, 3, COARSE_KNOTS)))
+        self.knots = np.unique(np.r_[0, onset // 2, onset, coarse.round()])
         self.single_lags = np.arange(1 - at_once, min(SINGLE_LAGS, max(count // 2, 2), self.lags))
         ends = np.cumsum([len(record) for record in records])
         self.places = np.split(np.arange(ends[-1]) / ends[-1], ends[:-1])  # of each row, from 0 to 1
@@ -93,6 +100,32 @@ class Signals:
         direction = np.sign(self.steps[min(self.response.lags, len(self.steps)) - 1])
         return self.steps[: self.lags] * (direct + direction * of_outputs[:, None])
 
+    def backlash(self) -> list[np.ndarray]:
+        """A weight of 1 makes an input act as though it trailed its last move by one deviation."""
+        found = []
+        for record in self.records:
+            moves = np.diff(record.u, axis=0, prepend=record.u[:1])
+            direction = held(np.where(moves != 0, np.sign(moves), np.nan)) * (
+                np.abs(moves).cumsum(axis=0) > 0
+            )
+            found.append(_driven(self.changes[:1], -direction * self.response.input_scale))
+        return found
+
+    def ends(self) -> list[np.ndarray]:
+        """A weight of 1 takes away all gain at the lower or the upper end of an input's or an output's range."""
+        runs, apart = [gains.sum(axis=0) for gains in self.gains()], np.eye(self.steps.shape[1])[:, None]
+        beyond = zip(_beyond([record.u for record in self.records]), _beyond(runs), strict=True)
+        return [
+            np.concatenate(
+                [
+                    part
+                    for u, y in zip(*own, strict=True)
+                    for part in (_driven(self.changes[:1], u), apart * y)
+                ]
+            )
+            for own in beyond
+        ]
+
     def trends(self) -> list[np.ndarray]:
         """Ramps over successive pieces of the records, each as high as its output's deviation."""
         sizes, pieces = np.diag(self.response.output_scale), np.arange(TREND_PIECES)[:, None]
@@ -110,6 +143,16 @@ def _driven(steps: np.ndarray, u: np.ndarray) -> np.ndarray:
     moves, ny = np.diff(u, axis=0, prepend=u[:1]), steps.shape[2]
     runs = signal.fftconvolve(steps[:, : len(u)], moves[None, :, None], axes=1)[:, : len(u)]
     return np.einsum("ktij,io->kijto", runs, np.eye(ny)).reshape(-1, len(u), ny)
+
+
+def _beyond(parts: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """What takes each channel back from the lowest part of its range, and from the highest."""
+    whole = np.concatenate(parts)
+    low, high = (
+        whole.min(axis=0) + END * np.ptp(whole, axis=0),
+        whole.max(axis=0) - END * np.ptp(whole, axis=0),
+    )
+    return [(np.maximum(low - part, 0.0), np.minimum(high - part, 0.0)) for part in parts]
 
 
 def _squares(parts: list[np.ndarray]) -> list[np.ndarray]:

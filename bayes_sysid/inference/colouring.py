@@ -1,0 +1,53 @@
+"""Which disturbance a fit adds, if that is left to the record."""
+
+import numpy as np
+
+from ..data.record import Data
+from ..model.given import DISTURBANCE
+from ..model.problem import Problem
+from ..runtime.programs import take_rows
+from ..search.colour import MOST_ROWS, disturbance_for
+from .designs import repicked
+from .gap_search import KEPT_MODES
+from .mode_search import Exploration
+from .plain_fit import may_stay_plain
+
+FEWEST_ERRORS = 20  # of each output, to tell their colour
+EXACT = 1e-6  # of an output's deviation. Smaller errors come from rounding and from the prior
+
+
+def with_a_disturbance(found: Exploration) -> Problem | None:
+    """The problem that should be searched in place of this one, if there is any."""
+    problem = found.problem
+    if problem.given.disturbance is not None or problem.design.structure.disturbance:
+        return None
+    errors = _first_errors(found)
+    stacked = np.vstack([record.y for record in errors])
+    if (~np.isnan(stacked)).sum(axis=0).min() < FEWEST_ERRORS:
+        return None
+    spread = np.nanstd(problem.outputs[:MOST_ROWS], axis=0) / problem.output_scale
+    if (np.nanstd(stacked, axis=0) < EXACT * spread).all():
+        return None
+    kind, noise, whitens = disturbance_for(errors, problem.design.structure.disturbance_zeros)
+    if kind == "white":
+        return None
+    if not whitens and may_stay_plain(found):  # errors that are smoother than any noise come from the form
+        return problem.taught(misfit=True)
+    disturbed = repicked(problem, DISTURBANCE.pick(kind))
+    plants = [take_rows(found.at(mode.x).params, 0) for mode in found.modes[:KEPT_MODES]]
+    return disturbed.taught(hints=tuple(plant | noise for plant in plants))
+
+
+def _first_errors(found: Exploration) -> list[Data]:
+    """The best mode's scaled errors at the start of each record, with NaN in the gaps."""
+    records = []
+    for blocks in found.problem.record_residuals(found.best):
+        kept: list[np.ndarray] = []
+        for block in blocks:
+            kept.append(block[0])
+            if sum(map(len, kept)) >= MOST_ROWS:
+                break
+        if kept:
+            errors = np.vstack(kept)
+            records.append(Data(np.zeros(errors.shape))._with_outputs(errors))
+    return records

@@ -1,0 +1,84 @@
+"""Every structure that is worth weighing for a record, each fitted by least squares."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..data.feedback import Feedback
+from ..runtime.threads import in_threads
+from .candidate import Candidate
+from .delays import delay_guess
+from .path_form import DEAD_TIME
+from .processes import ProcessCandidate, output_trials, process_candidates
+from .rows import SPARSE, Rows
+from .section_form import RADIUS, SectionForm
+from .state_spaces import StateSpaceCandidate, best_of, by_order, most_states, with_best_delays
+
+STILL_ROWS = 5  # for which the inputs must rest, if a state-space model is to start steady
+REFINED = 4  # candidates, for which other disturbances are tried
+MOST_PATHS = 9  # of a process model
+PLAIN_MEMORIES = 8  # time constants in a record. Under white noise a slower pole would only follow the drift
+MOST_DISTURBED = 2  # outputs of an output-error model with a coloured disturbance. More take minutes to fit
+
+
+def candidates_for(rows: Rows, feedback: Feedback) -> list[Candidate]:
+    """In a loop only those with a noise model, since the others are biased there."""
+    ny, nu, in_a_loop = len(rows.y), len(rows.u), feedback.found.any()
+    processes: list[ProcessCandidate] = []
+    guesses = [delay_guess(rows), (0,) * nu]
+    if 0 < ny * nu <= MOST_PATHS:
+        processes = process_candidates(rows, in_threads(output_trials, map(rows.output, range(ny))))
+        for best in processes[:1]:
+            guesses.insert(1, _whole_rows(best))
+            # A free start lets slow states follow any curve.
+            is_still = not rows.u[..., :STILL_ROWS].any() and all(trial.rows.steady for trial in best.trials)
+            rows = replace(rows, steady=rows.steady or is_still)
+    guesses = [tuple(min(delay, rows.longest_delay) for delay in guess) for guess in guesses]
+
+    is_complete, innovations = float(rows.scored.mean()) > 1 - SPARSE, []
+    if is_complete or not nu:
+        innovations.append(True)
+    if nu and (ny <= MOST_DISTURBED or not is_complete):
+        innovations.append(False)
+    search = partial(_state_spaces, rows, guesses, not feedback.at_once.any())
+    spaces = [candidate for some in in_threads(search, innovations) for candidate in some]
+    found: list[Candidate] = [*processes, *spaces]
+
+    if nu and not in_a_loop:
+        simplest = best_of([candidate for candidate in spaces if candidate.coloured] or spaces)
+        like = replace(
+            simplest.form, innovation=False, radius=round(math.exp(-PLAIN_MEMORIES / rows.size), 5)
+        )
+        found += by_order(rows, like, False, min(best_of(spaces).form.order + 2, most_states(rows)))
+    found = [candidate for candidate in found if candidate.models_noise or not in_a_loop]
+    found.sort(key=lambda candidate: candidate.score)
+    found[:REFINED] = [candidate.with_best_noise() for candidate in found[:REFINED]]
+    return sorted(
+        [candidate for candidate in found if candidate.is_plausible] or found, key=lambda c: c.score
+    )
+
+
+def _whole_rows(candidate: ProcessCandidate) -> tuple[int, ...]:
+    """Each input's shortest dead time."""
+    present = np.array([[bool(shape) for shape in row] for row in candidate.shapes])
+    shortest = np.where(present, candidate.table[..., DEAD_TIME], np.inf).min(axis=0)
+    return tuple(np.where(present.any(axis=0), shortest, 0).astype(int).tolist())
+
+
+def _state_spaces(
+    rows: Rows, guesses: list[tuple[int, ...]], direct: bool, innovation: bool
+) -> list[StateSpaceCandidate]:
+    """The orders, the delays for the best of them, and the orders again if those have changed."""
+    radius = rows.noise_radius if innovation else RADIUS[False]
+    forms = [SectionForm((), innovation, delays, False, radius) for delays in dict.fromkeys(guesses)]
+    if direct and len(rows.u):
+        forms.append(SectionForm((), innovation, guesses[-1], True, radius))
+    like = min(forms, key=lambda form: best_of(by_order(rows, form, not innovation, 2)).score)
+    found = by_order(rows, like, not innovation)
+    if len(rows.u):
+        best = with_best_delays(best_of(found), guesses, direct)
+        if replace(best.form, sizes=()) != like:
+            found = [best, *by_order(rows, best.form, not innovation)]
+    return list({c.structure: c for c in sorted(found, key=lambda c: c.score, reverse=True)}.values())

@@ -1,0 +1,80 @@
+"""The candidates that share the pool, with their weights and their draws."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.channels import Channels
+from ..data.feedback import Feedback
+from ..lti.model import Model
+from ..lti.settling import settled_after
+from ..runtime.threads import in_threads
+from .candidate import Candidate
+from .candidates import candidates_for
+from .held_out import BLOCKS, held_out, sizes_of
+from .least_squares import drawn_near
+from .rows import Rows
+from .weights import still_to_come, weights_of
+
+PILOT = 16  # draws by which a Gaussian's width is measured
+
+
+class Weighed(NamedTuple):
+    """`refits` each lack one block of the rows."""
+
+    candidate: Candidate
+    model: Model
+    weight: float
+    refits: list[Candidate]
+
+    def draws(self, count: int, channels: Channels, rng: np.random.Generator) -> list[Model]:
+        """From a Gaussian about its fit, made as wide as the step response moves between the refits."""
+        widening = 1.0
+        if self.refits:
+            with np.errstate(all="ignore"):
+                lags = settled_after(self.candidate.steps(self.candidate.rows.size // 2))
+                own = self.candidate.steps(lags)
+                moved, expected = (
+                    np.mean([(other.steps(lags) - own) ** 2 for other in others])
+                    for others in (self.refits, self._drawn(PILOT, 1.0, rng))
+                )
+                widening = float(
+                    np.fmax((BLOCKS - 1) * moved / expected, 1.0).clip(max=self.candidate.rows.size)
+                )
+        return [candidate.model(channels) for candidate in self._drawn(count, widening, rng)]
+
+    def _drawn(self, count: int, widening: float, rng: np.random.Generator) -> list[Candidate]:
+        each = [drawn_near(trial, widening, count, rng) for trial in self.candidate.trials]
+        return [type(self.candidate)(self.candidate.rows, list(trials)) for trials in zip(*each, strict=True)]
+
+
+class Ranking(NamedTuple):
+    """All candidates, heaviest first, and the size of each output's held-out errors under the pool's mean."""
+
+    weighed: list[Weighed]
+    errors: np.ndarray | None
+
+    @property
+    def members(self) -> list[Weighed]:
+        return [own for own in self.weighed if own.weight]
+
+
+def rank(rows: Rows, feedback: Feedback, channels: Channels) -> Ranking:
+    candidates = candidates_for(rows, feedback)
+    models = [candidate.model(channels) for candidate in candidates]
+    simulates = len(rows.u) > 0
+    tests = in_threads(held_out, candidates) if simulates else []
+    weights = weights_of(
+        np.array([candidate.score for candidate in candidates]),
+        np.array([candidate.price for candidate in candidates]),
+        np.array([sizes_of(test.errors) for test in tests])
+        if simulates and not feedback.found.any()
+        else None,
+        np.array([still_to_come(model, rows.size, rows.scaling.scale) for model in models]),
+    )
+    refits = [test.refits for test in tests] or [[] for _ in candidates]
+    weighed = sorted(map(Weighed, candidates, models, weights.tolist(), refits), key=lambda own: -own.weight)
+    if not simulates:
+        return Ranking(weighed, None)
+    errors = sizes_of(np.tensordot(weights, [test.errors for test in tests], 1))
+    return Ranking(weighed, np.nan_to_num(errors) * rows.scaling.scale[: len(errors)])
