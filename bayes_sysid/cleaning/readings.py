@@ -100,8 +100,8 @@ def _is_improbable(y: np.ndarray, start: int, stop: int) -> bool:
     if len(sides[0]) < NEIGHBOURS // 2:
         return False
     for moves in (side for side in sides if len(side) >= NEIGHBOURS // 2):
-        bends = np.diff(moves) * (np.abs(np.diff(moves)) > 1e-9 * np.ptp(y))
-        if np.mean(moves == 0) > 0.7 or np.mean(bends[1:] * bends[:-1] < 0) < 0.3:
+        bends = np.diff(moves)[np.abs(np.diff(moves)) > 1e-9 * np.ptp(y)]
+        if np.mean(moves == 0) > 0.7 or np.sum(bends[1:] * bends[:-1] < 0) < 0.2 * len(moves):
             return False  # a sensor that is coarser than its noise, or a smooth curve
     moves = np.concatenate(sides)
     repeats, others = np.sum(moves == 0) + 1, np.sum(moves != 0) + 1

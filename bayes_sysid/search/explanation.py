@@ -51,7 +51,7 @@ def explained(
     every, leader = [own.candidate for own in ranking.weighed], ranking.weighed[0]
     basis = (
         "their evidence"
-        if ranking.errors is None or feedback.found.any()
+        if ranking.errors is None or ranking.in_a_loop
         else "their evidence and by how they simulate held-out rows"
     )
     reasons = [f"It has {leader.weight:.0%} of the weight among {len(every)} candidates, by {basis}."]
@@ -62,6 +62,8 @@ def explained(
         reasons.append(
             f"There seems to be feedback to {fed}, so only models that hold in a loop were compared."
         )
+    elif ranking.in_a_loop:
+        reasons.append("Only an unstable plant predicts the record well, so it must come from a loop.")
     rivals = tuple(
         Rival(name, call, float(rival.score - every[0].score), _difference(rival, every[0]))
         for name, call, rival in zip(names[1 : 1 + RIVALS], calls[1:], every[1:], strict=False)

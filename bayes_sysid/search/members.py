@@ -16,6 +16,8 @@ from .least_squares import drawn_near
 from .rows import Rows
 from .weights import still_to_come, weights_of
 
+RUNAWAY = 2.0  # deviations of an output, as an error in simulation
+INSTABILITY = 0.1  # nats for each value, which is 10% of the one-step errors' size
 PILOT = 16  # draws by which a Gaussian's width is measured
 
 
@@ -53,6 +55,7 @@ class Ranking(NamedTuple):
 
     weighed: list[Weighed]
     errors: np.ndarray | None
+    in_a_loop: bool
 
     @property
     def members(self) -> list[Weighed]:
@@ -64,17 +67,26 @@ def rank(rows: Rows, feedback: Feedback, channels: Channels) -> Ranking:
     models = [candidate.model(channels) for candidate in candidates]
     simulates = len(rows.u) > 0
     tests = in_threads(held_out, candidates) if simulates else []
+    scores, sizes = (
+        np.array([own.score for own in candidates]),
+        np.array([sizes_of(test.errors) for test in tests]),
+    )
+    in_a_loop = bool(feedback.found.any()) or simulates and _only_a_loop_explains(scores, sizes, rows)
     weights = weights_of(
-        np.array([candidate.score for candidate in candidates]),
+        scores,
         np.array([candidate.price for candidate in candidates]),
-        np.array([sizes_of(test.errors) for test in tests])
-        if simulates and not feedback.found.any()
-        else None,
+        sizes if simulates and not in_a_loop else None,
         np.array([still_to_come(model, rows.size, rows.scaling.scale) for model in models]),
     )
     refits = [test.refits for test in tests] or [[] for _ in candidates]
     weighed = sorted(map(Weighed, candidates, models, weights.tolist(), refits), key=lambda own: -own.weight)
     if not simulates:
-        return Ranking(weighed, None)
+        return Ranking(weighed, None, in_a_loop)
     errors = sizes_of(np.tensordot(weights, [test.errors for test in tests], 1))
-    return Ranking(weighed, np.nan_to_num(errors) * rows.scaling.scale[: len(errors)])
+    return Ranking(weighed, np.nan_to_num(errors) * rows.scaling.scale[: len(errors)], in_a_loop)
+
+
+def _only_a_loop_explains(scores: np.ndarray, sizes: np.ndarray, rows: Rows) -> bool:
+    """Whether all plants that predict the record well run away on their own, so that something must have held them."""
+    is_tame = ~(sizes > RUNAWAY).any(axis=1)
+    return bool(scores[is_tame].min(initial=np.inf) - scores.min() > INSTABILITY * rows.values.sum())

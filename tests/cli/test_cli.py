@@ -89,7 +89,9 @@ def test_fit_prints_and_writes_its_results(fitted):
 def test_without_an_order_the_command_chooses(tmp_path, no_pictures):
     code, out, err = run(*FIT[:-4], "--details", "--out", tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert (code, err) == (0, "") and all(words in out for words in ("Chose a", "Runners-up", "log score"))
+    assert (code, err) == (0, "") and all(
+        words in out for words in ("Chose a", "The pool, by weight", "log score")
+    )
     assert (
         summary["verdict"]["level"] == "good"
         and "the choice of structure" in summary["certificate"]["prices"]
