@@ -1,9 +1,10 @@
 """From records to a posterior, with no choice left to the user (docs/identify.md)."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from ..runtime.threads import float64, own_stream, progress_bar
 from ..runtime.waiting import limited, time_is_up
 from ..search.candidate import Candidate
 from ..search.explanation import explained, names_of
-from ..search.members import Weighed, rank
+from ..search.members import Ranking, rank
 from ..search.rows import Rows, liveliest, sizes_of
 from ..structures.state_space import StateSpace
 from .arguments import EARLY, build_problem
@@ -31,6 +32,7 @@ from .fit import SAMPLERS, run_sampler
 from .pool import Member
 from .pooling import Share, draw_counts, pooled
 from .posterior import Posterior
+from .sample import Sample
 
 FEWEST_ROWS = 30
 # The search tries every disturbance and start on every structure, so none is more likely beforehand than another.
@@ -89,9 +91,7 @@ def identify(
             f"Choosing a structure takes at least {FEWEST_ROWS} rows in one record, and there are {longest}. Use a "
             "longer record, or name a small structure yourself."
         )
-    plain = with_faults_set_aside(
-        build_problem(StateSpace(1), records, robust=robust)
-    )  # it checks the channels
+    plain = with_faults_set_aside(build_problem(StateSpace(1), records, robust=robust))
     searched, first = liveliest(plain.cleaned, plain.scaling), records[0]
     with (
         limited(time_limit and time_limit / 2),
@@ -107,23 +107,13 @@ def identify(
     members = list(map(Member, names, (own.weight for own in ranking.members), calls))
 
     left = time_limit and max(began + time_limit - time.monotonic(), time_limit / 100)
-    weights, centres = ([getattr(own, name) for own in ranking.members] for name in ("weight", "model"))
-    jobs = list(zip(members, ranking.members, draw_counts(weights, centres), strict=True))
-    rng = own_stream(seed, "pool")
+    sample_leader = partial(
+        run_sampler, _problem_of(every[0], plain), chains, draws, seed, progress, left, sampler
+    )
+    sample, has_strayed = _pooled_sample(sample_leader, members, ranking, searched, seed)
 
-    def share_of(member: Member, own: Weighed, count: int) -> Share:
-        return Share(member, own.model, own.draws(count, first._channels, rng))
-
-    with ThreadPoolExecutor(1) as meanwhile:  # while the leader compiles
-        followers = meanwhile.submit(float64(lambda: [share_of(*job) for job in jobs[1:]]))
-        problem = _problem_of(every[0], plain)
-        sample = run_sampler(problem, chains, draws, seed, progress, left, sampler, brief=True)
-    leader = Share(members[0], sample.model("mep"), [])
-    if _has_strayed(leader.centre, centres[0], searched):
-        leader = share_of(*jobs[0])
+    if has_strayed:
         notes.append(STRAYED)
-    sample = pooled(sample, [leader, *followers.result()], ranking.errors)
-
     if sampler is None and sample.diagnostics.source == "laplace":
         notes.append(FELL_BACK)
     if unsearched := sum(map(len, records)) - (used := sum(map(len, searched))):
@@ -132,6 +122,33 @@ def identify(
     posterior = Posterior(replace(sample, choice=choice))
     warn_of(posterior, stacklevel=4)
     return posterior
+
+
+def _pooled_sample(
+    sample_leader: Callable[..., Sample],
+    members: list[Member],
+    ranking: Ranking,
+    records: list[Data],
+    seed: int,
+) -> tuple[Sample, bool]:
+    """With whether the leader's own draws had to be replaced."""
+    weighed, rng = ranking.members, own_stream(seed, "pool")
+    counts = draw_counts([own.weight for own in weighed], [own.model for own in weighed])
+
+    @float64
+    def shares(places: Sequence[int]) -> list[Share]:
+        channels = records[0]._channels
+        return [
+            Share(members[k], weighed[k].model, weighed[k].draws(counts[k], channels, rng)) for k in places
+        ]
+
+    with ThreadPoolExecutor(1) as meanwhile:  # while the leader compiles
+        followers = meanwhile.submit(shares, range(1, len(members)))
+        sample = sample_leader(brief=True)
+    leader = Share(members[0], sample.model("mep"), [])
+    if has_strayed := _has_strayed(leader.centre, weighed[0].model, records):
+        (leader,) = shares([0])
+    return pooled(sample, [leader, *followers.result()], ranking.errors), has_strayed
 
 
 def _rows_of(records: list[Data]) -> Rows:
@@ -165,8 +182,8 @@ def _has_strayed(sampled: Model, weighed: Model, records: list[Data]) -> bool:
     """Whether the leader's posterior simulates the record clearly worse than the fit that earned its weight."""
     if not weighed.nu or weighed._diverges:
         return False
-    errors = [np.vstack([plant_errors(model, record) for record in records]) for model in (sampled, weighed)]
-    return not (
-        np.nanstd(errors[0], axis=0)
-        < WORSE * np.nanstd(errors[1], axis=0) + 1e-3 * sizes_of(records)[: weighed.ny]
-    ).all()
+    after, before = (
+        np.nanstd(np.vstack([plant_errors(model, record) for record in records]), axis=0)
+        for model in (sampled, weighed)
+    )
+    return not (after < WORSE * before + 1e-3 * sizes_of(records)[: weighed.ny]).all()
