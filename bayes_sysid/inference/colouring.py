@@ -6,7 +6,9 @@ from ..data.record import Data
 from ..model.given import DISTURBANCE
 from ..model.problem import Problem
 from ..runtime.programs import take_rows
+from ..search.candidates import MOST_DISTURBED
 from ..search.colour import MOST_ROWS, disturbance_for
+from ..structures.state_space import StateSpace
 from .designs import repicked
 from .gap_search import KEPT_MODES
 from .mode_search import Exploration
@@ -31,7 +33,9 @@ def with_a_disturbance(found: Exploration) -> Problem | None:
     kind, noise, whitens = disturbance_for(errors, problem.design.structure.disturbance_zeros)
     if kind == "white":
         return None
-    if not whitens and may_stay_plain(found):  # errors that are smoother than any noise come from the form
+    takes_minutes = isinstance(problem.design.structure, StateSpace) and len(spread) > MOST_DISTURBED
+    # Errors that are smoother than any noise come from the model's form.
+    if (takes_minutes or not whitens) and may_stay_plain(found):
         return problem.taught(misfit=True)
     disturbed = repicked(problem, DISTURBANCE.pick(kind))
     plants = [take_rows(found.at(mode.x).params, 0) for mode in found.modes[:KEPT_MODES]]

@@ -117,8 +117,8 @@ def what_the_fit_did(problem: Problem) -> list[str]:
         )
     if problem.learned.misfit:
         lines.append(
-            "The errors are not white, and no disturbance suits them, so the bands were calibrated instead. The form "
-            "of the model is probably too simple."
+            "The errors are not white, and no disturbance suits this fit, so the bands were calibrated instead. The "
+            "form of the model may be too simple."
         )
     if problem.learned.disturbance_limit is not None:
         lines.append(

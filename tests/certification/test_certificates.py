@@ -104,7 +104,9 @@ def test_nothing_unpaid_for_moves_with_the_scored_rows(mimo_posterior):
 
 @pytest.mark.filterwarnings("ignore::bayes_sysid.SysIdWarning")
 def test_what_does_move_moves_by_paid_powers(ss_posterior):
-    post = bs.fit(bs.StateSpace(2), with_scored_rows(armax_record(), armax_record(seed=1), gain=30.0))
+    post = bs.fit(
+        bs.StateSpace(2), with_scored_rows(armax_record(), armax_record(seed=1), gain=30.0), robust=False
+    )
     (old, old_price), (new, new_price) = (lead_in_of(p._sample.problem, 0.2) for p in (ss_posterior, post))
     assert_allclose(new.scaling.scale / old.scaling.scale, [16, 1])
     assert new_price - old_price == pytest.approx(power_price(2) - power_price(0))

@@ -117,4 +117,4 @@ def most_of_all(posterior: Posterior, i: int, j: int) -> str:
 
 
 def percent(share: float) -> str:
-    return "more than 500%" if share > 5 else f"{share:.{int(share < 0.02)}%}"
+    return "500% or more" if share > 5 else f"{share:.{int(share < 0.02)}%}"
