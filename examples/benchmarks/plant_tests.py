@@ -12,6 +12,7 @@ from scipy import linalg, optimize, signal
 import bayes_sysid as bs
 
 ROWS, TAPS = 1500, 2**15
+LIMIT = 1.6  # on a loop's peak sensitivity
 FAMILIES = ("lag", "historian", "column", "loop", "level")
 
 
@@ -79,6 +80,20 @@ class TruePlant:
         )
         stable = abs(phase[0]) < 1.5 and abs(phase[-1]) < 1
         return 1 / np.linalg.svd(difference, compute_uv=False).min() if stable else np.inf
+
+    def best_rates(self, gains: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        """The integral gains of the largest product that knowing the plant allows, by differential evolution."""
+
+        def cost(x: np.ndarray) -> float:
+            own = np.exp(x).reshape(2, -1)
+            excess = min(self.peak(gains * own[0], rates * own[1]), 100) / LIMIT
+            return -x[len(gains) :].sum() if excess <= 1 else 100 + excess
+
+        bounds = [(-2.0, 3.0)] * len(gains) + [(-2.0, 4.0)] * len(gains)
+        found = optimize.differential_evolution(
+            cost, bounds, popsize=6, maxiter=25 * len(gains), tol=0, atol=0.01, seed=0, polish=False
+        )
+        return rates * np.exp(found.x[len(gains) :])
 
 
 def simulated(family: str, seed: int) -> Trial:
