@@ -253,11 +253,10 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
         ("control.tuning", "_best_shape"),
     ]:
         monkeypatch.setattr(importlib.import_module(f"bayes_sysid.{module}"), name, stop)
-    monkeypatch.setattr("bayes_sysid.inference.selection._on_common_values", lambda problems, *_: problems)
     monkeypatch.setattr("bayes_sysid.inference.fit._compile_sampler", lambda solver: None)
     monkeypatch.setattr("bayes_sysid.inference.fit._announce_wait", lambda solver, **_: False)
     monkeypatch.setattr("bayes_sysid.plots.responses.DRAWS", 5)
-    monkeypatch.setattr("bayes_sysid.inference.selection._log_evidence", lambda problem, **_: (0.0, 0.0))
+    monkeypatch.setattr("bayes_sysid.inference.selection._trial", stop)
     monkeypatch.chdir(tmp_path)
     warnings.simplefilter("ignore", bs.SysIdWarning)
     faults = []

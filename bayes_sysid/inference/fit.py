@@ -166,9 +166,10 @@ def run_sampler(
         progress_bar(progress, desc=SEARCHING, bar_format="{desc}") as bar,
         signs_of_life(lambda: getattr(bar, "desc", SEARCHING).removesuffix(": ")),
     ):
+        evaluator, solver = _first_solver(problem)  # refuses an oversized fit before faults are looked for
         problem = with_faults_set_aside(problem)
-        evaluator = choice_across_gaps(problem, first_choice(problem.design.structure))
-        solver = build_solver(problem, evaluator)
+        if problem.learned.repairs:
+            evaluator, solver = _first_solver(problem)
         is_large = solver.size > SMALL_SIZE or gradient_cost(problem, evaluator) > SMALL_COST
         quick = bool(solver.size) and (sampler == "laplace" or brief and is_large)
         with ThreadPoolExecutor(1) as pool:
@@ -189,6 +190,11 @@ def run_sampler(
         return sample_in_rounds(
             found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar, brief
         )
+
+
+def _first_solver(problem: Problem) -> tuple[str, Solver]:
+    evaluator = choice_across_gaps(problem, first_choice(problem.design.structure))
+    return evaluator, build_solver(problem, evaluator)
 
 
 def _compile_sampler(solver: Solver) -> None:

@@ -63,7 +63,9 @@ def whole(sample):
     problem["learned"] = vars(sample.problem.learned) | {"scaling": vars(sample.problem.scaling)}
     problem["given"] = vars(sample.problem.given) | {"priors": list(sample.problem.given.priors)}
     draws = {name: vars(getattr(sample, name)) for name in ("chains", "estimates")}
-    return vars(sample) | draws | {"problem": problem, "built_solver": None}
+    draws["diagnostics"] = vars(sample.diagnostics)  # Gaussian draws have an R-hat of NaN
+    pool = sample.pool and vars(sample.pool)
+    return vars(sample) | draws | {"problem": problem, "pool": pool, "built_solver": None}
 
 
 @pytest.mark.parametrize(
