@@ -8,15 +8,15 @@ import numpy as np
 from ..data.missing import held
 from ..data.record import Data
 from ..data.repairs import STEPS, Repair, level_of, repaired
+from .chance import DECISIVE
 from .loop import faults_of_output
-from .readings import far_outside, stale_rows, usual_size, wraps
-from .rough_model import LAGS, Drive, RoughModel
+from .readings import LAGS, far_outside, stale_rows, usual_size, wraps
+from .rough_model import Drive, RoughModel
 
 FEWEST_VALUES = 30
 PIECE = 2**14  # rows that share a model
 MOST_INPUT_SPIKES = 0.02  # of the rows. More are the input's own nature, as with rain
 WEAK_ANSWER = 0.1  # of a linear one. A real plant may well answer a large pulse less than in proportion
-CLEARLY = 5.0  # nats
 
 
 def find_faults(records: Sequence[Data]) -> tuple[Repair, ...]:
@@ -64,7 +64,7 @@ def _of_output(y: np.ndarray, u: np.ndarray) -> list[Repair]:
         return []
     places, sizes = wraps(y[rows])
     unwrapped = y - level_of(rows[places], sizes, len(y))
-    if len(places) and _cost(unwrapped, u) < _cost(y, u) - CLEARLY * len(places):
+    if len(places) and _cost(unwrapped, u) < _cost(y, u) - DECISIVE * len(places):
         found, y = [Repair("wrapped", 0, 0, rows[places], sizes)], unwrapped
     level = level_of(rows[places], sizes, len(y)) if found else np.zeros(len(y))
 
@@ -101,7 +101,7 @@ def _of_inputs(record: Data) -> Iterator[Repair]:
             u = record.u.copy()
             u[:, j] = without + share * (logged - without)
             costs.append(sum(_cost(y, u) for y in record.y.T if np.sum(~np.isnan(y)) >= FEWEST_VALUES))
-        if costs[0] < costs[1] - CLEARLY:
+        if costs[0] < costs[1] - DECISIVE:
             yield Repair("spike", 0, record.ny + j, np.flatnonzero(far), without[far])
 
 

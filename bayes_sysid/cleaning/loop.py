@@ -1,14 +1,14 @@
 """The loop that settles one output's faults: fit without the suspects, put back what fits, and look for more."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
 
 from ..data.repairs import Repair, level_of
-from .readings import LONGEST_SPIKE, PLAIN, Suspect, piled_up, standing_out, stuck_runs
-from .rough_model import LAGS, Drive, RoughModel
+from .chance import chance_limit
+from .readings import LAGS, LONGEST_SPIKE, PLAIN, Suspect, piled_up, standing_out, stuck_runs
+from .rough_model import Drive, RoughModel
 
 TURNS = 8
 HEAVY_TAIL = 0.004  # the share of errors beyond 3.5 deviations. Gaussian ones have a ninth of it
@@ -20,7 +20,7 @@ MOST_JUMPS = 4  # more are the plant's own nature
 def faults_of_output(y: np.ndarray, drive: Drive) -> list[Repair]:
     """In the units of `y`, with what the model expects in place of each faulty value. The record and channel are 0."""
     suspects, jumps = _first_suspects(y, drive), dict[int, float]()
-    limit = math.sqrt(2 * math.log(max(len(y), 100))) + 1.2  # Gaussian noise passes it on 1 record in 1,000
+    limit = chance_limit(max(len(y), 100))
     cleared = np.zeros(len(y), bool)
     for turn in range(TURNS + 1):
         level = level_of(np.array([*jumps], int), np.array([*jumps.values()]), len(y))

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage, special
 
+from .chance import BY_CHANCE
+
 PLAIN = 8.0  # times a signal's usual move, by which a leap stands out without any model
 LONGEST_SPIKE = 5  # rows
 OUTSIDE = 4.0  # times the range of nine in ten values
-BY_CHANCE = 1e-3  # how often a sound record may show a run of equal readings that is taken for a fault
-NEIGHBOURS = 20  # on each side, which show how lively a signal is
+LAGS = 10  # rows from which a rough model predicts a signal
+NEIGHBOURS = 2 * LAGS  # on each side, which show how lively a signal is
 TURNS = (360.0, 2 * math.pi)
 
 

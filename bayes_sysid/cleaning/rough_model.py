@@ -11,9 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, signal, sparse
 from scipy.sparse.linalg import splu
 
-from .readings import LONGEST_SPIKE, PLAIN, resolution, usual_move, usual_size
+from .readings import LAGS, LONGEST_SPIKE, NEIGHBOURS, PLAIN, resolution, usual_move, usual_size
 
-LAGS = 10
 ROWS_FOR_EACH = 5  # of the coefficients
 ABRUPT = 3.0  # times an input's mean move
 MISSED = 0.2  # of an output's moves, which a rough model may well get wrong
@@ -126,7 +125,7 @@ class RoughModel:
     @cached_property
     def sizes(self) -> np.ndarray:
         """At each row. It is larger where the model errs more, where the output moves fast, and at the start."""
-        lately = ndimage.percentile_filter(np.abs(self.errors), 70, 4 * LAGS + 1, mode="mirror")
+        lately = ndimage.percentile_filter(np.abs(self.errors), 70, 2 * NEIGHBOURS + 1, mode="mirror")
         moves = np.abs(np.diff(self.filled, prepend=self.filled[0]))
         sizes = np.maximum(
             0.8 * lately, MISSED * ndimage.percentile_filter(moves, 70, LAGS + 1, mode="mirror")

@@ -8,6 +8,7 @@ from ..errors import NotApplicableError
 from .record import Data
 
 LISTED = 8  # rows in a message
+FEWEST_NEIGHBOURS = 0.3  # of an output's values
 
 
 def has_gaps(records: Sequence[Data]) -> bool:
@@ -28,6 +29,11 @@ def neighbour_share(records: Sequence[Data]) -> float:
         return 1.0
     seen = ~np.isnan(np.vstack([record.y for record in records]))
     return float(((seen[1:] & seen[:-1]).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)).min())
+
+
+def lacks_neighbours(records: Sequence[Data]) -> bool:
+    """Whether the values lie so far apart that they cannot show how the noise moves from one row to the next."""
+    return neighbour_share(records) < FEWEST_NEIGHBOURS
 
 
 def held(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ..data.missing import neighbour_share
+from ..data.missing import lacks_neighbours
 from ..data.record import Data
 from ..model.coordinates import Coordinates
 from ..model.design import Design
@@ -20,9 +20,6 @@ from ..model.structure import BaseStructure
 from ..structures.disturbance import SITES, Disturbed
 from ..structures.filter import Filter
 
-# Of an output's values. With fewer, the record cannot show how its noise moves from one row to the next.
-FEWEST_NEIGHBOURS = 0.3
-
 
 class Layout(NamedTuple):
     """What the records' lengths and the places of their gaps say. A certificate takes those as given."""
@@ -33,7 +30,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, records: Sequence[Data]) -> "Layout":
-        return cls(len(records), max(map(len, records)), neighbour_share(records) < FEWEST_NEIGHBOURS)
+        return cls(len(records), max(map(len, records)), lacks_neighbours(records))
 
 
 def design_of(given: Given, layout: Layout) -> Design:

@@ -179,7 +179,10 @@ def _problem_of(leader: Candidate, plain: Problem) -> Problem:
 
 @np.errstate(all="ignore")
 def _has_strayed(sampled: Model, weighed: Model, records: list[Data]) -> bool:
-    """Whether the leader's posterior simulates the record clearly worse than the fit that earned its weight."""
+    """Whether the leader's posterior simulates the record clearly worse than the fit that earned its weight.
+
+    The search has no prior on the poles. Where one-step errors hardly fix a slow pole, the posterior's prior moves it.
+    """
     if not weighed.nu or weighed._diverges:
         return False
     after, before = (

@@ -23,6 +23,7 @@ from ..runtime.waiting import limited, time_is_up
 from ..sampling.modes import mixture_of
 from ..sampling.normalizer import adaptive_normalizer
 from ..search.candidate import count_price
+from ..search.explanation import distinct_names
 from ..search.rows import sizes_of
 from ..search.weights import still_to_come, weights_of
 from ..structures.names import in_words
@@ -168,6 +169,8 @@ def select(
     sample = run_sampler(problems[first], chains, draws, seed, progress, time_limit, sampler)
     shares = [Share(_member(sample.problem, weights[first]), sample.model("mep"), [])]
     shares += [_follower(problems[index], weights[index], seed) for index in others]
+    names = distinct_names([share.member.name for share in shares])
+    shares = [s._replace(member=s.member._replace(name=name)) for s, name in zip(shares, names, strict=True)]
     best = Posterior(pooled(sample, shares, trials[first].errors))
     warn_of(best)
     longest = max(usable, key=lambda problem: problem.design.skip)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg
 
+from ..cleaning.chance import DECISIVE
 from ..data.channels import Channels
 from ..lti.model import Model
 from ..lti.system import System
@@ -18,11 +19,7 @@ from ..structures.names import in_words
 from .least_squares import Trial, best_descent, covariance, noise_polynomials, slow_roots, trial_at
 from .rows import Rows
 
-# In nats for each output, by the number of a disturbance's parameters. A spare pole is slow to sample.
-NOISE_COSTS = {0: 0.0, 2: 2.0, 3: 6.0}
-# Where inputs move together, one path can take all and the other hide behind a dead time that fits nothing. So such
-# inputs get dynamics of their own only if that gains so many nats.
-APART = 12.0
+FOLLOWED = 4  # of the best alternatives, wherever the search cannot follow them all
 SLOW = ((0.0, 0.7), (1.0, 2.0))  # first guesses of a slow disturbance's coordinates
 FAMILY = Choice("the class of the structure", "", {"process": 0.5, "state space": 0.5})
 
@@ -156,7 +153,7 @@ def noise_predictor(trials: list[Trial]) -> System:
 
 
 def noise_cost(trial: Trial) -> float:
-    return NOISE_COSTS[trial.noise.shape[1]] * len(trial.noise)
+    return parameter_cost(trial.rows) * trial.noise.size
 
 
 def noise_hint(trials: list[Trial], zeros: int) -> Params:
@@ -174,6 +171,14 @@ def noise_hint(trials: list[Trial], zeros: int) -> Params:
 def parameter_cost(rows: Rows) -> float:
     """Of a parameter that the record determines, as in the BIC."""
     return math.log(max(rows.values.mean(), 2)) / 2
+
+
+def apart_cost(rows: Rows) -> float:
+    """Of dynamics of their own for inputs that move together.
+
+    One path can then take all, and the other hide behind a dead time that fits nothing.
+    """
+    return DECISIVE * bool(rows.together.any())
 
 
 def count_price(count: int) -> float:

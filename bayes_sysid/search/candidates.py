@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 
 from ..data.feedback import Feedback
+from ..data.missing import FEWEST_NEIGHBOURS
 from ..runtime.threads import in_threads
-from .candidate import Candidate
+from ..structures.state_space import MAX_POLES
+from .candidate import FOLLOWED, Candidate
 from .delays import delay_guess
 from .path_form import DEAD_TIME
 from .processes import ProcessCandidate, output_trials, process_candidates
-from .rows import SPARSE, Rows
-from .section_form import RADIUS, SectionForm
+from .rows import FIRST_ROWS, Rows
+from .section_form import SectionForm
 from .state_spaces import StateSpaceCandidate, best_of, by_order, most_states, with_best_delays
 
-STILL_ROWS = 5  # for which the inputs must rest, if a state-space model is to start steady
-REFINED = 4  # candidates, for which other disturbances are tried
 MOST_PATHS = 9  # of a process model
 PLAIN_MEMORIES = 8  # time constants in a record. Under white noise a slower pole would only follow the drift
 MOST_DISTURBED = 2  # outputs of an output-error model with a coloured disturbance. More take minutes to fit
@@ -33,11 +33,13 @@ def candidates_for(rows: Rows, feedback: Feedback) -> list[Candidate]:
         for best in processes[:1]:
             guesses.insert(1, _whole_rows(best))
             # A free start lets slow states follow any curve.
-            is_still = not rows.u[..., :STILL_ROWS].any() and all(trial.rows.steady for trial in best.trials)
+            is_still = not rows.u[..., : FIRST_ROWS + 1].any() and all(
+                trial.rows.steady for trial in best.trials
+            )
             rows = replace(rows, steady=rows.steady or is_still)
     guesses = [tuple(min(delay, rows.longest_delay) for delay in guess) for guess in guesses]
 
-    is_complete, innovations = float(rows.scored.mean()) > 1 - SPARSE, []
+    is_complete, innovations = float(rows.scored.mean()) > 1 - FEWEST_NEIGHBOURS, []
     if is_complete or not nu:
         innovations.append(True)
     if nu and (ny <= MOST_DISTURBED or not is_complete):
@@ -48,13 +50,12 @@ def candidates_for(rows: Rows, feedback: Feedback) -> list[Candidate]:
 
     if nu and not in_a_loop:
         simplest = best_of([candidate for candidate in spaces if candidate.coloured] or spaces)
-        like = replace(
-            simplest.form, innovation=False, radius=round(math.exp(-PLAIN_MEMORIES / rows.size), 5)
-        )
+        radius = round(math.exp(-PLAIN_MEMORIES / rows.size), 5)
+        like = replace(simplest.form, innovation=False, radius=radius)
         found += by_order(rows, like, False, min(best_of(spaces).form.order + 2, most_states(rows)))
     found = [candidate for candidate in found if candidate.models_noise or not in_a_loop]
     found.sort(key=lambda candidate: candidate.score)
-    found[:REFINED] = [candidate.with_best_noise() for candidate in found[:REFINED]]
+    found[:FOLLOWED] = [candidate.with_best_noise() for candidate in found[:FOLLOWED]]
     return sorted(
         [candidate for candidate in found if candidate.is_plausible] or found, key=lambda c: c.score
     )
@@ -71,7 +72,7 @@ def _state_spaces(
     rows: Rows, guesses: list[tuple[int, ...]], direct: bool, innovation: bool
 ) -> list[StateSpaceCandidate]:
     """The orders, the delays for the best of them, and the orders again if those have changed."""
-    radius = rows.noise_radius if innovation else RADIUS[False]
+    radius = rows.noise_radius if innovation else MAX_POLES["output"]
     forms = [SectionForm((), innovation, delays, False, radius) for delays in dict.fromkeys(guesses)]
     if direct and len(rows.u):
         forms.append(SectionForm((), innovation, guesses[-1], True, radius))

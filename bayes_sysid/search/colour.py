@@ -5,17 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..cleaning.chance import BY_CHANCE
+from ..cleaning.readings import LAGS
 from ..data.record import Data
 from ..model.protocols import Params
 from .candidate import SLOW, noise_hint
 from .least_squares import COLOURED, Trial, best_descent, trial_at
-from .rows import Rows
+from .rows import MOST_RECORDS, Rows
 
-EVIDENCE = 7.0  # nats for each output, which white errors gain by chance on about 1 record in 500
-COSTS = {"white": 0.0, "slow": EVIDENCE, "coloured": EVIDENCE + 4}
+EVIDENCE = (
+    -np.log(BY_CHANCE) / 2
+)  # nats for each parameter, since two gain k by chance with probability exp(-k)
 STARTS = {"white": np.zeros((1, 0)), "slow": np.array(SLOW), "coloured": np.array([COLOURED, np.zeros(3)])}
-STILL_COLOURED, LAGS = 0.2, 10  # a correlation between errors that are up to so many rows apart
-MOST_RECORDS, MOST_ROWS = 8, 2**15
+STILL_COLOURED = 0.2  # as a correlation between errors
+MOST_ROWS = 2**15
 
 
 class _Nothing:
@@ -54,7 +57,9 @@ def noise_trials(errors: Sequence[Data]) -> tuple[str, list[Trial]]:
     rows = Rows.of([record[:MOST_ROWS] for record in longest], steady=True)
     outputs = [rows.output(i) for i in range(len(rows.y))]
     trials = {kind: [_best(own, starts) for own in outputs] for kind, starts in STARTS.items()}
-    kind = min(trials, key=lambda kind: sum(trial.cost + COSTS[kind] for trial in trials[kind]))
+    kind = min(
+        trials, key=lambda kind: sum(trial.cost + EVIDENCE * trial.noise.size for trial in trials[kind])
+    )
     return kind, trials[kind]
 
 

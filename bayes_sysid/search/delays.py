@@ -8,33 +8,31 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal
 
+from ..cleaning.chance import chance_limit
+from ..cleaning.readings import LAGS
 from .rows import Rows
-
-HISTORY = 12  # rows from which a signal is predicted
-CLEAR = 4.5  # deviations of a chance correlation
-BEFORE_PEAK = 10  # rows in which the response may have begun
 
 
 def delay_guess(rows: Rows) -> tuple[int, ...]:
     z, ny = max(rows.samples(), key=len), len(rows.y)
     news, found = np.array([_unpredicted(column) for column in z.T]), []
+    clear = chance_limit(len(z) // 2 + 1)
     for u in news[ny:]:
         onsets = []
         for y in news[:ny]:
-            sizes = np.abs(signal.correlate(y, u)[len(u) :][: max(len(u) // 2, 1)]) * np.sqrt(
-                len(u)
-            )  # from lag 1
+            from_lag_one = signal.correlate(y, u)[len(u) :]
+            sizes = np.abs(from_lag_one[: max(len(u) // 2, 1)]) * np.sqrt(len(u))
             peak = int(sizes.argmax())
-            if sizes[peak] > CLEAR:
-                first = max(peak - BEFORE_PEAK, 0)
-                onsets.append(first + int(np.argmax(sizes[first:] > max(CLEAR - 1, sizes[peak] / 8))))
+            if sizes[peak] > clear:
+                first = max(peak - LAGS, 0)
+                onsets.append(first + int(np.argmax(sizes[first:] > max(clear - 1, sizes[peak] / 8))))
         found.append(min(onsets, default=0))
     return tuple(found)
 
 
 def _unpredicted(values: np.ndarray) -> np.ndarray:
     """The errors of an autoregression, with length 1."""
-    windows = sliding_window_view(values - values.mean(), min(HISTORY, len(values) // 4) + 1)
+    windows = sliding_window_view(values - values.mean(), min(LAGS, len(values) // 4) + 1)
     errors = (
         windows[:, -1] - windows[:, :-1] @ np.linalg.lstsq(windows[:, :-1], windows[:, -1], rcond=1e-6)[0]
     )

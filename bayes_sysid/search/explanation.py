@@ -1,6 +1,5 @@
 """Putting a search's result into words."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,16 +7,14 @@ import numpy as np
 from ..data.feedback import Feedback
 from ..lti.settling import settled_after
 from ..model.structure import MAX_DELAY
-from .candidate import Candidate
+from .candidate import FOLLOWED, Candidate
 from .candidates import MOST_PATHS
 from .choice import Choice, Rival
 from .members import Ranking
-from .path_form import DEAD_TIME
+from .path_form import DEAD_TIME, SPAN
 from .processes import ProcessCandidate
 from .state_spaces import StateSpaceCandidate, most_states
 
-RIVALS = 3
-NEAR_THE_END = 0.45  # of the rows. Dead times are sought up to half of them
 NOISES = {
     "white": "under white noise",
     "slow": "under a slow disturbance",
@@ -27,16 +24,21 @@ NOISES = {
 
 def names_of(candidates: Sequence[Candidate], outputs: Sequence[str], inputs: Sequence[str]) -> list[str]:
     """Each says what sets it apart from the first, and no two are the same."""
-    leader, names, seen = candidates[0], [], Counter[str]()
+    leader, names = candidates[0], []
     for candidate in candidates:
         name = candidate.name
         if isinstance(candidate, ProcessCandidate) and isinstance(leader, ProcessCandidate):
             name = candidate.name_beside(leader, outputs, inputs)
         if not candidate.models_noise or candidate.coloured and candidate.disturbance != leader.disturbance:
             name += f", {NOISES[candidate.disturbance]}"
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} (fit {seen[name]})")
-    return names
+        names.append(name)
+    return distinct_names(names)
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """A name that repeats gets a number."""
+    counts = [names[: index + 1].count(name) for index, name in enumerate(names)]
+    return [name if n == 1 else f"{name} (fit {n})" for name, n in zip(names, counts, strict=True)]
 
 
 def explained(
@@ -66,7 +68,7 @@ def explained(
         reasons.append("Only an unstable plant predicts the record well, so it must come from a loop.")
     rivals = tuple(
         Rival(name, call, float(rival.score - every[0].score), _difference(rival, every[0]))
-        for name, call, rival in zip(names[1 : 1 + RIVALS], calls[1:], every[1:], strict=False)
+        for name, call, rival in zip(names[1:FOLLOWED], calls[1:], every[1:], strict=False)
     )
     return Choice(names[0], calls[0], tuple(reasons), rivals, (*_limits(every[0]), *notes))
 
@@ -97,7 +99,7 @@ def _limits(leader: Candidate) -> list[str]:
     else:
         assert isinstance(leader, ProcessCandidate)
         longest = leader.table[..., DEAD_TIME].max()
-    if longest > NEAR_THE_END * rows.size:
+    if longest > rows.size / 2 - SPAN:
         limits.append(
             "A dead time is near half of the record's length, where the search ends. Only a longer record could show "
             "a longer one."

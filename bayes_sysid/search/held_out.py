@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .candidate import Candidate
-from .least_squares import descend, trial_at
+from .least_squares import FEW_STEPS, descend, trial_at
 
 BLOCKS = 5  # of which the first is always fitted, since it alone shows how the record began
-STEPS = 3  # from the fit to all rows
 
 
 class HeldOut(NamedTuple):
@@ -29,7 +28,7 @@ def held_out(candidate: Candidate) -> HeldOut:
             trial_at(t.form, replace(t.rows, scored=t.rows.scored & kept), t.x, t.noise)
             for t in candidate.trials
         ]
-        refits.append(type(candidate)(rows, [descend(start, STEPS) for start in starts]))
+        refits.append(type(candidate)(rows, [descend(start, FEW_STEPS) for start in starts]))
         errors = np.nan_to_num(refits[-1].simulation_errors(), nan=1e6).clip(-1e6, 1e6)
         # A noise model says little of the level, so that is set by the fitted rows.
         errors -= np.nan_to_num(errors.mean(axis=(1, 2), keepdims=True, where=rows.scored & kept))
@@ -37,6 +36,6 @@ def held_out(candidate: Candidate) -> HeldOut:
     return HeldOut(found, refits)
 
 
-def sizes_of(errors: np.ndarray) -> np.ndarray:
-    """Each output's root mean square, which is NaN if it has no errors."""
+def root_mean_squares(errors: np.ndarray) -> np.ndarray:
+    """Of each output. It is NaN if it has no errors."""
     return np.sqrt(np.ma.masked_invalid(errors.reshape(len(errors), -1) ** 2).mean(axis=1).filled(np.nan))

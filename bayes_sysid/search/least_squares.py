@@ -14,13 +14,13 @@ from ..runtime.waiting import time_is_up
 from ..structures.disturbance import MAX_POLE, MAX_ZERO
 from .rows import Rows
 
-STEPS = 40
+STEPS, FEW_STEPS = 40, 4
 SETTLED = 0.02  # nats
 NUDGE = 1e-5
 EXACT = 1e-7  # of an output's scale. Smaller errors count as this size
-OFFSET_STD, COEFFICIENT_STD = 3.0, 1e3  # of the priors, which only keep the equations solvable
+COEFFICIENT_STD = 1e3  # of a prior which only keeps the equations solvable
 COLOURED = np.array([-0.3, -1.5, 0.0])  # a first guess of a disturbance's coordinates
-NOISE_LIMIT = 4.5  # of those coordinates
+LIMIT = 6.0  # of any pole's coordinate
 
 
 class Form(Protocol):
@@ -94,7 +94,7 @@ def trial_at(form: Form, rows: Rows, x: np.ndarray, noise: np.ndarray) -> Trial:
 def descend(start: Trial, steps: int = STEPS) -> Trial:
     here, damping = _Linear(start.form, start.rows, start.x, start.noise, start.whitener), 1e-3
     form, rows = start.form, start.rows
-    limits = np.array([np.arctanh(rows.noise_radius), NOISE_LIMIT, NOISE_LIMIT])[: start.noise.shape[1]]
+    limits = np.array([np.arctanh(rows.noise_radius), LIMIT, LIMIT])[: start.noise.shape[1]]
     for _ in range(steps):
         checkpoint()
         now = here.trial
@@ -118,7 +118,7 @@ def descend(start: Trial, steps: int = STEPS) -> Trial:
 def best_descent(starts: list[Trial], kept: int = 2) -> Trial:
     """All take a few steps, and the best go on."""
     early = sorted(
-        (descend(start, 4) for start in starts if start.cost < np.inf), key=lambda trial: trial.cost
+        (descend(start, FEW_STEPS) for start in starts if start.cost < np.inf), key=lambda trial: trial.cost
     )
     return min((descend(trial) for trial in early[:kept]), key=lambda trial: trial.cost, default=starts[0])
 
@@ -160,8 +160,7 @@ class _Linear:
         target = _filtered(rows.y[None], rows, noise)[0]
         self.table, self.own = self._white(table), len(own)
         self.gram = self.table @ self.table.T
-        prior = np.repeat([COEFFICIENT_STD, OFFSET_STD, COEFFICIENT_STD], [len(own), ny, len(self.starts)])
-        self.gram += np.diag(1e-13 * np.diag(self.gram) + prior**-2.0)
+        self.gram += np.diag(1e-13 * np.diag(self.gram) + COEFFICIENT_STD**-2)
         self.parts = form, rows, x, noise, columns, table, target
         self.trial = self.at(np.linalg.solve(self.gram, self.table @ (whitener @ target).ravel()))
 

@@ -11,7 +11,7 @@ from ..lti.settling import settled_after
 from ..runtime.threads import in_threads
 from .candidate import Candidate
 from .candidates import candidates_for
-from .held_out import BLOCKS, held_out, sizes_of
+from .held_out import BLOCKS, held_out, root_mean_squares
 from .least_squares import drawn_near
 from .rows import Rows
 from .weights import still_to_come, weights_of
@@ -69,7 +69,7 @@ def rank(rows: Rows, feedback: Feedback, channels: Channels) -> Ranking:
     tests = in_threads(held_out, candidates) if simulates else []
     scores, sizes = (
         np.array([own.score for own in candidates]),
-        np.array([sizes_of(test.errors) for test in tests]),
+        np.array([root_mean_squares(test.errors) for test in tests]),
     )
     in_a_loop = bool(feedback.found.any()) or simulates and _only_a_loop_explains(scores, sizes, rows)
     weights = weights_of(
@@ -82,11 +82,11 @@ def rank(rows: Rows, feedback: Feedback, channels: Channels) -> Ranking:
     weighed = sorted(map(Weighed, candidates, models, weights.tolist(), refits), key=lambda own: -own.weight)
     if not simulates:
         return Ranking(weighed, None, in_a_loop)
-    errors = sizes_of(np.tensordot(weights, [test.errors for test in tests], 1))
+    errors = root_mean_squares(np.tensordot(weights, [test.errors for test in tests], 1))
     return Ranking(weighed, np.nan_to_num(errors) * rows.scaling.scale[: len(errors)], in_a_loop)
 
 
 def _only_a_loop_explains(scores: np.ndarray, sizes: np.ndarray, rows: Rows) -> bool:
-    """Whether all plants that predict the record well run away on their own, so that something must have held them."""
+    """Whether only plants that run away on their own predict the record well, so that something must have held them."""
     is_tame = ~(sizes > RUNAWAY).any(axis=1)
     return bool(scores[is_tame].min(initial=np.inf) - scores.min() > INSTABILITY * rows.values.sum())

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy import ndimage, signal
 
+from ..structures.process.starts import WHITENERS
+from .candidate import FOLLOWED
 from .path_form import Shape
 from .rows import Rows, late
 
-GUESSES = 10
 TIMES = 12
 NEAR = np.arange(0, 40, 2)  # the dead times that are tried, from zero and from somewhat before a first guess
-WHITENER = [1.0, -0.8]
 
 
 def paired_guesses(rows: Rows, y: np.ndarray, inputs: tuple[int, int], dead_time: float) -> list[np.ndarray]:
@@ -20,7 +20,7 @@ def paired_guesses(rows: Rows, y: np.ndarray, inputs: tuple[int, int], dead_time
 
     def white(signals: np.ndarray) -> np.ndarray:
         held = np.take_along_axis(signals, np.broadcast_to(rows.last[0], signals.shape), axis=-1)
-        kept = signal.lfilter(WHITENER, [1.0], held)[..., rows.scored[0]]
+        kept = signal.lfilter([1.0, -WHITENERS[1]], [1.0], held)[..., rows.scored[0]]
         kept -= kept.mean(axis=-1, keepdims=True)
         return kept / (np.linalg.norm(kept, axis=-1, keepdims=True) + 1e-300)
 
@@ -34,5 +34,5 @@ def paired_guesses(rows: Rows, y: np.ndarray, inputs: tuple[int, int], dead_time
     a, b, overlap = (first @ white(y))[:, None], second @ white(y), first @ second.T
     explained = ((a**2 + b**2 - 2 * a * b * overlap) / (1 + 1e-6 - overlap**2)).reshape(2 * grid.shape[:2])
     peaks = np.argwhere(explained == ndimage.maximum_filter(explained, 3))
-    best = peaks[np.argsort(-explained[tuple(peaks.T)])[:GUESSES]]
+    best = peaks[np.argsort(-explained[tuple(peaks.T)])[: 2 * FOLLOWED]]
     return [np.array([grid[i, j], grid[k, m]]) for i, j, k, m in best]

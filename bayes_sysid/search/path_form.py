@@ -16,7 +16,7 @@ from .rows import Rows, late
 
 # A path's parameters: its dead time, ln of its lags' sum and of their two gaps, ln frequency, and logit damping.
 DEAD_TIME, LAG_SUM, FIRST_GAP, SECOND_GAP, FREQUENCY, DAMPING = range(6)
-SPAN = 10.0  # rows, by which a zero's term is measured
+SPAN = 10.0  # rows: a usual time, by which dead times and a zero's term are measured
 
 
 class Shape(NamedTuple):

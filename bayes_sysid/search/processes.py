@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from ..cleaning.chance import DECISIVE
 from ..model.protocols import Dims, Params
 from ..runtime.threads import in_threads
 from ..structures.names import path_in_words
@@ -16,23 +17,15 @@ from ..structures.process.paths import MAX_LAGS
 from ..structures.process.prior import params_of
 from ..structures.process.sampled import Sampled, Times, sampled
 from ..structures.process.starts import grid_guesses
-from .candidate import APART, SLOW, Candidate, noise_cost, noise_hint, parameter_cost
-from .least_squares import Trial, best_descent, covariance, descend, first_noise, trial_at
+from .candidate import FOLLOWED, SLOW, Candidate, apart_cost, noise_cost, noise_hint, parameter_cost
+from .least_squares import FEW_STEPS, Trial, best_descent, covariance, descend, first_noise, trial_at
 from .pairs import paired_guesses
 from .path_form import DAMPING, DEAD_TIME, FIRST_GAP, FREQUENCY, LAG_SUM, SECOND_GAP, SPAN, PathForm, Shape
 from .rows import Rows
 
 PLAIN = (Shape(1), Shape(2), Shape(2, underdamped=True), Shape(0, integrator=True), Shape(1, integrator=True))
-LAG_WEIGHTS, UNUSUAL, ABSENT = (
-    (0.1, 0.4, 0.4, 0.1),
-    0.1,
-    0.1,
-)  # of each number of lags, of a further part, of no path
-FREE_START = 2.5  # nats for each initial state, by which freeing them must improve a steady fit
-LAG_COST = 3.5  # nats, for a faster lag. The dead time would stand in for it, so the record says little of it
-USUAL_DEAD_TIME = 10.0  # rows
-MODES = 5  # that are followed up where inputs move together
-NEAR = 10.0  # nats, within which a shape is still extended
+LAG_WEIGHTS = (0.1, 0.4, 0.4, 0.1)  # of each number of lags
+UNUSUAL = 0.1  # the weight of a further part, or of no path at all
 
 
 class ProcessCandidate(Candidate):
@@ -64,7 +57,7 @@ class ProcessCandidate(Candidate):
 
     @property
     def penalty(self) -> float:
-        return sum(map(_penalty, self.trials)) + APART * self.rows.together.any()
+        return sum(map(_penalty, self.trials)) + apart_cost(self.rows)
 
     @property
     def price(self) -> float:
@@ -125,10 +118,12 @@ class ProcessCandidate(Candidate):
 def price_of(shape: Shape | None) -> float:
     """-ln of a path's weight. A third lag and a zero can mimic any drift, so each unusual part must earn its place."""
     if shape is None:
-        return -math.log(ABSENT)
+        return -math.log(UNUSUAL)
     parts = shape.zero, shape.integrator, shape.underdamped
     return -math.log(
-        (1 - ABSENT) * LAG_WEIGHTS[shape.lags] * math.prod(UNUSUAL if part else 1 - UNUSUAL for part in parts)
+        (1 - UNUSUAL)
+        * LAG_WEIGHTS[shape.lags]
+        * math.prod(UNUSUAL if part else 1 - UNUSUAL for part in parts)
     )
 
 
@@ -136,9 +131,13 @@ def process_candidates(rows: Rows, found: list[list[Trial]]) -> list[ProcessCand
     """From what `output_trials` `found` for each output: the best, with white noise too, and its near rivals."""
     best = [trials[0] for trials in found]
     white = [descend(trial_at(t.form, t.rows, t.x, first_noise(1, False))) for t in best]
+    if not rows.steady:  # a disturbance may have hidden that the plant was on the move
+        white = [_freed(trial) or trial for trial in white]
     plain = in_threads(_plain_fit, map(rows.output, range(len(best))))
     slow = [best_descent([trial_at(t.form, t.rows, t.x, np.array([s])) for s in SLOW], 1) for t in plain]
-    rivals = [[*best[:i], other, *best[i + 1 :]] for i, trials in enumerate(found) for other in trials[1:4]]
+    rivals = [
+        [*best[:i], other, *best[i + 1 :]] for i, trials in enumerate(found) for other in trials[1:FOLLOWED]
+    ]
     every = [
         trials
         for trials in (best, white, plain, slow, *rivals)
@@ -158,17 +157,15 @@ def _plain_fit(rows: Rows) -> Trial:
 
 
 def output_trials(rows: Rows) -> list[Trial]:
-    """For one output: the best fit, and then those that differ from it in one path.
-
-    A free start lets spare lags fit the first rows' noise, so it is allowed only if the record asks for it.
-    """
+    """For one output: the best fit, and then those that differ from it in one path."""
     found = _searched(replace(rows, steady=True))
-    best = found[0]
-    if rows.steady or best.cost < descend(
-        trial_at(best.form, rows, best.x, best.noise)
-    ).cost + FREE_START * _states(best):
-        return found
-    return _searched(rows)
+    return found if rows.steady or not _freed(found[0]) else _searched(rows)
+
+
+def _freed(steady: Trial) -> Trial | None:
+    """With a free start, if the record asks for one. Otherwise spare lags would use it to fit the first rows' noise."""
+    free = descend(trial_at(steady.form, replace(steady.rows, steady=False), steady.x, steady.noise))
+    return free if steady.cost - free.cost > parameter_cost(free.rows) * _states(free) else None
 
 
 def _searched(rows: Rows) -> list[Trial]:
@@ -187,7 +184,7 @@ def _searched(rows: Rows) -> list[Trial]:
                 joined.append(_with_path(best, j, None))
             best, *others = _distinct(joined)
             rivals += others
-        if _score(best) > before - NEAR:
+        if _score(best) > before - DECISIVE:
             break
     return [best, *sorted([*modes, *_distinct([best, *rivals])[1:]], key=_score)]
 
@@ -206,9 +203,9 @@ def _apart(trial: Trial) -> list[Trial]:
     for guess in paired_guesses(rows, left, (pair[0], pair[1]), table[pair[strongest], DEAD_TIME]):
         for own in (guess, guess[::-1]):
             table[pair] = own
-            starts.append(descend(trial_at(form, rows, table[form.used], trial.noise), 4))
+            starts.append(descend(trial_at(form, rows, table[form.used], trial.noise), FEW_STEPS))
     found: list[Trial] = []
-    for end in sorted([trial, *map(descend, sorted(starts, key=_score)[:MODES])], key=_score):
+    for end in sorted([trial, *map(descend, sorted(starts, key=_score)[:FOLLOWED])], key=_score):
         found += [] if any(abs(end.cost - other.cost) < 0.5 for other in found) else [end]
     return found
 
@@ -223,7 +220,7 @@ def _of_each_shape(near: Trial) -> list[Trial]:
     parents = list(found)
     while parents:
         parent = found[shape := parents.pop(0)]
-        if _score(parent) < min(map(_score, found.values())) + NEAR + 0.02 * rows.values[0]:
+        if _score(parent) < min(map(_score, found.values())) + DECISIVE + 0.02 * rows.values[0]:
             for larger, starts in _extended(shape, _form(parent).table(parent.x)[0]):
                 form = PathForm((larger,))
                 trial = best_descent([trial_at(form, rows, x[larger.used], parent.noise) for x in starts], 1)
@@ -298,18 +295,14 @@ def _score(trial: Trial) -> float:
 
 
 def _penalty(trial: Trial) -> float:
-    """Each path has a gain, a dead time and its slowest motion or its balance. Free initial states cost a nat each."""
+    """Each path has a gain and a dead time, and a parameter for each further part. Free initial states cost a nat each."""
     total = noise_cost(trial) + (0 if trial.rows.steady else _states(trial))
     for j, shape in _form(trial).paths:
-        slowest = shape.real_lags > 0 and not (shape.integrator or shape.underdamped)
-        total += parameter_cost(trial.rows) * (
-            2 + slowest + shape.integrator + shape.zero + 2 * shape.underdamped
-        )
-        x = _form(trial).table(trial.x)[j]
-        total += math.log1p(x[DEAD_TIME] / USUAL_DEAD_TIME)  # among many long ones, some fit by chance
-        total += LAG_COST * (shape.real_lags - slowest)
+        x, count = _form(trial).table(trial.x)[j], 2 + shape.lags + shape.integrator + shape.zero
         if shape.lags > 1 and np.abs(shape.rates(x)).max() > 1:
-            total += LAG_COST  # a lag of less than a row only rounds off the response's first corner
+            count += 1  # a lag of less than a row only rounds off the response's first corner
+        total += parameter_cost(trial.rows) * count
+        total += math.log1p(x[DEAD_TIME] / SPAN)  # among many long dead times, some fit by chance
     return total
 
 

@@ -9,15 +9,15 @@ from functools import cached_property
 import numpy as np
 
 from ..data.excitation import TOGETHER, shared_variance
-from ..data.missing import held, neighbour_share
+from ..data.missing import held, lacks_neighbours
 from ..data.record import Data
 from ..data.scaling import Scaling
 from ..model.structure import MAX_DELAY
+from ..structures.state_space import MAX_POLES
 
 MOST_ROWS, MOST_RECORDS = 8000, 4
 FIRST_ROWS = 2  # of each record, which only start the noise filter
 MEMORIES = 20  # of a noise filter, which a record must span
-SPARSE = 0.3  # with a smaller share of measured values that follow a measured row, all are scored
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Rows:
             z[:, index, : len(record)] = ((own - own[0]) / scale).T
             seen[:, index, : len(record)] = ~np.isnan(record.y.T)
         last = np.maximum.accumulate(seen * np.arange(size), axis=-1)
-        scored = seen & (np.roll(seen, 1, axis=-1) | (neighbour_share(records) < SPARSE))
+        scored = seen & (np.roll(seen, 1, axis=-1) | lacks_neighbours(records))
         scored[..., :FIRST_ROWS] = seen[..., :FIRST_ROWS] & baseline
         lengths, first = tuple(map(len, records)), np.r_[held(records[0].y)[0], records[0].u[0]]
         return cls(
@@ -63,7 +63,7 @@ class Rows:
     @property
     def noise_radius(self) -> float:
         """Of a noise filter's poles. With a longer memory, least squares can read the future from its own start."""
-        return float(np.clip(1 - MEMORIES / self.size, 0.8, 0.999))
+        return float(np.clip(1 - MEMORIES / self.size, 0.8, MAX_POLES["innovation"]))
 
     @property
     def longest_delay(self) -> int:

@@ -14,10 +14,8 @@ import numpy as np
 from scipy import signal
 
 from ..lti.system import System
+from .least_squares import LIMIT
 from .rows import Rows, late
-
-RADIUS = {True: 0.999, False: 0.9999}  # `StateSpace`'s limits on the poles, with a noise model and without
-LIMIT = 6.0  # of the poles' coordinates
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from ..cleaning.rough_model import ROWS_FOR_EACH
 from ..data.excitation import input_moves
 from ..lti.predictors import plant_of
 from ..lti.settling import rings_out_of_hand
@@ -15,12 +16,12 @@ from ..lti.system import System, respond, steps_at
 from ..model.protocols import Dims, Params
 from ..model.structure import MAX_DELAY
 from ..structures.orthonormal import coordinates
-from ..structures.state_space import StateSpace
+from ..structures.state_space import MAX_POLES, StateSpace
 from ..structures.subspace import subspace_guesses, within
-from .candidate import APART, Candidate, count_price, noise_cost, noise_hint, parameter_cost
+from .candidate import Candidate, apart_cost, count_price, noise_cost, noise_hint, parameter_cost
 from .least_squares import best_descent, descend, first_noise, trial_at
 from .rows import Rows, late
-from .section_form import RADIUS, SectionForm, sections_of
+from .section_form import SectionForm, sections_of
 
 MOST_STATES = (12, 8)  # for one output, and for more
 FEW_STATES, MOVES_FOR_A_STATE = 4, 8
@@ -67,15 +68,19 @@ class StateSpaceCandidate(Candidate):
         form, ny, nu = self.form, len(self.rows.y), len(self.rows.u)
         count = form.order * (ny + nu + ny * form.innovation) + ny * nu * form.feedthrough
         count += sum(map(bool, form.delays))
-        apart = APART * (len(set(np.array(form.delays)[self.rows.together])) > 1)
+        apart = apart_cost(self.rows) * (len(set(np.array(form.delays)[self.rows.together])) > 1)
         # On a long record of a real plant, each further state gains something, however little that matters.
         burden = max(WORTH * self.rows.values.sum() - parameter_cost(self.rows) * (ny + nu), 0.0)
-        return (
-            count * parameter_cost(self.rows)
-            + form.order * (burden + 0.5)
-            + apart
-            + noise_cost(self.trials[0])
-        )
+        own = count * parameter_cost(self.rows) + form.order * burden + self._start_cost
+        return own + apart + noise_cost(self.trials[0])
+
+    @property
+    def _start_cost(self) -> float:
+        """A free initial state costs a nat, and more the longer it acts, since it then shows a fit its own future."""
+        if self.rows.steady:
+            return 0.0
+        decay = 1 - np.abs(np.linalg.eigvals(self.form.pair(self.trials[0].x)[0])) ** 2
+        return len(self.rows.lengths) * float(np.sum(1 - np.log(decay + 1 / self.rows.size) / 2))
 
     @property
     def price(self) -> float:
@@ -85,7 +90,7 @@ class StateSpaceCandidate(Candidate):
     def hint(self, dt: float) -> Params:
         (A, C), found = self.form.pair(self.trials[0].x), noise_hint(self.trials, 2)
         with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):  # not observable
-            poles = coordinates(within(A / RADIUS[self.form.innovation], 0.9999), C)[0]
+            poles = coordinates(within(A / MAX_POLES[self.structure.noise], 0.9999), C)[0]
             found |= {"pole_coordinates": np.clip(poles, -8.0, 8.0)} if np.isfinite(poles).all() else {}
         return found
 
@@ -113,12 +118,10 @@ class StateSpaceCandidate(Candidate):
 def most_states(rows: Rows) -> int:
     """After only a few moves of the inputs, further states could follow any curve."""
     ny, nu = len(rows.y), len(rows.u)
-    affordable = rows.values.sum() // (5 * (2 * ny + nu))
+    affordable = rows.values.sum() // (ROWS_FOR_EACH * (2 * ny + nu))
     if nu:
-        affordable = min(
-            affordable,
-            max(input_moves([z[:, ny:] for z in rows.samples()]).max() // MOVES_FOR_A_STATE, FEW_STATES),
-        )
+        moves = input_moves([z[:, ny:] for z in rows.samples()]).max()
+        affordable = min(affordable, max(moves // MOVES_FOR_A_STATE, FEW_STATES))
     return int(max(min(MOST_STATES[ny > 1], affordable), 1))
 
 

@@ -3,11 +3,12 @@
 import numpy as np
 from scipy.special import softmax
 
+from ..cleaning.chance import DECISIVE
 from ..lti.model import Model
+from .held_out import BLOCKS
 
 DOUBT = 3.0  # nats. The evidence assumes that some candidate is the truth, so it may not count for more against any
-POWER = 8.0  # of the held-out error, as if each block held two independent errors
-UNSETTLED = 9.0  # nats at most, against a response that the record is too short to show whole
+POWER = 2 * (BLOCKS - 1)  # of the held-out error, as if each block held two independent errors
 SETTLED = 0.03  # of the response. Where more is still to come, the weight falls with the square of that
 NEGLIGIBLE = 0.02  # of the leader's weight
 
@@ -27,7 +28,8 @@ def weights_of(
         behind = np.minimum(behind, DOUBT + prices - prices.min()) + POWER * logs.sum(axis=1) / max(
             known.sum(), 1
         )
-    weights = softmax(-behind - np.minimum(2 * np.log1p(unsettled / SETTLED), UNSETTLED))
+    # A plant may really be slower than its record, so that is never decisive against it.
+    weights = softmax(-behind - np.minimum(2 * np.log1p(unsettled / SETTLED), DECISIVE / 2))
     weights[weights < NEGLIGIBLE * weights.max()] = 0.0
     return weights / weights.sum()
 

@@ -24,6 +24,8 @@ from .subspace import subspace_guesses, within
 MAX_ORDER = 30
 POLE_BOX = 3.0  # the pole coordinates' range under a bounded prior
 
+MAX_POLES = {"innovation": 0.999, "output": 0.9999}
+
 
 @dataclass(frozen=True)
 class StateSpace(Filter):
@@ -60,7 +62,7 @@ class StateSpace(Filter):
         require_choice("noise", self.noise, ("innovation", "output"))
         require_choice("feedthrough", self.feedthrough, (False, True))
         require_bounded(self.prior)
-        default = 0.999 if self.noise == "innovation" else 0.9999
+        default = MAX_POLES[self.noise]
         set_fields(
             self,
             order=require_count("order", self.order, 1, MAX_ORDER),

@@ -1,7 +1,6 @@
 """Records for `identify`, each with its true step response and, where there is one, an oracle's.
 
-The first five families are `plant_tests.py`'s and a resonant one. The others are plants of other kinds, some of which
-no linear model holds.
+The main families are `plant_tests.py`'s and a resonant one. The tests also use plants of a few other kinds.
 """
 
 from typing import NamedTuple

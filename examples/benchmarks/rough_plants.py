@@ -1,6 +1,6 @@
 """Plant tests that no model class holds: four lags, a drifting and rounded sensor, and one trouble from the field.
 
-Times are in samples. Every record starts at rest. Sizes are shares of the noise-free output's range.
+Times are in samples. A record starts at rest unless it is "running". Sizes are shares of the noise-free output's range.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import bayes_sysid as bs
 INPUTS = ("lone step", "five steps", "levels", "two inputs")
 SENSOR_FAULTS = ("spike", "jump", "frozen", "held", "dropout", "clipped", "wrapped")
 PLANT_TROUBLES = ("fast", "far", "backlash", "stiction", "periodic", "load", "irrelevant", "automatic")
-TROUBLES = ("none", *SENSOR_FAULTS, *PLANT_TROUBLES)
+TROUBLES = ("none", *SENSOR_FAULTS, *PLANT_TROUBLES, "running")
 NOISE, DRIFT, ROUNDING = 0.004, 0.008, 0.005
 
 
@@ -36,6 +36,8 @@ def rough_record(inputs: str, trouble: str, seed: int) -> Rough:
     if trouble == "automatic":
         u = _under_control(paths, u, noise)
     y = _response(paths, _through_the_valve(trouble, u, rng)) + noise
+    if trouble == "running" and inputs != "lone step":  # which could not be told from a step just before it
+        y = y + _response(paths, np.ones_like(u) * rng.choice([-1, 1]) * rng.uniform(0.5, 2))
     if trouble == "wrapped":  # in degrees, and through more than a whole turn
         turn = rng.uniform(400, 900) / size
         y, size, paths = y * turn, size * turn, [path._replace(gain=path.gain * turn) for path in paths]

@@ -12,7 +12,7 @@ from scipy import signal
 
 import bayes_sysid as bs
 from bayes_sysid.cleaning.faults import find_faults
-from bayes_sysid.data.feedback import detect_feedback
+from bayes_sysid.data.feedback import Feedback, detect_feedback
 from bayes_sysid.data.repairs import all_repaired
 from bayes_sysid.search.candidate import count_price
 from bayes_sysid.search.delays import delay_guess
@@ -115,7 +115,8 @@ def test_feedthrough_is_found_in_two_records():
     chosen, _ = searched(
         *(filtered_record([1, -0.2, 0.8], [1, -1.2, 0.8], 200, seed=seed) for seed in (0, 1))
     )
-    assert chosen.structure == bs.StateSpace(2, "output", feedthrough=True)
+    assert chosen.structure == bs.StateSpace(2, "output", feedthrough=True, max_pole=chosen.form.radius)
+    assert chosen.disturbance == "white"
 
 
 def test_a_search_that_ends_at_its_edge_says_so():
@@ -152,6 +153,15 @@ def test_an_unstable_plant_is_found_in_a_loop_unless_it_is_too_fast_to_be_held()
     assert np.divide(*np.diff(chosen.steps(9)[-3:, 0, 0])[::-1]) == pytest.approx(1.1, abs=0.02)
     chosen, _ = searched(loop_around(-1.1))
     assert np.abs(chosen.steps(200)).max() < 1e3
+
+
+def test_a_loop_that_shows_no_feedback_is_known_by_its_unstable_plant():
+    setpoint, e = np.random.default_rng(0).standard_normal((2, 600))
+    y = signal.lfilter([0, 0.7], [1, -0.6], setpoint) + signal.lfilter([0.1], [1, -0.6], e)
+    data, none = bs.Data(y, 1.4 * (setpoint - y)), np.zeros(1, bool)
+    ranking = rank(Rows.of([data], False), Feedback(none, none, np.zeros(1)), data._channels)
+    assert ranking.in_a_loop
+    assert np.abs(ranking.members[0].model.poles()).max() == pytest.approx(1.3, abs=0.03)
 
 
 @pytest.mark.slow
