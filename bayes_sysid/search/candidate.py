@@ -181,6 +181,11 @@ def apart_cost(rows: Rows) -> float:
     return DECISIVE * bool(rows.together.any())
 
 
+def same_fit(one: Trial | Candidate, other: Trial | Candidate) -> bool:
+    """Whether two descents have probably ended at the same point."""
+    return abs(one.cost - other.cost) < 0.5
+
+
 def count_price(count: int) -> float:
     """The weights 1 / ((n + 1) (n + 2)) sum to 1 over n = 0, 1, 2 and so on."""
     return math.log((count + 1) * (count + 2))

@@ -10,7 +10,7 @@ from ..data.feedback import Feedback
 from ..data.missing import FEWEST_NEIGHBOURS
 from ..runtime.threads import in_threads
 from ..structures.state_space import MAX_POLES
-from .candidate import FOLLOWED, Candidate
+from .candidate import FOLLOWED, Candidate, same_fit
 from .delays import delay_guess
 from .path_form import DEAD_TIME
 from .processes import ProcessCandidate, output_trials, process_candidates
@@ -54,11 +54,19 @@ def candidates_for(rows: Rows, feedback: Feedback) -> list[Candidate]:
         like = replace(simplest.form, innovation=False, radius=radius)
         found += by_order(rows, like, False, min(best_of(spaces).form.order + 2, most_states(rows)))
     found = [candidate for candidate in found if candidate.models_noise or not in_a_loop]
-    found.sort(key=lambda candidate: candidate.score)
+    found = _distinct(found)
     found[:FOLLOWED] = [candidate.with_best_noise() for candidate in found[:FOLLOWED]]
-    return sorted(
-        [candidate for candidate in found if candidate.is_plausible] or found, key=lambda c: c.score
-    )
+    return _distinct([candidate for candidate in found if candidate.is_plausible] or found)
+
+
+def _distinct(found: list[Candidate]) -> list[Candidate]:
+    """Best first. A fit that was reached twice would have twice its weight."""
+    kept: list[Candidate] = []
+    for candidate in sorted(found, key=lambda candidate: candidate.score):
+        alike = (c for c in kept if (c.structure, c.options) == (candidate.structure, candidate.options))
+        if not any(same_fit(candidate, other) for other in alike):
+            kept.append(candidate)
+    return kept
 
 
 def _whole_rows(candidate: ProcessCandidate) -> tuple[int, ...]:

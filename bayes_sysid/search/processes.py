@@ -17,7 +17,7 @@ from ..structures.process.paths import MAX_LAGS
 from ..structures.process.prior import params_of
 from ..structures.process.sampled import Sampled, Times, sampled
 from ..structures.process.starts import grid_guesses
-from .candidate import FOLLOWED, SLOW, Candidate, apart_cost, noise_cost, noise_hint, parameter_cost
+from .candidate import FOLLOWED, SLOW, Candidate, apart_cost, noise_cost, noise_hint, parameter_cost, same_fit
 from .least_squares import FEW_STEPS, Trial, best_descent, covariance, descend, first_noise, trial_at
 from .pairs import paired_guesses
 from .path_form import DAMPING, DEAD_TIME, FIRST_GAP, FREQUENCY, LAG_SUM, SECOND_GAP, SPAN, PathForm, Shape
@@ -143,8 +143,7 @@ def process_candidates(rows: Rows, found: list[list[Trial]]) -> list[ProcessCand
         for trials in (best, white, plain, slow, *rivals)
         if any(_form(trial).paths for trial in trials)
     ]
-    candidates = [ProcessCandidate(rows, trials) for trials in every]
-    return list({(own.structure, round(own.cost)): own for own in candidates}.values())
+    return [ProcessCandidate(rows, trials) for trials in every]
 
 
 def _plain_fit(rows: Rows) -> Trial:
@@ -204,10 +203,8 @@ def _apart(trial: Trial) -> list[Trial]:
         for own in (guess, guess[::-1]):
             table[pair] = own
             starts.append(descend(trial_at(form, rows, table[form.used], trial.noise), FEW_STEPS))
-    found: list[Trial] = []
-    for end in sorted([trial, *map(descend, sorted(starts, key=_score)[:FOLLOWED])], key=_score):
-        found += [] if any(abs(end.cost - other.cost) < 0.5 for other in found) else [end]
-    return found
+    ends = sorted([trial, *map(descend, sorted(starts, key=_score)[:FOLLOWED])], key=_score)
+    return [end for k, end in enumerate(ends) if not any(same_fit(end, other) for other in ends[:k])]
 
 
 def _of_each_shape(near: Trial) -> list[Trial]:

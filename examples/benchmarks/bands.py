@@ -10,7 +10,7 @@ from systems import print_row
 import bayes_sysid as bs
 
 ROWS, START_UP, LAGS, TAPS = 600, 400, 40, 50
-RECORDS, SYSTEMS, FIRST_SEED = 40, 100, 100
+RECORDS, SYSTEMS, FIRST_SEED = 30, 50, 100
 NOISES = ("white", "coloured", "drift", "spikes")
 STRUCTURES = {"FIR": bs.FIR(LAGS), "output error": bs.StateSpace(2, "output")}
 

@@ -11,7 +11,7 @@ from systems import print_row
 import bayes_sysid as bs
 
 NEAR = 0.1  # of a gain
-COUNT, FIRST_SEED = 200, 100
+COUNT, FIRST_SEED = 204, 1000
 
 
 class Outcome(NamedTuple):
@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     is_held: bool
     is_off: bool
     has_wrong_sign: bool
-    level: str
+    is_off_and_good: bool
     faults: frozenset[str]
 
 
@@ -33,21 +33,22 @@ def judged(job: tuple[int, str, str]) -> Outcome:
     post, real = bs.identify(record.data), record.gains != 0
     ratios = np.array([model.dc_gain()[0, real] for model in post.models(500)]) / record.gains[real]
     low, middle, high = np.quantile(ratios, [0.05, 0.5, 0.95], axis=0, method="nearest")
+    is_off = bool(((low > 1 + NEAR) | (high < 1 - NEAR)).any())
     return Outcome(
         inputs,
         trouble,
         is_near=bool((np.abs(middle - 1) <= NEAR).all()),
         is_held=bool(((low <= 1) & (high >= 1)).all()),
-        is_off=bool(((low > 1 + NEAR) | (high < 1 - NEAR)).any()),
+        is_off=is_off,
         has_wrong_sign=bool((high <= 0).any()),
-        level=bs.assess(post).level,
+        is_off_and_good=is_off and bs.assess(post).level == "good",
         faults=frozenset(fault.kind for fault in post.faults),
     )
 
 
 def report(pool: Executor) -> None:
     kinds = list(itertools.product(TROUBLES, INPUTS))
-    picks = [kinds[(5 * k) % len(kinds)] for k in range(COUNT)]  # which goes round all kinds in every 64
+    picks = [kinds[(5 * k) % len(kinds)] for k in range(COUNT)]  # which goes round all kinds in every 68
     jobs = [(FIRST_SEED + k, inputs, trouble) for k, (trouble, inputs) in enumerate(picks)]
     jobs.sort(key=lambda job: job[1:])  # so that neighbours share compiled code
     outcomes = list(pool.map(judged, jobs))
@@ -61,7 +62,6 @@ def report(pool: Executor) -> None:
         "off",
         "off and good",
         "wrong sign",
-        "good",
         "faults named rightly",
     )
     for name, own in groups.items():
@@ -70,5 +70,5 @@ def report(pool: Executor) -> None:
 
 
 def _counted(o: Outcome) -> list[bool]:
-    is_good, is_named = o.level == "good", o.faults == {o.trouble} & set(SENSOR_FAULTS)
-    return [o.is_near, o.is_held, o.is_off, o.is_off and is_good, o.has_wrong_sign, is_good, is_named]
+    is_named = o.faults == {o.trouble} & set(SENSOR_FAULTS)
+    return [o.is_near, o.is_held, o.is_off, o.is_off_and_good, o.has_wrong_sign, is_named]

@@ -17,6 +17,7 @@ WORSE = 2.0  # the factor by which the one-step errors may grow
 HOLDS = 0.75  # of the values, for a 90% band. Slow errors make that share vary much
 FEWEST_VALUES, MOST_ROWS = 20, 10_000
 LIVELY = 0.5  # of an output's deviation. Where the model expects less of a response, a poor fit says nothing
+AT_REST = 0.1  # of its deviation in the whole record
 
 
 def held_by_the_band(posterior: Posterior, record: Data, start: int) -> list[Check]:
@@ -80,9 +81,10 @@ def scored(model: Any, record: Data, start: int, start_up: int) -> Check:
         text = f"It simulates {found.rows} held-out rows with a fit of {simulation.mean():.1f}%."
         if simulation.mean() >= POOR:
             return Check("new rows", "good", text)
-        return Check(
-            "new rows", "care", f"{text} So the inputs explain little of them, or the plant has changed."
-        )
+        cause = "So the inputs explain little of them, or the plant has changed."
+        if (np.nanstd(record.y[start:], axis=0) < AT_REST * np.nanstd(record.y, axis=0)).all():
+            cause = "They hardly move, so they test little. Hold out rows in which an input moves."
+        return Check("new rows", "care", f"{text} {cause}")
     return Check(
         "new rows", "good", f"It predicts {found.rows} held-out rows about as well as the fitted ones."
     )
