@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import bayes_sysid as bs
+from bayes_sysid.core.draws import Draws
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.model.draws import Draws
 
 ROOT = Path(__file__).parents[1]
 

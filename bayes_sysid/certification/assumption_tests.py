@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import fft, special
 
+from ..checks.whiteness import check_residuals, one_step_errors
+from ..core.problem import Problem
 from ..data.feedback import detect_feedback
 from ..data.missing import require_complete
 from ..data.record import Data
@@ -17,8 +19,6 @@ from ..inference.cautions import harmful_feedback, poor_excitation
 from ..inference.posterior import Posterior, sample_of
 from ..lti.generator import Generator
 from ..lti.system import respond
-from ..model.problem import Problem
-from ..validation.whiteness import check_residuals, one_step_errors
 
 FALSE_ALARM = 1e-3  # of each test here
 MAX_ROWS = 2**16  # that a test reads

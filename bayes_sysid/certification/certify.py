@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..checks.runs import MAX_HORIZON, checked_model, require_model
 from ..data.record import Data, as_records, matched
 from ..errors import NotApplicableError, require_choice, require_count, require_number
 from ..inference.posterior import Posterior, sample_of
 from ..lti.generator import Generator
 from ..lti.model import Model
 from ..runtime.threads import float64
-from ..validation.runs import MAX_HORIZON, checked_model, require_model
 from .budget.change_of_measure import LEAD_IN, Budgets
 from .certificate import Certificate, announced
 from .paper.constants import DataBounds

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from ..core.design import Design
 from ..data.record import Data
 from ..data.scaling import Scaling
 from ..errors import DataError, NotApplicableError, require_number
+from ..families.kernel.spectrum import Spectrum
+from ..families.kernel.structure import KernelRegression
+from ..families.taps.regression import Regression
 from ..inference.posterior import Posterior, sample_of
 from ..inference.ridge import RidgeFit, factor_of, tables
-from ..kernels.spectrum import Spectrum
 from ..lti.model import as_array
-from ..model.design import Design
 from ..runtime.programs import take_rows
 from ..runtime.threads import float64
-from ..structures.kernel_regression import KernelRegression
-from ..structures.regression import Regression
 from .assumption_tests import require_every_row
 from .certificate import Certificate, announced
 from .start import against_start, assumed_start
@@ -253,7 +253,7 @@ def _ridge_of(estimate: RidgeFit | Posterior) -> _Ridge:
     params = point.params
     design, structure, sy = problem.design, problem.design.structure, float(problem.output_scale[0])
     require_every_row(problem, "The bound on a ridge estimate")
-    if structure.disturbance:
+    if design.disturbance:
         raise NotApplicableError(
             'This fit has a disturbance, so its MAP is no ridge estimate. Fit with disturbance="white".'
         )

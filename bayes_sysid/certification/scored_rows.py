@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..cleaning.readings import usual_size
+from ..core.draws import Draws
+from ..core.problem import Problem
 from ..data.missing import held, rows_holding
 from ..data.record import CHUNK_ROWS, Data
 from ..errors import NotApplicableError
-from ..lti.model import Model
-from ..model.draws import Draws
-from ..model.problem import Problem
-from ..validation.runs import run, start_up_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +84,10 @@ class ScoredRows:
     @np.errstate(over="ignore", invalid="ignore")
     def errors_of(self, model: Any, start_up: int | None = None) -> np.ndarray:
         """(rows, ny). In each record the model estimates its state from the first `start_up` rows."""
-        robust, found = self.robust and isinstance(model, Model) and model.noise_cov is not None, []
+        found = []
         for record, start in self.parts():
-            first = start_up_rows(model, record) if start_up is None else start_up
-            predicted = run(model, record, self.horizon, first, robust)
+            first = model.start_up(record) if start_up is None else start_up
+            predicted = model.run(record, horizon=self.horizon, start_up=first, robust=self.robust).mean
             found.append(_measured((record.y - predicted)[start:], record.y[start:]))
         return np.concatenate(found)
 
@@ -99,7 +97,7 @@ class ScoredRows:
         Its Kalman filter takes its noise from its parameters, unless `covariances` are given.
         """
         if self.horizon > 1 and not problem.design.structure.linear:
-            yield from self._nonlinear_errors(problem, draws)
+            yield from self._nonlinear_errors(problem, draws, covariances)
             return
         problem = problem.as_logged()
         every = problem.record_residuals(draws, self.horizon, robust=self.robust, covariances=covariances)
@@ -147,7 +145,16 @@ class ScoredRows:
             for first in range(start, len(record), CHUNK_ROWS):
                 yield record.y[first : first + CHUNK_ROWS]
 
-    def _nonlinear_errors(self, problem: Problem, draws: Draws) -> Iterator[np.ndarray]:
+    def _nonlinear_errors(self, problem: Problem, draws: Draws, covariances: Any) -> Iterator[np.ndarray]:
+        if (
+            problem.as_logged().has_gaps
+        ):  # a draw's own covariance may be that of its errors on the scored rows
+            ny = problem.design.dims.ny
+            if covariances is None:
+                covariances = problem.observation.spread(
+                    draws.params, problem.output_scale, problem.loss_rows
+                )
+            draws = replace(draws, noise_cov=np.broadcast_to(covariances, (len(draws), ny, ny)))
         models, initial = problem.models(draws), problem.design.split(draws.coefficients).initial
         ahead = problem.design.structure.predict_ahead
         for index, (record, start) in enumerate(zip(self.records, self.starts, strict=True)):
@@ -155,7 +162,7 @@ class ScoredRows:
                 runs = [
                     ahead(m, x, record, self.horizon) for m, x in zip(models, initial[:, index], strict=True)
                 ]
-                yield (record.y - np.array(runs))[:, start:]
+                yield _measured((record.y - np.array(runs))[:, start:], record.y[start:])
 
 
 def _measured(errors: np.ndarray, y: np.ndarray) -> np.ndarray:

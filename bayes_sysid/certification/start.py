@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from ..core.design import Design
 from ..inference.sample import Sample
 from ..lti.system import observability
-from ..model.design import Design
-from ..structures.regression import Regression
 from .assumption_tests import FALSE_ALARM
 from .scored_rows import ScoredRows
 
@@ -99,7 +98,7 @@ def _window(blocks: Iterator[np.ndarray], start: int, ny: int) -> np.ndarray:
 def _free_responses(design: Design, model: Any, scale: np.ndarray, start: int, count: int) -> np.ndarray:
     """(rows, ny, directions): how a start can move the scaled errors of `count` rows from row `start` on."""
     ny = design.dims.ny
-    if isinstance(design.structure, Regression):  # only the rows whose window reaches before the record
+    if design.reads_a_window:  # only the rows whose window reaches before the record
         reached = min(max(design.structure.memory - start, 0), count)
         return np.eye(count * ny, reached * ny).reshape(count, ny, reached * ny)
     A, _, C, _ = model.predictor

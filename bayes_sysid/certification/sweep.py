@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..checks.runs import MAX_HORIZON, without_its_faults
+from ..core.given import TEMPERATURE, Choice
+from ..core.protocols import Structure
+from ..core.structure import BaseStructure
 from ..data.record import Data, matched
 from ..errors import require_choice, require_count, require_number
 from ..inference.arguments import build_problem
@@ -15,11 +19,7 @@ from ..inference.designs import repicked
 from ..inference.fit import run_sampler
 from ..inference.posterior import Posterior
 from ..lti.model import as_array
-from ..model.given import TEMPERATURE, Choice
-from ..model.protocols import Structure
-from ..model.structure import BaseStructure
 from ..runtime.threads import float64, progress_bar
-from ..validation.runs import MAX_HORIZON, start_up_rows, without_its_faults
 from .budget.change_of_measure import LEAD_IN, Budgets
 from .budget.choices import draw_count
 from .certificate import Certificate, announced
@@ -177,7 +177,7 @@ def _held_out(budgets: Budgets, estimate: str, test: Data, horizon: int, weights
     drawn = sample.draws.spread_out(min(draw_count(len(test), test.ny), 50))
     models = sample.problem.models(drawn if estimate == "posterior" else sample.point(estimate, budgets.seed))
     test = without_its_faults(Posterior(sample), test)[0]
-    start_up = start_up_rows(sample.problem.models(sample.point("map"))[0], test)
+    start_up = sample.model("map").start_up(test)
     rows = ScoredRows.after((test,), start_up, 0, horizon)
     rows.require_enough()
     with np.errstate(over="ignore", invalid="ignore"):

@@ -9,11 +9,11 @@ from typing import Any
 
 import bayes_sysid as bs
 
+from ..core.structure import BaseStructure
 from ..data.record import Data
 from ..errors import DataError, SysIdWarning
 from ..inference.posterior import Posterior
 from ..inference.selection import Selection
-from ..model.structure import BaseStructure
 from ..reporting.findings import gather
 from ..reporting.page import render
 from ..reporting.terminal import as_text

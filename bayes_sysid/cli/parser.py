@@ -123,7 +123,9 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     )
     gibbs += "also widens the bands to how far the estimate moves"
     add("--temperature", "--inverse-temperature", type=_temperature, metavar="LAMBDA", help=gibbs)
-    add("--sampler", choices=("laplace",), help="for a quick answer, whose draws are approximate")
+    add(
+        "--sampler", choices=("nuts", "laplace"), help="NumPyro's own NUTS, or a quick and approximate answer"
+    )
     add("--chains", type=int, default=4, metavar="N", help="(4)")
     add("--draws", type=int, metavar="N", help="for each chain. By default 500, with more work if needed")
     add("--time-limit", type=float, metavar="SECONDS", help="then return what there is, as not converged")

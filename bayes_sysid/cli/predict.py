@@ -11,9 +11,9 @@ import pandas as pd
 import bayes_sysid as bs
 
 from ..atomic import write_files
+from ..checks.bands import Band
 from ..data.record import Data
 from ..reporting.findings import labelled
-from ..validation.bands import Band
 from .console import Result
 from .files import as_selected, check_writable, posterior_path, read_records_like
 

@@ -120,7 +120,7 @@ def dynamics(posterior: Posterior, *, draws: int = 500) -> Dynamics:
             "The record cannot tell the slowest pole from an integrator, so it gives a slope and no DC gain. If the "
             "plant does integrate, fit bs.ProcessModel(integrator=True)."
         )
-    elif share := np.mean([model._diverges for model in models]):
+    elif share := np.mean([model.diverges for model in models]):
         notes.append(f"{share:.1%} of the draws are unstable, and never settle at their DC gain.")
     if (share := np.mean(cancellations > 0)) >= 0.25 and not models[0]._continuous:
         notes.append(

@@ -71,7 +71,7 @@ def settling_time(model: Model) -> np.ndarray:
     """(ny, nu): when a step's response last leaves 2% of its end, or of a tenth of its peak if that is more."""
     (A, B, C, D), delays = model._delayed_plant
     final, found = model.dc_gain(), np.full((model.ny, model.nu), np.inf)
-    if model._diverges or not found.size:
+    if model.diverges or not found.size:
         return found
     radius = (
         np.abs(model.poles()[model.poles() != 1]).max(initial=0.0)

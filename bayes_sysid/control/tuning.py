@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from scipy import optimize, stats
 
+from ..checks.verdict.assess import assess
+from ..checks.verdict.result import Verdict
 from ..errors import NotApplicableError, SysIdWarning, require_flag, require_number
 from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
 from ..lti.nyquist import encircles_nothing, loop_angles, pole_turns
-from ..validation.verdict.assess import assess
-from ..validation.verdict.result import Verdict
 from .controllers import PIController
 from .dynamics import linear_models
 from .margins import sensitivities

@@ -56,7 +56,8 @@ class Signals:
 
     The first `skip` rows serve only as history, and row 0 here is the first row after them. The inputs
     arrive `delay` rows late, which is one number or one for each. After the record every signal is zero. Before it
-    too, unless the record starts `steady`: each then has its first value.
+    too, unless the record starts `steady`: each then has its first value. If the record has placeholders, `missing`
+    marks the outputs that they stand for.
     """
 
     record: Data
@@ -64,6 +65,7 @@ class Signals:
     skip: int = 0
     delay: Any = 0
     steady: bool = False
+    missing: np.ndarray | None = None
 
     def __len__(self) -> int:
         return max(len(self.record) - self.skip, 0)

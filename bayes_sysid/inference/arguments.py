@@ -8,24 +8,24 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..core.design import Design
+from ..core.given import DISTURBANCE, EARLY_STEP, SPIKES, START, Given, Learned, Pick, Picks
+from ..core.given_priors import require_usable, shaped_priors
+from ..core.losses import LOSSES, Huber, Loss, Student
+from ..core.observations import Gibbs, GivenCovariance, Noise, Observation, StudentNoise
+from ..core.own_loss import OwnLoss
+from ..core.prior import COEFFICIENT_SITES
+from ..core.problem import Problem
+from ..core.protocols import Dims, LinearPredictor, Predictor, name_of
+from ..core.structure import BaseStructure
 from ..data.excitation import lone_step_row, opens_with_a_lone_step
 from ..data.missing import has_gaps, require_complete
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling, Signals
 from ..errors import DataError, require_choice, require_number
-from ..model.design import Design
-from ..model.given import DISTURBANCE, EARLY_STEP, SPIKES, START, Given, Learned, Pick, Picks
-from ..model.given_priors import require_usable, shaped_priors
-from ..model.losses import LOSSES, Huber, Loss, Student
-from ..model.observations import Gibbs, GivenCovariance, Noise, Observation, StudentNoise
-from ..model.own_loss import OwnLoss
-from ..model.prior import COEFFICIENT_SITES
-from ..model.problem import Problem
-from ..model.protocols import Dims, LinearPredictor, Predictor, name_of
-from ..model.structure import BaseStructure
+from ..families.own.recurrent import Recurrent
+from ..families.own.structure import OwnLinear, typical_sites
 from ..runtime.threads import float64
-from ..structures.own import OwnLinear, typical_sites
-from ..structures.recurrent import Recurrent
 from .designs import Layout, design_of, repicked, takes_a_disturbance
 from .tilt import weight_for_inputs
 
@@ -65,12 +65,12 @@ def build_problem(
     require_choice("initial_state", initial_state, (None, "estimate", "zero", "rest"))
     require_choice("stable", stable, (False, True))
     start = initial_state or ("zero" if structure.bounded else "estimate")
-    if not structure.linear:
-        require_complete(records, "A nonlinear model", "Fit a linear one, or cut")
-        if robust or disturbance not in (None, "white") or start == "rest":
-            raise ValueError(
-                '`robust`, `disturbance` and initial_state="rest" are for linear models. Leave them out.'
-            )
+    if structure.needs_clean_rows:
+        require_complete(records, structure.words.capitalize(), "Fit another model, or cut")
+        if robust or disturbance not in (None, "white"):
+            raise ValueError(f"`robust` and `disturbance` are not for {structure.words}. Leave them out.")
+    if start == "rest" and not structure.linear:
+        raise ValueError('initial_state="rest" is for linear models. Leave it out, or use "zero".')
     if start == "zero" and np.min(structure.shift) < 0:
         raise ValueError(
             f'{structure} cannot start from zero. Leave out initial_state="zero", or use "rest".'
@@ -82,7 +82,7 @@ def build_problem(
     temperature, calibrated = _temperature(inverse_temperature, structure, loss)
 
     defined_exactly = temperature is not None or structure.prior is not None
-    if defined_exactly or not structure.linear:
+    if defined_exactly or structure.needs_clean_rows:
         robust, disturbance = bool(robust), disturbance or "white"
     elif disturbance is None:
         disturbance = _usual_disturbance(structure, dims, priors)
@@ -169,10 +169,10 @@ def _temperature(given: Any, structure: BaseStructure, loss: Any) -> tuple[float
         return given, False
     if given != "calibrated":
         raise ValueError(f'`inverse_temperature` must be a number, "calibrated" or None, but is {given!r}.')
-    if not structure.linear or loss != "quadratic":
+    if structure.needs_clean_rows or loss != "quadratic":
         raise ValueError(
-            'inverse_temperature="calibrated" is for linear models with the quadratic loss. Against spikes use '
-            "robust=True, and for a nonlinear model compare temperatures with bs.temperature_sweep."
+            'inverse_temperature="calibrated" needs the quadratic loss, and is not for a kernel regression. Against '
+            "spikes use robust=True, or compare temperatures with bs.temperature_sweep."
         )
     return None, True
 
@@ -287,7 +287,7 @@ def _require_size(design: Design, records: tuple[Data, ...]) -> None:
                 f"prediction, and the record ends at row {len(record) - 1}. Use a longer record or fewer lags."
             )
     # A kernel prior copes with more taps than rows, but poles and initial states have to be seen.
-    states = structure.undisturbed.states(design.dims)
+    states = structure.states(design.dims)
     unknown = design.count + states if states else 0
     needed = max(10, unknown // design.dims.ny + 1) + design.skip * len(records)
     if rows < needed:

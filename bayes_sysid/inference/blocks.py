@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ..lti.model import Model
-from ..model.draws import Draws
-from ..model.problem import Problem
+from ..core.draws import Draws
+from ..core.fitted import Fitted
+from ..core.problem import Problem
 from .mode_search import Exploration
 
 BLOCKS = 4
@@ -79,7 +79,7 @@ def _by_block(problem: Problem, stretches: Iterator[np.ndarray]) -> Iterator[tup
             yield int(block), errors[:, blocks == block]
 
 
-def _whitened_errors(problem: Problem, model: Model, draws: Draws) -> Iterator[tuple[int, np.ndarray]]:
+def _whitened_errors(problem: Problem, model: Fitted, draws: Draws) -> Iterator[tuple[int, np.ndarray]]:
     """A block's number, and a stretch of its errors (draws, values), with zeros in the gaps."""
     whitener, first = np.linalg.inv(np.linalg.cholesky(draws.noise_cov[0])), 0
     weights = _weights_after_gaps(problem, model) if problem.has_gaps else None
@@ -90,13 +90,12 @@ def _whitened_errors(problem: Problem, model: Model, draws: Draws) -> Iterator[t
         yield block, (np.nan_to_num(errors) @ whitener.T).reshape(len(errors), -1)
 
 
-def _weights_after_gaps(problem: Problem, model: Model) -> np.ndarray:
+def _weights_after_gaps(problem: Problem, model: Fitted) -> np.ndarray:
     """(rows, ny). The first errors after a gap are larger than the innovations, and count for less."""
     assert model.noise_cov is not None
     usual, parts = np.diag(model.noise_cov), []
     for record in problem.cleaned:
-        w = model._deviations(record)
-        across = model._ahead(w, model._start(w, None), always=True)[2]
-        assert across
-        parts.append(np.sqrt(usual / (usual + across.variance))[problem.design.skip :])
+        gaps = model.run(record, horizon=1).gaps
+        added = gaps.variance if gaps else np.zeros(record.y.shape)
+        parts.append(np.sqrt(usual / (usual + added))[problem.design.skip :])
     return np.concatenate(parts)

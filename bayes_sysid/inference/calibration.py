@@ -8,20 +8,22 @@ from functools import partial
 
 import numpy as np
 
+from ..core.draws import Draws
+from ..core.problem import Problem
 from ..lti.model import Model
 from ..lti.settling import settled_after
 from ..lti.system import System, steps_at
-from ..model.draws import Draws
-from ..model.problem import Problem
 from ..runtime.threads import float64, in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
 from ..sampling.modes import minimize_near, modes_among
 from .blocks import NUDGE, Blocks
 from .mode_search import Exploration
+from .plain_fit import without_disturbance
 from .straightening import mode_near
 
 LAGS = 40  # at which the step response is compared
+MOST_ROWS = 2000  # on which nonlinear models are
 # The values that each unknown keeps, once they count for less. With fewer, the prior would take over. The poles of a
 # state-space model of several outputs need more, or its weakest states become spare ones, which are slow to sample.
 FEWEST_VALUES, FEWEST_FOR_SHARED_POLES = 3, 20
@@ -49,7 +51,7 @@ def calibrated(found: Exploration) -> Exploration:
 
 
 def most_widening(problem: Problem) -> float:
-    shared = problem.design.dims.ny > 1 and "pole_coordinates" in problem.coordinates.sites
+    shared = problem.design.dims.ny > 1 and problem.design.structure.pole_chart
     unknowns = problem.design.count + problem.coordinates.size
     return problem.counts.sum() / unknowns / (FEWEST_FOR_SHARED_POLES if shared else FEWEST_VALUES)
 
@@ -74,12 +76,18 @@ def movement(found: Exploration) -> tuple[float, float]:
 
 
 def _responses(problem: Problem, model: Model, draws: Draws) -> np.ndarray:
-    """Each draw's step response until it settles, flattened. A time series' is that to its innovations."""
+    """Each draw's step response until it settles, flattened. A time series' is that to its innovations.
+
+    A nonlinear model has no single one, so its plant's answer to the first rows serves, about its mean.
+    """
     design = problem.design
-    if design.dims.nu:
+    if not design.structure.linear:
+        first = problem.head(min(problem.rows, MOST_ROWS))
+        errors = np.concatenate(list(first.residuals(without_disturbance(design, draws))), axis=1)
+        steps = np.nan_to_num(errors - np.nanmean(errors, axis=1, keepdims=True))
+    elif design.dims.nu:
         last = settled_after(model.step(max(problem.rows // 2, 2)))
-        own, lags = design.split(draws.coefficients).own, range(0, last, 1 + last // LAGS)
-        steps = design.linear.step_response(problem.templates(draws), own, design.dims, lags)
+        steps = problem.derived(draws).step_response(range(0, last, 1 + last // LAGS))
     else:
         systems = [System(m.A, m.K, m.C, np.eye(m.ny)) for m in problem.models(draws)]
         steps = np.array([steps_at(system, range(LAGS)) for system in systems])

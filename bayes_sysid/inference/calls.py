@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..model.problem import Problem
-from ..model.protocols import as_call
+from ..core.problem import Problem
+from ..core.protocols import as_call
 
 
 def fit_call(problem: Problem) -> str:
@@ -18,8 +18,8 @@ def fit_call(problem: Problem) -> str:
     options |= {name: getattr(given, name) for name, value in usual.items() if getattr(given, name) != value}
     if given.start != "estimate":
         options["initial_state"] = given.start
-    if given.structure.linear:
-        options["disturbance"] = problem.design.structure.disturbance or given.disturbance
+    if not given.structure.needs_clean_rows:
+        options["disturbance"] = problem.design.disturbance_kind or given.disturbance
     return (
         call_with(problem.design.structure.source, options)[:-1]
         + ", priors=priors" * bool(given.priors)

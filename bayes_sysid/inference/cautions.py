@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 from scipy import special
 
+from ..core.problem import Problem
 from ..data.excitation import excitation_warning, lag_products, opens_with_a_lone_step
 from ..data.feedback import QUIET, detect_feedback
 from ..errors import ConvergenceWarning, SysIdWarning
-from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from .advice import for_convergence
 from .faults import fault_places, faults_to_repair
@@ -111,7 +111,7 @@ def harmful_feedback(posterior: Posterior) -> str | None:
     sample = sample_of(posterior)
     design = sample.problem.design
     template = take_rows(sample.problem.templates(sample.point("map")), 0)
-    reads_now, models_noise, dynamic = design.structure.reads(template, design.dims)
+    reads_now, models_noise, dynamic = design.reads(template)
     if not dynamic:  # a static map says nothing of dynamics, and its rows need not be a time series
         return None
     if models_noise and not reads_now.any():

@@ -2,13 +2,12 @@
 
 import numpy as np
 
+from ..core.given import DISTURBANCE
+from ..core.problem import Problem
 from ..data.record import Data
-from ..model.given import DISTURBANCE
-from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from ..search.candidates import MOST_DISTURBED
 from ..search.colour import MOST_ROWS, disturbance_for
-from ..structures.state_space import StateSpace
 from .designs import repicked
 from .gap_search import KEPT_MODES
 from .mode_search import Exploration
@@ -21,7 +20,7 @@ EXACT = 1e-6  # of an output's deviation. Smaller errors come from rounding and 
 def with_a_disturbance(found: Exploration) -> Problem | None:
     """The problem that should be searched in place of this one, if there is any."""
     problem = found.problem
-    if problem.given.disturbance is not None or problem.design.structure.disturbance:
+    if problem.given.disturbance is not None or problem.design.disturbance_kind:
         return None
     errors = _first_errors(found)
     stacked = np.vstack([record.y for record in errors])
@@ -33,7 +32,7 @@ def with_a_disturbance(found: Exploration) -> Problem | None:
     kind, noise, whitens = disturbance_for(errors, problem.design.structure.disturbance_zeros)
     if kind == "white":
         return None
-    takes_minutes = isinstance(problem.design.structure, StateSpace) and len(spread) > MOST_DISTURBED
+    takes_minutes = problem.design.structure.pole_chart and len(spread) > MOST_DISTURBED
     # Errors that are smoother than any noise come from the model's form.
     if (takes_minutes or not whitens) and may_stay_plain(found):
         return problem.taught(misfit=True)

@@ -5,20 +5,15 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-import jax
-import numpy as np
-
+from ..core.design import Design
+from ..core.disturbance import SITES, Disturbance
+from ..core.given import Given, Picks
+from ..core.prior import Prior
+from ..core.problem import Problem
+from ..core.protocols import Dims
+from ..core.structure import BaseStructure
 from ..data.missing import lacks_neighbours
 from ..data.record import Data
-from ..model.coordinates import Coordinates
-from ..model.design import Design
-from ..model.given import Given, Picks
-from ..model.prior import Prior
-from ..model.problem import Problem
-from ..model.protocols import Dims
-from ..model.structure import BaseStructure
-from ..structures.disturbance import SITES, Disturbed
-from ..structures.filter import Filter
 
 
 class Layout(NamedTuple):
@@ -40,13 +35,13 @@ def design_of(given: Given, layout: Layout) -> Design:
         start = "held" if given.structure.holds_inputs else "rest"
     if kind == "coloured" and layout.sparse:
         kind = "slow"
-    structure = _disturbed(given.structure.for_fit(dims, layout.longest, start, given.offset), dims, kind)
+    structure = given.structure.for_fit(dims, layout.longest, start, given.offset)
     for name in structure.priors(dims).keys() & given.observation.priors(dims.ny).keys():
         raise ValueError(f"The parameter name {name!r} is taken by this `loss`. Change it.")
-    prior = Prior.default(structure, dims, given.observation).with_given(given.priors)
-    return Design(
-        structure, dims, layout.records, given.offset, start == "zero", prior, start in ("rest", "held")
-    )
+    disturbance = _disturbance(structure, dims, kind)
+    prior = Prior.default(structure, dims, given.observation, disturbance).with_given(given.priors)
+    at_rest, steady = start == "zero", start in ("rest", "held")
+    return Design(structure, dims, layout.records, given.offset, at_rest, prior, steady, disturbance)
 
 
 def repicked(problem: Problem, picks: Picks) -> Problem:
@@ -57,29 +52,19 @@ def repicked(problem: Problem, picks: Picks) -> Problem:
 
 
 def takes_a_disturbance(structure: BaseStructure, dims: Dims) -> bool:
-    """Whether a linear structure lacks a noise model, and leaves the names of a disturbance's parameters free."""
-    return not (_is_coloured(structure, dims) or structure.priors(dims).keys() & set(SITES))
+    """Whether a structure lacks a noise model, and leaves the names of a disturbance's parameters free."""
+    return not (_models_noise(structure, dims) or structure.priors(dims).keys() & set(SITES))
 
 
-def _disturbed(structure: BaseStructure, dims: Dims, kind: str | None) -> BaseStructure:
+def _disturbance(structure: BaseStructure, dims: Dims, kind: str | None) -> Disturbance | None:
     assert kind
-    if kind == "white" or kind != "drift" and _is_coloured(structure, dims):
-        return structure
-    assert structure.linear
+    if kind == "white" or kind != "drift" and _models_noise(structure, dims):
+        return None
     for name in structure.priors(dims).keys() & set(SITES):
         raise ValueError(f"The parameter name {name!r} is taken by `disturbance`. Change it.")
-    return Disturbed(structure.linear, kind)
+    return Disturbance(kind, dims.ny, structure.disturbance_zeros)
 
 
 @lru_cache(maxsize=64)
-def _is_coloured(structure: BaseStructure, dims: Dims) -> bool:
-    """Whether it has a state and a noise model of its own."""
-    if not isinstance(structure, Filter):
-        return False
-    if (structure.channels(dims) < dims.ny).any():
-        return True
-    coordinates = Coordinates(structure.priors(dims))
-    template = jax.jit(lambda x: structure.template(coordinates.unpack(x)[0], dims))(
-        np.linspace(0.1, 0.4, coordinates.size)
-    )
-    return bool(structure.reads(jax.tree.map(np.asarray, template), dims).past_outputs)
+def _models_noise(structure: BaseStructure, dims: Dims) -> bool:
+    return structure.models_noise(dims)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from ..core.coordinates import log_normal
+from ..core.draws import Draws
+from ..core.problem import Problem
 from ..errors import require_choice, require_count
-from ..model.coordinates import log_normal
-from ..model.draws import Draws
-from ..model.problem import Problem
 from ..runtime.threads import own_stream
 from ..sampling.diagnostics import mixing
 from .posterior import Posterior, sample_of

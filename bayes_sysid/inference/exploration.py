@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.problem import Problem
 from ..errors import DataError, SysIdWarning
-from ..model.problem import Problem
 from ..runtime.threads import float64
 from ..runtime.waiting import time_is_up
 from ..solvers.choice import needs_filter
@@ -55,7 +55,7 @@ def may_learn(problem: Problem) -> bool:
 def _searched(
     problem: Problem, rng: np.random.Generator, solver: Solver | None = None, briefly: bool = False
 ) -> Exploration:
-    if needs_filter(problem):
+    if needs_filter(problem) and problem.design.structure.linear:  # others have no sums for a guide to serve
         return search_across_gaps(problem, rng)
     return search_complete(problem, rng, solver, briefly)
 
@@ -88,5 +88,5 @@ def _again(
 
 def tilt_awaits_search(problem: Problem) -> bool:
     """At a given temperature the user has said how far to trust the loss. A disturbance takes up a drift itself."""
-    takes_errors_as_white = problem.infer_noise and not problem.design.structure.disturbance
+    takes_errors_as_white = problem.infer_noise and not problem.design.disturbance_kind
     return takes_errors_as_white and problem.tilt_follows_record == "plant"

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..cleaning.faults import find_faults
+from ..core.disturbance import KINDS
+from ..core.given import DISTURBANCE, SPIKES
+from ..core.problem import Problem
 from ..data.missing import LISTED, has_gaps, listed
 from ..data.record import Data
 from ..data.repairs import STEPS, Repair
 from ..data.scaling import Scaling
-from ..model.given import DISTURBANCE, SPIKES
-from ..model.problem import Problem
 from ..runtime.threads import float64
-from ..structures.disturbance import KINDS
 from .designs import repicked
 
 FEW_VALUES = (
@@ -62,7 +62,7 @@ def with_faults_set_aside(problem: Problem) -> Problem:
 
 
 def faults_to_repair(problem: Problem) -> tuple[Repair, ...]:
-    if not problem.design.structure.linear:
+    if problem.design.structure.needs_clean_rows:
         return ()
     found, ny = find_faults(problem.records), problem.design.dims.ny
     if found and not (problem.observation.loss.quadratic or problem.given.robust or len(problem.fed_states)):
@@ -110,7 +110,7 @@ def fault_places(repairs: Sequence[Repair], records: Sequence[Data]) -> str:
 
 def what_the_fit_did(problem: Problem) -> list[str]:
     """A sentence on each way in which the record changed the fit."""
-    lines, kind = [], problem.design.structure.disturbance
+    lines, kind = [], problem.design.disturbance_kind
     if kind and problem.given.disturbance is None and DISTURBANCE.name in problem.picks:
         lines.append(
             f'The errors are not white, so {KINDS[kind]} was added. disturbance="white" leaves it out.'
@@ -124,6 +124,15 @@ def what_the_fit_did(problem: Problem) -> list[str]:
         lines.append(
             "The disturbance's size was limited, since it took over a response that the inputs explain. The form of "
             "the model is probably a little too simple."
+        )
+    if (
+        problem.has_gaps
+        and not problem.design.structure.linear
+        and problem.design.structure.reads(None, problem.design.dims)[1]
+    ):
+        lines.append(
+            "The filter across the gaps is approximate: the predictor is shown its own prediction in place of a "
+            "missing output, and its later errors count as though that were right."
         )
     if repairs := problem.learned.repairs:
         undo = " robust=False keeps them." if problem.given.robust is None else ""

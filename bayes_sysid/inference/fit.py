@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from ..core.problem import Problem
+from ..core.protocols import Structure
+from ..core.structure import BaseStructure
 from ..data.record import Data
 from ..errors import require_choice, require_count
-from ..model.problem import Problem
-from ..model.protocols import Structure
-from ..model.structure import BaseStructure
 from ..runtime.threads import cores, float64, on_this_device, progress_bar
 from ..runtime.waiting import announced, limited, signs_of_life
 from ..sampling.chains import WARMUP
 from ..sampling.density import objective
+from ..sampling.numpyro_nuts import NutsOptions
 from ..sampling.nuts import compile_chain
-from ..solvers.choice import build_solver, choice_across_gaps, first_choice, gradient_cost
+from ..solvers.choice import build_solver, choice_across_gaps, gradient_cost
 from ..solvers.scan import Solver
 from .arguments import build_problem
 from .calibration import calibrated
@@ -26,16 +27,18 @@ from .cautions import warn_of
 from .exploration import explore
 from .faults import with_faults_set_aside
 from .laplace import laplace_sample
+from .plain_nuts import nuts_round
 from .posterior import Posterior
-from .rounds import ROUNDS, sample_in_rounds
+from .rounds import ROUNDS, brief_sample, exact_sample, sample_in_rounds
 from .sample import Sample
 from .straightening import usual_density
 
 DEFAULT_DRAWS, FEWER_DRAWS = 500, 300
 MAX_STORED = 5 * 10**7
 USUAL_STEPS = 12  # gradients in a step of NUTS
-SAMPLERS = (None, "laplace")
+SAMPLERS = (None, "nuts", "laplace")
 SMALL_SIZE, SMALL_COST = 20, 20.0  # in coordinates, and in gradients of a small model
+USUAL_OPTIONS = NutsOptions()
 SEARCHING = "searching and compiling"
 
 
@@ -54,6 +57,7 @@ def fit(
     robust: bool | None = None,
     disturbance: str | None = None,
     sampler: str | None = None,
+    sampler_options: Mapping[str, Any] | None = None,
     chains: int = 4,
     draws: int | None = None,
     seed: int = 0,
@@ -101,11 +105,14 @@ def fit(
         has any. The result's `faults` lists them.
     disturbance
         "coloured" or "slow" gives a noise model to a structure that has none, "drift" adds a wandering level to any
-        linear one, and "white" adds nothing. By default the errors of the plain fit decide, and a process model is
+        but a kernel regression, and "white" adds nothing. By default the errors of the plain fit decide, and a process model is
         coloured.
     sampler
-        "laplace" gives a quick answer: draws from Gaussians at the modes, which importance weights correct and check.
-        They are labelled approximate.
+        "nuts" runs NumPyro's own NUTS, without jumps. "laplace" gives a quick answer: draws from Gaussians at the
+        modes, which importance weights correct and check. They are labelled approximate.
+    sampler_options
+        For "nuts", a dict with "num_warmup" (500 by default) or with arguments of `numpyro.infer.NUTS`, such as
+        "target_accept_prob", "dense_mass" and "max_tree_depth".
     chains
         The number of separate runs of the sampler.
     draws
@@ -137,7 +144,10 @@ def fit(
         robust=robust,
         disturbance=disturbance,
     )
-    posterior = Posterior(run_sampler(problem, chains, draws, seed, progress, time_limit, sampler))
+    if sampler_options is not None and sampler != "nuts":
+        raise ValueError('`sampler_options` are for NumPyro\'s NUTS. Add sampler="nuts", or leave them out.')
+    options = NutsOptions.of({} if sampler_options is None else sampler_options)
+    posterior = Posterior(run_sampler(problem, chains, draws, seed, progress, time_limit, sampler, options))
     warn_of(posterior)
     return posterior
 
@@ -151,6 +161,7 @@ def run_sampler(
     progress: bool | None,
     time_limit: float | None = None,
     sampler: str | None = None,
+    options: NutsOptions = USUAL_OPTIONS,
     brief: bool = False,
 ) -> Sample:
     """A `brief` run uses NUTS only on a small problem, and only within a small budget."""
@@ -171,29 +182,34 @@ def run_sampler(
         if problem.learned.repairs:
             evaluator, solver = _first_solver(problem)
         is_large = solver.size > SMALL_SIZE or gradient_cost(problem, evaluator) > SMALL_COST
-        quick = bool(solver.size) and (sampler == "laplace" or brief and is_large)
+        if sampler is None and brief and is_large:
+            sampler = "laplace"
         with ThreadPoolExecutor(1) as pool:
-            jobs: list[Callable[[Solver], Any]] = [_compile_points] if quick else [_compile_sampler, announce]
+            jobs: list[Callable[[Solver], Any]] = (
+                [_compile_points] if sampler else [_compile_sampler, announce]
+            )
             early = [pool.submit(on_this_device(float64(job)), solver) for job in jobs]
             found = calibrated(explore(problem, rng, solver))
-        if quick:
-            return laplace_sample(found, chains, draws or DEFAULT_DRAWS, rng)
+        is_slow = solver.gradient_is_expensive and not found.solver.values_are_cheap
+        count = draws or (FEWER_DRAWS if is_slow and not sampler else DEFAULT_DRAWS)
+        if not found.solver.size:
+            return exact_sample(found, chains, count, rng)
+        if sampler == "laplace":
+            return laplace_sample(found, chains, count, rng)
+        bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
+        if sampler == "nuts":
+            plain = nuts_round(found, chains, count, options, rng, bar)
+            assert plain
+            return plain.sample(found)
         _compile_sampler(found.solver)
         if not any(job.result() for job in early) and found.solver is not solver:
             announce(found.solver)
-        bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
-        count = draws or (
-            FEWER_DRAWS
-            if solver.gradient_is_expensive and not found.solver.values_are_cheap
-            else DEFAULT_DRAWS
-        )
-        return sample_in_rounds(
-            found, chains, count, ROUNDS if draws is None else ((1, 1.0),), rng, bar, brief
-        )
+        rounds = ROUNDS if draws is None else ((1, 1.0),)
+        return (brief_sample if brief else sample_in_rounds)(found, chains, count, rounds, rng, bar)
 
 
 def _first_solver(problem: Problem) -> tuple[str, Solver]:
-    evaluator = choice_across_gaps(problem, first_choice(problem.design.structure))
+    evaluator = choice_across_gaps(problem, problem.design.structure.evaluator)
     return evaluator, build_solver(problem, evaluator)
 
 

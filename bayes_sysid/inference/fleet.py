@@ -6,9 +6,9 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
+from ..core.protocols import Structure
+from ..core.structure import BaseStructure
 from ..data.record import Data
-from ..model.protocols import Structure
-from ..model.structure import BaseStructure
 from ..runtime.threads import on_this_device
 from ..runtime.workers import outcomes
 from .fit import fit

@@ -9,12 +9,12 @@ import numpy as np
 from jax import lax
 from numpyro import handlers
 
+from ..core.draws import Draws
+from ..core.joint import joint_model
+from ..core.prior_draws import draw_from_prior
+from ..core.problem import Problem
+from ..core.protocols import Params
 from ..errors import require_count
-from ..model.draws import Draws
-from ..model.joint import joint_model
-from ..model.prior_draws import draw_from_prior
-from ..model.problem import Problem
-from ..model.protocols import Params
 from ..runtime.programs import compiled, take_rows
 from ..runtime.threads import float64, own_stream
 from .idata import Group, container, draws_group, posterior_groups, with_labels

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
+from ..core.draws import Draws
+from ..core.problem import Problem
 from ..errors import DataError
-from ..model.draws import Draws
-from ..model.problem import Problem
 from ..runtime.threads import in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
 from ..sampling.modes import NEGLIGIBLE_NATS, Mode, distinct, minimize_near, modes_among
-from ..solvers.choice import KALMAN, build_solver, choice_across_gaps, first_choice, is_sparse
+from ..solvers.choice import KALMAN, build_solver, choice_across_gaps, is_sparse
 from .guide import with_guide
 from .mode_search import Exploration, require_modes, search, search_complete
 from .straightening import mode_near
@@ -27,7 +27,7 @@ ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 2, 3, 3
 
 def search_across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
     """Fits to a completed record are cheap, and lead most of the way. The exact density then takes over."""
-    evaluator = choice_across_gaps(problem, first_choice(problem.design.structure))
+    evaluator = choice_across_gaps(problem, problem.design.structure.evaluator)
     if problem.learned.hints_suffice and evaluator == KALMAN:  # which needs no guide
         solver = build_solver(problem, evaluator)
         return Exploration(problem, evaluator, solver, require_modes(search(problem, solver, rng, [])))

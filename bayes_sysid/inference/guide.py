@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ..core.problem import Problem
 from ..data.missing import held
 from ..data.record import Data
 from ..lti.across_gaps import left_out
 from ..lti.model import Model
-from ..model.problem import Problem
 
 WILD = 30.0  # deviations of an output. A model that puts a missing value so far out is no guide
 STATE_ROWS = 2048

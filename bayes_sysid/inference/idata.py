@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..model.draws import Draws
-from ..model.problem import Problem
+from ..core.draws import Draws
+from ..core.problem import Problem
 from .sample import Sample
 from .sampler_record import measured_statistics
 from .variables import draw_variables, step_lags
@@ -77,7 +77,7 @@ def draws_group(problem: Problem, draws: Draws, shape: tuple[int, ...], lags: ra
     """Every site of flat draws, and what follows from them. A name that the user has taken is theirs."""
     structure, lags = problem.design.structure, lags or step_lags(problem, draws)
     users = (
-        {*structure.undisturbed.priors(problem.design.dims), *structure.quantities}
+        {*structure.priors(problem.design.dims), *structure.quantities}
         if structure.physical and not structure.bounded
         else set()
     )

@@ -8,21 +8,20 @@ from functools import partial
 
 import numpy as np
 
+from ..core.given import DISTURBANCE, START
+from ..core.problem import Problem
 from ..data.excitation import lone_step_row
 from ..data.feedback import detect_feedback
 from ..data.record import Data, as_records
 from ..errors import DataError, require_choice, require_count, require_number
+from ..families.state_space.structure import StateSpace
+from ..least_squares.candidate import Candidate
+from ..least_squares.rows import Rows, liveliest, sizes_of
 from ..lti.model import Model
-from ..lti.plant_errors import plant_errors
-from ..model.given import DISTURBANCE, START
-from ..model.problem import Problem
 from ..runtime.threads import float64, own_stream, progress_bar
 from ..runtime.waiting import limited, time_is_up
-from ..search.candidate import Candidate
 from ..search.explanation import explained, names_of
 from ..search.members import Ranking, rank
-from ..search.rows import Rows, liveliest, sizes_of
-from ..structures.state_space import StateSpace
 from .arguments import EARLY, build_problem
 from .calls import call_with
 from .cautions import warn_of
@@ -183,10 +182,10 @@ def _has_strayed(sampled: Model, weighed: Model, records: list[Data]) -> bool:
 
     The search has no prior on the poles. Where one-step errors hardly fix a slow pole, the posterior's prior moves it.
     """
-    if not weighed.nu or weighed._diverges:
+    if not weighed.nu or weighed.diverges:
         return False
     after, before = (
-        np.nanstd(np.vstack([plant_errors(model, record) for record in records]), axis=0)
+        np.nanstd(np.vstack([model.plant_errors(record) for record in records]), axis=0)
         for model in (sampled, weighed)
     )
     return not (after < WORSE * before + 1e-3 * sizes_of(records)[: weighed.ny]).all()

@@ -10,14 +10,14 @@ import numpy as np
 import numpyro
 from scipy import linalg
 
+from ..core.design import Design
+from ..core.draws import Draws
+from ..core.problem import Problem
+from ..core.protocols import Params, Structure
+from ..core.structure import BaseStructure
 from ..data.record import Data
 from ..errors import SysIdWarning
 from ..lti.model import as_array
-from ..model.design import Design
-from ..model.draws import Draws
-from ..model.problem import Problem
-from ..model.protocols import Params, Structure
-from ..model.structure import BaseStructure
 from ..runtime.programs import map_rows
 from ..runtime.threads import float64
 from ..sampling.mixture import Mixture
@@ -30,7 +30,7 @@ from .map_estimate import map_estimate
 from .mean_estimate import mean_estimate
 from .mode_search import Exploration
 from .posterior import Posterior
-from .rounds import diagnose
+from .round import diagnose
 from .sample import Sample
 
 FEWEST = 8

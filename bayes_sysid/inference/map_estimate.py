@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ..core.draws import Draws
+from ..core.problem import Problem
 from ..lti.system import triangular_factor
-from ..model.draws import Draws
-from ..model.problem import Problem
 from ..runtime.threads import in_threads
 from ..sampling.density import objective
 from ..sampling.modes import Mode, minimize_near
@@ -18,9 +18,15 @@ def map_estimate(problem: Problem, solver: Solver, modes: list[Mode]) -> Draws:
     shrink a prior and its coefficients to zero together. So does a calibrated fit's disturbance, which a joint
     mode of the flatter likelihood would take for faster than it is.
     """
-    structure, dims, held = problem.design.structure, problem.design.dims, np.zeros(solver.size, dtype=bool)
-    of_disturbance = structure.priors(dims).keys() - structure.undisturbed.priors(dims).keys()
-    names = (*structure.hyperparameters, *(of_disturbance if problem.given.calibrated else ()))
+    structure, disturbance, held = (
+        problem.design.structure,
+        problem.design.disturbance,
+        np.zeros(solver.size, dtype=bool),
+    )
+    names = (
+        *structure.hyperparameters,
+        *(disturbance.priors() if disturbance and problem.given.calibrated else ()),
+    )
     held[: problem.coordinates.size] = problem.coordinates.mask(names)
     f = objective(solver.joint())
 

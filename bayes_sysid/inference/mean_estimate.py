@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..model.draws import Draws
-from ..model.observations import NOISE_SITES
-from ..model.problem import Problem
+from ..core.draws import Draws
+from ..core.observations import NOISE_SITES
+from ..core.problem import Problem
 from ..runtime.programs import take_rows
 from ..solvers.scan import Point, Solver
-from ..structures.state_space import StateSpace
 from .matching import nearest_offset
 from .variables import step_lags
 
@@ -23,8 +22,8 @@ MOST_VALUES, FEWEST_ROWS = 400, 50  # of the outputs whose predictions are compa
 
 def mean_estimate(problem: Problem, solver: Solver, x: np.ndarray, points: Point) -> Draws:
     """From the draws x and their `points`."""
-    structure = problem.design.structure
-    bounded = isinstance(structure, StateSpace) and structure.bounded
+    design = problem.design
+    bounded = design.structure.bounded and design.structure.states(design.dims) and not design.disturbance
     if bounded and (mean := _mean_of_matrices(problem, solver, points)):
         return mean
     middle = _middle(problem, x, points)
@@ -47,7 +46,7 @@ def _middle(problem: Problem, x: np.ndarray, points: Point) -> np.ndarray:
 
 def _predicts_linearly(problem: Problem) -> bool:
     """Whether the structure's predictions are linear in all that is drawn, so that the mean has the mean ones."""
-    structure = problem.design.structure.undisturbed
+    structure = problem.design.structure
     hyperparameters_alone = structure.priors(problem.design.dims).keys() <= set(structure.hyperparameters)
     return hyperparameters_alone or structure.bounded and not structure.states(problem.design.dims)
 
@@ -55,9 +54,8 @@ def _predicts_linearly(problem: Problem) -> bool:
 def _mean_of_matrices(problem: Problem, solver: Solver, points: Point) -> Draws | None:
     """The paper's MEP. None if it lies outside the prior's support, of which alone the mixing bounds speak."""
     design, templates = problem.design, problem.templates(_models(points))
-    assert isinstance(design.structure, StateSpace)
     try:
-        sites, basis = design.structure.bounded_sites(
+        sites, basis = design.linear.bounded_sites(
             templates._make(m.mean(axis=0) for m in templates), design.dims
         )
     except np.linalg.LinAlgError:  # the mean is not observable

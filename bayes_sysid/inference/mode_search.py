@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.draws import Draws
+from ..core.problem import Problem
+from ..core.structure import LAG_SUMS, RECURSION
 from ..errors import DataError
-from ..model.draws import Draws
-from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from ..sampling.density import Objective, objective
 from ..sampling.modes import Mode, descend_from, find_modes, modes_among
-from ..solvers.choice import LAG_SUMS, RECURSION, build_solver, first_choice
+from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
 from .descent import descend_straight
 from .straightening import mode_near, usually_straightened
@@ -49,7 +50,7 @@ def search_complete(
     problem: Problem, rng: np.random.Generator, solver: Solver | None = None, briefly: bool = False
 ) -> Exploration:
     """For a problem that needs no filter across gaps."""
-    evaluator = first_choice(problem.design.structure)
+    evaluator = problem.design.structure.evaluator
     solver = solver or build_solver(problem, evaluator)
     modes = search(problem, solver, rng, [], briefly)
     # Lag sums lose digits by cancellation when there is very little noise. Then go by the rows instead.
@@ -75,7 +76,7 @@ def search(
     hinted = [np.pad(coordinates.pack(hint), (0, solver.size - coordinates.size)) for hint in hints]
     starts = [np.pad(coordinates.pack(guess), (0, solver.size - coordinates.size)) for guess in guesses]
     starts = [x for x in starts if (np.abs(x) < 1e100).all()]
-    from_grid = starts[1:] if design.structure.undisturbed.searches_a_grid else []
+    from_grid = starts[1:] if design.structure.searches_a_grid else []
     starts = [*(mode.x for mode in earlier[:2]), *hinted, *starts]
 
     def scatter() -> np.ndarray:
@@ -97,7 +98,7 @@ def search(
 
     if suffice and (modes := modes_among([descend(starts[0])], partial(mode_near, solver))):
         return modes
-    multimodal = design.structure.states(design.dims) > 0 and not briefly
+    multimodal = design.states > 0 and not briefly
     return find_modes(f, descend, starts, scatter, multimodal, partial(mode_near, solver), len(from_grid))
 
 

@@ -8,10 +8,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..model.floor import takes_a_floor
-from ..model.problem import Problem
+from ..core.floor import takes_a_floor
+from ..core.problem import Problem
 from ..solvers.choice import rough_errors
-from ..structures.state_space import StateSpace
 
 FLOOR = 0.3  # of each output's own error
 QUIET = 0.1  # of the outputs' errors. A combination of them with less noise than this may need the floor
@@ -22,7 +21,7 @@ EXACT = 1e-6  # of an output's scale. Smaller errors are as good as none
 def may_need_floor(problem: Problem) -> bool:
     """From a rough model, before any search."""
     design = problem.design
-    if not (isinstance(design.structure, StateSpace) and takes_a_floor(design)):
+    if not takes_a_floor(design) or design.disturbance:
         return False
     if not problem.observation.loss.quadratic or problem.has_gaps:
         return False

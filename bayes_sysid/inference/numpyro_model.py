@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from numpyro import handlers
 
+from ..core.joint import joint_model
+from ..core.protocols import Params, Structure
+from ..core.structure import BaseStructure
 from ..data.record import Data
-from ..model.joint import joint_model
-from ..model.protocols import Params, Structure
-from ..model.structure import BaseStructure
 from .arguments import build_problem
 from .calibration import calibrated
 from .exploration import explore, may_learn

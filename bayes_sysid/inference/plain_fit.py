@@ -9,15 +9,16 @@ from functools import partial
 
 import numpy as np
 
+from ..core.design import Design
+from ..core.disturbance import SITES
+from ..core.draws import Draws
+from ..core.problem import Problem
 from ..data.feedback import detect_feedback
-from ..model.draws import Draws
-from ..model.problem import Problem
 from ..runtime.programs import take_rows
 from ..runtime.threads import in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
 from ..sampling.modes import descend_from, modes_among
-from ..structures.disturbance import SITES, Disturbed
 from .blocks import held_out_squares
 from .mode_search import Exploration, holding, require_modes, with_matching_noise
 from .straightening import mode_near
@@ -32,7 +33,7 @@ def may_stay_plain(plain: Exploration) -> bool:
     """Whether calibration can stand in for a disturbance. In a loop the plain fit is biased."""
     problem = plain.problem
     design, template = problem.design, take_rows(problem.templates(plain.best), 0)
-    simulates = design.dims.nu and not design.structure.reads(template, design.dims).past_outputs
+    simulates = design.dims.nu and not design.reads(template).past_outputs
     return bool(simulates and problem.observation.loss.quadratic) and not _in_a_loop(problem)
 
 
@@ -73,15 +74,7 @@ def checked_against_plain_fit(found: Exploration) -> Exploration:
 
 def simulation_errors(problem: Problem, draw: Draws) -> np.ndarray:
     """Each scaled output's deviation from the plant alone. A record's level is the disturbance's to set."""
-    structure = problem.design.structure
-    assert isinstance(structure, Disturbed)
-    white = {name: value[None] for name, value in structure.white(problem.design.dims).items()}
-    parts = problem.design.split(draw.coefficients)
-    initial = parts.initial.copy()
-    initial[..., : structure.order * problem.design.dims.ny] = 0.0
-    alone = replace(
-        draw, params=draw.params | white, coefficients=problem.design.join(parts._replace(initial=initial))
-    )
+    alone = without_disturbance(problem.design, draw)
     squares = np.zeros(problem.design.dims.ny)
     for blocks in problem.record_residuals(alone):
         errors = np.ma.masked_invalid(
@@ -91,6 +84,20 @@ def simulation_errors(problem: Problem, draw: Draws) -> np.ndarray:
     return np.sqrt(squares / np.maximum(problem.counts, 1))
 
 
+def without_disturbance(design: Design, draws: Draws) -> Draws:
+    """The same plants, with filters that do nothing."""
+    if not design.disturbance:
+        return draws
+    white = {
+        name: np.repeat(value[None], len(draws), 0) for name, value in design.disturbance.white().items()
+    }
+    parts = design.split(draws.coefficients)
+    initial = parts.initial * (np.arange(design.states) >= design.noise_states)
+    return replace(
+        draws, params=draws.params | white, coefficients=design.join(parts._replace(initial=initial))
+    )
+
+
 def _in_a_loop(problem: Problem) -> bool:
     return bool(detect_feedback(problem.cleaned).found.any())
 
@@ -98,11 +105,13 @@ def _in_a_loop(problem: Problem) -> bool:
 def _can_be_checked(found: Exploration) -> bool:
     """Drift has no size to limit, and a plant that reads past outputs no simulation among its errors."""
     design = found.problem.design
-    structure = design.structure
-    if not (design.prior.stationary_start and design.dims.nu) or structure.disturbance == "drift":
+    if (
+        not (design.disturbance and design.prior.stationary_start and design.dims.nu)
+        or design.disturbance.kind == "drift"
+    ):
         return False
     template = take_rows(found.problem.templates(found.best), 0).plant
-    reads_outputs = structure.undisturbed.reads(template, design.dims).past_outputs
+    reads_outputs = design.structure.reads(template, design.dims).past_outputs
     return not (reads_outputs or design.prior.given.keys() & set(SITES))
 
 
@@ -110,8 +119,8 @@ def _plain_fit(found: Exploration) -> np.ndarray:
     """Its x. The same density serves, with the disturbance held where it does nothing."""
     problem, solver, coordinates = found.problem, found.solver, found.problem.coordinates
     structure, dims = problem.design.structure, problem.design.dims
-    assert isinstance(structure, Disturbed)
-    white, best = structure.white(dims), take_rows(found.best.params, 0)
+    assert problem.design.disturbance
+    white, best = problem.design.disturbance.white(), take_rows(found.best.params, 0)
     f = holding(objective(solver.changed(restrained=False)), coordinates.mask(SITES))
 
     def descend(guess: dict[str, np.ndarray]) -> tuple[float, np.ndarray]:

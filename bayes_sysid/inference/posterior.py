@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from ..core.words import in_words
 from ..data.record import Data
 from ..data.repairs import STEPS
 from ..data.scaling import Scaling
 from ..errors import require_count, require_number
+from ..lti.jax_model import JaxModel, require_room_for, stacked
 from ..lti.model import Model
 from ..markup import rendered
 from ..sampling.diagnostics import Diagnostics
 from ..search.choice import Choice
-from ..structures.names import in_words
 from .calls import fit_call
 from .faults import Fault, faults_of, what_the_fit_did
 from .idata import container, posterior_groups
@@ -62,7 +63,7 @@ class Posterior:
     @property
     def disturbance(self) -> str:
         """The one that the model was given: "white" if there is none, or else "slow", "coloured" or "drift"."""
-        return self._sample.problem.design.structure.disturbance or "white"
+        return self._sample.problem.design.disturbance_kind or "white"
 
     @property
     def faults(self) -> list[Fault]:
@@ -145,6 +146,12 @@ class Posterior:
         """Up to `count` draws, evenly spaced over the chains, and shared among a pool's members by their weights."""
         return self._sample.models(require_count("count", count, 1))
 
+    def to_jax(self, count: int = 200) -> JaxModel:
+        """The same draws as one pytree for `jax.vmap`, with the draws along the first axis of each array."""
+        models = self.models(count)
+        require_room_for(len(models), max(getattr(model, "order", 0) for model in models))
+        return stacked([model.to_jax() for model in models])
+
     def __getstate__(self) -> dict[str, Any]:
         return {"_sample": self._sample}
 
@@ -152,7 +159,7 @@ class Posterior:
         chains, draws = self._sample.shape
         problem = self._sample.problem
         rows = f"{problem.rows} rows{' from a steady start' * problem.design.steady}"
-        line = f"Posterior({problem.design.structure}, {rows}, {chains} x {draws} draws, {self.diagnostics.state})"
+        line = f"Posterior({problem.design}, {rows}, {chains} x {draws} draws, {self.diagnostics.state})"
         notes = tempering(problem), *what_the_fit_did(problem)
         parts = line, *notes, parameter_lines(self._sample), *choice_lines(self._sample)
         return "\n".join(filter(None, parts))

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ..core.coordinates import log_normal
+from ..core.draws import Draws
+from ..core.problem import Problem
+from ..core.protocols import Params
 from ..errors import require_count, set_fields
 from ..lti.model import Model
 from ..lti.stack import Stack
-from ..model.coordinates import log_normal
-from ..model.draws import Draws
-from ..model.problem import Problem
-from ..model.protocols import Params
 from ..runtime.threads import own_stream
 from ..sampling.diagnostics import Diagnostics
 from ..sampling.mixture import Mixture

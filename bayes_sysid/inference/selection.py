@@ -11,22 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from ..core.given import SELECTION, SPIKES, START, Choice, Pick, Picks
+from ..core.problem import Problem
+from ..core.protocols import Structure, name_of
+from ..core.structure import BaseStructure
+from ..core.words import in_words
 from ..data.feedback import detect_feedback
 from ..data.record import Data, as_records
 from ..errors import DataError, SysIdWarning, require_choice, require_count, require_number
-from ..model.given import SELECTION, SPIKES, START, Choice, Pick, Picks
-from ..model.problem import Problem
-from ..model.protocols import Structure, name_of
-from ..model.structure import BaseStructure
+from ..least_squares.candidate import count_price
+from ..least_squares.rows import sizes_of
 from ..runtime.threads import float64, progress_bar
 from ..runtime.waiting import limited, time_is_up
 from ..sampling.modes import mixture_of
 from ..sampling.normalizer import adaptive_normalizer
-from ..search.candidate import count_price
 from ..search.explanation import distinct_names
-from ..search.rows import sizes_of
 from ..search.weights import still_to_come, weights_of
-from ..structures.names import in_words
 from .arguments import build_problem
 from .blocks import held_out_squares
 from .calls import fit_call

@@ -4,9 +4,9 @@ import textwrap
 
 import numpy as np
 
+from ..core.problem import Problem
 from ..data.record import Data
 from ..lti.model import Model
-from ..model.problem import Problem
 from .pool import DRAWS
 from .sample import Sample
 from .variables import dc_gains, own_quantities
@@ -23,7 +23,7 @@ def summarised_draws(sample: Sample) -> dict[str, np.ndarray]:
 def named_draws(sample: Sample) -> dict[str, np.ndarray]:
     """The draws of each entry of the physical parameters: a process model's, a grey box's or the user's own."""
     design = sample.problem.design
-    structure = design.structure.undisturbed
+    structure = design.structure
     if structure.readings(design.dims):
         return _readings(sample)
     if not structure.physical or structure.bounded:

@@ -8,10 +8,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
+from ..core.problem import Problem
 from ..data.missing import bridged
 from ..data.record import Data
 from ..data.scaling import Scaling
-from ..model.problem import Problem
 
 MOST_LAGS = 8
 MOST_RUNS = 4000

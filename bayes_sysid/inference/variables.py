@@ -5,13 +5,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from ..core.derived import Derived
+from ..core.design import Design
+from ..core.draws import Draws
+from ..core.problem import Problem
+from ..core.protocols import Params
 from ..lti.delays import realised
 from ..lti.predictors import plant_of
-from ..model.derived import Derived
-from ..model.design import Design
-from ..model.draws import Draws
-from ..model.problem import Problem
-from ..model.protocols import Params
 from ..runtime.programs import map_rows
 
 STEP_POINTS = 64
@@ -53,7 +53,7 @@ def step_lags(problem: Problem, draws: Draws) -> range:
     lags = range(first, first + STEP_POINTS)
     if len(some):
         derived, final = problem.derived(some), dc_gains(problem, some)[:, None]
-        while lags.stop < MAX_STEP_LAGS[design.structure.states(design.dims) > 0]:
+        while lags.stop < MAX_STEP_LAGS[design.states > 0]:
             steps = derived.step_response(lags)
             late = np.abs(steps - final)[:, -STEP_POINTS // 4 :] <= SETTLED * np.abs(steps).max(
                 axis=1, keepdims=True
@@ -79,7 +79,7 @@ def _matrices(problem: Problem, derived: Derived) -> dict[str, np.ndarray]:
         return {}
     if len(derived.draws) * problem.models(first)[0].order ** 2 > MAX_MATRIX_ENTRIES:
         return {}
-    predictor = realised(design.linear.delayed_predictor(derived.template, derived.own, design.dims))
+    predictor = realised(design.delayed_predictor(derived.template, derived.own))
     (A, B, C, D), K = plant_of(predictor), predictor.B[..., : len(sy)]
     return {"A": A, "B": B / su, "C": sy[:, None] * C, "D": sy[:, None] * D / su, "K": K / sy}
 

@@ -20,7 +20,11 @@ from . import export
 from .across_gaps import Filtered, filtered
 from .continuous import ContinuousModel
 from .delays import Delayed, delayed_markov, delayed_response, realised
+from .jax_model import JaxModel, linear_step
 from .kalman import Feedback, fed_states
+from .noise import variance_ahead
+from .plant_errors import less_the_best_start
+from .run import Run
 from .start_up import fewest_rows, rows_for_state, state_across_gaps, state_from
 from .system import System, observability, respond, spectral_radius
 
@@ -212,7 +216,7 @@ class Model:
         estimated from the first `initial_rows` rows of `data.y`, which is not read otherwise.
         """
         w = self._deviations(data)
-        if self._diverges:
+        if self.diverges:
             radius = spectral_radius(self._core.A)
             message = f"The model is unstable (pole radius {radius:.6g}), so its free run diverges."
             warnings.warn(message + " Judge it by `predict` instead.", SysIdWarning, stacklevel=2)
@@ -240,6 +244,65 @@ class Model:
         """The predictor's state after the last row, from which a continuation of the record starts."""
         w = self._deviations(data)
         return self._ahead(w, self._start(w, initial_state))[1]
+
+    def start_up(self, record: Data, share: float = 0.5) -> int:
+        """How many of the record's first rows should set its state. A slow model gets at most that `share` of them."""
+        return min(self._start_up_rows(record.y), max(self.fewest_rows, int(share * len(record))))
+
+    def run(
+        self, record: Data, *, horizon: int | None, start_up: int | None = None, robust: bool = False
+    ) -> Run:
+        """Its `mean` is that of `predict`, or of `simulate` if the `horizon` is None. Every kind of model has this.
+
+        The first `start_up` rows set the state. A model without a `noise_cov` is never `robust`.
+        """
+        w = self._deviations(record)
+        state = self._start(w, None) if start_up is None else self._state(w[:start_up])
+        return self.run_from(record, horizon, state, robust)
+
+    def run_from(self, record: Data, horizon: int | None, state: Any, robust: bool = False) -> Run:
+        """The same from a given `state` at row 0."""
+        if horizon is None:
+            return Run(self.simulate(record, state))
+        robust = robust and self.noise_cov is not None
+        predicted, _, gaps = self._ahead(self._deviations(record), state, horizon, robust)
+        return Run(predicted + self.y_offset, gaps)
+
+    def noise_variance(self, rows: int, horizon: int | None) -> np.ndarray:
+        """What the unseen innovations add to each row of a `run`, (rows, ny). At row t there are min(t + 1, horizon)."""
+        if self.noise_cov is None:
+            raise NotApplicableError("This model has no `noise_cov`, so its noise is not known. Give it one.")
+        return variance_ahead(self._core.A, self._core.K, self._core.C, self.noise_cov, rows, horizon or rows)
+
+    def continuation(self, history: Data, u: np.ndarray, rng: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance of the outputs that follow `history` under the inputs `u`. It needs no `rng`."""
+        w = self._deviations(history)
+        _, state, across = self._ahead(w, self._state(w))
+        variance = self.noise_variance(len(u), None)
+        if across:  # gaps at the end of `history` leave its state uncertain
+            A, _, C, _ = self._feedback[1]
+            seen = observability(A, C, len(u))
+            variance = variance + np.maximum((seen @ across.state.cov * seen).sum(axis=-1), 0.0)
+        if not np.isfinite(state).all():
+            return np.full(variance.shape, np.inf), variance
+        future = np.pad(u - self.u_offset, ((0, 0), (self.ny, 0)))
+        return self._run_free(future, self._start(future, state)) + self.y_offset, variance
+
+    def plant_errors(self, record: Data) -> np.ndarray:
+        """What the plant alone leaves of the outputs, after the dead time and from its best start and level."""
+        w = self._deviations(record)
+        errors = (w[:, : self.ny] - self._run_free(w, self._start(w, 0)))[self._longest_delay :]
+        return less_the_best_start(errors, self._core.plant, self._noise_scale)
+
+    def linearised(self, u: Any = None) -> Model:
+        """The model itself, which is the same at every level `u` of the inputs."""
+        return self
+
+    def to_jax(self) -> JaxModel:
+        """This model for `jit`, `grad` and `vmap`. Its runs start at the operating point."""
+        names = ("A", "B", "C", "D", "K", "u_offset", "y_offset")
+        params = {name: getattr(self, name) for name in names}
+        return JaxModel(params, np.zeros(self.order), linear_step, self.ny, self.nu)
 
     def to_control(self) -> Any:
         """The plant, about its operating point, as a discrete-time `control.StateSpace`."""
@@ -286,13 +349,13 @@ class Model:
         return Delayed(self._core.plant, self._delays)
 
     @property
-    def _diverges(self) -> bool:
-        """An integrator that was asked for is not stable, but its free run is sound."""
+    def diverges(self) -> bool:
+        """Whether its free run grows without bound. An integrator that was asked for is not stable, but does not."""
         return not (self.stable or self._continuous)
 
     @property
-    def _fewest_rows(self) -> int:
-        """From which a state can be estimated."""
+    def fewest_rows(self) -> int:
+        """The fewest rows from which its state can be estimated."""
         return self._longest_delay + fewest_rows(self._core.order)
 
     def _in_order(self, order: Order) -> Model:

@@ -117,3 +117,15 @@ def further_ahead(blocks: Iterator[np.ndarray], effects: list[np.ndarray]) -> It
             total += both[:, len(effects) - lag : -lag] @ effect.mT
         recent = both[:, -len(effects) :]
         yield total
+
+
+def cascade(predictor: System, noise: System | None) -> System:
+    """The predictor whose errors are those of `predictor`, less what `noise` predicts of them."""
+    if noise is None:
+        return predictor
+    (A, B, C, D), xp = predictor, predictor.B.__array_namespace__()
+    above = xp.concat([noise.A, -noise.B @ C], axis=-1)
+    below = xp.concat([xp.zeros((*A.shape[:-1], noise.A.shape[-1])), A], axis=-1)
+    drive = noise.B @ (np.broadcast_to(np.eye(*D.shape[-2:]), D.shape) - D)
+    A, B = xp.concat([above, below], axis=-2), xp.concat([drive, B], axis=-2)
+    return System(A, B, xp.concat([noise.C, C], axis=-1), D)

@@ -233,7 +233,7 @@ def _in_time(
         )
         responses = np.array([getattr(model, kind)(lags) for model in models])
     responses = np.clip(np.nan_to_num(responses, nan=np.inf), -1e150, 1e150)
-    stable = [not model._diverges for model in models]
+    stable = [not model.diverges for model in models]
     unstable = 1 - np.mean(stable[len(ESTIMATES) :])
     name = band_name(posterior, level) + (f" ({100 * unstable:.3g}% unstable)" if unstable else "")
     outer, limits = _region_name(region, record), None

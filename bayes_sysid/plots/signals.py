@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..checks.predictive import predict, simulate
+from ..checks.runs import without_its_faults
+from ..checks.scores import fit_percent
+from ..checks.whiteness import ResidualChecks, check_residuals
 from ..data.missing import held
 from ..data.record import Data, as_records, matched
 from ..errors import SysIdWarning
 from ..inference.posterior import Posterior, sample_of
-from ..validation.predictive import predict, simulate
-from ..validation.runs import without_its_faults
-from ..validation.scores import fit_percent
-from ..validation.whiteness import ResidualChecks, check_residuals
 from .canvas import BAND, BLUE, GREY, INK, RED, band, grid, label, legend, line, result, with_unit
 
 

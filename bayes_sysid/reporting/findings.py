@@ -10,6 +10,15 @@ import numpy as np
 from .. import __version__
 from ..certification.certificate import Certificate, plain
 from ..certification.certify import certify
+from ..checks.held_out import HeldOut, held_out
+from ..checks.runs import start_up_of
+from ..checks.scores import Comparison, compare
+from ..checks.verdict.assess import assess
+from ..checks.verdict.result import Verdict
+from ..checks.whiteness import ResidualChecks, check_residuals
+from ..core.disturbance import KINDS
+from ..core.protocols import name_of
+from ..core.words import in_words
 from ..data.record import Data, matched
 from ..errors import DataError, NotApplicableError
 from ..inference.cautions import fault_warning, harmful_feedback, poor_excitation, twin_outputs
@@ -18,15 +27,6 @@ from ..inference.posterior import Posterior, sample_of
 from ..inference.selection import Selection
 from ..inference.summary import intervals, named_draws
 from ..lti.model import Model
-from ..model.protocols import name_of
-from ..structures.disturbance import KINDS
-from ..structures.names import in_words
-from ..validation.held_out import HeldOut, held_out
-from ..validation.runs import start_up_of
-from ..validation.scores import Comparison, compare
-from ..validation.verdict.assess import assess
-from ..validation.verdict.result import Verdict
-from ..validation.whiteness import ResidualChecks, check_residuals
 from .plant import Reading, readings
 
 MAX_LISTED_ORDER = 60  # the summary leaves out larger matrices, such as those of a long FIR model
@@ -137,7 +137,7 @@ def describe(posterior: Posterior) -> str:
         line += f", inverse temperature {posterior.inverse_temperature:g}"
     problem, name = sample_of(posterior).problem, in_words(posterior.structure)
     lines = [name[0].upper() + name[1:], line]
-    if kind := problem.design.structure.disturbance:
+    if kind := problem.design.disturbance_kind:
         lines[0] += f", and {KINDS[kind]}"
     if len(posterior.pool) > 1:
         lines[0] += f". It leads a pool of {len(posterior.pool)} models"
@@ -176,7 +176,7 @@ def described(posterior: Posterior) -> dict[str, Any]:
         "outliers": posterior.outliers,
         "faults": [fault._asdict() for fault in posterior.faults],
         "pool": [member._asdict() for member in posterior.pool],
-        "disturbance": sample_of(posterior).problem.design.structure.disturbance,
+        "disturbance": sample_of(posterior).problem.design.disturbance_kind,
         "parameters": intervals(named_draws(sample_of(posterior)), 0.9),
         "loss": posterior.loss,
         "inverse_temperature": posterior.inverse_temperature,

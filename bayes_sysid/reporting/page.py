@@ -8,13 +8,13 @@ import numpy as np
 from .. import __version__
 from ..atomic import FilePath, as_path, write_files
 from ..certification.certificate import Certificate
+from ..core.words import in_words
 from ..data.record import Data, as_records
 from ..errors import require_count, require_number
 from ..inference.posterior import Posterior, is_linear, sample_of
 from ..inference.summary import intervals, member_lines, named_draws
 from ..lti.model import Model
 from ..markup import rendered
-from ..structures.names import in_words
 from . import answers
 from .figures import pictures
 from .findings import Findings, describe, gather, labelled

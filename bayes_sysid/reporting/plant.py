@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..checks.verdict.assess import SOME_UNSTABLE
+from ..checks.verdict.response import LONGEST_LAG, MOST_PATHS
 from ..control.dynamics import modes_of, padded_table
 from ..control.steady import Steady, steady_behaviour
 from ..data.record import Data
 from ..inference.posterior import Posterior, is_linear, sample_of
 from ..inference.summary import named_draws, pooled_gains
 from ..lti.model import Model
-from ..validation.verdict.assess import SOME_UNSTABLE
-from ..validation.verdict.response import LONGEST_LAG, MOST_PATHS
 
 DRAWS = 200
 MOST_STATES = 24  # of a model whose poles are listed

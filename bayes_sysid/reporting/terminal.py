@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..checks.verdict.response import MOST_PATHS, Response
+from ..core.words import in_words
 from ..inference.posterior import is_linear, main_model, sample_of
 from ..inference.summary import choice_lines
-from ..structures.names import in_words
-from ..validation.verdict.response import MOST_PATHS, Response
 from . import answers
 from .findings import Findings, describe
 from .plant import path_name, time_unit

@@ -8,15 +8,21 @@ import numpy as np
 
 from ..data.feedback import Feedback
 from ..data.missing import FEWEST_NEIGHBOURS
+from ..families.process.candidates import ProcessCandidate, output_trials, process_candidates
+from ..families.process.form import DEAD_TIME
+from ..families.state_space.candidates import (
+    StateSpaceCandidate,
+    best_of,
+    by_order,
+    most_states,
+    with_best_delays,
+)
+from ..families.state_space.form import SectionForm
+from ..families.state_space.structure import MAX_POLES
+from ..least_squares.candidate import FOLLOWED, Candidate, same_fit
+from ..least_squares.rows import FIRST_ROWS, Rows
 from ..runtime.threads import in_threads
-from ..structures.state_space import MAX_POLES
-from .candidate import FOLLOWED, Candidate, same_fit
 from .delays import delay_guess
-from .path_form import DEAD_TIME
-from .processes import ProcessCandidate, output_trials, process_candidates
-from .rows import FIRST_ROWS, Rows
-from .section_form import SectionForm
-from .state_spaces import StateSpaceCandidate, best_of, by_order, most_states, with_best_delays
 
 MOST_PATHS = 9  # of a process model
 PLAIN_MEMORIES = 8  # time constants in a record. Under white noise a slower pole would only follow the drift

@@ -7,11 +7,11 @@ import numpy as np
 
 from ..cleaning.chance import BY_CHANCE
 from ..cleaning.readings import LAGS
+from ..core.protocols import Params
 from ..data.record import Data
-from ..model.protocols import Params
-from .candidate import SLOW, noise_hint
-from .least_squares import COLOURED, Trial, best_descent, trial_at
-from .rows import MOST_RECORDS, Rows
+from ..least_squares.candidate import SLOW, noise_hint
+from ..least_squares.descent import COLOURED, Trial, best_descent, trial_at
+from ..least_squares.rows import MOST_RECORDS, Rows
 
 EVIDENCE = (
     -np.log(BY_CHANCE) / 2

@@ -10,7 +10,7 @@ from scipy import signal
 
 from ..cleaning.chance import chance_limit
 from ..cleaning.readings import LAGS
-from .rows import Rows
+from ..least_squares.rows import Rows
 
 
 def delay_guess(rows: Rows) -> tuple[int, ...]:

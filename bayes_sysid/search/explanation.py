@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..core.structure import MAX_DELAY
 from ..data.feedback import Feedback
+from ..families.process.candidates import ProcessCandidate
+from ..families.process.form import DEAD_TIME, SPAN
+from ..families.state_space.candidates import StateSpaceCandidate, most_states
+from ..least_squares.candidate import FOLLOWED, Candidate
 from ..lti.settling import settled_after
-from ..model.structure import MAX_DELAY
-from .candidate import FOLLOWED, Candidate
 from .candidates import MOST_PATHS
 from .choice import Choice, Rival
 from .members import Ranking
-from .path_form import DEAD_TIME, SPAN
-from .processes import ProcessCandidate
-from .state_spaces import StateSpaceCandidate, most_states
 
 NOISES = {
     "white": "under white noise",

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .candidate import Candidate
-from .least_squares import FEW_STEPS, descend, trial_at
+from ..least_squares.candidate import Candidate
+from ..least_squares.descent import FEW_STEPS, descend, trial_at
 
 BLOCKS = 5  # of which the first is always fitted, since it alone shows how the record began
 

@@ -7,16 +7,15 @@ import numpy as np
 
 from ..data.record import Data
 from ..data.scaling import Scaling
+from ..least_squares.candidate import noise_predictor
+from ..least_squares.descent import covariance
+from ..least_squares.rows import sizes_of
 from ..lti.average import mean_plant
 from ..lti.delays import Delayed
 from ..lti.model import Model
-from ..lti.predictors import as_predictor, model_in_units
+from ..lti.predictors import as_predictor, cascade, model_in_units
 from ..lti.settling import settled_after
-from ..structures.disturbance import cascade
-from .candidate import noise_predictor
 from .colour import MOST_ROWS, noise_trials
-from .least_squares import covariance
-from .rows import sizes_of
 
 CLOSE = 0.005  # of the step response. A leader that is so near to the mean stands for it
 
@@ -24,7 +23,7 @@ CLOSE = 0.005  # of the step response. A leader that is so near to the mean stan
 def mean_model(models: Sequence[Model], weights: Sequence[float], records: Sequence[Data]) -> Model | None:
     """None if the first model will do, or if the plants have no mean because one of them is unstable."""
     leader, record = models[0], max(records, key=len)[:MOST_ROWS]
-    if len(models) == 1 or not leader.nu or any(model._diverges for model in models):
+    if len(models) == 1 or not leader.nu or any(model.diverges for model in models):
         return None
     scale, ny = sizes_of(records), leader.ny
     steps = np.array([model.step(len(record)) for model in models]) * scale[ny:] / scale[:ny, None]

@@ -6,14 +6,14 @@ import numpy as np
 
 from ..data.channels import Channels
 from ..data.feedback import Feedback
+from ..least_squares.candidate import Candidate
+from ..least_squares.descent import drawn_near
+from ..least_squares.rows import Rows
 from ..lti.model import Model
 from ..lti.settling import settled_after
 from ..runtime.threads import in_threads
-from .candidate import Candidate
 from .candidates import candidates_for
 from .held_out import BLOCKS, held_out, root_mean_squares
-from .least_squares import drawn_near
-from .rows import Rows
 from .weights import still_to_come, weights_of
 
 RUNAWAY = 2.0  # deviations of an output, as an error in simulation

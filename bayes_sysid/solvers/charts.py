@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..runtime.programs import map_rows
-from ..structures.echelon import Echelon
-from .straightened import POLES, Straightened
+from .straightened import Straightened
 
 WIDEST_OFFSET = 0.8
 GROUP = 64  # charts that are searched at once, so that any number of them shares one compilation
@@ -23,7 +22,7 @@ class Charts(NamedTuple):
     def widest(self) -> np.ndarray:
         widest = self.first.solver.widest
         if self.first.echelon:
-            widest[self.first.sites[POLES].place] = WIDEST_OFFSET
+            widest[self.first.sites[self.first.chart.site].place] = WIDEST_OFFSET
         return widest
 
     def with_centre(self, x: np.ndarray) -> Self:
@@ -47,12 +46,12 @@ class Charts(NamedTuple):
         )
         groups = [
             map_rows(
-                Echelon.located,
-                Echelon(*map(np.array, zip(*echelons[k : k + GROUP], strict=True))),
+                type(first.echelon).located,
+                type(first.echelon)(*map(np.array, zip(*echelons[k : k + GROUP], strict=True))),
                 first.poles(x),
             )
             for k in range(0, count, GROUP)
         ]
         offsets, stretch = (np.hstack(part)[:, :count].swapaxes(0, 1) for part in zip(*groups, strict=True))
-        z[..., first.sites[POLES].place] = offsets.reshape(count, len(x), -1)
+        z[..., first.sites[first.chart.site].place] = offsets.reshape(count, len(x), -1)
         return z, stretch

@@ -6,68 +6,34 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..core.design import Design
+from ..core.problem import Problem
+from ..core.structure import LAG_SUMS, SCAN
+from ..core.tables import Columns, padded_length, require_room
 from ..data.scaling import Signals
-from ..model.design import Design
-from ..model.problem import Problem
-from ..model.protocols import Dims
-from ..model.structure import BaseStructure
 from ..runtime.threads import float64
-from ..structures.disturbance import MAX_ZERO, Disturbed
-from ..structures.filter import Filter
-from ..structures.process.model import ProcessModel
-from ..structures.recursion import recursion
-from ..structures.regression import Regression
-from ..structures.tables import padded_length, require_room
 from .collapsed import CollapsedSolver
-from .disturbed_sums import CascadeSums, Columns, tap_sums
 from .kalman import KalmanSolver
-from .lag_sums import lag_sums
-from .normal_equations import factored_rows, normal_equations
-from .process_sums import ProcessSums
 from .scan import Solver
 
-LAG_SUMS, RECURSION, SCAN, KALMAN = "lag sums", "recursion", "scan", "kalman"
+KALMAN = "kalman"
 FEW_COLUMNS = 24
 SPARSE = 0.6  # with a smaller share of its outputs measured, a completed record is a poor guide
 
 
-def first_choice(structure: BaseStructure) -> str:
-    """Lag sums need a predictor that is linear in its coefficients, and stable for every draw."""
-    structure = structure.undisturbed
-    if isinstance(structure, Filter):
-        return LAG_SUMS if structure.max_pole else RECURSION
-    return LAG_SUMS if isinstance(structure, Regression | ProcessModel) else SCAN
-
-
 def quadratic_sums(evaluator: str, design: Design, records: Sequence[Signals], rows: int) -> Any:
     structure, dims = design.structure, design.dims
-    if isinstance(structure.undisturbed, ProcessModel) and evaluator == LAG_SUMS:
-        return ProcessSums(structure.undisturbed.table(dims, records, rows))
-    if isinstance(structure, Disturbed) and evaluator == LAG_SUMS:
-        return _disturbed_sums(structure, dims, records)
-    if isinstance(structure, Regression):
-        return (normal_equations if evaluator == LAG_SUMS else factored_rows)(structure, dims, records)
-    if not isinstance(structure, Filter):
-        size = design.linear.vector_size(dims, design.records)
-        require_room(rows, size * (structure.states(dims) + dims.ny))
-        return Columns(structure.table(dims, records, rows), np.eye(size))
     if evaluator == LAG_SUMS:
-        return lag_sums(records, structure.max_pole or 1.0)
-    require_room(rows, dims.ny * (structure.states(dims) + dims.ny) * (dims.nz + design.records))
-    return recursion(records, rows)
-
-
-def _disturbed_sums(structure: Disturbed, dims: Dims, records: Sequence[Signals]) -> Any:
-    plant = structure.plant
-    if isinstance(plant, Regression):
-        return tap_sums(plant, dims, records)
-    assert isinstance(plant, Filter) and plant.max_pole
-    return CascadeSums(lag_sums(records, max(plant.max_pole, MAX_ZERO)))
+        return structure.sums(dims, records, rows, disturbed=bool(design.disturbance))
+    if not design.disturbance and (own := structure.columns(dims, records, rows)):
+        return own
+    require_room(rows, design.vector_size * (design.states + dims.ny))
+    return Columns(design.table(records, rows), np.eye(design.vector_size))
 
 
 def drops_rows(problem: Problem) -> bool:
     """Whether its gaps are whole rows that no other row reads, so that leaving them out is exact."""
-    if not (problem.has_gaps and isinstance(problem.design.structure, Regression)) or len(problem.fed_states):
+    if not (problem.has_gaps and problem.design.reads_a_window) or len(problem.fed_states):
         return False
     missing = np.isnan(problem.outputs)
     return bool((missing == missing[:, :1]).all())
@@ -86,7 +52,7 @@ def choice_across_gaps(problem: Problem, evaluator: str) -> str:
     design = problem.design
     if not (needs_filter(problem) and len(problem.fed_states) and problem.observation.loss.quadratic):
         return evaluator
-    linear = design.count and not design.fed_back.any() and evaluator == first_choice(design.structure)
+    linear = design.count and not design.fed_back.any() and evaluator == design.structure.evaluator != SCAN
     return KALMAN if linear and (design.count <= FEW_COLUMNS or is_sparse(problem)) else evaluator
 
 
@@ -102,9 +68,7 @@ def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Sol
     learned, limit, ny = problem.learned, problem.learned.disturbance_limit, design.dims.ny
     fields = {
         "observation": problem.observation,
-        "table": design.structure.table(design.dims, signals, length)
-        if evaluator == SCAN or not quadratic or gaps
-        else None,
+        "table": design.table(signals, length) if evaluator == SCAN or not quadratic or gaps else None,
         "gaps": gaps,
         "rows": np.asarray(count, float),
         "whole_rows": np.asarray(problem.loss_rows),
@@ -136,15 +100,15 @@ def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Sol
 
 def gradient_cost(problem: Problem, evaluator: str) -> float:
     """In gradients of a small model."""
-    design, has_state = problem.design, problem.design.structure.states(problem.design.dims) > 0
+    design, has_state = problem.design, problem.design.states > 0
     cost = 1 + (design.count / (25 if has_state else 70)) ** 2
     if needs_filter(problem):
         side = len(problem.fed_states) + design.dims.ny
         return (
             cost + 6 + problem.rows * side * (side + (2 * design.count if evaluator == KALMAN else 0)) / 2500
         )
-    if isinstance(design.structure, Disturbed) and isinstance(design.structure.plant, Filter):
-        cost += design.structure.states(design.dims) ** 2 / 8
+    if design.disturbance and design.states > design.noise_states and not design.structure.rows_run:
+        cost += design.states**2 / 8
     cost += design.structure.rows_run * design.count / 5000
     if not problem.observation.loss.quadratic or (evaluator != LAG_SUMS and has_state):
         cost *= 1 + problem.rows * design.dims.ny / 400

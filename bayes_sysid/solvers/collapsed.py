@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..model.coefficient_prior import CoefficientPrior
-from ..model.coordinates import log_normal
-from ..model.joint import STATIC
-from ..model.protocols import Params
+from ..core.coefficient_prior import CoefficientPrior
+from ..core.coordinates import log_normal
+from ..core.joint import STATIC
+from ..core.protocols import Params
 from .conditional import Conditional
 from .gaussian import from_gram, from_rows
 from .scan import Evaluation, Solver

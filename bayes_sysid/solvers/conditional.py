@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from ..model.derived import Derived
+from ..core.derived import Derived
 
 
 class Conditional(NamedTuple):

@@ -11,13 +11,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ..core.coefficient_prior import CoefficientPrior
+from ..core.disturbance import FilteredRows
+from ..core.gaps import lanes_for
+from ..core.observations import Measured
+from ..core.protocols import Params
 from ..lti.kalman import Feedback
 from ..lti.scalar_kalman import innovations
-from ..model.coefficient_prior import CoefficientPrior
-from ..model.gaps import lanes_for
-from ..model.observations import Measured
-from ..model.protocols import Params
-from ..structures.disturbance import FilteredRows
 from .collapsed import CollapsedSolver
 from .conditional import Conditional
 from .gaussian import from_gram

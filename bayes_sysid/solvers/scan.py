@@ -13,17 +13,17 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from numpyro.distributions import constraints
 
+from ..core.coefficient_prior import CoefficientPrior
+from ..core.coordinates import log_normal
+from ..core.derived import OF_COEFFICIENTS, Derived, log_knowledge
+from ..core.design import Design, stability_barrier
+from ..core.draws import Draws
+from ..core.floor import log_floor_factor, takes_a_floor
+from ..core.gaps import Gaps, lanes_for
+from ..core.joint import STATIC
+from ..core.observations import Observation
+from ..core.protocols import Params
 from ..lti.kalman import Feedback
-from ..model.coefficient_prior import CoefficientPrior
-from ..model.coordinates import log_normal
-from ..model.derived import OF_COEFFICIENTS, Derived, log_knowledge
-from ..model.design import Design, stability_barrier
-from ..model.draws import Draws
-from ..model.floor import log_floor_factor, takes_a_floor
-from ..model.gaps import Gaps, lanes_for
-from ..model.joint import STATIC
-from ..model.observations import Observation
-from ..model.protocols import Params
 from ..runtime.programs import map_rows, take_rows
 from ..runtime.threads import float64
 from ..sampling.density import potential_and_gradient
@@ -217,7 +217,8 @@ class Solver:
     def _conditional(self, params: Params, template: Any, prior: CoefficientPrior) -> Conditional:
         def whitened(g: jax.Array, _: Any) -> jax.Array:
             errors, real = self._errors(template, prior.at(g))
-            return (errors * real[:, None] @ self.whitener_at(params).T).ravel()
+            counted = self.gaps.seen if self.gaps else real[:, None]
+            return (errors * counted @ self.whitener_at(params).T).ravel()
 
         start = Conditional(jnp.zeros(self.design.count), prior.root)
         return updated(start, whitened, steps=1) if self.design.count else start

@@ -1,6 +1,6 @@
 """A solver's density in coordinates z that straighten its thin curved ridges (docs/theory/sampling.md).
 
-z is x but for two blocks, which are measured from one point, the centre. The poles become the offsets of an `Echelon`.
+z is x but for two blocks, which are measured from one point, the centre. The poles become the offsets of the structure's `PoleChart`, an echelon form.
 The noise's coupling becomes the entries below the diagonal of W / W0, where W whitens the noise and W0 did so at the
 centre. The log-likelihood is quadratic in those, however closely the outputs' errors follow each other.
 """
@@ -14,22 +14,20 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from ..core.coordinates import Site
+from ..core.even_poles import EvenPoles
+from ..core.structure import PoleChart
 from ..lti.predictors import filled
-from ..model.coordinates import Site
-from ..model.even_poles import EvenPoles
 from ..runtime.programs import map_rows
-from ..structures.echelon import Echelon
-from ..structures.state_space import StateSpace
 from .scan import Solver
 
-POLES, SIZES, COUPLING = "pole_coordinates", "noise_scale", "noise_coupling"
+SIZES, COUPLING = "noise_scale", "noise_coupling"
 
 
 def has_poles(solver: Solver) -> bool:
     """Whether they can be straightened."""
-    return isinstance(solver.design.structure.undisturbed, StateSpace) and _has(
-        solver, POLES, dist.Normal, EvenPoles
-    )
+    chart = solver.design.structure.pole_chart
+    return chart is not None and _has(solver, chart.site, dist.Normal, EvenPoles)
 
 
 def has_coupling(solver: Solver) -> bool:
@@ -42,7 +40,7 @@ class Straightened:
     """A `LogDensity` with the same integral as the solver's. A block that is None stays as it is in x."""
 
     solver: Solver
-    echelon: Echelon | None
+    echelon: Any
     whitener: Any
 
     @classmethod
@@ -55,10 +53,15 @@ class Straightened:
         """With the echelon form about x, if there is one. The noise's coordinates stay."""
         with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             weights = np.eye(self.solver.design.dims.ny) if self.whitener is None else self.whitener
-            found = replace(self, echelon=Echelon.about(self.poles(x), weights))
+            found = replace(self, echelon=self.chart.about(self.poles(x), weights))
             if np.allclose(found.bent(found.straight(x)[None])[0], x, rtol=0, atol=1e-7):
                 return found
         return None
+
+    @property
+    def chart(self) -> PoleChart:
+        assert self.solver.design.structure.pole_chart
+        return self.solver.design.structure.pole_chart
 
     @property
     def sites(self) -> dict[str, Site]:
@@ -113,14 +116,16 @@ class Straightened:
         """The z of one point, or of each row."""
         z = x.copy()
         if self.echelon:
-            z[..., self.sites[POLES].place] = self.echelon.offsets(self.poles(x)).reshape(*x.shape[:-1], -1)
+            z[..., self.sites[self.chart.site].place] = self.echelon.offsets(self.poles(x)).reshape(
+                *x.shape[:-1], -1
+            )
         if self.whitener is not None:
             relative = _whitener(self.solver, x) @ np.linalg.inv(self.whitener)
             z[..., self.sites[COUPLING].place] = relative[..., np.tri(len(self.whitener), k=-1, dtype=bool)]
         return z
 
     def poles(self, x: np.ndarray) -> np.ndarray:
-        return _value(self.sites[POLES], x)
+        return _value(self.sites[self.chart.site], x)
 
     def bent_alone(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """x and ln |det dx / dz|. This is faster than `bent`, but takes a compilation of its own."""
@@ -144,8 +149,8 @@ def _bent(context: Any, z: jax.Array) -> tuple[jax.Array, jax.Array]:
     (prior, echelon, whitener), x, log_jacobian = context, z, jnp.zeros(())
     sites, values = prior.coordinates.sites, {}
     if echelon:
-        offsets = z[sites[POLES].place].reshape(sites[POLES].loc.shape[::-1])
-        values[POLES], log_jacobian = echelon.pole_coordinates(offsets)
+        offsets = z[sites[echelon.site].place].reshape(sites[echelon.site].loc.shape[::-1])
+        values[echelon.site], log_jacobian = echelon.pole_coordinates(offsets)
     if whitener is not None:
         log_sizes, lower = _value(sites[SIZES], z), np.tri(len(whitener), k=-1, dtype=bool)
         relative = filled(z[sites[COUPLING].place], lower, jnp.diag(jnp.exp(-log_sizes) / jnp.diag(whitener)))

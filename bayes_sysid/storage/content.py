@@ -5,6 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ..core.draws import Draws
+from ..core.given import Given, Learned, Pick
+from ..core.given_priors import shaped_priors
+from ..core.own_loss import OwnLoss
+from ..core.prior import Prior
+from ..core.problem import Problem
 from ..data.record import Data
 from ..data.repairs import Repair
 from ..data.scaling import Scaling
@@ -13,12 +19,6 @@ from ..inference.designs import Layout, design_of
 from ..inference.pool import Member, Pool
 from ..inference.sample import Sample
 from ..lti.stack import Stack
-from ..model.draws import Draws
-from ..model.given import Given, Learned, Pick
-from ..model.given_priors import shaped_priors
-from ..model.own_loss import OwnLoss
-from ..model.prior import Prior
-from ..model.problem import Problem
 from ..readers.request import ONLY_LISTED
 from ..sampling.diagnostics import Diagnostics
 from ..sampling.mixture import Mixture
@@ -48,7 +48,7 @@ LEARNED = ("tilt_weight", "guide", "noise_floor", "disturbance_limit", "misfit",
 def content_of(sample: Sample) -> dict[str, Any]:
     """What holds the user's code is None. `needs` says what `load` must then be given again."""
     problem, design, observation = sample.problem, sample.problem.design, sample.problem.observation
-    plain, prior = design.structure.undisturbed, design.prior
+    plain, prior = design.structure, design.prior
     structure = description(plain.source if plain.readings(design.dims) else plain)
     given = {name: description(density) for name, density in prior.given.items()}
     elsewhere = {*given, *({} if structure else plain.priors(design.dims))}

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core.given import SELECTION, START, TEMPERATURE
+from ..core.observations import Observation
+from ..core.protocols import Dims
 from ..data.missing import held
 from ..inference.arguments import observation_of
-from ..model.given import SELECTION, START, TEMPERATURE
-from ..model.observations import Observation
-from ..model.protocols import Dims
 from .content import problem_from
 from .objects import built
 

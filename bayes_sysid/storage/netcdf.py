@@ -72,7 +72,7 @@ def _own_code(sample: Sample) -> dict[str, Any]:
     """What `load` may ask for, as the fit froze it. The user's global variables may have changed since."""
     design = sample.problem.design
     return {
-        "structure": design.structure.undisturbed,
+        "structure": design.structure,
         "priors": design.prior.given,
         "loss": sample.problem.observation.loss,
     }

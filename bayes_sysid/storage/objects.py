@@ -5,15 +5,15 @@ from typing import Any
 
 import numpyro.distributions as dist
 
-from ..model.even_poles import EvenPoles
-from ..model.prior import fingerprint
-from ..structures.bounded import TruncatedGaussianPrior, UniformPrior
-from ..structures.fir import ARX, FIR
-from ..structures.gaussian_prior import GaussianPrior
-from ..structures.kernel_regression import KernelRegression
-from ..structures.polynomial import ARMAX, BoxJenkins
-from ..structures.process.model import ProcessModel
-from ..structures.state_space import StateSpace
+from ..core.even_poles import EvenPoles
+from ..core.prior import fingerprint
+from ..families.bounded import TruncatedGaussianPrior, UniformPrior
+from ..families.kernel.structure import KernelRegression
+from ..families.polynomial.structure import ARMAX, BoxJenkins
+from ..families.process.structure import ProcessModel
+from ..families.state_space.structure import StateSpace
+from ..families.taps.gaussian_prior import GaussianPrior
+from ..families.taps.structure import ARX, FIR
 
 OWN = (
     StateSpace,

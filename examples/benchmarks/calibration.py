@@ -15,12 +15,12 @@ from scipy import stats
 from systems import print_row
 
 import bayes_sysid as bs
+from bayes_sysid.core.draws import Draws
+from bayes_sysid.core.prior_draws import draw_from_prior
+from bayes_sysid.core.problem import Problem
 from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.fit import run_sampler
-from bayes_sysid.model.draws import Draws
-from bayes_sysid.model.prior_draws import draw_from_prior
-from bayes_sysid.model.problem import Problem
 from bayes_sysid.runtime.programs import take_rows
 from bayes_sysid.solvers.choice import rough_noise
 
@@ -53,13 +53,13 @@ def simulated(structure: object, ny: int, options: dict, rng: np.random.Generato
     while True:
         truth, z = draw_from_prior(problem, rng, 1), rng.standard_normal((ROWS, ny + 1))
         own, offset, initial = design.split(truth.coefficients[0])
-        A, B, C, D = design.linear.predictor(take_rows(problem.templates(truth), 0), own, design.dims)
+        A, B, C, D = design.predictor(take_rows(problem.templates(truth), 0), own)
         x, params = initial[0] if initial.size else np.zeros(len(A)), take_rows(truth.params, 0)
         root = np.linalg.inv(problem.observation.whitener(params))
         if "noise_df" in params:
             z[:, :ny] /= np.sqrt(rng.chisquare(params["noise_df"], (ROWS, 1)) / params["noise_df"])
         # A disturbance reads the outputs less their offset, and the plant of that case reads none.
-        level = np.r_[offset, 0.0] if design.structure.disturbance else 0.0
+        level = np.r_[offset, 0.0] if design.disturbance_kind else 0.0
         with np.errstate(all="ignore"):
             for t in range(ROWS):
                 if t >= design.skip:

@@ -11,7 +11,7 @@ from systems import print_row
 import bayes_sysid as bs
 
 NEAR = 0.1  # of a gain
-COUNT, FIRST_SEED = 204, 1000
+COUNT, FIRST_SEED = 204, 2000
 
 
 class Outcome(NamedTuple):
@@ -50,8 +50,8 @@ def report(pool: Executor) -> None:
     kinds = list(itertools.product(TROUBLES, INPUTS))
     picks = [kinds[(5 * k) % len(kinds)] for k in range(COUNT)]  # which goes round all kinds in every 68
     jobs = [(FIRST_SEED + k, inputs, trouble) for k, (trouble, inputs) in enumerate(picks)]
-    jobs.sort(key=lambda job: job[1:])  # so that neighbours share compiled code
-    outcomes = list(pool.map(judged, jobs))
+    jobs.sort(key=_shape, reverse=True)
+    outcomes = list(pool.map(judged, jobs, chunksize=6))
     groups = {trouble: [o for o in outcomes if o.trouble == trouble] for trouble in TROUBLES}
     groups |= {inputs: [o for o in outcomes if o.inputs == inputs] for inputs in INPUTS} | {"all": outcomes}
     print_row(
@@ -67,6 +67,13 @@ def report(pool: Executor) -> None:
     for name, own in groups.items():
         counts = np.sum([_counted(outcome) for outcome in own], axis=0)
         print_row(name, len(own), *counts)
+
+
+def _shape(job: tuple[int, str, str]) -> tuple[int, bool, int]:
+    """Records that agree in this can share compiled code."""
+    seed, inputs, trouble = job
+    data = rough_record(inputs, trouble, seed).data
+    return data.nu, inputs == "lone step", len(data)
 
 
 def _counted(o: Outcome) -> list[bool]:

@@ -16,7 +16,7 @@ from systems import cold_pool, print_row, s4_record
 
 import bayes_sysid as bs
 
-CAP = 60.0  # seconds for each peer at each size
+CAP = 60.0  # seconds for each peer
 HEATER = Path(__file__).parents[1] / "heater.csv"
 
 
@@ -34,13 +34,15 @@ def run_ours(rows: int) -> peers.Result:
 def race(folder: Path) -> None:
     stan, compiling = peers.build_stan(folder / "armax.stan", peers.STAN_ARMAX)
     print_row("rows", "sampler", "ESS per second", "ours is faster by", "compiling", "stopped")
-    for rows, iterations in ((10**3, 1000), (10**4, 500)):
+    for rows in (10**3, 10**4):
         data = s4_record(rows, seed=0)
         with cold_pool() as fresh:
             ours = fresh.submit(run_ours, rows).result()
-        results = {"bayes_sysid": ours, "NumPyro": peers.run_numpyro(data, iterations, CAP)}
-        if stan:
-            results["Stan"] = peers.run_stan(stan, compiling, data, iterations, CAP)
+        results = {"bayes_sysid": ours}
+        if rows == 10**3:  # on more, neither peer ends within its cap
+            results["NumPyro"] = peers.run_numpyro(data, 1000, CAP)
+            if stan:
+                results["Stan"] = peers.run_stan(stan, compiling, data, 1000, CAP)
         for name, result in results.items():
             rate = result.ess / result.seconds
             ratio = ours.ess / ours.seconds / rate

@@ -14,13 +14,13 @@ from plants import lag_record
 
 import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import Budgets, lead_in_of
+from bayes_sysid.core.given import DISTURBANCE, SPIKES, Choice, Learned
 from bayes_sysid.data.repairs import Repair
 from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.designs import repicked
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.model.given import DISTURBANCE, SPIKES, Choice, Learned
-from bayes_sysid.search.candidate import count_price
+from bayes_sysid.least_squares.candidate import count_price
 
 ROWS, LEAD_IN = 200, 50  # that covers the history and a fifth of the rest
 BOX = bs.GreyBox({"a": dist.Uniform(0.0, 0.99), "b": dist.Uniform(-5.0, 5.0)}, lambda a, b: (a, b, 1.0, 0))

@@ -12,9 +12,9 @@ import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import Budget
 from bayes_sysid.certification.budget.transfer import transfer
 from bayes_sysid.certification.scored_rows import ScoredRows
+from bayes_sysid.core.draws import Draws
 from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.model.draws import Draws
 
 
 def test_across_gaps_with_a_missing_history_and_noise_near_its_floor():

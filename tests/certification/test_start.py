@@ -8,8 +8,8 @@ from scipy import signal
 
 import bayes_sysid as bs
 from bayes_sysid.certification import ridge_certificate, start
+from bayes_sysid.core.draws import Draws
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.model.draws import Draws
 
 pytestmark = pytest.mark.filterwarnings("error::bayes_sysid.SysIdWarning")
 TAPS = 0.8 ** np.arange(6)

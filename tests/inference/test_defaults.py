@@ -11,12 +11,12 @@ from plants import lag_record, with_holes
 from scipy import signal
 
 import bayes_sysid as bs
+from bayes_sysid.core import tables
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.posterior import sample_of
 from bayes_sysid.runtime.programs import take_rows
 from bayes_sysid.search.colour import disturbance_for
-from bayes_sysid.structures import tables
 
 SPIKES = [100, 333]
 
@@ -125,7 +125,7 @@ def test_a_disturbance_that_is_too_large_to_fit_is_left_out_aloud(monkeypatch):
     monkeypatch.setattr(tables, "MAX_TABLE", 50_000)
     with pytest.warns(bs.SysIdWarning, match="bands too narrow.*coloured errors.*limited to"):
         found = explore(build_problem(bs.FIR(20), wandering_record()), np.random.default_rng(0))
-    assert found.problem.design.structure.disturbance is None
+    assert found.problem.design.disturbance_kind is None
 
 
 @pytest.mark.parametrize("missing", [0.0, 0.3])

@@ -7,24 +7,21 @@ from plant_tests import Path
 from scipy import linalg, signal
 
 import bayes_sysid as bs
+from bayes_sysid.core.disturbance import Disturbance
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.faults import what_the_fit_did
-from bayes_sysid.model.protocols import Dims
-from bayes_sysid.structures.disturbance import Disturbed
 
 ROWS = 600
 
 
 @pytest.mark.parametrize("kind", ["slow", "drift", "coloured"])
 def test_a_disturbance_starts_with_its_stationary_covariance(kind):
-    structure, dims, rng = Disturbed(bs.FIR(2), kind), Dims(2, 1), np.random.default_rng(0)
+    disturbance, rng = Disturbance(kind, ny=2), np.random.default_rng(0)
     with jax.enable_x64(True):
-        params = {
-            name: rng.uniform(0.2, 2.5, prior.shape()) for name, prior in structure.priors(dims).items()
-        }
-        A, K, C, _ = map(np.asarray, structure.template(params, dims).noise)
-        found = linalg.block_diag(*structure.disturbance_states(params, dims))
+        params = {name: rng.uniform(0.2, 2.5, prior.shape()) for name, prior in disturbance.priors().items()}
+        A, K, C, _ = map(np.asarray, disturbance.predictor(params))
+        found = linalg.block_diag(*disturbance.stationary_covariance(params))
     np.testing.assert_allclose(found, linalg.solve_discrete_lyapunov(A + K @ C, K @ K.T), rtol=1e-7)
 
 

@@ -11,7 +11,7 @@ from scipy import linalg, optimize, signal, stats
 from scipy.special import logsumexp
 
 import bayes_sysid as bs
-from bayes_sysid.structures.orthonormal import pair
+from bayes_sysid.lti.orthonormal import pair
 
 
 def test_gaussian_fir_matches_its_closed_form():

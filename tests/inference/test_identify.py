@@ -11,8 +11,8 @@ from scipy import linalg, signal
 
 import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import lead_in_of
+from bayes_sysid.core.given import SELECTION
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.model.given import SELECTION
 
 ROWS = 620
 

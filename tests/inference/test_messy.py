@@ -264,7 +264,7 @@ def test_what_cannot_take_gaps_or_a_disturbance_says_so():
     for call in (bs.fit, bs.kernel_ridge, lambda _, data: bs.Generator.from_data(data)):
         with pytest.raises(bs.NotApplicableError, match='gaps="split"'):
             call(kernel, record)
-    with pytest.raises(ValueError, match="for linear models"):
+    with pytest.raises(ValueError, match="not for a kernel regression"):
         bs.fit(kernel, lag_record(), disturbance="drift")
     with pytest.raises(bs.DataError, match="only 3 measured values"):
         bs.fit(bs.StateSpace(1), spiked(lag_record(), slice(3, None), np.nan))

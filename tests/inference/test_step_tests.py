@@ -12,12 +12,12 @@ from plant_tests import Path, TruePlant, simulated
 from scipy import optimize
 
 import bayes_sysid as bs
+from bayes_sysid.core.given import SELECTION
 from bayes_sysid.data.excitation import opens_with_a_lone_step
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.cautions import lost_baseline
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.model.given import SELECTION
 
 DT, TRUE = 2.0, Path(-1.5, 17.4, (30.0,))  # in rows
 

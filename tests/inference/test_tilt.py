@@ -8,11 +8,11 @@ from plants import armax_record, heater_rig, lag_record
 from scipy import signal, stats
 
 import bayes_sysid as bs
+from bayes_sysid.checks.scores import fit_percent
 from bayes_sysid.data.excitation import input_moves
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.tilt import weight_for_inputs, weight_for_residuals
-from bayes_sysid.validation.scores import fit_percent
 
 NOISE = np.random.default_rng(0).normal(size=(20_000, 1))
 WHITE_INPUT = [bs.Data(NOISE, NOISE[::-1])]

@@ -10,9 +10,9 @@ from helpers import altered, unconverged
 from plants import TWO_BY_TWO, armax_record, record_of
 
 import bayes_sysid as bs
+from bayes_sysid.checks.held_out import held_out
 from bayes_sysid.reporting import answers
 from bayes_sysid.reporting.findings import gather
-from bayes_sysid.validation.held_out import held_out
 
 
 class Page(HTMLParser):

@@ -8,13 +8,13 @@ from scipy import signal
 
 import bayes_sysid as bs
 from bayes_sysid.data.feedback import detect_feedback
+from bayes_sysid.families.process.candidates import ProcessCandidate
+from bayes_sysid.families.process.form import PathForm, Shape
 from bayes_sysid.inference.pool import shares_of
-from bayes_sysid.search.least_squares import descend, first_noise, trial_at
+from bayes_sysid.least_squares.descent import descend, first_noise, trial_at
+from bayes_sysid.least_squares.rows import Rows
 from bayes_sysid.search.mean_model import mean_model
 from bayes_sysid.search.members import Weighed, rank
-from bayes_sysid.search.path_form import PathForm, Shape
-from bayes_sysid.search.processes import ProcessCandidate
-from bayes_sysid.search.rows import Rows
 from bayes_sysid.search.weights import weights_of
 
 ROWS = 600

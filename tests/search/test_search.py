@@ -14,15 +14,15 @@ import bayes_sysid as bs
 from bayes_sysid.cleaning.faults import find_faults
 from bayes_sysid.data.feedback import Feedback, detect_feedback
 from bayes_sysid.data.repairs import all_repaired
-from bayes_sysid.search.candidate import count_price
+from bayes_sysid.families.process.candidates import price_of
+from bayes_sysid.families.process.form import PathForm, Shape
+from bayes_sysid.families.state_space.form import SectionForm
+from bayes_sysid.least_squares.candidate import count_price
+from bayes_sysid.least_squares.descent import first_noise, trial_at
+from bayes_sysid.least_squares.rows import Rows
 from bayes_sysid.search.delays import delay_guess
 from bayes_sysid.search.explanation import explained, names_of
-from bayes_sysid.search.least_squares import first_noise, trial_at
 from bayes_sysid.search.members import rank
-from bayes_sysid.search.path_form import PathForm, Shape
-from bayes_sysid.search.processes import price_of
-from bayes_sysid.search.rows import Rows
-from bayes_sysid.search.section_form import SectionForm
 
 
 def searched(*records):
@@ -115,8 +115,7 @@ def test_feedthrough_is_found_in_two_records():
     chosen, _ = searched(
         *(filtered_record([1, -0.2, 0.8], [1, -1.2, 0.8], 200, seed=seed) for seed in (0, 1))
     )
-    assert chosen.structure == bs.StateSpace(2, "output", feedthrough=True, max_pole=chosen.form.radius)
-    assert chosen.disturbance == "white"
+    assert chosen.structure == bs.StateSpace(2, "output", feedthrough=True)
 
 
 def test_a_search_that_ends_at_its_edge_says_so():

@@ -15,12 +15,13 @@ from plants import TWO_BY_TWO, lag_record, record_of, with_holes
 from scipy import stats
 
 import bayes_sysid as bs
+from bayes_sysid.core.draws import Draws
+from bayes_sysid.core.joint import joint_model
+from bayes_sysid.core.structure import LAG_SUMS, RECURSION, SCAN
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.model.draws import Draws
-from bayes_sysid.model.joint import joint_model
 from bayes_sysid.runtime.programs import take_rows
 from bayes_sysid.sampling.density import objective
-from bayes_sysid.solvers.choice import KALMAN, LAG_SUMS, RECURSION, SCAN, build_solver
+from bayes_sysid.solvers.choice import KALMAN, build_solver
 
 WIDE = record_of(TWO_BY_TWO, 70)
 WIDE = [
@@ -109,6 +110,12 @@ CASES = {
         WIDE,
         {"initial_state": "rest", "disturbance": "drift"},
         LAG_SUMS,
+    ),
+    "own recursion with gaps and drift": (
+        SaturatedLag(),
+        with_holes(NARROW, 0.3),
+        {"disturbance": "drift"},
+        SCAN,
     ),
     "grey box": (BOX, NARROW, {}, RECURSION),
     "state space, scan": (bs.StateSpace(1), NARROW, {}, SCAN),

@@ -10,18 +10,18 @@ from plants import TWO_BY_TWO, record_of
 from scipy import signal
 
 import bayes_sysid as bs
+from bayes_sysid.core.protocols import Dims
 from bayes_sysid.data.scaling import Scaling, Signals
+from bayes_sysid.families.filters import lag_sums as lag_sums_module
+from bayes_sysid.families.filters.lag_sums import correlations, lag_sums
+from bayes_sysid.families.filters.recursion import recursion
+from bayes_sysid.families.taps.sums import factored_rows, normal_equations
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.lti.system import System
-from bayes_sysid.model.protocols import Dims
 from bayes_sysid.runtime.programs import take_rows
 from bayes_sysid.sampling.density import objective
-from bayes_sysid.solvers import lag_sums as lag_sums_module
 from bayes_sysid.solvers.gaussian import from_gram, from_rows
-from bayes_sysid.solvers.lag_sums import correlations, lag_sums
-from bayes_sysid.solvers.normal_equations import factored_rows, normal_equations
-from bayes_sysid.structures.recursion import recursion
 
 pytestmark = pytest.mark.quick
 

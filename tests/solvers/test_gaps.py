@@ -11,12 +11,12 @@ from scipy import linalg, stats
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 
 import bayes_sysid as bs
+from bayes_sysid.core.draws import Draws
+from bayes_sysid.core.gaps import Gaps
+from bayes_sysid.core.joint import joint_model
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.model.draws import Draws
-from bayes_sysid.model.gaps import Gaps
-from bayes_sysid.model.joint import joint_model
 from bayes_sysid.runtime.programs import take_rows
-from bayes_sysid.solvers.choice import build_solver, choice_across_gaps, first_choice
+from bayes_sysid.solvers.choice import build_solver, choice_across_gaps
 
 
 def kalman(A, B, C, D, Q, R, y, u, state, cov):
@@ -42,7 +42,7 @@ def innovation_filter(model, data, state):
 
 def likelihoods(problem, x):
     """At the sampler's x: the draw, the NumPyro model's log likelihood of each row, and the solver's sum."""
-    solver = build_solver(problem, choice_across_gaps(problem, first_choice(problem.design.structure)))
+    solver = build_solver(problem, choice_across_gaps(problem, problem.design.structure.evaluator))
     point = solver.points(
         x[None, : solver.size], noise=x[None, -problem.design.count :] if problem.design.count else None
     )

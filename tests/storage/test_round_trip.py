@@ -12,9 +12,8 @@ from own_structures import Laguerre, SaturatedLag
 from plants import TWO_BY_TWO, lag_record, record_of, with_holes
 
 import bayes_sysid as bs
+from bayes_sysid.core.losses import LOSSES
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.model.losses import LOSSES
-from bayes_sysid.solvers.choice import first_choice
 
 FIXTURES = ROOT / "tests/fixtures"
 NARROW, WIDE = lag_record(60), record_of(TWO_BY_TWO, 60)
@@ -40,7 +39,7 @@ def unsampled(structure, data, **options):
         chains=draws.in_chains(1),
         estimates=draws.take([0, 1]),
         statistics={"lp": rng.random((1, 4))},
-        diagnostics=dataclasses.replace(other.diagnostics, evaluator=first_choice(problem.design.structure)),
+        diagnostics=dataclasses.replace(other.diagnostics, evaluator=problem.design.structure.evaluator),
     )
     return bs.Posterior(sample)
 

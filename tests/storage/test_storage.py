@@ -15,14 +15,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from plants import lag_record
 
 import bayes_sysid as bs
+from bayes_sysid.core.pole_prior import PolePrior
+from bayes_sysid.core.structure import RECURSION
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.idata import posterior_groups
-from bayes_sysid.solvers.choice import RECURSION
 from bayes_sysid.storage import netcdf
 from bayes_sysid.storage.codec import decode, encode
 from bayes_sysid.storage.content import content_of
 from bayes_sysid.storage.objects import UnknownPart, built, description
-from bayes_sysid.structures.pole_prior import PolePrior
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -100,7 +100,7 @@ def test_numbers_that_json_lacks_survive():
 def test_a_file_keeps_the_prior_that_it_was_drawn_under(ss_posterior, saved, monkeypatch):
     paths = [saved, FIXTURES / "format2.nc"]
     before = [bs.evidence(bs.load(path)) for path in paths]
-    monkeypatch.setattr("bayes_sysid.structures.state_space.NOISE_POLES", PolePrior(0.5, 5.0))
+    monkeypatch.setattr("bayes_sysid.families.state_space.structure.NOISE_POLES", PolePrior(0.5, 5.0))
     assert build_problem(bs.StateSpace(2), lag_record()).design.prior.pole_costs == {"pole_coordinates": 5.0}
     assert [bs.evidence(bs.load(path)) for path in paths] == before
 

@@ -16,13 +16,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ...core.draws import Draws
+from ...core.given import SELECTION
+from ...core.problem import Problem
 from ...data.scaling import Scaling
 from ...errors import NotApplicableError, require_number
 from ...inference.designs import Layout
 from ...inference.sample import Sample
-from ...model.draws import Draws
-from ...model.given import SELECTION
-from ...model.problem import Problem
 from ...runtime.threads import float64, own_stream
 from .choices import paid_rescaling
 from .draws import ESTIMATE_NAMES, CertifiedDraws, certified_draws

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.draws import Draws
 from ...inference.sample import Sample
-from ...model.draws import Draws
 from .choices import draw_count, draw_prices
 
 ESTIMATE_NAMES = {

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.coordinates import log_normal
+from ...core.draws import Draws
+from ...core.problem import Problem
 from ...inference.matching import nearest_offset, slopes_at
 from ...inference.sample import Sample
-from ...model.coordinates import log_normal
-from ...model.draws import Draws
-from ...model.problem import Problem
 from ..scored_rows import ScoredRows
 from .change_of_measure import Budgets
 from .draws import CertifiedDraws

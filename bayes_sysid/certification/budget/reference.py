@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from ...core.draws import Draws
+from ...core.given import Given, Learned, Picks
+from ...core.observations import NOISE_SITES
+from ...core.problem import Problem
+from ...core.protocols import Params
 from ...data.record import Data
 from ...data.scaling import Scaling
 from ...errors import DataError, NotApplicableError
 from ...inference.designs import Layout, design_of
 from ...inference.exploration import explore
-from ...model.draws import Draws
-from ...model.given import Given, Learned, Picks
-from ...model.observations import NOISE_SITES
-from ...model.problem import Problem
-from ...model.protocols import Params
 from ...sampling.chains import Chains
 from ...sampling.mixture import Mixture, student_constant
 from ...sampling.modes import mixture_of

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...model.draws import Draws
-from ...model.problem import Problem
-from ...model.protocols import Params
+from ...core.draws import Draws
+from ...core.problem import Problem
+from ...core.protocols import Params
 
 
 class Transferred(NamedTuple):
@@ -30,10 +30,15 @@ def transfer(source: Problem, target: Problem, draws: Draws) -> Transferred:
     params, stretch = design.linear.rescaled(draws.params, dims, ratio)
     if source.infer_noise:
         params = {**params, "noise_scale": params["noise_scale"] * ratio[: dims.ny]}
-    old, new = source.templates(draws), source.templates(replace(draws, params=params))
-    parts = design.split(draws.coefficients)
-    parts, own, state = design.linear.rescaled_coefficients(old, new, parts, dims, ratio, shift)
-    stretch += own + (source.infer_noise + design.offset) * np.log(ratio[: dims.ny]).sum()
+    old, new = source.derived(draws).plant, source.derived(replace(draws, params=params)).plant
+    parts, outputs = design.split(draws.coefficients), ratio[: dims.ny]
+    noise, initial = np.split(parts.initial, [design.noise_states], axis=-1)
+    parts, own, state = design.linear.rescaled_coefficients(
+        old, new, parts._replace(initial=initial), dims, ratio, shift
+    )
+    gains = np.repeat(outputs, design.noise_states // dims.ny)  # a disturbance's states follow their outputs
+    parts = parts._replace(initial=np.concatenate([noise * gains, parts.initial], axis=-1))
+    stretch += own + (source.infer_noise + design.offset) * np.log(outputs).sum()
     state = design.linear.stretch_at_rest(dims, ratio) if design.steady else state
-    stretch += 0 if design.at_rest else design.records * state
+    stretch += 0 if design.at_rest else design.records * (state + np.log(gains).sum())
     return Transferred(params, design.join(parts), stretch)

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from ...model.design import Design
-from ...model.protocols import Params
-from ...structures.bounded import TruncatedGaussianPrior, each
-from ...structures.regression import LinearRegression, Regression
-from ...structures.state_space import POLE_BOX, StateSpace
+from ...core.design import Design
+from ...core.protocols import Params
+from ...families.bounded import TruncatedGaussianPrior, each
+from ...families.state_space.structure import POLE_BOX, StateSpace
+from ...families.taps.regression import LinearRegression, Regression
 from .constants import Partition, PredictorBounds, product
 from .single import Local, local_set
 

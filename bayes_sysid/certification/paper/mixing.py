@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.draws import Draws
+from ...core.given import SELECTION
 from ...errors import require_choice, require_count, require_number
 from ...inference.posterior import Posterior, sample_of
 from ...inference.sample import Sample
 from ...lti.generator import Generator
 from ...lti.model import as_array
-from ...model.draws import Draws
-from ...model.given import SELECTION
 from ...runtime.threads import float64, own_stream
 from ..budget.draws import ESTIMATE_NAMES, certified_draws, sampling_prices
 from ..certificate import Certificate, announced

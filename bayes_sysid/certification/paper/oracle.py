@@ -15,15 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
+from ...core.draws import Draws
 from ...errors import NotApplicableError, require_choice, require_count, require_number
+from ...families.taps.regression import Regression
+from ...families.taps.sums import factored_rows
 from ...inference.posterior import Posterior, sample_of
 from ...lti.generator import Generator
 from ...lti.norms import h2_norm
 from ...lti.system import System
-from ...model.draws import Draws
 from ...runtime.threads import float64
-from ...solvers.normal_equations import factored_rows
-from ...structures.regression import Regression
 from .. import assumption_tests
 from ..certificate import Certificate, announced
 from . import single

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ...core.draws import Draws
+from ...core.losses import Loss
+from ...core.problem import Problem
+from ...core.structure import BaseStructure
 from ...data.channels import require_same_order
 from ...data.record import Data
 from ...errors import NotApplicableError, require_choice
+from ...families.state_space.structure import StateSpace
+from ...families.taps.structure import ARX, FIR
 from ...inference.arguments import build_problem
 from ...lti.generator import Generator
-from ...model.draws import Draws
-from ...model.losses import Loss
-from ...model.problem import Problem
-from ...model.structure import BaseStructure
-from ...structures.fir import ARX, FIR
-from ...structures.state_space import StateSpace
 from .. import assumption_tests
 from ..assumption_tests import require_every_row
 from ..scored_rows import ScoredRows
@@ -185,7 +185,7 @@ def theory_temperature(
 def _family(problem: Problem) -> Family:
     design, structure = problem.design, problem.design.structure
     require_every_row(problem, "The mixing certificate")
-    if structure.undisturbed is not structure:
+    if design.disturbance:
         reason = "does not cover an added `disturbance`"
     elif not isinstance(structure, FIR | ARX | StateSpace):
         reason = f"is available for FIR, ARX and StateSpace, not for {type(structure).__name__}"

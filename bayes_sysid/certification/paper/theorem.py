@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
+from ...core.losses import LOSSES
 from ...errors import NotApplicableError, require_choice, require_count, require_number
-from ...model.losses import LOSSES
 from .constants import DataBounds, Partition, PredictorBounds, loss_slope, require_bound
 
 FORMS = ("theorem", "corollary", "sharp")

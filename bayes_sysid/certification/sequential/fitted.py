@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...model.problem import Problem
+from ...core.problem import Problem
 from ...runtime.threads import own_stream
 from ..budget.change_of_measure import Budget, Budgets
 from ..budget.choices import draw_count, paid_rescaling

@@ -9,7 +9,6 @@ from ...data.marks import Marks
 from ...data.record import Data
 from ...errors import require_number
 from ...inference.sample import Sample
-from ...lti.model import Model
 from ..budget.choices import draw_count, paid_rescaling
 from ..budget.draws import ESTIMATE_NAMES
 from ..certificate import Certificate
@@ -58,7 +57,7 @@ def _certificate(
 ) -> Certificate:
     """Each record's first rows give the state, and the next few the clip. No scored row goes into either."""
     forms = {getattr(model, "order", 0): model for model in models[::-1]}  # a pool has several
-    start_up = max(_start_up(model, max(records, key=len)) for model in forms.values())
+    start_up = max(model.start_up(max(records, key=len), share=0.25) for model in forms.values())
     usable = sum(max(len(record) - start_up, 0) for record in records)
     first = max(int(require_number("lead_in", lead_in, 0, 1) * usable), FEWEST_ROWS)
     rows = ScoredRows.after(records, start_up, first, horizon, robust)
@@ -90,10 +89,3 @@ def _certificate(
     details = {"lead_in_rows": start_up + first, "draws": len(models)}
     grounds = Grounds(estimate, subject, 0.0, {}, (checked,), (assumed,), details, (warning,) if seen else ())
     return sequential_certificate(tally([errors], loss, allowance), loss, rows, grounds, confidence)
-
-
-def _start_up(model: Any, record: Data) -> int:
-    """A slow linear model gets at most a quarter of the rows for its state."""
-    if not isinstance(model, Model):
-        return model.initial_rows
-    return min(model._start_up_rows(record.y), max(model._fewest_rows, len(record) // 4))

@@ -147,6 +147,6 @@ def any_order(budget: Budget, noise_std: float | None, failure: float, memory: F
             limits = [
                 set_threshold(mean_loss=loss, budget=nats, noise_std=s, rows=count) for loss, s in pairs
             ]
-    reads = design.structure.reads(take_rows(problem.templates(sample.point("map")), 0), design.dims)
+    reads = design.reads(take_rows(problem.templates(sample.point("map")), 0))
     known = np.where(np.array(limits) > 0, limits, np.inf)  # a failure of the numerics claims nothing
     return AnyOrder(rows, scaling, known, memory, channel_delays(sample), int(not reads.present_inputs.any()))

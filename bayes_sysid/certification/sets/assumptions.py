@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ...checks.whiteness import check_residuals, one_step_errors
 from ...errors import DataError
 from ...inference.cautions import harmful_feedback
 from ...inference.posterior import Posterior
 from ...inference.sample import Sample
-from ...validation.whiteness import check_residuals, one_step_errors
 from ..assumption_tests import FALSE_ALARM, against_noise
 from .any_order import UNSEEN, AnyOrder
 from .fading_memory import FadingMemory, channel_delays, envelope

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ...checks.runs import checked_model
 from ...control.controllers import as_controller
 from ...errors import NotApplicableError, require_choice, require_count
 from ...lti.model import Model, as_array
 from ...lti.norms import h2_norm
 from ...runtime.threads import float64
-from ...validation.runs import checked_model
 from ..budget.change_of_measure import Budget
 from ..certificate import plain
 from . import text

@@ -6,7 +6,6 @@ from ...data.missing import require_complete
 from ...errors import SysIdWarning, require_count, require_number
 from ...inference.posterior import Posterior, sample_of
 from ...runtime.threads import float64
-from ...structures.regression import Regression
 from ..assumption_tests import GAPS, against_confidence_set
 from ..budget.change_of_measure import LEAD_IN, Budget, Budgets
 from ..start import against_start, assumed_start
@@ -86,7 +85,7 @@ def set_from_budget(
 
     region: LevelSet | AnyOrder
     tap_set: TapSet | None
-    has_taps, free, mean_loss = isinstance(sample.problem.design.structure, Regression), None, 0.0
+    has_taps, free, mean_loss = sample.problem.design.reads_a_window, None, 0.0
     if memory and not has_taps:
         require_complete(posterior.records, "A set of any order", "Leave out `memory`, or cut")
         region = free = any_order(budget, noise_std, 1 - confidence, memory)

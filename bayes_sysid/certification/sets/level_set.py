@@ -6,13 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from ...core.problem import Problem
 from ...data.scaling import Signals
 from ...errors import NotApplicableError
+from ...families.filters.structure import Filter
 from ...lti.model import Model
 from ...lti.system import System, observability, respond
-from ...model.problem import Problem
-from ...structures.filter import Filter
-from ...structures.regression import Regression
 from ..assumption_tests import require_every_row
 from ..budget.change_of_measure import Budget
 
@@ -142,13 +141,13 @@ def require_set_applies(problem: Problem, noise_std: float | None) -> None:
         raise NotApplicableError('Confidence sets are for linear models. Use bs.certify(post, "sequential").')
     structure = problem.design.structure
     by_rows = (
-        isinstance(structure, Regression)
+        problem.design.reads_a_window
         or isinstance(structure, Filter)
         and problem.has_gaps
         and not len(problem.fed_states)
     )
     require_every_row(problem, "This structure's confidence set", gaps_allowed=by_rows)
-    if structure.bounded and structure.undisturbed is not structure:
+    if structure.bounded and problem.design.disturbance:
         raise NotApplicableError(
             "A confidence set takes a bounded prior or a `disturbance`, not both. Drop one."
         )

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import special
 
 from ...data.scaling import Scaling
+from ...families.taps.regression import Regression
+from ...families.taps.sums import factored_rows
 from ...lti.norms import h2_norm
 from ...lti.system import System, markov, orbit, triangular_factor
-from ...solvers.normal_equations import factored_rows
-from ...structures.regression import Regression
 from ..assumption_tests import FALSE_ALARM
 from .ellipsoid import Ellipsoid, farthest
 from .fading_memory import FadingMemory, envelope

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.problem import Problem
 from ...data.channels import require_same_order
 from ...errors import NotApplicableError, require_number
 from ...lti.generator import Generator
 from ...lti.model import Model
 from ...lti.norms import lag_energy, peak_gain, series
 from ...lti.system import System
-from ...model.problem import Problem
 from .. import assumption_tests
 from ..assumption_tests import (
     against_declared_spectrum,

@@ -14,11 +14,11 @@ import bayes_sysid as bs
 from bayes_sysid.certification import DataBounds, theory_temperature
 from bayes_sysid.certification.paper.envelope import Family
 from bayes_sysid.certification.paper.setting import setting_of
+from bayes_sysid.core.design import Design
+from bayes_sysid.core.protocols import Dims
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.lti.predictors import shifted
 from bayes_sysid.lti.system import markov
-from bayes_sysid.model.design import Design
-from bayes_sysid.model.protocols import Dims
 
 pytestmark = pytest.mark.quick
 

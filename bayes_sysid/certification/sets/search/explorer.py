@@ -7,16 +7,17 @@ import jax
 import numpy as np
 from scipy import spatial
 
+from ....core.draws import Draws
+from ....core.protocols import Params
+from ....core.structure import RECURSION
 from ....errors import DataError
+from ....families.taps.regression import Regression
 from ....inference.sample import Sample
 from ....lti.delays import Delayed
 from ....lti.system import System
-from ....model.draws import Draws
-from ....model.protocols import Params
 from ....runtime.programs import map_rows, take_rows
 from ....runtime.threads import cores, float64, in_threads
-from ....solvers.choice import LAG_SUMS, RECURSION
-from ....structures.regression import Regression
+from ....solvers.choice import LAG_SUMS
 from ..level_set import LevelSet
 from .ascent import Ascended, ascend
 from .goals import Anchor, Goal, Measure, climb
@@ -210,7 +211,7 @@ class SetExplorer:
     def _units(self) -> np.ndarray:
         """An FIR or ARX model's taps are measured in the data's units, and other coefficients as scaled."""
         structure, dims = self.problem.design.linear.unrestricted(), self.problem.design.dims
-        if not isinstance(structure, Regression):
+        if not isinstance(structure, Regression) or self.problem.design.disturbance:
             return np.ones(structure.size(dims))
         scale = self.problem.scaling.scale
         return (scale[: dims.ny, None] / scale[structure.taps(dims)[:, 0]]).ravel()

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ....core.draws import Draws
 from ....lti.delays import Delayed, delayed_markov, delayed_response
 from ....lti.model import Model
 from ....lti.predictors import as_predictor, delayed_plant, shifted
 from ....lti.system import LARGE, System, frequency_response, spectral_radius, triangular_factor
-from ....model.draws import Draws
 from .explorer import Members, SetExplorer
 from .extremes import Targets, largest, ranges
 from .goals import Anchor, Measure
@@ -54,7 +54,7 @@ def dc_gain_range(explorer: SetExplorer) -> np.ndarray:
 def parameter_ranges(explorer: SetExplorer, searchable: bool) -> dict[str, np.ndarray]:
     """The limits (2, ...) of each of the user's parameters. Without a search they are those of its prior."""
     design, found, first = explorer.problem.design, {}, 0
-    priors, readings = design.structure.priors(design.dims), design.structure.readings(design.dims)
+    priors, readings = design.default_priors(), design.structure.readings(design.dims)
     shapes = {name: present.shape for name, present in readings.items()} or {
         name: priors[name].shape() for name in (explorer.slices.parameters.sites if searchable else priors)
     }

@@ -17,14 +17,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ....core.coordinates import Coordinates
+from ....core.design import Design
+from ....core.disturbance import plant_and_noise
+from ....core.tables import padded_length
 from ....lti.delays import Delayed
 from ....lti.predictors import in_units
-from ....model.coordinates import Coordinates
-from ....model.design import Design
 from ....runtime.threads import float64
 from ....solvers.choice import quadratic_sums
 from ....solvers.gaussian import triangular_inverse
-from ....structures.tables import padded_length
 from ..level_set import LevelSet
 
 POLE_REACH = 3.5  # in pole coordinates, where tanh is 0.998
@@ -94,18 +95,19 @@ class Slices:
             own.__array_namespace__(),
             own.shape[:-1],
         )
-        system, rows = structure.delayed_predictor(template, own, dims)
+        system, rows = self.design.delayed_predictor(template, own)
         predictor = in_units(Delayed(system, xp.broadcast_to(rows, (*batch, *rows.shape[-2:]))), scale)
-        named = [structure.reading(name, template, own, dims, scale) for name in structure.readings(dims)]
+        plant = plant_and_noise(template)[0]
+        named = [structure.reading(name, plant, own, dims, scale) for name in structure.readings(dims)]
         parts = named or [parameters, own * units]
         return predictor, xp.concat(
             [part.reshape(*batch, math.prod(part.shape[len(batch) :])) for part in parts], axis=-1
         )
 
     def member(self, point: jax.Array) -> Member:
-        structure, count = self.design.structure, self.design.sizes[0]
+        count = self.design.sizes[0]
         params = self.parameters.unpack(point)[0]
-        template = structure.template(params, self.design.dims)
+        template = self.design.template(params)
         whitener = self._whitener(point[self.parameters.size : self.size])
         root, sizes = self._root(template, whitener)
         room, radius = self._room(root[-1, -1] ** 2, whitener)
@@ -161,7 +163,7 @@ class Slices:
 def nonlinear_parameters(design: Design) -> Coordinates:
     structure = design.structure
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
-        priors = structure.priors(design.dims)
+        priors = design.default_priors()
         return Coordinates({name: p for name, p in priors.items() if name not in structure.hyperparameters})
 
 
@@ -174,7 +176,7 @@ def slices_of(region: LevelSet, evaluator: str, noise_cov: np.ndarray, units: np
     """
     problem, design, signals = region.problem, region.problem.design, region.scored_signals
     cut = [0 < len(part) < len(whole) for part, whole in zip(signals, problem.signals, strict=True)]
-    states = np.repeat(np.logical_or(cut, not design.at_rest), design.structure.states(design.dims))
+    states = np.repeat(np.logical_or(cut, not design.at_rest), design.states)
     loose = replace(design, structure=design.linear.unrestricted(), at_rest=False, steady=False)
     arrays = {
         "quadratic": quadratic_sums(evaluator, loose, signals, padded_length(sum(map(len, signals)))),

@@ -1,0 +1,33 @@
+"""What checks, bands and certificates may ask of one draw, whichever family it comes from."""
+
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from ..data.record import Data
+from ..lti.jax_model import JaxModel
+from ..lti.model import Model
+from ..lti.run import Run
+
+
+@runtime_checkable
+class Fitted(Protocol):
+    """In the data's units. `Model` is the linear one and says what each member means. Others are `NonlinearModel`s."""
+
+    @property
+    def noise_cov(self) -> np.ndarray | None: ...
+    @property
+    def diverges(self) -> bool: ...
+    @property
+    def fewest_rows(self) -> int: ...
+    def start_up(self, record: Data, share: float = 0.5) -> int: ...
+    def run(
+        self, record: Data, *, horizon: int | None, start_up: int | None = None, robust: bool = False
+    ) -> Run: ...
+    def noise_variance(self, rows: int, horizon: int | None) -> np.ndarray | None: ...
+    def continuation(
+        self, history: Data, u: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+    def plant_errors(self, record: Data) -> np.ndarray: ...
+    def linearised(self, u: np.ndarray) -> Model: ...
+    def to_jax(self) -> JaxModel: ...

@@ -1,0 +1,29 @@
+"""What the families' names in words have in common."""
+
+from typing import Any
+
+import numpy as np
+
+from .structure import BaseStructure
+
+
+def in_words(structure: Any) -> str:
+    """Of a built-in structure, or of the user's own."""
+    return structure.words if isinstance(structure, BaseStructure) else f"your own {type(structure).__name__}"
+
+
+def with_timing(name: str, structure: Any) -> str:
+    """The name with the structure's feedthrough and delays."""
+    parts, delays = [], np.ravel(structure.delay)
+    if getattr(structure, "feedthrough", False):
+        parts.append("feedthrough")
+    if len(delays) > 1:
+        parts.append(f"delays of {', '.join(map(str, delays))} rows")
+    elif delays[0]:
+        parts.append(f"a delay of {delays[0]} {'row' if delays[0] == 1 else 'rows'}")
+    return f"{name} with {' and '.join(parts)}" if parts else name
+
+
+def with_orders(name: str, structure: Any, orders: tuple[str, ...]) -> str:
+    listed = ", ".join(f"{order} = {getattr(structure, order)}" for order in orders)
+    return with_timing(f"{name} of the orders {listed}", structure)

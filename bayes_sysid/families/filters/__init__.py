@@ -1,0 +1,1 @@
+"""What all linear predictors with a state share."""

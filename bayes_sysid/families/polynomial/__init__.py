@@ -1,0 +1,1 @@
+"""ARMAX and Box-Jenkins models."""

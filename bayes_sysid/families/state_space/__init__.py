@@ -1,0 +1,1 @@
+"""State-space models in innovation and output-error form."""

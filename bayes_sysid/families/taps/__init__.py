@@ -1,0 +1,1 @@
+"""FIR and ARX models, which weigh a window of the past."""

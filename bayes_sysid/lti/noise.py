@@ -1,0 +1,15 @@
+"""How far the innovations that a prediction has not seen can move the outputs."""
+
+import numpy as np
+
+
+def variance_ahead(
+    A: np.ndarray, K: np.ndarray, C: np.ndarray, cov: np.ndarray, rows: int, horizon: int
+) -> np.ndarray:
+    """(rows, ny), for x+ = Ax + Ke and y = Cx + e. At row t, min(t + 1, horizon) innovations are unseen."""
+    count, seen, leap = min(rows, horizon), C[None], A
+    while K.any() and len(seen) < count - 1 and np.abs(leap).max() > 1e-12:
+        seen, leap = np.concatenate([seen, seen @ leap]), leap @ leap
+    effects = np.concatenate([np.eye(len(C))[None], seen[: count - 1] @ K])
+    variance = np.cumsum(((effects @ cov) * effects).sum(axis=-1), axis=0)
+    return np.pad(np.maximum(variance, 0), ((0, rows - len(variance)), (0, 0)), mode="edge")
