@@ -1,4 +1,4 @@
-"""A structure together with its disturbance and its prior, the channels, the number of records and the treatment of their levels."""
+"""A structure with its disturbance and its prior, for so many channels and records, and one kind of start."""
 
 from __future__ import annotations
 

@@ -105,8 +105,8 @@ def fit(
         has any. The result's `faults` lists them.
     disturbance
         "coloured" or "slow" gives a noise model to a structure that has none, "drift" adds a wandering level to any
-        but a kernel regression, and "white" adds nothing. By default the errors of the plain fit decide, and a process model is
-        coloured.
+        but a kernel regression, and "white" adds nothing. By default the errors of the plain fit decide, and a
+        process model is coloured.
     sampler
         "nuts" runs NumPyro's own NUTS, without jumps. "laplace" gives a quick answer: draws from Gaussians at the
         modes, which importance weights correct and check. They are labelled approximate.

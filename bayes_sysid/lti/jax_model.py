@@ -45,7 +45,7 @@ class JaxModel:
         return self.predict(jnp.full((len(u), self.ny), jnp.nan), u, initial_state)
 
     def predict(self, y: Any, u: Any = None, initial_state: Any = None) -> jax.Array:
-        """Predictions (N, ny), each from the earlier outputs. Its own prediction stands in for an output that is NaN."""
+        """Predictions (N, ny), each from the earlier outputs. Its own stands in for an output that is NaN."""
         if jnp.ndim(self.state) > 1:
             raise ValueError(
                 "This is a stack of draws. Map over it: jax.vmap(lambda draw: draw.simulate(u))(stack)."

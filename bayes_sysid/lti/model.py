@@ -269,7 +269,7 @@ class Model:
         return Run(predicted + self.y_offset, gaps)
 
     def noise_variance(self, rows: int, horizon: int | None) -> np.ndarray:
-        """What the unseen innovations add to each row of a `run`, (rows, ny). At row t there are min(t + 1, horizon)."""
+        """What the innovations that a `run` has not seen add to the variance of each row, (rows, ny)."""
         if self.noise_cov is None:
             raise NotApplicableError("This model has no `noise_cov`, so its noise is not known. Give it one.")
         return variance_ahead(self._core.A, self._core.K, self._core.C, self.noise_cov, rows, horizon or rows)

@@ -1,6 +1,6 @@
 """A solver's density in coordinates z that straighten its thin curved ridges (docs/theory/sampling.md).
 
-z is x but for two blocks, which are measured from one point, the centre. The poles become the offsets of the structure's `PoleChart`, an echelon form.
+z is x but for two blocks, which are measured from one point, the centre. The poles follow the structure's `PoleChart`.
 The noise's coupling becomes the entries below the diagonal of W / W0, where W whitens the noise and W0 did so at the
 centre. The log-likelihood is quadratic in those, however closely the outputs' errors follow each other.
 """

@@ -149,7 +149,7 @@ class PredictorModel(NonlinearModel):
     def _along(
         self, y: np.ndarray, u: np.ndarray, state: np.ndarray, noise: np.ndarray | float = 0.0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The predictor's state before each row, and its prediction. That plus `noise` stands in for a missing output."""
+        """The state before each row, and its prediction. That plus `noise` stands in for a missing output."""
         missing = np.isnan(y)
         z = np.hstack([np.where(missing, self.y_offset + noise, y), u])
         states, predicted = _scan(self._structure, self.params, state, _padded(z), _padded(1.0 * missing))

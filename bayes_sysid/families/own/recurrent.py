@@ -41,7 +41,7 @@ class Recurrent(OwnStructure):
         self.programs = rest, Traced(partial(_step, user, dims), self.examples, *row)
 
     def step(self, params: Params, state: Any, z: Any, free: Any) -> tuple[jax.Array, jax.Array]:
-        """The next state and this row's prediction. Where an output is `free`, z holds what is added to that in its place."""
+        """The next state and this row's prediction. For a `free` output, z holds what is added to that."""
         return self.programs[1](params, state, z, free)
 
     def size(self, dims: Dims) -> int:

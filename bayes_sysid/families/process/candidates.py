@@ -306,7 +306,7 @@ def _score(trial: Trial) -> float:
 
 
 def _penalty(trial: Trial) -> float:
-    """Each path has a gain and a dead time, and a parameter for each further part. Free initial states cost a nat each."""
+    """Each path has a gain and a dead time, and a parameter for each further part. A free state costs a nat."""
     total = noise_cost(trial) + (0 if trial.rows.steady else _states(trial))
     for j, shape in _form(trial).paths:
         x, count = _form(trial).table(trial.x)[j], 2 + shape.lags + shape.integrator + shape.zero
