@@ -1,7 +1,6 @@
 from .data.record import Data as Data
 from .errors import DataError as DataError
 from .errors import SysIdWarning as SysIdWarning
-from .lti.jax_model import JaxModel as JaxModel
 from .lti.model import Model as Model
 
 __version__: str
