@@ -48,7 +48,7 @@ def saturated_record(seed, rows=600):
     return bs.Data(y + 0.05 * white + 0.01 * steps.cumsum(), u)
 
 
-@pytest.fixture(scope="module", params=["drift", "coloured"])
+@pytest.fixture(scope="module", params=["drift", pytest.param("coloured", marks=pytest.mark.slow)])
 def twins(request):
     record = with_holes(lag_record(120), 0.3)
     options = {"disturbance": request.param, "robust": False, "offset": True}

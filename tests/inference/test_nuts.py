@@ -13,7 +13,7 @@ from plants import armax_record
 import bayes_sysid as bs
 
 
-@pytest.mark.newest
+@pytest.mark.slow
 def test_it_gives_the_same_posterior_with_its_own_statistics(ss_posterior):
     options = {"target_accept_prob": 0.95, "dense_mass": True, "num_warmup": 300, "max_tree_depth": 6}
     post = bs.fit(bs.StateSpace(2), armax_record(), sampler="nuts", sampler_options=options)
@@ -44,6 +44,7 @@ def test_wrong_options_are_named(options, words):
         bs.fit(bs.StateSpace(2), armax_record(), **options)
 
 
+@pytest.mark.slow
 def test_a_time_limit_is_kept_and_admitted():
     with pytest.warns(bs.ConvergenceWarning, match="time_limit"):
         options = {"sampler": "nuts", "sampler_options": {"num_warmup": 10**6}}

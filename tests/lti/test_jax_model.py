@@ -49,6 +49,7 @@ def test_a_pools_draws_stack_though_their_orders_differ():
         stack.simulate(record.u)
 
 
+@pytest.mark.slow
 @float64
 def test_a_kernel_model_runs_as_in_numpy():
     record = lag_record(120)
