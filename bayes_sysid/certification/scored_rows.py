@@ -22,7 +22,7 @@ class ScoredRows:
     """Each record's rows from its entry in `starts` on. Each is predicted from the outputs `horizon` rows before.
 
     A row with no measured output is passed over, and one that lacks some has the error 0 in those. No row is left out
-    for its value. If they are `robust`, linear predictors skip what looks like a spike, whose own row still counts.
+    for its value. If they are `robust`, linear filters skip what looks like a spike, whose own row still counts.
     """
 
     records: tuple[Data, ...]
@@ -146,9 +146,8 @@ class ScoredRows:
                 yield record.y[first : first + CHUNK_ROWS]
 
     def _nonlinear_errors(self, problem: Problem, draws: Draws, covariances: Any) -> Iterator[np.ndarray]:
-        if (
-            problem.as_logged().has_gaps
-        ):  # a draw's own covariance may be that of its errors on the scored rows
+        # A filter needs the noise, and a draw's own covariance may be that of its errors on the scored rows.
+        if self.robust or problem.as_logged().has_gaps:
             ny = problem.design.dims.ny
             if covariances is None:
                 covariances = problem.observation.spread(
@@ -160,7 +159,8 @@ class ScoredRows:
         for index, (record, start) in enumerate(zip(self.records, self.starts, strict=True)):
             if start < len(record):
                 runs = [
-                    ahead(m, x, record, self.horizon) for m, x in zip(models, initial[:, index], strict=True)
+                    ahead(m, x, record, self.horizon, self.robust)
+                    for m, x in zip(models, initial[:, index], strict=True)
                 ]
                 yield _measured((record.y - np.array(runs))[:, start:], record.y[start:])
 

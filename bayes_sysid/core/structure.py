@@ -245,7 +245,9 @@ class BaseStructure(ABC):
         """Whether a state of its own describes coloured noise, so that only drift can be added."""
         return False
 
-    def predict_ahead(self, model: Any, initial: np.ndarray, record: Data, horizon: int) -> np.ndarray:
+    def predict_ahead(
+        self, model: Any, initial: np.ndarray, record: Data, horizon: int, robust: bool
+    ) -> np.ndarray:
         """A nonlinear draw's prediction from its own `initial` state, in the user's units."""
         return model.predict(record, horizon)
 

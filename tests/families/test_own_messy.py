@@ -1,5 +1,7 @@
 """A recursion of the user's own with gaps, faults and a disturbance. A linear one must agree with its matrices."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,7 @@ from plants import lag_record, with_holes
 from scipy import signal
 
 import bayes_sysid as bs
+from bayes_sysid.certification.scored_rows import ScoredRows
 from bayes_sysid.core.prior_draws import draw_from_prior
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.faults import what_the_fit_did
@@ -78,6 +81,20 @@ def test_runs_and_their_variances_are_those_of_the_matrices(twins, horizon):
     assert_allclose(*runs, atol=1e-8)
     assert_allclose(recursive.noise_variance(50, horizon), linear.noise_variance(50, horizon))
     assert_allclose(recursive.linearised([0.3]).step(20), linear.step(20), atol=1e-9)
+
+
+@pytest.mark.parametrize("robust", [False, True])
+def test_certificates_score_the_errors_of_the_matrices(twins, robust):
+    record, problems, draws = twins
+    y = record.y.copy()
+    y[np.flatnonzero(~np.isnan(y))[50]] += 1e3
+    records = (record._with_outputs(y),)
+    rows = ScoredRows(records, (20,), horizon=3, robust=robust)
+    linear, recursive = (
+        np.concatenate(list(rows.errors(replace(problem, records=records), draws)), axis=1)
+        for problem in problems
+    )
+    assert_allclose(recursive, linear, atol=1e-6)
 
 
 @float64

@@ -16,7 +16,7 @@ from ...core.tables import padded_length
 from ...data.channels import Channels
 from ...data.missing import rows_holding
 from ...data.record import Data, matched
-from ...errors import require_count
+from ...errors import require_count, require_flag
 from ...lti.jax_model import JaxModel
 from ...lti.model import Model, as_array
 from ...lti.run import Run
@@ -76,13 +76,17 @@ class PredictorModel(NonlinearModel):
         data = matched(data, self._channels)
         return self._best_state(data[: self.start_up(data)] if self.initial_rows else data)
 
-    def predict(self, data: Data, horizon: int = 1, initial_state: Any = None) -> np.ndarray:
+    def predict(
+        self, data: Data, horizon: int = 1, initial_state: Any = None, *, robust: bool = False
+    ) -> np.ndarray:
         """Row t predicts y[t] from the outputs up to row t - horizon and the inputs up to row t.
 
-        Beyond one step, predictions stand in for the missing outputs. That is not the conditional mean.
+        Beyond one step, predictions stand in for the missing outputs. That is not the conditional mean. If it is
+        `robust`, the disturbance's filter skips spikes as in `Model.predict`. Your predictor still reads them.
         """
         data = matched(data, self._channels)
-        return self._run(data, require_count("horizon", horizon, 1), self._start(data, initial_state)).mean
+        horizon, robust = require_count("horizon", horizon, 1), require_flag("robust", robust)
+        return self._run(data, horizon, self._start(data, initial_state), robust).mean
 
     def simulate(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The free run driven by `data.u`. `data.y` is read only to estimate a missing `initial_state`."""

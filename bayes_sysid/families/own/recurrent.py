@@ -89,8 +89,10 @@ class Recurrent(OwnStructure):
     ) -> PredictorModel:
         return PredictorModel(template[0], parts.offset, noise_cov, template[1], self, units.channels, noise)
 
-    def predict_ahead(self, model: Any, initial: np.ndarray, record: Data, horizon: int) -> np.ndarray:
-        return model.predict(record, horizon, model._whole_rest + initial)
+    def predict_ahead(
+        self, model: Any, initial: np.ndarray, record: Data, horizon: int, robust: bool
+    ) -> np.ndarray:
+        return model.predict(record, horizon, model._whole_rest + initial, robust=robust)
 
     def reads(self, template: Any, dims: Dims) -> Reads:
         return self._reads
