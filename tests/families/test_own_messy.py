@@ -119,6 +119,23 @@ def test_a_predictor_that_reads_outputs_is_shown_its_own_prediction_in_a_gap():
     assert "approximate" in what_the_fit_did(problem)[0]
 
 
+class LimitedCorrection(Matrices):
+    def predictor(self, params, dims):
+        def update(x, y, u):
+            return params[0] * x + params[1] * u + jnp.clip(y - x, -0.1, 0.1)
+
+        return bs.Predictor(jnp.zeros(1), lambda x, u: x, update)
+
+
+def test_a_prediction_three_rows_ahead_never_reads_the_last_two_outputs():
+    record = lag_record(60)
+    problem = build_problem(LimitedCorrection(), record, disturbance="white", robust=False)
+    model = problem.models(draw_from_prior(problem, np.random.default_rng(0), 1))[0]
+    moved = (record.y + shift * (np.arange(60) == 40)[:, None] for shift in (-100, 100))
+    low, high = (model.predict(record._with_outputs(y), 3, 0) for y in moved)
+    assert np.flatnonzero(low != high)[0] == 43
+
+
 def test_a_linearisation_has_the_curves_slope():
     problem = build_problem(SaturatedLag(), saturated_record(0, 100), disturbance="white")
     draws = draw_from_prior(problem, np.random.default_rng(0), 1)

@@ -143,7 +143,7 @@ class PredictorModel(NonlinearModel):
         added = self._noise.run_from(
             record._with_outputs(errors), horizon, noise, robust and bool(self._filter)
         )
-        if horizon and horizon > 1 and self._structure.reads_outputs:
+        if horizon and horizon > 1:  # `reads_outputs` is only a probe, on which no certificate may rest
             z = np.hstack([np.tile(self.y_offset, (len(y), 1)), record.u])
             ahead = _ahead(self._structure, self.params, _padded(states), _padded(z), min(horizon, len(z)))
             predicted = np.asarray(ahead)[: len(z)] + self.y_offset
