@@ -1,5 +1,6 @@
 """A recursion of the user's own with gaps, faults and a disturbance. A linear one must agree with its matrices."""
 
+import tracemalloc
 from dataclasses import replace
 
 import jax
@@ -38,7 +39,8 @@ class Matrices:
 class Recursion(Matrices):
     def predictor(self, params, dims):
         def update(x, y, u):
-            return params[0] * x + params[1] * u + self.correction * (y - x)
+            simulated = params[0] * x + params[1] * u
+            return simulated + self.correction * (y - x) if self.correction else simulated
 
         return bs.Predictor(jnp.zeros(1), lambda x, u: x, update)
 
@@ -134,6 +136,43 @@ def test_a_prediction_three_rows_ahead_never_reads_the_last_two_outputs():
     moved = (record.y + shift * (np.arange(60) == 40)[:, None] for shift in (-100, 100))
     low, high = (model.predict(record._with_outputs(y), 3, 0) for y in moved)
     assert np.flatnonzero(low != high)[0] == 43
+
+
+def test_a_correction_that_is_often_clipped_still_counts_as_reading_the_outputs():
+    problem = build_problem(LimitedCorrection(), with_holes(lag_record(60), 0.3), disturbance="white")
+    model = problem.models(draw_from_prior(problem, np.random.default_rng(0), 1))[0]
+    assert model.noise_variance(10, 3) is None
+    assert "approximate" in what_the_fit_did(problem)[0]
+
+
+def test_the_start_is_that_of_generalised_least_squares(twins):
+    """Derived here from the noise's impulse response, over a past that is long enough to forget its own start."""
+    record, problems, draws = twins
+    model = problems[1].models(draws)[0]
+    first, noise = record[: model.start_up(record)], model.linearised([0.0])
+    (seen,), past, states = np.nonzero(~np.isnan(first.y[:, 0])), 200_000, noise.order - 2
+    taps = signal.lfilter(
+        *np.real([np.poly(noise.A - noise.K @ noise.C), np.poly(noise.A)]), np.eye(1, past)[0]
+    )
+    lags = np.array([taps[lag:] @ taps[: past - lag] for lag in range(len(first))])
+    covariance = model.noise_cov * lags[np.abs(seen[:, None] - seen)]
+    errors = (first.y - model.simulate(first, 0))[seen, 0]
+    decay = draws.params["pole"][0] ** seen
+    weights = np.linalg.solve(covariance, decay)
+    assert model.initial_state(record)[states] == pytest.approx(
+        weights @ errors / (weights @ decay + 1), rel=1e-3
+    )
+
+
+def test_a_long_outage_at_the_start_takes_little_memory(twins):
+    _, problems, draws = twins
+    model, record = problems[1].models(draws)[0], lag_record(5000)
+    record = record._with_outputs(np.where(np.arange(5000)[:, None] < 2400, np.nan, record.y))
+    tracemalloc.start()
+    state = model.initial_state(record)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.isfinite(state).all() and peak < 2e7  # one matrix over those rows has 4.6e7 bytes
 
 
 def test_a_linearisation_has_the_curves_slope():

@@ -143,7 +143,7 @@ class PredictorModel(NonlinearModel):
         added = self._noise.run_from(
             record._with_outputs(errors), horizon, noise, robust and bool(self._filter)
         )
-        if horizon and horizon > 1:  # `reads_outputs` is only a probe, on which no certificate may rest
+        if horizon and horizon > 1 and self._structure.reads_outputs:
             z = np.hstack([np.tile(self.y_offset, (len(y), 1)), record.u])
             ahead = _ahead(self._structure, self.params, _padded(states), _padded(z), min(horizon, len(z)))
             predicted = np.asarray(ahead)[: len(z)] + self.y_offset
@@ -162,14 +162,15 @@ class PredictorModel(NonlinearModel):
     @float64
     def _best_state(self, first: Data) -> np.ndarray:
         """By generalised least squares. The disturbance is taken to have always run."""
-        seen = ~np.isnan(first.y).ravel()
+        measured = ~np.isnan(first.y)
+        seen = measured & (measured.cumsum(axis=0) <= self.initial_rows)
         if not (self.initial_rows and seen.any()):
             return self._whole_rest
-        covariance, with_start = self._noise_covariances(len(first))
-        whitener = np.linalg.inv(np.linalg.cholesky(covariance[seen][:, seen]))
+        covariance, with_start = self._noise_covariances(seen)
+        whitener = np.linalg.inv(np.linalg.cholesky(covariance))
 
         def white_errors(state: np.ndarray) -> np.ndarray:
-            return whitener @ (first.y - self._along(first.y, first.u, state)[1]).ravel()[seen]
+            return whitener @ (first.y - self._along(first.y, first.u, state)[1])[seen]
 
         def residuals(state: np.ndarray) -> np.ndarray:
             return np.concatenate([white_errors(state), (state - self._rest) / self._structure.initial_std])
@@ -179,18 +180,18 @@ class PredictorModel(NonlinearModel):
             return self._whole_rest
         if len(state):
             state = optimize.least_squares(residuals, state, jac="3-point", x_scale="jac", max_nfev=30).x
-        noise = with_start[:, seen] @ whitener.T @ white_errors(state)
+        noise = with_start @ whitener.T @ white_errors(state)
         return np.concatenate([noise[: self._disturbance_states], state])
 
-    def _noise_covariances(self, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """Of the predictor's errors in so many rows, end to end, and between the disturbance's start and those."""
-        noise, lags = self._noise, np.subtract.outer(np.arange(rows), np.arange(rows))
+    def _noise_covariances(self, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the predictor's errors that are `seen` (rows, ny), and between the disturbance's start and those."""
+        A, K, C = self._noise.A, self._noise.K, self._noise.C
         cov = self.noise_cov + np.diag(1e-9 * np.diag(self.noise_cov) + 1e-300)
-        taps = markov(System(noise.A, noise.K, noise.C, np.eye(self.ny)), rows) @ np.linalg.cholesky(cov)
-        driven = (taps[lags] * (lags >= 0)[..., None, None]).swapaxes(1, 2).reshape(rows * self.ny, -1)
-        free = observability(noise.A, noise.C, rows).reshape(rows * self.ny, -1)
-        with_start = linalg.solve_discrete_lyapunov(noise.A, noise.K @ cov @ noise.K.T) @ free.T
-        return driven @ driven.T + free @ with_start, with_start
+        P = linalg.solve_discrete_lyapunov(A, K @ cov @ K.T)
+        by_lag = markov(System(A, A @ P @ C.T + K @ cov, C, C @ P @ C.T + cov), len(seen))
+        rows, outputs = np.nonzero(seen)
+        lower = np.tril(by_lag[np.abs(rows[:, None] - rows), outputs[:, None], outputs])
+        return lower + np.tril(lower, -1).T, P @ observability(A, C, len(seen))[seen].T
 
     @float64
     def _continued(self, history: Data, u: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +12,8 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import lax
 from jax.flatten_util import ravel_pytree
+from jax.interpreters.partial_eval import dce_jaxpr
 
-from ...core.coordinates import Coordinates
 from ...core.protocols import Dims, Params
 from ...core.structure import Coefficients, Reads, Units
 from ...core.tables import require_room
@@ -21,7 +21,6 @@ from ...data.record import Data
 from ...data.scaling import Signals
 from ...lti.system import System
 from ...runtime.programs import map_rows
-from ...runtime.threads import float64
 from ...runtime.traced import Traced
 from .model import PredictorModel
 from .structure import OwnStructure, predictor_at
@@ -37,12 +36,13 @@ class Recurrent(OwnStructure):
     def __init__(self, user: Any, dims: Dims, sites: dict[str, dist.Distribution]) -> None:
         super().__init__(user, dims, sites)
         rest = Traced(partial(_rest, user, dims), self.examples)
-        row = np.zeros(rest.result.shape), np.zeros(dims.nz), np.zeros(dims.ny)
-        self.programs = rest, Traced(partial(_step, user, dims), self.examples, *row)
+        row = np.zeros(rest.result.shape), np.zeros(dims.ny), np.zeros(dims.nu), np.zeros(dims.ny)
+        step = Traced(partial(_step, user, dims), self.examples, *row)
+        self.programs, self._reads = (rest, step), _reads_of(step, dims)
 
     def step(self, params: Params, state: Any, z: Any, free: Any) -> tuple[jax.Array, jax.Array]:
         """The next state and this row's prediction. For a `free` output, z holds what is added to that."""
-        return self.programs[1](params, state, z, free)
+        return self.programs[1](params, state, z[: self.dims.ny], z[self.dims.ny :], free)
 
     def size(self, dims: Dims) -> int:
         return 0
@@ -101,21 +101,6 @@ class Recurrent(OwnStructure):
     def reads_outputs(self) -> bool:
         return self._reads.past_outputs
 
-    @cached_property
-    @float64
-    def _reads(self) -> Reads:
-        """Found by changing each signal in turn, at parameters that are in no way special."""
-        dims, coordinates = self.dims, Coordinates(self.sites)
-
-        def each_changed(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-            params, rest = self.template(coordinates.unpack(x)[0], dims)
-            z = 0.37 + 0.5 * np.eye(dims.nz + 1, dims.nz)
-            return jax.vmap(lambda row: self.step(params, rest + 0.23, row, np.zeros(dims.ny)))(z)
-
-        states, predicted = map(np.asarray, jax.jit(each_changed)(np.linspace(0.1, 0.4, coordinates.size)))
-        present = (predicted[dims.ny : -1] != predicted[-1]).any(axis=1)
-        return Reads(present, bool((states[: dims.ny] != states[-1]).any()), self.states(dims) > 0)
-
 
 class Steps(NamedTuple):
     """All records end to end. `starts` has a record's number at its first row, and -1 elsewhere."""
@@ -161,6 +146,18 @@ def _stretch(
     )
 
 
+def _reads_of(step: Traced, dims: Dims) -> Reads:
+    """From the operations that lead to each result, so it errs only towards reading more.
+
+    A prediction that reads one of the row's inputs counts as reading them all.
+    """
+    assert step.program
+    *_, state_needs_y, _, _ = dce_jaxpr(step.program.jaxpr, [True, False])[1]
+    *_, prediction_needs_u, _ = dce_jaxpr(step.program.jaxpr, [False, True])[1]
+    has_state = step.result[0].size > 0
+    return Reads(np.full(dims.nu, prediction_needs_u), state_needs_y and has_state, has_state)
+
+
 def _rest(user: Any, dims: Dims, params: Params) -> jax.Array:
     return _flat(predictor_at(user, dims, params).state)[0]
 
@@ -170,11 +167,11 @@ def _flat(state: Any) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
 
 
 def _step(
-    user: Any, dims: Dims, params: Params, state: jax.Array, z: jax.Array, free: Any
+    user: Any, dims: Dims, params: Params, state: jax.Array, y: jax.Array, u: jax.Array, free: Any
 ) -> tuple[jax.Array, jax.Array]:
     """`predict` is never shown its own row's outputs, on which every certificate rests."""
     predictor = predictor_at(user, dims, params)
-    named, (y, u) = _flat(predictor.state)[1](state), jnp.split(z, [dims.ny])
+    named = _flat(predictor.state)[1](state)
     prediction = jnp.ravel(jnp.asarray(predictor.predict(named, u), float))
     if prediction.shape != (dims.ny,):
         raise ValueError(
