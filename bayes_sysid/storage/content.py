@@ -49,7 +49,7 @@ def content_of(sample: Sample) -> dict[str, Any]:
     """What holds the user's code is None. `needs` says what `load` must then be given again."""
     problem, design, observation = sample.problem, sample.problem.design, sample.problem.observation
     plain, prior = design.structure, design.prior
-    structure = description(plain.source if plain.readings(design.dims) else plain)
+    structure = description(plain.source)
     given = {name: description(density) for name, density in prior.given.items()}
     elsewhere = {*given, *({} if structure else plain.priors(design.dims))}
     needs = {

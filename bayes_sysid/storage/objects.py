@@ -1,35 +1,25 @@
-"""Structures and distributions as a class's name and its arguments. Only the listed classes are ever built."""
+"""Structures and distributions as a class's name and its arguments.
 
+A file can name only NumPyro's distributions and the families' exported dataclasses, so it cannot import or run
+anything else.
+"""
+
+import dataclasses
 import inspect
 from typing import Any
 
 import numpyro.distributions as dist
 
+import bayes_sysid
+
 from ..core.even_poles import EvenPoles
 from ..core.prior import fingerprint
-from ..families.bounded import TruncatedGaussianPrior, UniformPrior
-from ..families.kernel.structure import KernelRegression
-from ..families.polynomial.structure import ARMAX, BoxJenkins
-from ..families.process.structure import ProcessModel
-from ..families.state_space.structure import StateSpace
-from ..families.taps.gaussian_prior import GaussianPrior
-from ..families.taps.structure import ARX, FIR
 
-OWN = (
-    StateSpace,
-    ProcessModel,
-    FIR,
-    ARX,
-    ARMAX,
-    BoxJenkins,
-    KernelRegression,
-    UniformPrior,
-    TruncatedGaussianPrior,
-    GaussianPrior,
-    EvenPoles,
-)
-DISTRIBUTIONS = [c for c in vars(dist).values() if isinstance(c, type) and issubclass(c, dist.Distribution)]
-CLASSES = {kind.__name__: kind for kind in (*OWN, *DISTRIBUTIONS)}
+DISTRIBUTIONS = {
+    kind.__name__: kind
+    for kind in (*vars(dist).values(), EvenPoles)
+    if isinstance(kind, type) and issubclass(kind, dist.Distribution)
+}
 DERIVED = ("validate_args", "covariance_matrix", "precision_matrix")  # arguments that repeat another
 
 
@@ -53,7 +43,7 @@ def description(value: Any) -> dict[str, Any] | None:
 def built(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
-    if (kind := CLASSES.get(node["class"])) is None:
+    if (kind := _class_named(node["class"])) is None:
         raise UnknownPart(node["class"])
     for name in node["arguments"].keys() - _arguments(kind):
         raise UnknownPart(f"{node['class']}.{name}")
@@ -63,10 +53,22 @@ def built(node: Any) -> Any:
 def _described(value: Any) -> Any:
     if value is None or isinstance(value, int | float | str | tuple) or hasattr(value, "__array__"):
         return value
-    if CLASSES.get(name := type(value).__name__) is not type(value):
+    if _class_named(name := type(value).__name__) is not type(value):
         raise UnknownPart(name)
     arguments = {key: _described(getattr(value, key)) for key in _arguments(type(value))}
     return {"class": name, "arguments": arguments}
+
+
+def _class_named(name: str) -> Any:
+    """None unless a file may hold it."""
+    if name not in bayes_sysid.__all__:
+        return DISTRIBUTIONS.get(name)
+    kind: Any = getattr(bayes_sysid, name)
+    return (
+        kind
+        if dataclasses.is_dataclass(kind) and kind.__module__.startswith("bayes_sysid.families.")
+        else None
+    )
 
 
 def _arguments(kind: Any) -> list[str]:

@@ -187,10 +187,21 @@ def test_an_unknown_field_asks_for_an_upgrade(ss_posterior, tmp_path, monkeypatc
         bs.load(tmp_path / "fit.nc")
 
 
-@pytest.mark.parametrize("name", ["fit", "Generator", "eval", "os"])
+@pytest.mark.parametrize(
+    "name", ["fit", "Generator", "Data", "plots", "__getattr__", "eval", "os", "os.system"]
+)
 def test_only_the_stored_types_are_built(name):
     with pytest.raises(UnknownPart):
         built({"class": name, "arguments": {}})
+
+
+def test_a_new_familys_export_is_stored_with_no_further_word(monkeypatch):
+    novel = dataclasses.make_dataclass("Novel", ["order"], frozen=True)
+    novel.__module__ = "bayes_sysid.families.novel"
+    assert description(novel(3)) is None
+    monkeypatch.setattr(bs, "Novel", novel, raising=False)
+    monkeypatch.setattr(bs, "__all__", [*bs.__all__, "Novel"])
+    assert built(description(novel(3))) == novel(3)
 
 
 def test_other_files_and_arguments_are_refused(ss_posterior, saved, tmp_path):
