@@ -11,6 +11,7 @@ from ..data.repairs import repaired
 from ..errors import DataError
 from ..inference.faults import fault_places
 from ..inference.posterior import Posterior, sample_of
+from ..lti.assembly import in_order
 from ..lti.model import Model
 from ..lti.run import Run
 from .held_out import held_out
@@ -34,7 +35,7 @@ def checked_model(name: str, model: Any, record: Data, otherwise: str = "") -> A
         return model
     if (model.ny, model.nu) != (record.ny, record.nu):
         raise DataError(f"The record is {record!r}, but `{name}` is a {model!r}. Give it the same channels.")
-    return model._in_order(order_of(model._channels, record._channels, "the model", "the record"))
+    return in_order(model, order_of(model.channels, record._channels, "the model", "the record"))
 
 
 def start_up_of(posterior: Posterior, data: Data) -> int:

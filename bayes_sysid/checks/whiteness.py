@@ -17,6 +17,7 @@ from ..errors import DataError, NotApplicableError, SysIdWarning, require_count
 from ..inference import advice
 from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
+from ..lti.noise import noise_scale
 from ..lti.settling import settled_after
 from .runs import without_its_faults
 
@@ -246,8 +247,7 @@ def _errors(model: Any, record: Data) -> np.ndarray:
     mean, gaps = model.run(record, horizon=1, start_up=len(record))
     if not gaps:
         return record.y - mean
-    sizes = np.ones(record.ny) if model.noise_cov is None else np.sqrt(np.diag(model.noise_cov))
-    return np.where(gaps.seen, gaps.white[..., 0] * np.where(sizes > 0, sizes, 1.0), np.nan)
+    return np.where(gaps.seen, gaps.white[..., 0] * noise_scale(model.noise_cov, record.ny), np.nan)
 
 
 def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.ndarray], ...]:

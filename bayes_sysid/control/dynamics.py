@@ -115,20 +115,20 @@ def dynamics(posterior: Posterior, *, draws: int = 500) -> Dynamics:
 
     notes = [] if posterior.diagnostics.converged else [NOT_CONVERGED]
     steady = steady_behaviour(models, max(map(len, posterior.records)))
-    if steady.integrates.any() and not models[0]._continuous:
+    if steady.integrates.any() and not models[0].continuous:
         notes.append(
             "The record cannot tell the slowest pole from an integrator, so it gives a slope and no DC gain. If the "
             "plant does integrate, fit bs.ProcessModel(integrator=True)."
         )
     elif share := np.mean([model.diverges for model in models]):
         notes.append(f"{share:.1%} of the draws are unstable, and never settle at their DC gain.")
-    if (share := np.mean(cancellations > 0)) >= 0.25 and not models[0]._continuous:
+    if (share := np.mean(cancellations > 0)) >= 0.25 and not models[0].continuous:
         notes.append(
             f"In {share:.0%} of the draws a zero nearly cancels a pole. Such a pair says little about the "
             "plant: it models the noise, or the order is higher than the record supports. Try a lower order."
         )
     if (
-        0.05 < outside < 0.95 and not models[0]._continuous
+        0.05 < outside < 0.95 and not models[0].continuous
     ):  # its sampled zeros follow the dead time's fraction
         notes.append(
             f"{outside:.0%} of the draws have a zero outside the unit circle, so the record does not settle "

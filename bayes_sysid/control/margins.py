@@ -27,7 +27,7 @@ def bandwidth(model: Model) -> np.ndarray:
     found = np.full((model.ny, model.nu), np.inf)
     if not found.size:
         return found
-    angles, level = resonant_angles(model._core.A), DROP * np.abs(model.dc_gain())
+    angles, level = resonant_angles(model.delayed.system.A), DROP * np.abs(model.dc_gain())
 
     def excess(w: np.ndarray) -> np.ndarray:
         return np.abs(model.frequency_response(w / model.dt)) - level

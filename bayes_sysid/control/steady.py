@@ -38,15 +38,15 @@ class Steady(NamedTuple):
 def steady_behaviour(models: Sequence[Model], rows: int) -> Steady:
     """A pole counts as an integrator if a record of so many `rows` may not have seen it decay."""
     gains = np.array([model.dc_gain() for model in models])
-    each = [np.sort(np.abs(1 - np.linalg.eigvals(model._core.plant.A))) for model in models]
+    each = [np.sort(np.abs(1 - model.delayed_plant.poles())) for model in models]
     distances = rows * np.array([own[: min(map(len, each))] for own in each])
     near, typical = np.quantile(distances, [0.05, 0.5], axis=0)
     count = int(np.logical_and.accumulate((near < 1) & (typical < 3)).sum())
     slopes = np.array([_slope(model, count) for model in models]) if count else np.zeros(gains.shape)
     low, high = np.quantile(slopes, [0.05, 0.95], axis=0)
     integrates = low * high > 0
-    if all(model._continuous for model in models):  # they say themselves which paths integrate
-        forms = [model._continuous for model in models if model._continuous]
+    if all(model.continuous for model in models):  # they say themselves which paths integrate
+        forms = [model.continuous for model in models if model.continuous]
         paths = np.array([form.denominators[..., -1] == 0 for form in forms])
         integrates, slopes = (
             paths.mean(axis=0) > 0.5,
@@ -58,27 +58,25 @@ def steady_behaviour(models: Sequence[Model], rows: int) -> Steady:
 
 def _slope(model: Model, count: int) -> np.ndarray:
     """The residue of the `count` poles nearest to 1, per unit of time."""
-    A, B, C, _ = model._core.plant
+    A, B, C, _ = model.delayed_plant.system
     distances = np.r_[np.sort(np.abs(1 - np.linalg.eigvals(A))), 1e9]
     limit = (distances[count - 1] + distances[count]) / 2 + 1e-12
     T, Z, k = linalg.schur(A, "complex", sort=lambda pole: abs(1 - pole) < limit)
     coupling = linalg.solve_sylvester(T[:k, :k], -T[k:, k:], T[:k, k:]) if k < len(A) else np.zeros((k, 0))
     projector = Z[:, :k] @ np.hstack([np.eye(k), coupling]) @ Z.conj().T
-    return (C @ projector @ B).real @ model._delayed_plant.gather / model.dt
+    return (C @ projector @ B).real @ model.delayed_plant.gather / model.dt
 
 
 def settling_time(model: Model) -> np.ndarray:
     """(ny, nu): when a step's response last leaves 2% of its end, or of a tenth of its peak if that is more."""
-    (A, B, C, D), delays = model._delayed_plant
+    (A, B, C, D), delays = model.delayed_plant
     final, found = model.dc_gain(), np.full((model.ny, model.nu), np.inf)
     if model.diverges or not found.size:
         return found
     radius = (
-        np.abs(model.poles()[model.poles() != 1]).max(initial=0.0)
-        if model._continuous
-        else spectral_radius(A)
+        np.abs(model.poles()[model.poles() != 1]).max(initial=0.0) if model.continuous else spectral_radius(A)
     )
-    horizon = model._longest_delay + len(A) + 12 / -np.log(max(radius, 0.1))
+    horizon = model.delayed.longest + len(A) + 12 / -np.log(max(radius, 0.1))
     stride = int(np.ceil(horizon / POINTS))
     held = np.linalg.matrix_power(np.block([[A, B], [np.zeros(B.T.shape), np.eye(B.shape[1])]]), stride)
     coarse, rows = (

@@ -45,7 +45,7 @@ class Plants:
         poles = np.array([np.pad(own, (0, max(map(len, each)) - len(own))) for own in each])
         angles = loop_angles(
             poles[:: -(-len(poles) // 8)].ravel(),
-            max(model._longest_delay + model._core.order for model in models),
+            max(model.delayed.longest + model.delayed.order for model in models),
         )
         angles = np.union1d(angles, np.geomspace(1e-4, 1, 250))
         responses = [model.frequency_response(angles / model.dt)[:, outputs][..., inputs] for model in models]
@@ -223,9 +223,9 @@ def _without_others(plants: Plants, responses: np.ndarray) -> np.ndarray:
 
 def _poles(model: Model, outputs: list[int], inputs: list[int]) -> np.ndarray:
     """The plant's, less the integrators of a process model that these loops do not see."""
-    poles = np.linalg.eigvals(model._core.plant.A).astype(complex)
-    if model._continuous:
-        integrates = model._continuous.denominators[outputs][:, inputs, -1] == 0
+    poles = model.delayed_plant.poles().astype(complex)
+    if model.continuous:
+        integrates = model.continuous.denominators[outputs][:, inputs, -1] == 0
         poles[np.flatnonzero(poles == 1)[integrates.any(axis=1).sum() :]] = 0.0
     return poles
 

@@ -1,6 +1,7 @@
 """Running the Kalman filter over one record, from NumPy."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -57,10 +58,16 @@ def filtered(
         carried, found = jax.tree.map(np.asarray, _stretch(feedback, view, limit, carried, *table, count))
         parts.append([values[:count] for values in found])
     correction, variance, white, log_variance = map(np.concatenate, zip(*parts, strict=True))
-    ahead = (np.insert(values, [0] * (horizon - 1), 0.0, axis=0)[:rows] for values in (correction, variance))
+    last = Belief(*(part[..., 0] for part in carried[0]))
     return Filtered(
-        next(ahead), next(ahead), white, log_variance, seen, Belief(*(part[..., 0] for part in carried[0]))
+        _later(correction, horizon - 1), _later(variance, horizon - 1), white, log_variance, seen, last
     )
+
+
+def end_to_end(runs: Sequence[Filtered]) -> Filtered:
+    """The runs over successive stretches of a record, as one."""
+    *tables, states = zip(*runs, strict=True)
+    return Filtered._make([*map(np.concatenate, tables), states[-1]])
 
 
 @float64
@@ -79,6 +86,11 @@ def left_out(feedback: Feedback, errors: np.ndarray, seen: np.ndarray) -> tuple[
     slopes = _smoothed(feedback, start[..., None], *rows)
     pull, precision = (np.asarray(values)[: len(errors)] for values in slopes)
     return pull / precision, 1 / precision - noise
+
+
+def _later(values: np.ndarray, rows: int) -> np.ndarray:
+    """Moved down by so many rows, after zeros."""
+    return np.insert(values, [0] * rows, 0.0, axis=0)[: len(values)]
 
 
 def _padded(values: np.ndarray, rows: int) -> np.ndarray:

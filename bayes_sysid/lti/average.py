@@ -17,12 +17,12 @@ DOUBLINGS = 26
 def mean_plant(models: Sequence[Model], weights: Sequence[float], scale: np.ndarray, rows: int) -> Delayed:
     """For signals that are divided by `scale`. No pole may lie outside the circle. `rows` is the record's length."""
     ny, nu = models[0].ny, models[0].nu
-    each = [np.unique(np.concatenate([model._delays[:, j] for model in models])) for j in range(nu)]
+    each = [np.unique(np.concatenate([model.delayed.rows[:, j] for model in models])) for j in range(nu)]
     delays = np.transpose([np.pad(own, (0, max(map(len, each)) - len(own)), "edge") for own in each])
     parts = []
     for model, weight in zip(models, weights, strict=True):
-        A, B, C, D = model._core.plant
-        copies = np.transpose([np.searchsorted(own, model._delays[:, j]) for j, own in enumerate(each)])
+        A, B, C, D = model.delayed_plant.system
+        copies = np.transpose([np.searchsorted(own, model.delayed.rows[:, j]) for j, own in enumerate(each)])
         spread = np.eye(delays.size)[(copies * nu + np.arange(nu)).ravel()] * np.tile(scale[ny:], len(delays))
         share = weight / scale[:ny, None]
         parts.append(System(A * (1 - LEAK * (not model.stable)), B @ spread, share * C, share * D @ spread))

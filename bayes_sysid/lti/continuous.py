@@ -79,16 +79,15 @@ class ContinuousModel:
         denominator = np.convolve(self.denominators[path], below)
         return _trimmed(numerator), _trimmed(denominator)
 
-    def _in_order(self, order: Order) -> "ContinuousModel":
-        tables = (
-            table[order.outputs][:, order.inputs]
-            for table in (self.numerators, self.denominators, self.dead_times)
+    def in_order(self, order: Order) -> "ContinuousModel":
+        paths = np.ix_(order.outputs, order.inputs)
+        return ContinuousModel(
+            self.numerators[paths],
+            self.denominators[paths],
+            self.dead_times[paths],
+            tuple(self.output_names[i] for i in order.outputs),
+            tuple(self.input_names[j] for j in order.inputs),
         )
-        names = (
-            tuple(np.array(own)[side].tolist())
-            for own, side in zip((self.output_names, self.input_names), order, strict=True)
-        )
-        return ContinuousModel(*tables, *names)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         lines = []

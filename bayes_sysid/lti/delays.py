@@ -6,6 +6,8 @@ import numpy as np
 
 from .system import System, frequency_response, markov
 
+SHORT_LINE = 16  # past inputs. A model simply keeps so few as states
+
 
 class Delayed(NamedTuple):
     """The last inputs of `system` are copies of the nu real ones, and copy c of input j is `rows[c, j]` rows late.
@@ -19,6 +21,16 @@ class Delayed(NamedTuple):
     @classmethod
     def none(cls, system: System, nu: int) -> "Delayed":
         return cls(system, np.zeros((*system.B.shape[:-2], 1, nu), int))
+
+    @property
+    def order(self) -> int:
+        """The number of states of `system`."""
+        return self.system.A.shape[-1]
+
+    @property
+    def longest(self) -> int:
+        """The longest delay, in rows."""
+        return int(self.rows.max(initial=0))
 
     @property
     def prompt(self) -> int:
@@ -49,6 +61,19 @@ class Delayed(NamedTuple):
         ages = range(longest.max(initial=0), 0, -1)
         return [(age, self.prompt + j) for age in ages for j, most in enumerate(longest) if age <= most]
 
+    @property
+    def line_length(self) -> int:
+        return int(self.rows.max(axis=0).sum())
+
+    @property
+    def in_line(self) -> np.ndarray:
+        """Which of the past inputs (longest, nu) are in the `line`."""
+        return np.arange(self.longest, 0, -1)[:, None] <= self.rows.max(axis=0)
+
+    def poles(self) -> np.ndarray:
+        """Those of `system`. The delays' own lie at the origin."""
+        return np.linalg.eigvals(self.system.A)
+
 
 def realised(delayed: Delayed) -> System:
     """The same system with a state for each value in its `line`. Only `system` may have batch axes."""
@@ -78,6 +103,20 @@ def delayed_response(delayed: Delayed, angles: np.ndarray, own: np.ndarray | Non
     """The transfer matrix (..., angles, outputs, signals). `own` is that of `system`, which a batch must give."""
     own = frequency_response(delayed.system, angles) if own is None else own
     return _gathered(delayed, own * np.exp(-1j * angles[:, None, None] * delayed.lags[..., None, None, :]))
+
+
+def delayed_dc_gain(delayed: Delayed) -> np.ndarray:
+    """The gain (outputs, signals) at frequency zero, infinite for an integrator. Without batch axes."""
+    (A, B, C, D), gather = delayed.system, delayed.gather
+
+    def gain(z: float) -> np.ndarray:
+        return C @ np.linalg.solve(z * np.eye(len(A)) - A, B @ gather) + D @ gather
+
+    try:
+        return gain(1.0)
+    except np.linalg.LinAlgError:  # only the pairs that see the pole at 1 grow on the way to it
+        far, near = gain(1 + 2e-7), gain(1 + 1e-7)
+        return np.where(np.abs(near) > 1.5 * np.abs(far), np.copysign(np.inf, near), 2 * near - far)
 
 
 def _gathered(delayed: Delayed, columns: np.ndarray) -> np.ndarray:

@@ -142,7 +142,7 @@ class Generator:
             )
         fitted = any(isinstance(part, Model) and part.estimated for part in (model, input_filter, controller))
         generator = cls(*form, outputs=model.ny, noise=noise, dt=model.dt, estimated=fitted)
-        set_fields(generator, _labels=model._channels)
+        set_fields(generator, _labels=model.channels)
         return generator
 
     @classmethod
@@ -288,7 +288,7 @@ class Generator:
                 f"{self.ny}. Check the generator's `outputs=`; its channels are y first, then u."
             )
         if isinstance(model, Model):
-            require_same_order(model._channels, self._channels, "the model", "the generator")
+            require_same_order(model.channels, self._channels, "the model", "the generator")
         if predictor.D[:, : self.ny].any():
             raise ValueError("The predictor reads the y that it predicts. Zero those columns of its D.")
         return predictor

@@ -5,34 +5,37 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..data.channels import Channels, Clock, Order, channel_names
+from ..data.channels import Channels, Clock, channel_names
 from ..data.marks import Marks
-from ..data.missing import held, rows_holding
 from ..data.record import Data, matched
 from ..errors import NotApplicableError, SysIdWarning, require_count, require_flag, require_number, set_fields
 from . import export
-from .across_gaps import Filtered, filtered
 from .continuous import ContinuousModel
-from .delays import Delayed, delayed_markov, delayed_response, realised
+from .delays import Delayed, delayed_dc_gain, delayed_markov, delayed_response, realised
 from .jax_model import JaxModel, linear_step
-from .kalman import Feedback, fed_states
+from .kalman import Feedback
 from .noise import variance_ahead
 from .plant_errors import less_the_best_start
 from .run import Run
-from .start_up import fewest_rows, rows_for_state, state_across_gaps, state_from
-from .system import System, observability, respond, spectral_radius
+from .simulator import Simulator, Start
+from .start_up import fewest_rows
+from .system import System, observability, predictor_of, spectral_radius
 
 MAX_LAGS = 10**6
 MAX_ENTRIES = 2 * 10**8  # of the table from which a response is computed
 
 
-@dataclass(frozen=True, eq=False, init=False, repr=False)
+def _built_when_read(name: str) -> Any:
+    return property(lambda model: model._matrices[name])
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False, kw_only=True)
 class Model:
     """One linear model in discrete time, in the data's units.
 
@@ -58,11 +61,11 @@ class Model:
         Whether the model was fitted to data. A certificate that takes constants from it is then an estimate.
     """
 
-    A: np.ndarray
-    B: np.ndarray
-    C: np.ndarray
-    D: np.ndarray
-    K: np.ndarray
+    A: np.ndarray = _built_when_read("A")
+    B: np.ndarray = _built_when_read("B")
+    C: np.ndarray = _built_when_read("C")
+    D: np.ndarray = _built_when_read("D")
+    K: np.ndarray = _built_when_read("K")
     dt: float
     u_offset: np.ndarray
     y_offset: np.ndarray
@@ -70,10 +73,15 @@ class Model:
     output_names: tuple[str, ...]
     input_names: tuple[str, ...]
     estimated: bool
+    #: (A, B, C, D) as a `system` whose inputs arrive so many `rows` late. A fit's long delay is no state of it.
+    delayed: Delayed = field(init=False)
+    #: The process model of which this is the sampled form, or None.
+    continuous: ContinuousModel | None = field(default=None, init=False)
+    _K: np.ndarray = field(init=False)  # for the states of `delayed`
+    _units: np.ndarray = field(init=False)  # in which the states that remember an input count it
     _clock: Clock | None = field(default=None, init=False)
     _fitted_to: Marks | None = field(default=None, init=False)
     _disturbance_states: int = field(default=0, init=False)  # the first so many, which no input reaches
-    _continuous: ContinuousModel | None = field(default=None, init=False)  # of which this is the sampled form
 
     def __init__(
         self,
@@ -94,13 +102,17 @@ class Model:
         n = len(np.atleast_2d(as_array("A", A)))
         ny = len(np.atleast_2d(as_array("C", C)))
         nu = np.shape(B)[1] if as_array("B", B).ndim == 2 else 1
+        system = System(
+            as_array("A", A, (n, n)),
+            as_array("B", B, (n, nu)),
+            as_array("C", C, (ny, n)),
+            as_array("D", D, (ny, nu)),
+        )
         set_fields(
             self,
-            A=as_array("A", A, (n, n)),
-            B=as_array("B", B, (n, nu)),
-            C=as_array("C", C, (ny, n)),
-            D=as_array("D", D, (ny, nu)),
-            K=as_array("K", 0 if K is None else K, (n, ny)),
+            delayed=Delayed.none(system, nu),
+            _K=as_array("K", 0 if K is None else K, (n, ny)),
+            _units=np.ones(nu),
             dt=1.0 if dt is None else require_number("dt", dt),
             u_offset=as_array("u_offset", 0 if u_offset is None else u_offset, (nu,)),
             y_offset=as_array("y_offset", 0 if y_offset is None else y_offset, (ny,)),
@@ -129,7 +141,7 @@ class Model:
     @property
     def order(self) -> int:
         """The number of states."""
-        return len(self.A)
+        return self.delayed.order + self.delayed.line_length
 
     @property
     def ny(self) -> int:
@@ -139,63 +151,77 @@ class Model:
     @property
     def nu(self) -> int:
         """The number of inputs."""
-        return self.B.shape[1]
+        return self.delayed.rows.shape[1]
+
+    @property
+    def channels(self) -> Channels:
+        """The names and the sampling time, against which a record is checked."""
+        return Channels(self.output_names, self.input_names, self.dt, self._clock)
 
     @property
     def plant(self) -> System:
         """The system from u to y, about the operating point. It lacks the states that `disturbance=` added."""
-        own = slice(self._disturbance_states, None)
-        return System(self.A[own, own], self.B[own], self.C[:, own], self.D)
+        return self._less_the_disturbance(System(self.A, self.B, self.C, self.D))
 
     @property
     def predictor(self) -> System:
         """The system from (y, u) to the one-step prediction of y, about the operating point."""
-        B = np.hstack([self.K, self.B - self.K @ self.D])
-        A = self.A
-        if self.K.any():  # what cancels to rounding is zero, which keeps an ARX predictor a delay line
-            A = A - self.K @ self.C
-            A[np.abs(A) < 5e-16 * np.abs(self.A)] = 0.0
-        return System(A, B, self.C, np.hstack([np.zeros((self.ny, self.ny)), self.D]))
+        return predictor_of(System(self.A, self.B, self.C, self.D), self.K)
+
+    @property
+    def delayed_plant(self) -> Delayed:
+        """`plant` in the form of `delayed`."""
+        return Delayed(self._less_the_disturbance(self.delayed.system), self.delayed.rows)
+
+    @property
+    def delayed_predictor(self) -> Delayed:
+        """`predictor` in the form of `delayed`."""
+        return Delayed(self._simulator.predictor, self.delayed.rows)
+
+    @property
+    def noise_model(self) -> Feedback:
+        """`A`, `K` and `C` of the states that the noise reaches, and its `cov`, which is I if that is not known."""
+        return self._simulator.feedback
 
     @property
     def stable(self) -> bool:
         """Whether all of the plant's poles are inside the unit circle."""
-        return bool(spectral_radius(self._core.plant.A) < 1)
+        return bool(spectral_radius(self.delayed_plant.system.A) < 1)
 
-    @cached_property
+    @property
+    def diverges(self) -> bool:
+        """Whether its free run grows without bound. An integrator that was asked for is not stable, but does not."""
+        return not (self.stable or self.continuous)
+
+    @property
     def initial_rows(self) -> int:
         """How many of a record's first rows `initial_state` reads. A slow predictor needs more."""
-        return rows_for_state(self.predictor, self._noise_scale)
+        return self._simulator.initial_rows
+
+    @property
+    def fewest_rows(self) -> int:
+        """The fewest rows from which its state can be estimated."""
+        return self.delayed.longest + fewest_rows(self.delayed.order)
 
     def poles(self) -> np.ndarray:
         """The plant's poles in the z-plane, as a vector."""
-        own = np.linalg.eigvals(self._core.plant.A).astype(complex)
-        return np.pad(own, (0, self.order - self._core.order))
+        return np.pad(self.delayed_plant.poles().astype(complex), (0, self.delayed.line_length))
 
     def zeros(self) -> np.ndarray:
         """The finite zeros from u to y. With several channels they are those of the whole system."""
         from .zeros import invariant_zeros
 
-        plant, rows = self._delayed_plant  # what delays all of an input's paths adds no zero
+        plant, rows = self.delayed_plant  # what delays all of an input's paths adds no zero
         return invariant_zeros(realised(Delayed(plant, rows - rows.min(axis=0))))
 
     def dc_gain(self) -> np.ndarray:
         """The gain (ny, nu) at frequency zero, infinite for an integrator."""
-        (A, B, C, D), gather = self._core.plant, self._delayed_plant.gather
-
-        def gain(z: float) -> np.ndarray:
-            return C @ np.linalg.solve(z * np.eye(len(A)) - A, B @ gather) + D @ gather
-
-        try:
-            return gain(1.0)
-        except np.linalg.LinAlgError:  # only the pairs that see the pole at 1 grow on the way to it
-            far, near = gain(1 + 2e-7), gain(1 + 1e-7)
-            return np.where(np.abs(near) > 1.5 * np.abs(far), np.copysign(np.inf, near), 2 * near - far)
+        return delayed_dc_gain(self.delayed_plant)
 
     def impulse(self, lags: int) -> np.ndarray:
         """The response to a unit sample (not divided by `dt`), (lags, ny, nu), lag 0 first."""
-        most = min(MAX_LAGS, MAX_ENTRIES // (self.ny * max(self._core.order, self._core.nu, 1)))
-        return delayed_markov(self._delayed_plant, require_count("lags", lags, 1, most))
+        most = min(MAX_LAGS, MAX_ENTRIES // (self.ny * max(self.delayed.order, self.delayed.rows.size, 1)))
+        return delayed_markov(self.delayed_plant, require_count("lags", lags, 1, most))
 
     def step(self, lags: int) -> np.ndarray:
         """The response to a unit step, (lags, ny, nu), lag 0 first."""
@@ -203,11 +229,13 @@ class Model:
 
     def frequency_response(self, frequencies: Any) -> np.ndarray:
         """The complex gain (frequencies, ny, nu) at `frequencies` in radians per unit of time."""
-        return delayed_response(self._delayed_plant, as_array("frequencies", frequencies).ravel() * self.dt)
+        return delayed_response(self.delayed_plant, as_array("frequencies", frequencies).ravel() * self.dt)
 
     def initial_state(self, data: Data) -> np.ndarray:
         """The state at row 0 that minimises the one-step errors on the first `initial_rows` measured rows."""
-        return self._state(self._deviations(data, self._start_up_rows(matched(data, self._channels).y)))
+        whole = self._with_delays_as_states() if self.delayed.longest else self
+        data = matched(data, self.channels)
+        return whole.start_from(data[: whole._simulator.start_up_rows(data.y)]).state
 
     def simulate(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The free run (N, ny) that `data.u` drives.
@@ -216,13 +244,7 @@ class Model:
         estimated from the first `initial_rows` rows of `data.y`, which is not read otherwise.
         """
         w = self._deviations(data)
-        if self.diverges:
-            radius = spectral_radius(self._core.A)
-            message = f"The model is unstable (pole radius {radius:.6g}), so its free run diverges."
-            warnings.warn(message + " Judge it by `predict` instead.", SysIdWarning, stacklevel=2)
-        with np.errstate(over="ignore", invalid="ignore"):
-            y = self._run_free(w, self._start(w, initial_state)) + self.y_offset
-        return np.where(np.isnan(y), np.inf, y)
+        return self._run(w, None, self._start(w, initial_state)).mean
 
     def predict(
         self, data: Data, horizon: int = 1, initial_state: Any = None, *, robust: bool = False
@@ -238,16 +260,21 @@ class Model:
                 "`robust=True` judges a spike by `noise_cov`, which this model lacks. Give it one."
             )
         w = self._deviations(data)
-        return self._ahead(w, self._start(w, initial_state), horizon, robust)[0] + self.y_offset
+        return self._run(w, horizon, self._start(w, initial_state), robust).mean
 
     def final_state(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The predictor's state after the last row, from which a continuation of the record starts."""
         w = self._deviations(data)
-        return self._ahead(w, self._start(w, initial_state))[1]
+        end = self._simulator.ahead(w, self._start(w, initial_state))[1]
+        return np.concatenate([end.state, (end.past / self._units)[self.delayed.in_line]])
 
     def start_up(self, record: Data, share: float = 0.5) -> int:
         """How many of the record's first rows should set its state. A slow model gets at most that `share` of them."""
-        return min(self._start_up_rows(record.y), max(self.fewest_rows, int(share * len(record))))
+        return min(self._simulator.start_up_rows(record.y), max(self.fewest_rows, int(share * len(record))))
+
+    def start_from(self, record: Data) -> Start:
+        """The start that best explains all of `record`. It serves wherever an initial state does."""
+        return self._simulator.best_start(self._deviations(record))
 
     def run(
         self, record: Data, *, horizon: int | None, start_up: int | None = None, robust: bool = False
@@ -257,42 +284,39 @@ class Model:
         The first `start_up` rows set the state. A model without a `noise_cov` is never `robust`.
         """
         w = self._deviations(record)
-        state = self._start(w, None) if start_up is None else self._state(w[:start_up])
-        return self.run_from(record, horizon, state, robust)
+        start = self._start(w, None) if start_up is None else self._simulator.best_start(w[:start_up])
+        return self._run(w, horizon, start, robust)
 
     def run_from(self, record: Data, horizon: int | None, state: Any, robust: bool = False) -> Run:
         """The same from a given `state` at row 0."""
-        if horizon is None:
-            return Run(self.simulate(record, state))
-        robust = robust and self.noise_cov is not None
-        predicted, _, gaps = self._ahead(self._deviations(record), state, horizon, robust)
-        return Run(predicted + self.y_offset, gaps)
+        w = self._deviations(record)
+        return self._run(w, horizon, self._start(w, state), robust)
 
     def noise_variance(self, rows: int, horizon: int | None) -> np.ndarray:
         """What the innovations that a `run` has not seen add to the variance of each row, (rows, ny)."""
         if self.noise_cov is None:
             raise NotApplicableError("This model has no `noise_cov`, so its noise is not known. Give it one.")
-        return variance_ahead(self._core.A, self._core.K, self._core.C, self.noise_cov, rows, horizon or rows)
+        A, _, C, _ = self.delayed.system
+        return variance_ahead(A, self._K, C, self.noise_cov, rows, horizon or rows)
 
     def continuation(self, history: Data, u: np.ndarray, rng: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of the outputs that follow `history` under the inputs `u`. It needs no `rng`."""
         w = self._deviations(history)
-        _, state, across = self._ahead(w, self._state(w))
+        run, end = self._simulator.ahead(w, self._simulator.best_start(w))
         variance = self.noise_variance(len(u), None)
-        if across:  # gaps at the end of `history` leave its state uncertain
-            A, _, C, _ = self._feedback[1]
-            seen = observability(A, C, len(u))
-            variance = variance + np.maximum((seen @ across.state.cov * seen).sum(axis=-1), 0.0)
-        if not np.isfinite(state).all():
+        if run.gaps:  # gaps at the end of `history` leave its state uncertain
+            seen = observability(self.noise_model.A, self.noise_model.C, len(u))
+            variance = variance + np.maximum((seen @ run.gaps.state.cov * seen).sum(axis=-1), 0.0)
+        if not np.isfinite(end.state).all():
             return np.full(variance.shape, np.inf), variance
         future = np.pad(u - self.u_offset, ((0, 0), (self.ny, 0)))
-        return self._run_free(future, self._start(future, state)) + self.y_offset, variance
+        return self._simulator.free_run(future, end) + self.y_offset, variance
 
     def plant_errors(self, record: Data) -> np.ndarray:
         """What the plant alone leaves of the outputs, after the dead time and from its best start and level."""
         w = self._deviations(record)
-        errors = (w[:, : self.ny] - self._run_free(w, self._start(w, 0)))[self._longest_delay :]
-        return less_the_best_start(errors, self._core.plant, self._noise_scale)
+        errors = (w[:, : self.ny] - self._simulator.free_run(w, self._start(w, 0)))[self.delayed.longest :]
+        return less_the_best_start(errors, self.delayed_plant.system, self._simulator.noise_scale)
 
     def linearised(self, u: Any = None) -> Model:
         """The model itself, which is the same at every level `u` of the inputs."""
@@ -314,12 +338,12 @@ class Model:
 
     def to_continuous(self) -> ContinuousModel:
         """A process model's transfer functions in continuous time, with their dead times beside them."""
-        if self._continuous is None:
+        if self.continuous is None:
             raise NotApplicableError(
                 "Only a model that was fitted as a bs.ProcessModel has a continuous-time form. Use `to_control` or "
                 "`to_scipy` for the sampled one."
             )
-        return self._continuous
+        return self.continuous
 
     def to_mat(self, path: str | os.PathLike[str]) -> None:
         """Write A, B, C, D, K, Ts, the operating point and `noise_cov` to a MATLAB file, atomically."""
@@ -327,105 +351,104 @@ class Model:
         values = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         export.to_mat(values | {"Ts": self.dt}, path)
 
-    @property
-    def _channels(self) -> Channels:
-        return Channels(self.output_names, self.input_names, self.dt, self._clock)
-
-    @property
-    def _core(self) -> Model:
-        """The model without its long delays. It reads copies of the inputs that are `_delays` rows late."""
-        return self
-
-    @property
-    def _delays(self) -> np.ndarray:
-        return np.zeros((1, self.nu), int)
-
-    @property
-    def _longest_delay(self) -> int:
-        return int(self._delays.max(initial=0))
-
-    @property
-    def _delayed_plant(self) -> Delayed:
-        return Delayed(self._core.plant, self._delays)
-
-    @property
-    def diverges(self) -> bool:
-        """Whether its free run grows without bound. An integrator that was asked for is not stable, but does not."""
-        return not (self.stable or self._continuous)
-
-    @property
-    def fewest_rows(self) -> int:
-        """The fewest rows from which its state can be estimated."""
-        return self._longest_delay + fewest_rows(self._core.order)
-
-    def _in_order(self, order: Order) -> Model:
-        """Without names, since those have been matched."""
-        y, u = order
-        cov = None if self.noise_cov is None else self.noise_cov[y][:, y]
-        levels: dict[str, Any] = {"u_offset": self.u_offset[u], "y_offset": self.y_offset[y]}
-        model = Model(self.A, self.B[:, u], self.C[y], self.D[y][:, u], self.K[:, y], noise_cov=cov, **levels)
-        set_fields(model, _fitted_to=self._fitted_to, _disturbance_states=self._disturbance_states)
-        set_fields(model, _continuous=self._continuous and self._continuous._in_order(order))
-        return model
-
-    @property
-    def _noise_scale(self) -> np.ndarray:
-        scale = np.ones(self.ny) if self.noise_cov is None else np.sqrt(np.diag(self.noise_cov))
-        return np.where(scale > 0, scale, 1.0)
-
-    def _run_free(self, w: np.ndarray, state: Any) -> np.ndarray:
-        """About the operating point. The outputs in `w` are not read."""
-        return respond(System(self.A, self.B, self.C, self.D), w[:, self.ny :], state)[0]
+    @cached_property
+    def _simulator(self) -> Simulator:
+        return Simulator(self.delayed, self._K, self.noise_cov)
 
     @cached_property
-    def _feedback(self) -> tuple[np.ndarray, Feedback]:
-        """The states that past outputs reach, and their dynamics."""
-        predictor, scale = self.predictor, self._noise_scale
-        cov = np.eye(self.ny) if self.noise_cov is None else self.noise_cov
-        states = fed_states(predictor.A, self.K)
-        return states, Feedback.of(predictor, states, cov + np.diag(1e-12 * scale**2))
+    def _matrices(self) -> dict[str, np.ndarray]:
+        """The state is that of `delayed`, followed by the past inputs that have not yet arrived."""
+        (A, B, C, D), rows = self.delayed
+        units = np.tile(self._units, len(rows))
+        A, B, C, D = realised(Delayed(System(A, B * units, C, D * units), rows))
+        K = np.pad(self._K, ((0, self.delayed.line_length), (0, 0)))
+        matrices = {"A": A, "B": B / self._units, "C": C, "D": D / self._units, "K": K}
+        for matrix in matrices.values():
+            matrix.flags.writeable = False
+        return matrices
 
-    def _ahead(
-        self, w: np.ndarray, state: Any, horizon: int = 1, robust: bool = False, always: bool = False
-    ) -> tuple[np.ndarray, np.ndarray, Filtered | None]:
-        """The predictions about the operating point, the last state, and the Kalman filter's run if one is needed.
+    def _with_delays_as_states(self) -> Model:
+        delayed = Delayed.none(System(self.A, self.B, self.C, self.D), self.nu)
+        return self._changed(delayed=delayed, _K=self.K, _units=np.ones(self.nu))
 
-        It is `always` made if that is set.
-        """
-        seen, w = ~np.isnan(w[:, : self.ny]), held(w)
-        predicted, state = respond(self.predictor, w, state)
-        errors = w[:, : self.ny] - predicted
-        unseen = observability(self.A, self.C, min(horizon, len(w)) - 1) @ self.K
-        for lag, effect in enumerate(unseen, start=1):
-            predicted[lag:] -= errors[:-lag] @ effect.T
-        if seen.all() and not (robust or always):
-            return predicted, state, None
-        states, feedback = self._feedback
-        found = filtered(feedback, errors[..., None], seen, horizon=min(horizon, len(w) + 1), robust=robust)
-        state[states] += found.state.mean[:, 0]
-        return predicted + found.correction[..., 0], state, found
+    def _changed(self, **changes: Any) -> Model:
+        """A copy without what was cached. Nothing is checked."""
+        stored = {part.name for part in fields(self)} & vars(self).keys()
+        model = object.__new__(Model)
+        set_fields(model, **{name: getattr(self, name) for name in stored} | changes)
+        return model
 
-    def _start_up_rows(self, y: np.ndarray) -> int:
-        """`initial_rows`, and more for the gaps among them, unless the state is soon forgotten anyway."""
-        forgets = not (self.K.any() or np.tril(self.A).any())
-        return self.initial_rows if forgets else rows_holding(y, self.initial_rows)
-
-    def _state(self, w: np.ndarray) -> Any:
-        if np.isnan(w).any():
-            return state_across_gaps(self.predictor, self._feedback[1], w)
-        return state_from(self.predictor, self._noise_scale, w)
-
-    def _start(self, w: np.ndarray, given: Any) -> Any:
-        if given is None:
-            return self._state(w[: self._start_up_rows(w[:, : self.ny])])
-        return as_array("initial_state", given, (self.order,))
+    def _less_the_disturbance(self, system: System) -> System:
+        own = slice(self._disturbance_states, None)
+        return System(system.A[own, own], system.B[own], system.C[:, own], system.D)
 
     def _deviations(self, data: Data, rows: int | None = None) -> np.ndarray:
-        data = matched(data, self._channels)
-        return np.hstack([data.y[:rows] - self.y_offset, data.u[:rows] - self.u_offset])
+        data = matched(data, self.channels)[:rows]
+        return np.hstack([data.y - self.y_offset, data.u - self.u_offset])
+
+    def _start(self, w: np.ndarray, given: Any) -> Start:
+        """From a state (order,), or else from the first rows of `w`."""
+        if given is None:
+            return self._simulator.best_start(w[: self._simulator.start_up_rows(w[:, : self.ny])])
+        if isinstance(given, Start):
+            return given
+        state, line = np.split(as_array("initial_state", given, (self.order,)), [self.delayed.order])
+        past = np.zeros((self.delayed.longest, self.nu))
+        past[self.delayed.in_line] = line
+        return Start(state, past * self._units)
+
+    def _run(self, w: np.ndarray, horizon: int | None, start: Start, robust: bool = False) -> Run:
+        if horizon is not None:
+            run = self._simulator.ahead(w, start, horizon, robust and self.noise_cov is not None)[0]
+            return run._replace(mean=run.mean + self.y_offset)
+        if self.diverges:
+            radius = spectral_radius(self.delayed.system.A)
+            message = f"The model is unstable (pole radius {radius:.6g}), so its free run diverges."
+            warnings.warn(message + " Judge it by `predict` instead.", SysIdWarning, stacklevel=3)
+        with np.errstate(over="ignore", invalid="ignore"):
+            y = self._simulator.free_run(w, start) + self.y_offset
+        return Run(np.where(np.isnan(y), np.inf, y))
+
+    # Earlier names, which other folders still read.
+
+    @property
+    def _channels(self) -> Channels:
+        return self.channels
+
+    @property
+    def _core(self) -> _Core:
+        return _Core(self)
+
+    @property
+    def _feedback(self) -> tuple[np.ndarray, Feedback]:
+        return self._simulator.fed_states, self.noise_model
+
+    def _state(self, w: np.ndarray) -> Start:
+        return self._simulator.best_start(w)
 
     def __repr__(self) -> str:
         return f"Model(order={self.order}, inputs={self.nu}, outputs={self.ny}, dt={self.dt:g})"
+
+
+class _Core:
+    """What other folders still read, and set, of `Model.delayed`."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.order, self.plant = model, model.delayed.order, model.delayed_plant.system
+        self.C = model.delayed.system.C
+
+    @property
+    def predictor(self) -> System:
+        return self.model.delayed_predictor.system
+
+    @property
+    def A(self) -> np.ndarray:
+        return self.model.delayed.system.A
+
+    @A.setter
+    def A(self, A: np.ndarray) -> None:
+        system, rows = self.model.delayed
+        set_fields(self.model, delayed=Delayed(system._replace(A=A), rows))
 
 
 def as_array(name: str, values: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:

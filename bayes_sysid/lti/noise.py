@@ -1,6 +1,12 @@
-"""How far the innovations that a prediction has not seen can move the outputs."""
+"""The size of the innovations, and how far those that a prediction has not seen can move the outputs."""
 
 import numpy as np
+
+
+def noise_scale(cov: np.ndarray | None, ny: int) -> np.ndarray:
+    """The deviation of each output's innovations, or 1 where that is unknown or zero."""
+    scale = np.ones(ny) if cov is None else np.sqrt(np.diag(cov))
+    return np.where(scale > 0, scale, 1.0)
 
 
 def variance_ahead(

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..data.channels import Channels
 from ..data.scaling import Scaling
-from ..errors import set_fields
-from .delayed_model import with_delays
+from .assembly import with_delays
+from .continuous import ContinuousModel
 from .delays import Delayed, realised
 from .model import Model, as_array
 from .system import System
@@ -59,9 +59,10 @@ def model_in_units(
     noise_cov: np.ndarray,
     scaling: Scaling,
     channels: Channels,
-    **fields: Any,
+    _disturbance_states: int = 0,
+    _continuous: ContinuousModel | None = None,
 ) -> Model:
-    """From a predictor of the scaled signals' deviations from `rest`. `fields` are the model's private ones."""
+    """From a predictor of the scaled signals' deviations from `rest`."""
     ny, copies = predictor.prompt, len(predictor.rows)
     (A, B, C, D), K = plant_of(predictor.system), predictor.system.B[:, :ny]
     sy, su = scaling.scale[:ny], np.tile(scaling.scale[ny:], copies)
@@ -78,13 +79,16 @@ def model_in_units(
         output_names=channels.outputs,
         estimated=True,
     )
-    set_fields(core, _disturbance_states=fields.pop("_disturbance_states", 0))
-    fields |= {
-        "u_offset": as_array("u_offset", u_offset),
-        "input_names": channels.inputs,
-        "_clock": channels.clock,
-    }
-    return with_delays(core, predictor.rows, scaling.scale[ny:], **fields)
+    return with_delays(
+        core,
+        predictor.rows,
+        scaling.scale[ny:],
+        u_offset=as_array("u_offset", u_offset),
+        input_names=channels.inputs,
+        continuous=_continuous,
+        _clock=channels.clock,
+        _disturbance_states=_disturbance_states,
+    )
 
 
 def delayed(predictor: System, shift: Any) -> Delayed:

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.channels import Channels
-from ..errors import set_fields
+from .assembly import with_delays
 from .continuous import ContinuousModel
-from .delayed_model import with_delays
 from .model import Model, as_array
+from .system import System
 
-OF_THE_CORE = ("A", "B", "C", "D", "K", "y_offset", "noise_cov")
 OF_TIME = ("numerators", "denominators", "dead_times")
 
 
@@ -26,15 +25,17 @@ class Stack(NamedTuple):
 
     @classmethod
     def of(cls, models: Sequence[Model]) -> "Stack":
-        def table(owners: list[Any], names: Sequence[str]) -> dict[str, np.ndarray]:
+        def table(owners: Sequence[Any], *names: str) -> dict[str, np.ndarray]:
             return {name: np.array([getattr(owner, name) for owner in owners]) for name in names}
 
+        core = table([model.delayed.system for model in models], *System._fields)
+        core["K"] = np.array([model._K for model in models])
         return cls(
-            table([model._core for model in models], OF_THE_CORE),
-            np.array([model._delays for model in models]),
+            core | table(models, "y_offset", "noise_cov"),
+            np.array([model.delayed.rows for model in models]),
             np.array([model.u_offset for model in models]),
             models[0]._disturbance_states,
-            table([model._continuous for model in models], OF_TIME) if models[0]._continuous else {},
+            table([model.continuous for model in models], *OF_TIME) if models[0].continuous else {},
         )
 
     @property
@@ -45,7 +46,6 @@ class Stack(NamedTuple):
         """The states that remember an input count it in units of `input_scale`."""
         own: dict[str, Any] = {name: values[index] for name, values in self.core.items()}
         core = Model(**own, dt=channels.dt, output_names=channels.outputs, estimated=True)
-        set_fields(core, _disturbance_states=self.disturbance_states)
         continuous = None
         if self.continuous:
             numerators, denominators, dead_times = (self.continuous[name][index] for name in OF_TIME)
@@ -58,6 +58,7 @@ class Stack(NamedTuple):
             input_scale,
             u_offset=as_array("u_offset", self.u_offset[index]),
             input_names=channels.inputs,
+            continuous=continuous,
             _clock=channels.clock,
-            _continuous=continuous,
+            _disturbance_states=self.disturbance_states,
         )

@@ -19,6 +19,16 @@ class System(NamedTuple):
     D: Any
 
 
+def predictor_of(system: System, K: np.ndarray) -> System:
+    """From (y, u) to the one-step prediction of y, if the innovations drive the state through K. Without batch axes."""
+    A, B, C, D = system
+    closed = A
+    if K.any():  # what cancels to rounding is zero, which keeps an ARX predictor a delay line
+        closed = A - K @ C
+        closed[np.abs(closed) < 5e-16 * np.abs(A)] = 0.0
+    return System(closed, np.hstack([K, B - K @ D]), C, np.hstack([np.zeros((len(C), len(C))), D]))
+
+
 def compact(A: Any) -> Any:
     """One large matrix that is mostly zeros, in a sparse form. Any other is returned as it is."""
     if sparse.issparse(A) or A.ndim > 2 or len(A) < LARGE:

@@ -328,15 +328,15 @@ def _frequencies(posterior: Posterior, model: Model) -> np.ndarray:
 
 def _onsets(model: Model) -> np.ndarray:
     """Each path's delay in rows."""
-    return model._continuous.dead_times / model.dt if model._continuous else model._delays
+    return model.continuous.dead_times / model.dt if model.continuous else model.delayed.rows
 
 
 def _settling(posterior: Posterior, model: Model) -> int:
     """Enough lags for the step response to settle, but no more than the record's length."""
     most = min(max(map(len, posterior.records)), MAX_LAGS)
-    if model._continuous and not model.stable:  # long enough to show the ramp
+    if model.continuous and not model.stable:  # long enough to show the ramp
         lags = np.abs(model.poles())
-        return int(min(2 * model._longest_delay + max(6 / (1 - lags[lags < 1].max(initial=0.0)), 20), most))
+        return int(min(2 * model.delayed.longest + max(6 / (1 - lags[lags < 1].max(initial=0.0)), 20), most))
     if not model.stable:
         doubling = np.log(2) / max(np.log(np.abs(model.poles()).max()), 1e-9)
         return int(max(min(3 * doubling, most / 4), 20))
@@ -346,7 +346,7 @@ def _settling(posterior: Posterior, model: Model) -> int:
         max(
             min(1.5 * np.flatnonzero(moving).max(initial=0), most),
             20,
-            model._longest_delay + model._core.order // model.ny + 2,
+            model.delayed.longest + model.delayed.order // model.ny + 2,
         )
     )
 

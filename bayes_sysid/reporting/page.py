@@ -118,8 +118,8 @@ def _spreads(posterior: Posterior) -> dict[str, list[tuple[str, ...]]]:
 
 def _equations(model: Any) -> dict[str, str]:
     found = {}
-    if isinstance(model, Model) and model._continuous:
-        found["The most probable model, in continuous time:"] = str(model._continuous)
+    if isinstance(model, Model) and model.continuous:
+        found["The most probable model, in continuous time:"] = str(model.continuous)
     if isinstance(model, Model) and model.order <= MAX_PRINTED_ORDER:
         names = ("A", "B", "C", "D", "K", "u_offset", "y_offset")
         with np.printoptions(precision=6, linewidth=160):

@@ -55,7 +55,7 @@ def readings(posterior: Posterior) -> dict[str, list[Reading]]:
     if is_linear(posterior):
         models = posterior.models(DRAWS)
         steady = steady_of(posterior, models)
-        if models[0]._continuous:
+        if models[0].continuous:
             found |= _of_process(posterior, steady)
         else:
             found |= _of_steps(posterior, models, steady)
@@ -65,7 +65,7 @@ def readings(posterior: Posterior) -> dict[str, list[Reading]]:
 
 def steady_of(posterior: Posterior, models: list[Model]) -> Steady:
     """A large model is not searched for integrators, which takes its poles."""
-    if models[0]._core.order <= MOST_STATES or models[0]._continuous:
+    if models[0].delayed.order <= MOST_STATES or models[0].continuous:
         return steady_behaviour(models, max(map(len, posterior.records)))
     gains = pooled_gains(sample_of(posterior)) if models[0].nu else np.zeros((1, models[0].ny, 0))
     return Steady(gains, 0 * gains, np.zeros(gains.shape[1:], bool), 0)
@@ -132,9 +132,9 @@ def _times(first: Data, sizes: np.ndarray) -> list[Reading]:
 
 def _of_poles(first: Data, models: list[Model], integrators: int) -> list[Reading]:
     """Those that at least half of the draws have."""
-    if models[0]._core.order > MOST_STATES:
+    if models[0].delayed.order > MOST_STATES:
         return []
-    poles = padded_table([np.linalg.eigvals(model._core.plant.A) for model in models])
+    poles = padded_table([model.delayed_plant.poles() for model in models])
     times, frequencies, damping = (table.T[:SHOWN] for table in modes_of(poles, first.dt, integrators))
     rows = [("time constant", draws, time_unit(first)) for draws in times]
     for own, ratio in zip(frequencies, damping, strict=True):

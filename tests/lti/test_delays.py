@@ -12,7 +12,7 @@ from scipy import signal
 
 import bayes_sysid as bs
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.lti.delayed_model import DelayedModel, with_delays
+from bayes_sysid.lti.assembly import with_delays
 
 pytestmark = pytest.mark.quick
 
@@ -28,7 +28,8 @@ def model():
 
 def test_it_answers_as_its_own_matrices_do(model):
     plain = dataclasses.replace(model)
-    assert type(model) is DelayedModel and type(plain) is bs.Model and model.order == plain.order == 36
+    assert (model.delayed.order, model.delayed.longest) == (2, 30) and not plain.delayed.longest
+    assert model.order == plain.order == 36
     state = np.random.default_rng(0).normal(size=36)
     for use in (
         lambda m: m.impulse(50),

@@ -91,7 +91,11 @@ def _for_regression(posterior: Posterior, model: Fitted, linear: Model) -> list[
     records = plant.testable(model, sample_of(posterior).problem.cleaned)
     if not (records and np.ptp(np.concatenate([record.u for record in records]), axis=0).all()):
         return []
-    return records if spectral_radius(linear._core.plant.A) ** max(map(len, records)) < EXPLOSIVE else []
+    return (
+        records
+        if spectral_radius(linear.delayed_plant.system.A) ** max(map(len, records)) < EXPLOSIVE
+        else []
+    )
 
 
 def _measured(records: list[Data]) -> list[Data]:
@@ -134,7 +138,7 @@ def _of_the_record(posterior: Posterior, linear: Model | None, in_a_loop: bool) 
         checks.append(Check("excitation", "care", poor))
     if twins := cautions.twin_outputs(problem):
         checks.append(Check("twins", "care", twins))
-    if linear and rings_out_of_hand(linear._core.plant.A, max(map(len, problem.records))):
+    if linear and rings_out_of_hand(linear.delayed_plant.system.A, max(map(len, problem.records))):
         text = (
             "The model has an unstable oscillation that is too fast for any controller to have held. It probably "
             "describes the noise or the controller, and not the plant."
@@ -158,7 +162,7 @@ def _of_the_record(posterior: Posterior, linear: Model | None, in_a_loop: bool) 
 
 def _wanders(model: Model) -> bool:
     """Whether an output's noise is still much like itself after `SHORT_MEMORY` rows."""
-    feedback, lag = model._feedback[1], plant.SHORT_MEMORY
+    feedback, lag = model.noise_model, plant.SHORT_MEMORY
     taps = np.diagonal(
         markov(System(feedback.A, feedback.K, feedback.C, np.eye(model.ny)), 25 * lag), 0, 1, 2
     )

@@ -17,6 +17,7 @@ from ...data.missing import has_gaps, held
 from ...data.record import Data
 from ...lti.across_gaps import filtered
 from ...lti.model import Model
+from ...lti.noise import noise_scale
 from ...lti.system import System, markov, observability, triangular_factor
 from ..whiteness import one_step_errors
 
@@ -102,21 +103,24 @@ class Regression:
 
 def _through_noise_filter(model: Model, record: Data, signals: np.ndarray, gaps: bool) -> np.ndarray:
     """What the `signals`, an offset and the initial state would each add to the errors of `one_step_errors`."""
-    (rows, ny), feedback, core = record.y.shape, model._feedback[1], model._core
+    (rows, ny), feedback, delay = record.y.shape, model.noise_model, model.delayed.longest
     table = np.concatenate([signals, np.eye(ny)[:, None] * np.ones((rows, 1))])
     if len(feedback.A):
         taps = markov(System(feedback.A - feedback.K @ feedback.C, feedback.K, -feedback.C, np.eye(ny)), rows)
         size = fft.next_fast_len(2 * rows, real=True)
         spectrum = np.einsum("fij,kfj->kfi", fft.rfft(taps, size, axis=0), fft.rfft(table, size, axis=1))
         table = fft.irfft(spectrum, size, axis=1)[:, :rows]
-    if core.order <= MOST_FREE_STATES:
-        free = np.moveaxis(observability(core.predictor.A, core.C, rows - model._longest_delay), -1, 0)
-        table = np.concatenate([table, np.pad(free, ((0, 0), (model._longest_delay, 0), (0, 0)))])
-    if gaps:
-        seen = ~np.isnan(record.y)
-        white = filtered(feedback, np.moveaxis(table, 0, -1), seen).white if len(feedback.A) else None
-        table = table * seen if white is None else np.moveaxis(white, -1, 0) * model._noise_scale
-    return table
+    if model.delayed.order <= MOST_FREE_STATES:
+        A, _, C, _ = model.delayed_predictor.system
+        free = np.moveaxis(observability(A, C, rows - delay), -1, 0)
+        table = np.concatenate([table, np.pad(free, ((0, 0), (delay, 0), (0, 0)))])
+    if not gaps:
+        return table
+    seen = ~np.isnan(record.y)
+    if not len(feedback.A):
+        return table * seen
+    white = filtered(feedback, np.moveaxis(table, 0, -1), seen).white
+    return np.moveaxis(white, -1, 0) * noise_scale(model.noise_cov, ny)
 
 
 def _whitener(errors: np.ndarray, records: Sequence[Data], apart: bool) -> np.ndarray:

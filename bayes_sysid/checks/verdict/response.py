@@ -17,10 +17,10 @@ MOST_PATHS = 36  # for which step responses are worked out
 
 def lags_to_show(model: Model, rows: int) -> int:
     """A quarter of the rows after the dead time, or more if a stable response takes longer to settle."""
-    lags = max(rows // 4, 2) + model._longest_delay
+    lags = max(rows // 4, 2) + model.delayed.longest
     if model.stable:
         lags = max(lags, settled_after(model.step(min(rows, LONGEST_LAG))))
-    return min(lags, rows, LONGEST_LAG + model._longest_delay)
+    return min(lags, rows, LONGEST_LAG + model.delayed.longest)
 
 
 @dataclass(frozen=True, eq=False)

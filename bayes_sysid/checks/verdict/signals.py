@@ -28,8 +28,8 @@ class Signals:
         self.steps, self.lags = model.step(rows), min(len(response.steps), rows)
         count = min(MOST_SIGNALS, sum(map(len, records)) * model.ny // 8) // (model.ny * model.nu)
         onset = (
-            min(int(model._delays.min(initial=rows)), self.lags - 1)
-            if model._longest_delay > rows / 10
+            min(int(model.delayed.rows.min(initial=rows)), self.lags - 1)
+            if model.delayed.longest > rows / 10
             else 0
         )
         coarse = onset + np.geomspace(1, self.lags - onset, int(np.clip(count // 2, 3, COARSE_KNOTS)))
