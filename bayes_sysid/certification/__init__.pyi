@@ -1,11 +1,12 @@
 from .certificate import Certificate as Certificate
 from .paper.constants import DataBounds as DataBounds
 from .paper.constants import PredictorBounds as PredictorBounds
+from .paper.distances import h2_error_bound as h2_error_bound
+from .paper.distances import hankel_error_bound as hankel_error_bound
+from .paper.distances import matrix_error_bound as matrix_error_bound
+from .paper.distances import parameter_error_bound as parameter_error_bound
 from .paper.mixing import generalization_gap as generalization_gap
 from .paper.oracle import excess_risk_bound as excess_risk_bound
-from .paper.oracle import h2_error_bound as h2_error_bound
-from .paper.oracle import hankel_error_bound as hankel_error_bound
-from .paper.oracle import parameter_error_bound as parameter_error_bound
 from .paper.planning import mixing_gap as mixing_gap
 from .paper.planning import samples_needed as samples_needed
 from .paper.setting import theory_temperature as theory_temperature

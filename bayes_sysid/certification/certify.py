@@ -13,7 +13,7 @@ from ..runtime.threads import float64
 from .budget.change_of_measure import LEAD_IN, Budgets
 from .certificate import Certificate, announced
 from .paper.constants import DataBounds
-from .paper.mixing import mixing_certificate, subject_of
+from .paper.mixing import mixing_certificate
 from .paper.setting import setting_of
 from .sequential.fitted import certify_fitted
 from .sequential.unseen import certify_model, certify_posterior
@@ -51,8 +51,8 @@ def certify(
         The result of a fit. With `data`, one `Model` may take its place.
     method
         "sequential" assumes nothing about the plant. "spectral" needs a Gaussian `generator`, a `disturbance`, or
-        `error_peak` with `error_memory`. "mixing" is the paper's bound, and needs a bounded prior with a `generator`
-        or `data_bounds`. The last two are for one step ahead on the fitted rows.
+        `error_peak` with `error_memory`. "mixing" is the paper's bound, and needs a bounded prior or a
+        `GaussianPrior`, with a `generator` or `data_bounds`. The last two are for one step ahead on the fitted rows.
     estimate
         "posterior" for the draws on average, which on the fitted rows are those of a pool's leader. Or "map", "mep",
         "draw" for `posterior.draw(seed)`, or any `Model`, even one that another tool fitted to the same rows.
@@ -123,7 +123,7 @@ def certify(
         )
     if method == "mixing":
         setting = setting_of(sample.problem, generator, data_bounds, form)
-        return announced(mixing_certificate(setting, subject_of(sample, str(chosen), seed), confidence))
+        return announced(mixing_certificate(sample, setting, str(chosen), confidence, seed))
     source = SpectrumSource(generator, disturbance, error_peak, error_memory)
     return announced(spectral_certificate(Budgets(sample, lead_in, seed), chosen, confidence, source))
 

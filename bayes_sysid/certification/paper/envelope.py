@@ -4,22 +4,41 @@ The parameter theta is the pole coordinates, if there are any, followed by the c
 on a box. Everything here holds throughout that box, and no record enters it.
 """
 
+from __future__ import annotations
+
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from ...core.design import Design
-from ...core.protocols import Params
+from ...core.draws import Draws
 from ...families.bounded import TruncatedGaussianPrior, each
 from ...families.state_space.structure import POLE_BOX, StateSpace
 from ...families.taps.regression import LinearRegression, Regression
+from ...lti.model import as_array
 from .constants import Partition, PredictorBounds, product
 from .single import Local, local_set
 
 CELLS = 1024
+SITES = ("pole_coordinates", "bounded_coefficients")
+
+
+class Rivals(NamedTuple):
+    """Where the best parameters lie: within +-`radii`, within `norm` of zero, and with a predictor within `bounds`."""
+
+    radii: np.ndarray
+    bounds: PredictorBounds
+    norm: float = math.inf
+
+    def squared_reach(self, theta: np.ndarray) -> float:
+        """The most that the squared distance from `theta` to them can be."""
+        reach = min(math.hypot(*(np.abs(theta) + self.radii)), math.hypot(*theta) + self.norm)
+        return reach * reach
 
 
 @dataclass(frozen=True)
@@ -36,6 +55,20 @@ class Family:
     @property
     def reads_outputs(self) -> bool:
         return bool(self.design.linear.unrestricted().channels(self.design.dims).min() < self.design.dims.ny)
+
+    @property
+    def price(self) -> float:
+        """The nats that are owed for the choice of the box."""
+        return 0.0
+
+    @property
+    def checked(self) -> str:
+        return "The prior is bounded, and the predictors' constants cover all of its support."
+
+    @property
+    def advice(self) -> str:
+        """What would make the constants smaller."""
+        return "a narrower prior" if self.convex else "a narrower prior or a smaller `max_pole`"
 
     @property
     def poles(self) -> int:
@@ -56,11 +89,25 @@ class Family:
             return each("std", prior.std, len(self.radii) - self.poles)
         return None
 
-    def theta(self, params: Params) -> np.ndarray:
-        """The vector of one point, from its named parameters."""
-        names = ("pole_coordinates", "bounded_coefficients")
-        flat = np.concatenate([np.ravel(params[name]) for name in names if name in params])
+    def around(self, draws: Draws) -> Family:
+        """The family whose box holds these draws."""
+        return self
+
+    def theta(self, point: Draws) -> np.ndarray:
+        """The vector of one point."""
+        flat = np.concatenate([np.ravel(point.params[name]) for name in SITES if name in point.params])
         return np.clip(flat, -self.radii, self.radii)
+
+    def point(self, values: Mapping[str, Any]) -> Draws:
+        """The point that a user has named."""
+        sites = self.design.prior.sites
+        names = [name for name in SITES if name in sites]
+        if set(values) != set(names):
+            raise ValueError(f"`estimate` must have the keys {names}, but has {list(values)}.")
+        params = {name: as_array(name, values[name], sites[name].shape())[None] for name in names}
+        if (np.abs(np.concatenate([params[name].ravel() for name in names])) > self.radii).any():
+            raise ValueError("`estimate` lies outside the prior's support, where the bound says nothing.")
+        return Draws(params, np.zeros((1, 0)), np.zeros(1))
 
     @cached_property
     def bounds(self) -> PredictorBounds:
@@ -87,18 +134,22 @@ class Family:
 
     def local(self, theta: np.ndarray, width: float) -> Local:
         """The uniform density on the part of the box that is within `width` of theta in each coordinate."""
-        below, above = np.minimum(width, self.radii + theta), np.minimum(width, self.radii - theta)
+        below, above = self._sides(theta, width)
         return local_set(
             log_volume=float(np.log(below + above).sum()),
             log_least_density=self.log_prior(np.maximum(below - theta, theta + above)),
             distance=math.hypot(*np.maximum(below, above)) / math.sqrt(3),  # bounds the root mean square
         )
 
+    def _sides(self, theta: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
+        """How far the local density reaches below theta, and above it."""
+        return np.minimum(width, self.radii + theta), np.minimum(width, self.radii - theta)
+
     def _within(self, radii: np.ndarray) -> PredictorBounds:
         """The envelope of all predictors whose coefficients are within +-`radii`."""
         structure, dims = self.design.structure, self.design.dims
         if isinstance(structure, LinearRegression):
-            return PredictorBounds.from_fir(structure.tap_matrices(radii, np.zeros(0), dims))
+            return PredictorBounds.from_fir(structure.tap_matrices(radii, radii, dims))
         assert isinstance(structure, StateSpace)
         entries, n = replace(structure, prior=None).free(dims), structure.order
         gains, decay = np.zeros(entries.shape), float(structure.max_pole or 1.0)

@@ -16,7 +16,6 @@ from ...errors import require_choice, require_count, require_number
 from ...inference.posterior import Posterior, sample_of
 from ...inference.sample import Sample
 from ...lti.generator import Generator
-from ...lti.model import as_array
 from ...runtime.threads import float64, own_stream
 from ..budget.draws import ESTIMATE_NAMES, certified_draws, sampling_prices
 from ..certificate import Certificate, announced
@@ -28,6 +27,8 @@ from .theorem import Theorem
 
 EMPIRICAL, KL, CONFIDENCE = "the mean loss on the record", "KL from the prior", "confidence and paid choices"
 MOMENT, DISTANCE = "the record's randomness and the start from rest", "the change of loss near this model"
+
+BOX = "the size of the box that holds the taps"
 
 
 class Subject(NamedTuple):
@@ -46,8 +47,11 @@ class Subject(NamedTuple):
     assumed: tuple[str, ...] = ()
 
 
-def mixing_certificate(setting: Setting, subject: Subject, confidence: float) -> Certificate:
+def mixing_certificate(
+    sample: Sample, setting: Setting, estimate: str, confidence: float, seed: int
+) -> Certificate:
     """Bound the steady-state expected loss."""
+    setting, subject = with_subject(sample, setting, estimate, seed)
     gap = gap_certificate(setting, subject, 1 - confidence)
     quantity = f"the expected {setting.loss.title} of {subject.name}"
     bound, terms = gap.empirical + gap.bound, {EMPIRICAL: gap.empirical, **gap.terms}
@@ -75,8 +79,9 @@ def generalization_gap(
         As in `certify` with the method "mixing".
     estimate
         "posterior", "map", "mep" or "draw". It may also be any point of the prior's support, however it was found: a
-        dict of "bounded_coefficients" and, for a state-space model, "pole_coordinates". The bounds for all such points
-        hold at once (Corollary C.21).
+        dict of "bounded_coefficients" and, for a state-space model, "pole_coordinates". Under a `GaussianPrior` its
+        one key is "coefficients", for the taps in the data's units. The bounds for all such points hold at once
+        (Corollary C.21).
     sign
         -1 bounds the opposite difference, and "both" its magnitude.
 
@@ -89,7 +94,7 @@ def generalization_gap(
     require_choice("sign", sign, (1, -1, "both"))
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
     setting = setting_of(sample.problem, generator, data_bounds, form)
-    subject = _subject(sample, setting, estimate, seed)
+    setting, subject = with_subject(sample, setting, estimate, seed)
     failure = (1 - confidence) / (2 if sign == "both" else 1)
     result = gap_certificate(setting, subject, failure, -1 if sign == -1 else 1)  # +1 is never the smaller
     side = {1: "exceeds", -1: "falls short of", "both": "differs from"}[sign]
@@ -101,7 +106,20 @@ def generalization_gap(
     return announced(advised(result, setting, room=result.trivial, gap=result.bound))
 
 
-def subject_of(sample: Sample, estimate: str, seed: int) -> Subject:
+def with_subject(
+    sample: Sample, setting: Setting, estimate: str | Mapping[str, Any], seed: int
+) -> tuple[Setting, Subject]:
+    """What is to be certified, and the setting whose constants cover it."""
+    if isinstance(estimate, Mapping):
+        point, selection = setting.family.point(estimate), sum(sample.problem.prices.values())
+        checked = "The bound holds for all parameters at once."
+        subject = Subject("given", "the given model", point, selection, checked=(checked,))
+    else:
+        subject = _named_subject(sample, estimate, seed)
+    return replace(setting, family=setting.family.around(subject.draws)), subject
+
+
+def _named_subject(sample: Sample, estimate: str, seed: int) -> Subject:
     require_choice("estimate", estimate, ("posterior", "map", "mep", "draw"))
     prices = sampling_prices(sample)
     selection = sum(sample.problem.prices.values())
@@ -118,15 +136,15 @@ def subject_of(sample: Sample, estimate: str, seed: int) -> Subject:
 def gap_certificate(setting: Setting, subject: Subject, failure: float, sign: int = 1) -> Certificate:
     """sign * (R - R_hat), at the best lambda of a paid grid. The caller words the `quantity`."""
     problem, family, prices = setting.problem, setting.family, dict(subject.prices)
-    # With unbounded noise no number of nats buys a smaller failure probability, so each candidate gets its share.
-    share = failure * math.exp(-subject.selection)
+    # With unbounded noise no number of nats buys a smaller failure probability, so each choice gets its share.
+    share = failure * math.exp(-subject.selection - family.price)
     if (subject.prices or subject.kl is not None) and not setting.data.bounded:
         # Here the theorem gives an event and not a moment, so the step to the draws has a Markov of its own.
         share /= 2
         prices["the step from the posterior to its draws"] = -math.log(share)
     theorem, paid = setting.theorem(share, sign=sign), sum(prices.values())
     moments, confidence_term = _grid(theorem)
-    theta, slope = family.theta(subject.draws.take([0]).params), setting.risk_slope + setting.sample_slope
+    theta, slope = family.theta(subject.draws.take([0])), setting.risk_slope + setting.sample_slope
 
     def at(lam: float) -> tuple[float, dict[str, float], float, float]:
         """The bound, its terms for the reader, the KL and lambda."""
@@ -148,6 +166,8 @@ def gap_certificate(setting: Setting, subject: Subject, failure: float, sign: in
         prices["lambda"] = confidence_term - theorem.confidence_term
     if subject.selection:
         prices[SELECTION] = subject.selection
+    if family.price:
+        prices[BOX] = family.price
     empirical = setting.mean_loss(subject.draws)
     return Certificate(
         method="mixing",
@@ -197,7 +217,7 @@ def advised(result: Certificate, setting: Setting, *, room: float, gap: float) -
         same = {name: getattr(theorem, name) for name in names}
         kl = max(result.kl, 0.0) + sum(result.prices.values())
         rows = float(max(samples_needed(room, kl=kl, confidence=result.confidence, **same), result.rows))
-    helps = ["a narrower prior" + ("" if setting.family.convex else " or a smaller `max_pole`")]
+    helps = [setting.family.advice]
     if not setting.data.bounded:
         helps.append("a known bound on the noise")
     if setting.form != ("sharp" if setting.data.bounded else "theorem"):
@@ -218,18 +238,3 @@ def _grid(theorem: Theorem) -> tuple[dict[float, float], float]:
     grid = [lam for lam in theorem.temperature_grid() if lam < math.inf]
     paid = replace(theorem, delta=theorem.delta / max(len(grid), 1))
     return {lam: paid.log_moment(lam) for lam in grid}, paid.confidence_term
-
-
-def _subject(sample: Sample, setting: Setting, values: str | Mapping[str, Any], seed: int) -> Subject:
-    if not isinstance(values, Mapping):
-        return subject_of(sample, values, seed)
-    sites, family = setting.problem.design.prior.sites, setting.family
-    names = [name for name in ("pole_coordinates", "bounded_coefficients") if name in sites]
-    if set(values) != set(names):
-        raise ValueError(f"`estimate` must have the keys {names}, but has {list(values)}.")
-    params = {name: as_array(name, values[name], sites[name].shape())[None] for name in names}
-    if (np.abs(np.concatenate([params[name].ravel() for name in names])) > family.radii).any():
-        raise ValueError("`estimate` lies outside the prior's support, where the bound says nothing.")
-    point = Draws(params, np.zeros((1, 0)), np.zeros(1))
-    checked = "The bound holds for all parameters at once."
-    return Subject("given", "the given model", point, sum(sample.problem.prices.values()), checked=(checked,))

@@ -1,4 +1,4 @@
-"""How far an estimate is from the best predictor: (12) to (14) and Remark D.10 of arXiv:2609.08740.
+"""How much worse an estimate is than the best predictor: the oracle inequality (12) of arXiv:2609.08740.
 
 With theta* the estimate and theta° the minimiser of R over the prior's support,
 
@@ -10,7 +10,7 @@ theta° does not depend on the record, so the last has no KL. See docs/theory/mi
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -21,14 +21,14 @@ from ...families.taps.regression import Regression
 from ...families.taps.sums import factored_rows
 from ...inference.posterior import Posterior, sample_of
 from ...lti.generator import Generator
-from ...lti.norms import h2_norm
 from ...lti.system import System
 from ...runtime.threads import float64
 from .. import assumption_tests
 from ..certificate import Certificate, announced
-from . import single
 from .constants import DataBounds
-from .mixing import advised, gap_certificate, subject_of
+from .envelope import Rivals
+from .gaussian import GaussianFamily
+from .mixing import advised, gap_certificate, with_subject
 from .setting import Setting, setting_of
 
 SHORTFALL, BEST = "the mean loss above its least value", "the best predictor's own gap"
@@ -40,6 +40,7 @@ class Excess(NamedTuple):
     name: str
     theta: np.ndarray
     predictor: System
+    rivals: Rivals
 
 
 @float64
@@ -50,6 +51,7 @@ def excess_risk_bound(
     *,
     generator: Generator | None = None,
     data_bounds: DataBounds | None = None,
+    excitation: float | None = None,
     form: str | None = None,
     seed: int = 0,
 ) -> Certificate:
@@ -61,195 +63,55 @@ def excess_risk_bound(
         As in `certify` with the method "mixing".
     estimate
         "map", "mep" or "draw".
+    excitation
+        A lower bound on the spectrum of the signals that the predictor reads. Only a `GaussianPrior` needs it, to
+        limit the size of the best taps. It follows from the `generator`, if there is one.
 
     Returns
     -------
     Certificate
         Its `bound` is in the units of the loss.
     """
-    found = _excess(posterior, estimate, confidence, seed, generator, data_bounds, form)
-    return announced(_advised(found.certificate, found, 1.0))
-
-
-@float64
-def parameter_error_bound(
-    posterior: Posterior,
-    estimate: str = "map",
-    confidence: float = 0.95,
-    *,
-    generator: Generator | None = None,
-    data_bounds: DataBounds | None = None,
-    convexity: float | None = None,
-    form: str | None = None,
-    seed: int = 0,
-) -> Certificate:
-    """Bound the squared distance from an estimate's parameters to the best ones in the prior's support: (13).
-
-    Parameters
-    ----------
-    posterior, estimate, confidence, generator, data_bounds, form, seed
-        As in `excess_risk_bound`.
-    convexity
-        A lower bound on the expected loss's Hessian over that support. For FIR or ARX with the quadratic loss it
-        follows from the `generator`.
-
-    Returns
-    -------
-    Certificate
-        Its `bound` is in the parameters' units squared.
-    """
-    found = _excess(posterior, estimate, confidence, seed, generator, data_bounds, form)
-    family, result = found.setting.family, found.certificate
-    if convexity is not None:
-        convexity = require_number("convexity", convexity)
-        assumption = f"The expected loss's Hessian is at least {convexity:.4g} all over the prior's support."
-        objections = _against_convexity(found.setting, convexity)
-        result = replace(result, assumed=(*result.assumed, assumption), warnings=result.warnings + objections)
-    elif family.convex and found.setting.loss.quadratic and generator is not None:
-        convexity = 2 * generator.excitation("joint" if family.reads_outputs else "input")
-    else:
-        raise NotApplicableError(
-            "The parameter error needs a strongly convex expected loss. That follows from a `generator` for "
-            "FIR or ARX with the quadratic loss. Otherwise declare `convexity=`, or use `h2_error_bound`."
-        )
-    result = replace(
-        result,
-        quantity=f"the squared distance from the parameters of {found.name} to the best ones",
-        bound=single.parameter_error(result.bound, convexity=convexity),
-        trivial=_square(np.abs(found.theta) + family.radii),
-        trivial_reason="which the prior's support allows",
-        details={**result.details, "convexity": convexity},
-        baselines={"zero": _square(found.theta)},
-    )
-    return announced(_advised(result, found, convexity / 2))
-
-
-@float64
-def h2_error_bound(
-    posterior: Posterior,
-    estimate: str = "map",
-    confidence: float = 0.95,
-    *,
-    generator: Generator | None = None,
-    data_bounds: DataBounds | None = None,
-    excitation: float | None = None,
-    form: str | None = None,
-    seed: int = 0,
-) -> Certificate:
-    """Bound the squared H2 distance from an estimate's predictor to the best one: (14).
-
-    It needs the quadratic loss, and a state-space family must hold the optimal predictor.
-
-    Parameters
-    ----------
-    posterior, estimate, confidence, generator, data_bounds, form, seed
-        As in `excess_risk_bound`.
-    excitation
-        A lower bound on the spectrum of the signals that the predictor reads. It follows from the `generator`, if
-        there is one.
-
-    Returns
-    -------
-    Certificate
-        Its `bound` is on the summed squared errors of the predictor's weights.
-    """
-    if not sample_of(posterior).problem.observation.loss.quadratic:
-        raise NotApplicableError('The H2 error needs the quadratic loss. Fit with loss="quadratic".')
-    found = _excess(posterior, estimate, confidence, seed, generator, data_bounds, form)
-    family = found.setting.family
-    assumed = list(found.certificate.assumed)
-    objections = found.certificate.warnings
+    setting = setting_of(sample_of(posterior).problem, generator, data_bounds, form)
     if excitation is not None:
-        excitation = require_number("excitation", excitation)
-        assumed.append(f"The spectrum of the signals that the predictor reads is at least {excitation:.4g}.")
-        objections += _against_excitation(found.setting, excitation)
-    elif generator is not None:
-        excitation = generator.excitation("joint" if family.reads_outputs else "input")
-    else:
-        raise NotApplicableError(
-            "The H2 error needs a lower bound on the spectrum of the signals that the predictor reads. "
-            "Declare `excitation=`, or pass a `generator`."
-        )
-    if family.convex:
-        best, trivial = "the best one in the prior's support", _square(np.abs(found.theta) + family.radii)
-    else:  # [C; A] is a contraction, so a predictor's H2 norm is at most the norm of its coefficients
-        sizes = [math.hypot(*values[family.poles :]) for values in (found.theta, family.radii)]
-        best, trivial = "the optimal one", _square(np.array([sum(sizes)]))
-        assumed.append(
-            "The prior's support holds the best of all linear predictors that read the same signals with the "
-            "same delay."
-        )
-    result = replace(
-        found.certificate,
-        quantity=f"the squared H2 distance from the predictor of {found.name} to {best}",
-        bound=single.h2_error(found.certificate.bound, excitation=excitation),
-        trivial=trivial,
-        trivial_reason="which the prior's support allows",
-        assumed=tuple(assumed),
-        details={**found.certificate.details, "excitation": excitation},
-        baselines={"zero": h2_norm(found.predictor) ** 2},
-        warnings=objections,
-    )
-    return announced(_advised(result, found, excitation))
+        setting = with_excitation(setting, excitation)
+    found = excess_of(posterior, setting, estimate, confidence, seed, excitation)
+    return announced(finished(found.certificate, found, 1.0))
 
 
-def hankel_error_bound(
+def with_excitation(setting: Setting, excitation: float) -> Setting:
+    """With what the user has declared, and any objection that the record has to it."""
+    excitation = require_number("excitation", excitation)
+    record = setting.problem.records[0][: assumption_tests.MAX_ROWS]
+    read = np.hstack([record.y, record.u]) if setting.family.reads_outputs else record.u
+    objections = []
+    if (seen := assumption_tests.spectrum_falls_to(read)) < excitation:
+        objections.append(
+            f"The declared excitation={excitation:g} looks too large: the spectrum falls to {seen:.4g}."
+        )
+    assumption = f"The spectrum of the signals that the predictor reads is at least {excitation:.4g}."
+    return replace(setting, declared=(assumption,), warnings=(*setting.warnings, *objections))
+
+
+def excess_of(
     posterior: Posterior,
-    estimate: str = "map",
-    confidence: float = 0.95,
-    *,
-    block_rows: int,
-    block_columns: int,
-    generator: Generator | None = None,
-    data_bounds: DataBounds | None = None,
-    excitation: float | None = None,
-    form: str | None = None,
-    seed: int = 0,
-) -> Certificate:
-    """Bound the error in a block Hankel matrix of the predictor's response: Remark D.10.
-
-    Parameters
-    ----------
-    posterior, estimate, confidence, generator, data_bounds, excitation, form, seed
-        As in `h2_error_bound`, whose conditions it shares.
-    block_rows, block_columns
-        The matrix's size, in blocks.
-
-    Returns
-    -------
-    Certificate
-        Its `bound` is on the error's Frobenius norm, which is not squared.
-    """
-    p, q = require_count("block_rows", block_rows, 1), require_count("block_columns", block_columns, 1)
-    sources: Any = {"generator": generator, "data_bounds": data_bounds, "excitation": excitation}
-    h2 = h2_error_bound(posterior, estimate, confidence, form=form, seed=seed, **sources)
-    bound, trivial, zero = (
-        single.hankel_error(squared, excitation=1.0, block_rows=p, block_columns=q)
-        for squared in (h2.bound, h2.trivial, h2.baselines["zero"])
-    )
-    return replace(
-        h2,
-        quantity=h2.quantity.replace("squared H2 distance", f"distance in {p} x {q} block Hankel matrices"),
-        bound=bound,
-        trivial=trivial,
-        baselines={"zero": zero},
-        terms={f"the root of {min(p, q)} times the bound on the squared H2 distance": bound},
-        details={**h2.details, "squared_h2_distance": h2.bound, "squared_h2_terms": h2.terms},
-    )
-
-
-def _excess(posterior: Posterior, estimate: str, confidence: float, seed: int, *constants: Any) -> Excess:
-    """`constants` are the generator, the data's bounds and the form."""
+    setting: Setting,
+    estimate: str,
+    confidence: float,
+    seed: int,
+    curvature: float | None,
+) -> Excess:
+    """`curvature` is half of a lower bound on the expected loss's Hessian, if one is known."""
     sample = sample_of(posterior)
     require_choice("estimate", estimate, ("map", "mep", "draw"))
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)
-    setting, failure = setting_of(sample.problem, *constants), (1 - confidence) / 2
-    convex = setting.family.convex
-    floor = _convex_floor(setting) if convex else _floor_from_map(sample.point("map"), setting)
-    subject = subject_of(sample, estimate, seed)
+    rivals, convex, failure = _rivals(setting, curvature), setting.family.convex, (1 - confidence) / 2
+    floor = _convex_floor(setting, rivals.radii) if convex else _floor_from_map(sample.point("map"), setting)
+    setting, subject = with_subject(sample, setting, estimate, seed)
     gap = gap_certificate(setting, subject, failure)
     shortfall = max(gap.empirical - (floor if floor > 0 else 0.0), 0.0)
-    best = setting.theorem(failure * math.exp(-subject.selection), sign=-1, uniform=True).gap(0.0).value
+    theorem = setting.theorem(failure * math.exp(-subject.selection), sign=-1)
+    best = replace(theorem, predictors=rivals.bounds, cells=None).gap(0.0).value
     bound, checked, assumed = shortfall + gap.bound + best, gap.checked, gap.assumed
     if convex:
         checked += ("The least mean loss is bounded from below by convexity.",)
@@ -267,48 +129,52 @@ def _excess(posterior: Posterior, estimate: str, confidence: float, seed: int, *
         details={**gap.details, "excess_risk": bound},
         _above=0.0,
     )
-    theta, model = setting.family.theta(subject.draws.params), setting.problem.models(subject.draws)[0]
-    return Excess(result, setting, subject.name, theta, model.predictor)
+    theta, model = setting.family.theta(subject.draws), setting.problem.models(subject.draws)[0]
+    return Excess(result, setting, subject.name, theta, model.predictor, rivals)
 
 
-def _against_excitation(setting: Setting, excitation: float) -> tuple[str, ...]:
-    record = setting.problem.records[0][: assumption_tests.MAX_ROWS]
-    read = np.hstack([record.y, record.u]) if setting.family.reads_outputs else record.u
-    if (seen := assumption_tests.spectrum_falls_to(read)) >= excitation:
-        return ()
-    return (f"The declared excitation={excitation:g} looks too large: the spectrum falls to {seen:.4g}.",)
+def _rivals(setting: Setting, curvature: float | None) -> Rivals:
+    """Where the minimiser of R lies. Under a Gaussian prior, its predictions have no more power than y itself."""
+    family = setting.family
+    if not isinstance(family, GaussianFamily):
+        return Rivals(family.radii, family.bounds)
+    if not setting.loss.quadratic:
+        raise NotApplicableError(
+            "Under a Gaussian prior, the size of the best taps is limited only for the quadratic loss. Fit with "
+            'loss="quadratic", or with a bs.TruncatedGaussianPrior.'
+        )
+    curvature = curvature or setting.excitation
+    if not curvature or not math.isfinite(squared_norm := setting.output_power / curvature):
+        raise NotApplicableError(
+            "Under a Gaussian prior, the best taps can be of any size unless the outputs' power is finite and the "
+            "spectrum of the signals that the predictor reads has a floor. Declare `excitation=`, pass a "
+            "`generator` that has one, or fit with a bs.TruncatedGaussianPrior."
+        )
+    return family.ball(math.sqrt(squared_norm))
 
 
-def _against_convexity(setting: Setting, convexity: float) -> tuple[str, ...]:
-    """For FIR and ARX with the quadratic loss, the Hessian is twice the regressors' covariance."""
-    problem, structure, dims = setting.problem, setting.problem.design.structure, setting.problem.design.dims
-    if not isinstance(structure, Regression) or not setting.loss.quadratic:
-        return ()
-    width = structure.width(dims)
-    root = factored_rows(structure, dims, problem.signals).rows[:, :width]
-    seen = 2 * np.linalg.svd(root, compute_uv=False)[-1] ** 2 / problem.rows
-    if seen >= convexity * max(1 - (math.sqrt(width) + 5) / math.sqrt(problem.rows), 0.0) ** 2:
-        return ()
-    return (f"The declared convexity={convexity:g} looks too large: on the record it is {seen:.4g}.",)
-
-
-def _advised(result: Certificate, found: Excess, curvature: float) -> Certificate:
+def finished(result: Certificate, found: Excess, curvature: float) -> Certificate:
     """Finish a `result` whose bound is the excess risk over `curvature`."""
-    excess, shortfall = found.certificate, found.certificate.terms[SHORTFALL]
+    excess = found.certificate
     terms = {name: value / curvature if curvature else math.inf for name, value in excess.terms.items()}
-    room = result.trivial * curvature - shortfall
-    return advised(replace(result, terms=terms), found.setting, room=room, gap=excess.bound - shortfall)
+    return advised_on(replace(result, terms=terms), found, result.trivial * curvature)
 
 
-def _convex_floor(setting: Setting) -> float:
+def advised_on(result: Certificate, found: Excess, enough: float) -> Certificate:
+    """Say what would help a vacuous `result`, for which an excess risk below `enough` would have done."""
+    excess, shortfall = found.certificate.bound, found.certificate.terms[SHORTFALL]
+    return advised(result, found.setting, room=enough - shortfall, gap=excess - shortfall)
+
+
+def _convex_floor(setting: Setting, radii: np.ndarray) -> float:
     """A lower bound on R-hat over the box. A tangent plane gives one wherever the descent stops."""
-    problem, radii = setting.problem, setting.family.radii
+    problem = setting.problem
     structure, dims = problem.design.structure, problem.design.dims
     assert isinstance(structure, Regression)
     if setting.loss.quadratic:
-        rows = factored_rows(structure, dims, problem.signals).rows
+        rows = factored_rows(structure, dims, setting.signals).rows
     else:
-        rows = np.vstack(list(structure.row_blocks(dims, problem.signals)))
+        rows = np.vstack(list(structure.row_blocks(dims, setting.signals)))
     regressors, y = rows[:, : structure.width(dims)], rows[:, -dims.ny :]
     unit, floors = setting.zero_loss or 1.0, [0.0]
 
@@ -337,10 +203,5 @@ def _floor_from_map(point: Draws, setting: Setting) -> float:
         whitener = problem.observation.whitener(point.params)[0]
         lam = problem.rows * setting.loss.energy(whitener).item()  # the loss of a unit error is 1
         lam /= problem.learned.widening
-    prior_range = family.log_prior(family.theta(point.params)) - family.log_prior(family.radii)
+    prior_range = family.log_prior(family.theta(point)) - family.log_prior(family.radii)
     return setting.mean_loss(point) - prior_range / lam
-
-
-def _square(vector: np.ndarray) -> float:
-    size = math.hypot(*vector)
-    return size * size

@@ -1,5 +1,7 @@
 """Whether a fit is in the setting of the mixing bounds, and the constants of that setting."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,42 +15,79 @@ from ...core.problem import Problem
 from ...core.structure import BaseStructure
 from ...data.channels import require_same_order
 from ...data.record import Data
+from ...data.scaling import Scaling, Signals
 from ...errors import NotApplicableError, require_choice
 from ...families.state_space.structure import StateSpace
 from ...families.taps.structure import ARX, FIR
 from ...inference.arguments import build_problem
 from ...lti.generator import Generator
+from ...lti.wiring import static
 from .. import assumption_tests
 from ..assumption_tests import require_every_row
 from ..scored_rows import ScoredRows
 from .constants import DataBounds, product
 from .envelope import Family
+from .gaussian import GaussianFamily
 from .single import empirical_slope, risk_slope
 from .theorem import FORMS, Theorem
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """The slopes are Lambda and Lambda-hat, and `zero_loss` the record's mean loss of predicting zero.
-
-    `warnings` are the record's objections to the constants.
+    """`read_rms` and `output_rms` are the record's root mean square norms, and `zero_loss` its mean loss of
+    predicting zero. `warnings` are the record's objections to the constants, and `declared` any further
+    assumptions of the user's.
     """
 
     problem: Problem
     family: Family
+    generator: Generator | None
     data: DataBounds
     form: str
-    risk_slope: float
-    sample_slope: float
+    read_rms: float
+    output_rms: float
     zero_loss: float
     baselines: dict[str, float]
     warnings: tuple[str, ...]
+    declared: tuple[str, ...] = ()
 
     @property
     def loss(self) -> Loss:
         return self.problem.observation.loss
 
-    def theorem(self, failure: float, *, sign: int = 1, uniform: bool = False) -> Theorem:
+    @property
+    def signals(self) -> list[Signals]:
+        """In the data's units, whatever scaling the fit worked in."""
+        design = self.problem.design
+        return design.signals(self.problem.records, Scaling.identity(design.dims.nz))
+
+    @property
+    def risk_slope(self) -> float:
+        """Lambda."""
+        return risk_slope(self.loss.name, self.data, self.family.bounds)
+
+    @property
+    def sample_slope(self) -> float:
+        """Lambda-hat."""
+        sizes = {"regressor_rms": self.read_rms, "output_rms": self.output_rms}
+        return empirical_slope(self.loss.name, self.data, self.family.bounds, **sizes)
+
+    @property
+    def output_power(self) -> float:
+        """An upper bound on E ||y||^2, which no record went into."""
+        if self.generator is None:
+            return product(self.data.l1, self.data.noise_rms, self.data.l1, self.data.noise_rms)
+        dims = self.problem.design.dims
+        return self.generator.true_error(static(np.zeros((dims.ny, dims.nz))))
+
+    @property
+    def excitation(self) -> float | None:
+        """The generator's m_w, if there is a generator."""
+        if self.generator is None:
+            return None
+        return self.generator.excitation("joint" if self.family.reads_outputs else "input")
+
+    def theorem(self, failure: float, *, sign: int = 1) -> Theorem:
         """The case that fails with probability `failure`. The corollary is left without refinements."""
         refined = self.form != "corollary"
         return Theorem(
@@ -61,19 +100,20 @@ class Setting:
             form=self.form,
             sharp_psi=refined,
             rescale=refined,
-            cells=self.family.cells if refined and not uniform else None,
+            cells=self.family.cells if refined else None,
         )
 
     def mean_loss(self, draws: Draws) -> float:
         """R-hat, averaged over the draws."""
-        total = sum(self.loss(errors).sum() for errors in self.problem.residuals(draws))
+        scale = self.problem.output_scale
+        total = sum(self.loss(errors * scale).sum() for errors in self.problem.residuals(draws))
         return float(total) / len(draws) / self.problem.rows
 
     @property
     def checked(self) -> tuple[str, ...]:
         found = (
-            "The prior is bounded, and the predictors' constants cover all of its support.",
-            "There is one record, neither centred nor scaled, and the predictors start from rest.",
+            self.family.checked,
+            "There is one record, the prior is in its units, and the predictors have no offset and start from rest.",
         )
         return (*found, "No row is larger than the noise bound allows.") if self.data.bounded else found
 
@@ -93,6 +133,7 @@ class Setting:
             "The generator's constants were estimated from a record, and their error is not covered."
             if data.estimated
             else "The generator's constants were known without looking at the record.",
+            *self.declared,
         )
 
 
@@ -117,11 +158,10 @@ def setting_of(
             "Check their units, and that the signals are deviations from a known level."
         )
     read, outputs = np.sqrt([squares[0 if family.reads_outputs else ny :].sum(), squares[:ny].sum()])
-    sample_slope = empirical_slope(loss.name, data, family.bounds, regressor_rms=read, output_rms=outputs)
-    slope, baselines = risk_slope(loss.name, data, family.bounds), ScoredRows.of(problem, 0).baselines(loss)
+    baselines = ScoredRows.of(problem, 0).baselines(loss)
     objections = () if data.estimated else tuple(_objections(problem, generator, data))
     form = form or ("sharp" if data.bounded else "theorem")
-    return Setting(problem, family, data, form, slope, sample_slope, zero_loss, baselines, objections)
+    return Setting(problem, family, generator, data, form, read, outputs, zero_loss, baselines, objections)
 
 
 def _objections(problem: Problem, generator: Generator | None, data: DataBounds) -> list[str]:
@@ -156,7 +196,7 @@ def theory_temperature(
     Parameters
     ----------
     structure
-        One with a bounded prior.
+        One with a bounded prior or a `GaussianPrior`.
     data
         The record. Only its numbers of rows and of channels are used.
     confidence, generator, data_bounds
@@ -169,7 +209,7 @@ def theory_temperature(
     float
         It is sqrt(rows) for bounded noise.
     """
-    problem = build_problem(structure, data, loss=loss)
+    problem = build_problem(structure, data, loss=loss, offset=False, initial_state="zero")
     case: dict[str, Any] = {"predictors": _family(problem).bounds}
     case["data"] = _data_bounds(problem, generator, data_bounds)
     theorem = Theorem.at_confidence(confidence, n=problem.rows, loss=loss, form="corollary", **case)
@@ -189,11 +229,8 @@ def _family(problem: Problem) -> Family:
         reason = "does not cover an added `disturbance`"
     elif not isinstance(structure, FIR | ARX | StateSpace):
         reason = f"is available for FIR, ARX and StateSpace, not for {type(structure).__name__}"
-    elif not structure.bounded:
-        reason = (
-            "needs a bounded prior in the data's own units, but this prior is unbounded and refers to a "
-            "scaling learned from the record"
-        )
+    elif structure.prior is None:
+        reason = "needs a bounded prior, or on FIR or ARX taps a bs.GaussianPrior, but this fit has neither"
     elif design.prior.given or not problem.observation.loss.convex:
         reason = "is for the structure's own prior and the paper's losses, but this fit has others"
     elif design.offset:
@@ -202,11 +239,17 @@ def _family(problem: Problem) -> Family:
         reason = "is for predictors that start from rest, but this fit estimates their start"
     elif design.records != 1:
         reason = f"is for one unbroken record, but this fit has {design.records}"
-    else:
+    elif structure.bounded:
         return Family(design)
+    else:
+        return GaussianFamily(design, problem.scaling.scale)
     data = "data" if design.records == 1 else "data[0]"
+    if structure.prior is not None and not structure.bounded:
+        call = f'structure, {data}, offset=False, initial_state="zero"'
+    else:
+        call = f"{_qualifying(structure)}, {data}"
     raise NotApplicableError(
-        f"The mixing certificate {reason}. Use bs.fit({_qualifying(structure)}, {data}), with a bound chosen "
+        f"The mixing certificate {reason}. Use bs.fit({call}), with a prior chosen "
         'without looking at the record, or use method="sequential".'
     )
 

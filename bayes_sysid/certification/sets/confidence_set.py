@@ -15,6 +15,7 @@ from ...lti.norms import h2_norm
 from ...runtime.threads import float64
 from ..budget.change_of_measure import Budget
 from ..certificate import plain
+from ..realisation import MatrixError, matrix_error
 from . import text
 from .answers import Band, DiscBand, Figure
 from .any_order import AnyOrder
@@ -141,6 +142,32 @@ class ConfidenceSet:
             counts = np.r_[0.0, np.convolve(np.ones(p), np.ones(q))]
             return Figure(self._proved.tap_set.distance(self._model(estimate).predictor, counts), True)
         return Figure(math.sqrt(min(p, q)) * self.h2_error(estimate, "predictor").value, False)
+
+    @float64
+    def matrix_error(
+        self, estimate: str | Model = "map", order: int | None = None, blocks: int | None = None
+    ) -> MatrixError:
+        """The estimate's predictor as matrices A, B and C, and limits on their errors up to a change of basis.
+
+        The limits are infinite unless the Hankel error is below the estimate's `order`-th Hankel singular value. They
+        are about the true predictor itself if that has at most `order` states, and otherwise about a projection of it.
+
+        Parameters
+        ----------
+        estimate
+            "map", "mep", "draw" or any `Model`.
+        order
+            The number of states. By default it is the least that the estimate's predictor needs. A smaller one
+            reduces the estimate, as the Ho-Kalman method does.
+        blocks
+            The size of the Hankel matrix, in blocks. By default it is the best of a few multiples of `order`.
+        """
+        predictor = self._model(estimate).predictor
+
+        def hankel_error(rows: int, columns: int) -> float:
+            return self.hankel_error(estimate, rows, columns).value
+
+        return matrix_error(predictor, hankel_error, order, blocks, exact=self._proved is not None)
 
     def impulse_band(self, lags: int = 50) -> Band:
         """Limits (lags, ny, nu) on the response to a unit sample, which hold at all lags at once."""

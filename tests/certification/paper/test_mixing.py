@@ -270,7 +270,7 @@ def test_least_mean_loss_is_bounded_from_below(loss):
     )  # the box cuts off the first tap
     of = {"quadratic": np.square, "huber": lambda e: special.huber(1.0, e)}.get(loss, np.abs)
     least = min(of(Y - PHI @ [0.5, tap]).mean() for tap in np.linspace(0.2, 0.4, 2001))
-    assert least - 1e-3 < _convex_floor(setting_of(problem, GENERATOR, None, None)) <= least
+    assert least - 1e-3 < _convex_floor(setting_of(problem, GENERATOR, None, None), np.full(2, 0.5)) <= least
 
 
 def test_state_space_certificates(lag):

@@ -19,7 +19,7 @@ from bayes_sysid.certification.sets.fading_memory import envelope, tail_sum
 from bayes_sysid.certification.sets.proved import _loop, _ratio_range
 from bayes_sysid.certification.sets.tap_region import TapRegion
 from bayes_sysid.certification.sets.tap_set import powered
-from bayes_sysid.lti.system import System, markov
+from bayes_sysid.lti.system import System, markov, observability
 from bayes_sysid.lti.wiring import static
 
 pytestmark = pytest.mark.filterwarnings("error::bayes_sysid.SysIdWarning")
@@ -137,6 +137,22 @@ def long_case():
     data = armax_record(6000)
     post = bs.fit(bs.StateSpace(2), data)
     return post, bs.confidence_set(post, memory=tightest_memory(ARMAX_MODEL, data))
+
+
+def test_a_set_of_any_order_limits_the_true_matrices(long_case):
+    (_, region), truth = long_case, ARMAX_MODEL.predictor
+    found = region.matrix_error()
+    assert found.exact and not found.vacuous and len(found.A) == 2 and "at most 2" in str(found)
+    assert found.hankel_error == region.hankel_error("map", found.blocks, found.blocks + 1).value
+    own, true = (np.vstack(observability(each.A, each.C, found.blocks)) for each in (found, truth))
+    basis = np.linalg.lstsq(own, true)[0]
+    assert np.linalg.norm(basis @ truth.A @ np.linalg.inv(basis) - found.A) < found.A_error
+    assert np.linalg.norm(basis @ truth.B - found.B) < found.B_error < 0.5 * np.linalg.norm(found.B)
+    assert np.linalg.norm(truth.C @ np.linalg.inv(basis) - found.C) < found.C_error
+
+    # A state that the plant lacks cannot be shown to exist.
+    spare = bs.Model(np.diag([0.5, 0.3, -0.2]), [1, 1, 1], [1, 1, 1], 0)
+    assert region.matrix_error(spare).vacuous and "VACUOUS" in str(region.matrix_error(spare))
 
 
 def test_a_set_of_any_order_holds_the_truth(long_case):
