@@ -1,12 +1,13 @@
 """Pointwise bands from the draws' predictions, each of which is a mean with Gaussian or Student noise around it."""
 
-import html
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special
+
+from ..markup import rendered
 
 HUGE = 1e150  # stands for a run that has overflowed, so that no arithmetic gives NaN
 PIECE = 1 << 16
@@ -54,7 +55,7 @@ class Band:
         return "\n".join(self._lines())
 
     def _repr_html_(self) -> str:
-        return "".join(f"<p>{html.escape(line)}</p>" for line in self._lines())
+        return rendered("paragraphs.html", paragraphs=self._lines())
 
 
 def summarize(

@@ -38,19 +38,15 @@ def _last_shared_row(record: Data, fitted: Data) -> int:
 def _position(part: Data, whole: Data) -> int | None:
     """The first row from which `whole` repeats `part`, until one of them ends."""
     starts = np.arange(len(whole) - min(PROBE, len(part), len(whole)) + 1)
-    moves = (
-        np.flatnonzero((np.abs(np.diff(held(part.y), axis=0)) > 0).any(axis=1))[:PROBE] + 1
-    )  # these rows tell most
-    for row in (0, *moves):
-        rows = np.minimum(starts + row, len(whole) - 1)
-        starts = starts[
-            (starts + row >= len(whole))
-            | np.isclose(whole.y[rows], part.y[row], 0, 0, equal_nan=True).all(axis=1)
-        ]
+    changes = (np.abs(np.diff(held(part.y), axis=0)) > 0).any(axis=1)
+    telling_rows = np.flatnonzero(changes)[:PROBE] + 1
+    for row in (0, *telling_rows):
+        values = whole.y[np.minimum(starts + row, len(whole) - 1)]
+        agrees = np.isclose(values, part.y[row], rtol=0, atol=0, equal_nan=True).all(axis=1)
+        starts = starts[agrees | (starts + row >= len(whole))]
     for start in starts:
         tail = whole[start : start + len(part)]
-        if np.array_equal(tail.y, part.y[: len(tail)], equal_nan=True) and np.array_equal(
-            tail.u, part.u[: len(tail)]
-        ):
+        head = part[: len(tail)]
+        if np.array_equal(tail.y, head.y, equal_nan=True) and np.array_equal(tail.u, head.u):
             return int(start)
     return None

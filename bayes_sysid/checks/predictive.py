@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from ..data.channels import Clock, channel_names, default_names, positions, requ
 from ..data.missing import has_gaps
 from ..data.record import Data, as_signal, matched, require_finite
 from ..errors import DataError, SysIdWarning, require_count, require_number
-from ..inference.posterior import Posterior, is_linear, sample_of
+from ..inference.posterior import Posterior, sample_of
 from ..readers.index import index_of, require_even
 from .bands import Band, summarize
+from .linear import as_linear
 from .runs import run_each, short_start_note, start_up_of, without_its_faults
 
 DRAWS, FEWEST_DRAWS = 200, 10
@@ -113,7 +114,8 @@ def forecast(
 def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: float) -> Band:
     data, level, notes = _checked(posterior, data, level)
     start = start_up_of(posterior, data)
-    models = _models(posterior, data.y.size, DRAWS if horizon or is_linear(posterior) else NONLINEAR_RUNS)
+    is_quick = horizon or as_linear(posterior.map())
+    models = _models(posterior, data.y.size, DRAWS if is_quick else NONLINEAR_RUNS)
     means, variances = np.empty((2, len(models), *data.y.shape))
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, for all draws
@@ -134,7 +136,9 @@ def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: f
     return _band(posterior, data, models, (means, deviations), level, kind, start, notes)
 
 
-def _missed_variance(posterior: Posterior, models: list[Any], rows: int, horizon: int | None) -> np.ndarray:
+def _missed_variance(
+    posterior: Posterior, models: Sequence[Fitted], rows: int, horizon: int | None
+) -> np.ndarray:
     """(rows, ny): by how much the errors in simulating held-out blocks exceeded what the draws' noise explains.
 
     A prediction gets the share of that which its own variance has grown towards a free run's.
@@ -143,7 +147,7 @@ def _missed_variance(posterior: Posterior, models: list[Any], rows: int, horizon
     if pool is None or pool.errors is None:
         return np.zeros((rows, ny))
     far, some = max(max(map(len, posterior.records)) // 10, 2), models[:: 1 + len(models) // 10]
-    own = np.median([model.noise_variance(far, None) for model in some], axis=0)
+    own = np.median(np.array([model.noise_variance(far, None) for model in some]), axis=0)
     missed = np.nan_to_num(np.maximum(pool.errors**2 - own[-1], 0.0))
     if horizon is None:
         return np.broadcast_to(missed, (rows, ny))
@@ -161,7 +165,7 @@ def _own_variance(posterior: Posterior, horizon: int | None) -> np.ndarray:
 def _band(
     posterior: Posterior,
     data: Data,
-    models: list[Any],
+    models: Sequence[Fitted],
     runs: Any,
     level: float,
     kind: str,
@@ -185,16 +189,15 @@ def _band(
         warnings.warn(notes[-1], SysIdWarning, stacklevel=3 if kind == "forecast" else 4)
     if not posterior.diagnostics.converged:
         notes.append("The chains have not converged or were not checked, so the band may be too narrow.")
-    if not math.isclose(data.dt, models[0].dt, rel_tol=1e-3):
-        notes.append(f"The record has dt = {data.dt:g}, but the model was fitted at dt = {models[0].dt:g}.")
+    if not math.isclose(data.dt, fitted_dt := posterior.records[0].dt, rel_tol=1e-3):
+        notes.append(f"The record has dt = {data.dt:g}, but the model was fitted at dt = {fitted_dt:g}.")
     if kind != "forecast":
         notes += short_start_note(posterior.map(), start)
     coverage = None
     if kind != "forecast" and len(data) > start:
         counts = (~np.isnan(data.y[start:])).sum(axis=0)
-        coverage = ((lower <= data.y) & (data.y <= upper))[start:].sum(axis=0) / np.where(
-            counts, counts, np.nan
-        )
+        inside = ((lower <= data.y) & (data.y <= upper))[start:].sum(axis=0)
+        coverage = inside / np.where(counts, counts, np.nan)
     return Band(mean, lower, upper, level, kind, data.output_names, coverage, start, unstable, tuple(notes))
 
 
@@ -206,7 +209,7 @@ def _misses_one_innovation(model: Fitted, data: Data, kind: str) -> bool:
     return variance is not None and bool((variance == variance[0]).all())
 
 
-def _models(posterior: Posterior, size: int, most: int = DRAWS) -> list[Any]:
+def _models(posterior: Posterior, size: int, most: int = DRAWS) -> Sequence[Fitted]:
     return posterior.models(max(min(most, MAX_STORED // size), FEWEST_DRAWS))
 
 

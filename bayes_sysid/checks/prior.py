@@ -14,6 +14,7 @@ from ..errors import DataError, require_count
 from ..inference.arguments import build_problem
 from ..lti.system import System, respond
 from ..runtime.threads import float64
+from .linear import as_linear
 from .predictive import MAX_STORED
 
 
@@ -77,23 +78,16 @@ def prior_predictive(
     rng = np.random.default_rng(require_count("seed", seed))
     drawn = tuple(problem.models(draw_from_prior(problem, rng, count)))
     with np.errstate(over="ignore", invalid="ignore"):
-        y = np.array(
-            [
-                (_linear_run if problem.design.structure.linear else _nonlinear_run)(m, data, rng)
-                for m in drawn
-            ]
-        )
+        y = np.array([_noisy_run(model, data, rng) for model in drawn])
     unstable = float(np.mean([model.stable is False for model in drawn]))
     return PriorPredictive(np.where(np.isnan(y), np.inf, y), drawn, unstable)
 
 
-def _linear_run(model: Any, data: Data, rng: np.random.Generator) -> np.ndarray:
-    noise = rng.multivariate_normal(np.zeros(model.ny), model.noise_cov, len(data), check_valid="ignore")
+def _noisy_run(drawn: Any, data: Data, rng: np.random.Generator) -> np.ndarray:
+    if (model := as_linear(drawn)) is None:
+        first = drawn.initial_rows
+        return np.vstack([data.y[:first], drawn.noisy_path(data[:first], data.u[first:], rng)[1]])
+    noise = rng.multivariate_normal(np.zeros(model.ny), drawn.noise_cov, len(data), check_valid="ignore")
     system = System(model.A, np.hstack([model.B, model.K]), model.C, np.hstack([model.D, np.eye(model.ny)]))
     drive = np.hstack([data.u - model.u_offset, noise])
     return respond(system, drive, np.zeros(model.order))[0] + model.y_offset
-
-
-def _nonlinear_run(model: Any, data: Data, rng: np.random.Generator) -> np.ndarray:
-    first = model.initial_rows
-    return np.vstack([data.y[:first], model.noisy_path(data[:first], data.u[first:], rng)[1]])

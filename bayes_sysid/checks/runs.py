@@ -12,9 +12,9 @@ from ..errors import DataError
 from ..inference.faults import fault_places
 from ..inference.posterior import Posterior, sample_of
 from ..lti.assembly import in_order
-from ..lti.model import Model
 from ..lti.run import Run
 from .held_out import held_out
+from .linear import as_linear
 
 MAX_HORIZON = 1000
 
@@ -30,7 +30,7 @@ def require_model(name: str, model: Any, otherwise: str = "") -> None:
 def checked_model(name: str, model: Any, record: Data, otherwise: str = "") -> Any:
     """The user's model, once it is known to suit `record`. A linear one gets its channels in that order."""
     require_model(name, model, otherwise)
-    if not isinstance(model, Model):
+    if not as_linear(model):
         matched(record, model._channels)
         return model
     if (model.ny, model.nu) != (record.ny, record.nu):
@@ -43,7 +43,12 @@ def start_up_of(posterior: Posterior, data: Data) -> int:
     return max(model.start_up(data) for model in sample_of(posterior).forms())
 
 
-def short_start_note(model: Any, rows: int) -> list[str]:
+def has_free_run(posterior: Posterior) -> bool:
+    """Whether there is one to speak of: inputs drive it, and most draws are stable."""
+    return posterior.records[0].nu > 0 and (posterior.diagnostics.unstable_share or 0) < 0.5
+
+
+def short_start_note(model: Fitted, rows: int) -> list[str]:
     if rows >= model.initial_rows:
         return []
     return [

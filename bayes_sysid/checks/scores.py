@@ -1,6 +1,5 @@
 """How well the estimates predict a record."""
 
-import html
 import math
 import warnings
 from collections.abc import Callable, Mapping
@@ -19,6 +18,7 @@ from ..errors import DataError, SysIdWarning, require_count
 from ..inference.posterior import Posterior, sample_of
 from ..lti.across_gaps import Filtered
 from ..lti.model import Model
+from ..markup import rendered
 from ..runtime.threads import float64
 from .runs import (
     MAX_HORIZON,
@@ -78,10 +78,8 @@ class Comparison:
 
         fits, squares = {"one-step": self.one_step}, {"one-step": self.mean_squared_error}
         if self.horizon > 1:
-            fits[f"{self.horizon}-step"], squares[f"{self.horizon}-step"] = (
-                self.k_step,
-                self.k_step_squared_error,
-            )
+            fits[f"{self.horizon}-step"] = self.k_step
+            squares[f"{self.horizon}-step"] = self.k_step_squared_error
         columns: dict[str, Any] = {}
         for title, values in (fits | {"simulation": self.simulation}).items():
             columns[f"{title} fit %"] = (table := np.array(list(values.values()))).mean(axis=1)
@@ -119,8 +117,9 @@ class Comparison:
         return "\n".join([table.to_string(), *self._footer()])
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<p>{html.escape(line)}</p>" for line in self._footer())
-        return self._text_frame().to_html(border=0) + notes
+        return rendered(
+            "paragraphs.html", table=self._text_frame().to_html(border=0), paragraphs=self._footer()
+        )
 
 
 class _Scored(NamedTuple):
@@ -182,10 +181,7 @@ def compare(
     if len(y) < 2:
         raise DataError(f"Scoring starts at row {first}, but the record has {len(data)} rows. Give more.")
     seen = ~np.isnan(y)
-    for name in np.array(data.output_names)[seen.sum(axis=0) < 2]:
-        raise DataError(f"Output {str(name)!r} was not measured twice from row {first} on, so it has no fit.")
-    for name in np.array(data.output_names)[np.nanmax(y, axis=0) == np.nanmin(y, axis=0)]:
-        raise DataError(f"Output {str(name)!r} is constant from row {first} on, so it has no fit.")
+    _require_something_to_fit(y, data.output_names, first)
 
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, in the notes
@@ -223,6 +219,15 @@ def compare(
         k_step_squared_error=squares[horizon],
         k_step_persistence=repeated[horizon],
     )
+
+
+def _require_something_to_fit(y: np.ndarray, names: tuple[str, ...], first: int) -> None:
+    for name, column in zip(names, y.T, strict=True):
+        measured = column[~np.isnan(column)]
+        if len(measured) < 2:
+            raise DataError(f"Output {name!r} was not measured twice from row {first} on, so it has no fit.")
+        if measured.min() == measured.max():
+            raise DataError(f"Output {name!r} is constant from row {first} on, so it has no fit.")
 
 
 def _groups(posterior: Any, seed: int) -> dict[str, list[_Scored]]:
@@ -274,10 +279,8 @@ def _mean_square(errors: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 def _log_across_gaps(across: Filtered) -> np.ndarray:
     """The noise is taken as Gaussian, since only that has a closed form after a gap."""
-    return (
-        -(across.white[..., 0] ** 2 + across.log_variance + across.seen * math.log(2 * math.pi)).sum(axis=1)
-        / 2
-    )
+    terms = across.white[..., 0] ** 2 + across.log_variance + across.seen * math.log(2 * math.pi)
+    return -terms.sum(axis=1) / 2
 
 
 def _log_densities(problem: Problem, draw: Draws, errors: np.ndarray) -> np.ndarray:

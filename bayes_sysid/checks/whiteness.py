@@ -1,11 +1,10 @@
 """Whether the one-step errors still hold something that a model could have predicted."""
 
-import html
 import textwrap
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -16,17 +15,25 @@ from ..data.record import Data, as_records, matched
 from ..errors import DataError, NotApplicableError, SysIdWarning, require_count
 from ..inference import advice
 from ..inference.posterior import Posterior, sample_of
+from ..lti.colour import (
+    DEFAULT_LAGS,
+    FALSE_ALARM,
+    explained,
+    lagged_products,
+    rejected,
+    standardised,
+    usual_lags,
+    whiteness,
+)
 from ..lti.model import Model
 from ..lti.noise import noise_scale
 from ..lti.settling import settled_after
+from ..markup import rendered
+from .linear import as_linear
 from .runs import without_its_faults
 
-FALSE_ALARM = 0.01  # of each verdict, over all channels together, and of each lag's band
-DEFAULT_LAGS = 25
 MAX_LAGS = 1000
 MIN_ROWS = 20
-FEWEST_PAIRS = 10  # of measured values, for a lag to be tested
-ROUNDING = 1e-11  # errors below this share of the output are not noise, and are not tested
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,46 +71,46 @@ class ResidualChecks:
     @property
     def white(self) -> bool:
         """Whether the errors show no correlation with their own past."""
-        return not _rejected(self.whiteness_p).any()
+        return not rejected(self.whiteness_p).any()
 
     @property
     def uncorrelated(self) -> bool:
         """Whether the errors show no correlation with present and past inputs."""
-        return not (_rejected(2 * self.input_p).any() or self.missing_feedthrough)
+        return not (rejected(2 * self.input_p).any() or self.missing_feedthrough)
 
     @property
     def missing_feedthrough(self) -> bool:
         """Whether the present input explains a part of the errors that past inputs do not."""
-        return bool(_rejected(2 * self.feedthrough_p).any())
+        return bool(rejected(2 * self.feedthrough_p).any())
 
     @property
     def findings(self) -> tuple[str, ...]:
         """The verdicts in words, with advice."""
         for_colour, for_misfit, for_feedthrough = self._advice
         if self.white:
-            lines = [f"The errors pass as white noise ({_p(self.whiteness_p)})."]
+            lines = [f"The errors pass as white noise ({_p_in_words(self.whiteness_p)})."]
         else:
-            failed = _rejected(self.whiteness_p)
+            failed = rejected(self.whiteness_p)
             names = ", ".join(repr(self.outputs[i]) for i in np.flatnonzero(failed))
             lines = [
-                f"The errors of {names} are NOT white ({_p(self.whiteness_p)}, largest autocorrelation "
+                f"The errors of {names} are NOT white ({_p_in_words(self.whiteness_p)}, largest autocorrelation "
                 f"{np.abs(self.autocorrelation[1:, failed]).max():.2f}), so the posterior's bands may be too "
                 f"narrow. {for_colour}"
             ]
-        if (failed := _rejected(2 * self.input_p)).any():
+        if (failed := rejected(2 * self.input_p)).any():
             lines.append(
-                f"The errors are CORRELATED with the input for {self._pairs(failed)} ({_p(self.input_p)}, "
+                f"The errors are CORRELATED with the input for {self._pairs(failed)} ({_p_in_words(self.input_p)}, "
                 f"largest correlation {np.abs(self.cross_correlation[:, failed]).max():.2f}), so the model "
                 f"misses a part of the plant's response. {for_misfit}"
             )
-        if (failed := _rejected(2 * self.feedthrough_p)).any():
+        if (failed := rejected(2 * self.feedthrough_p)).any():
             lines.append(
-                f"The errors follow the input at lag 0 for {self._pairs(failed)} ({_p(self.feedthrough_p)}), "
+                f"The errors follow the input at lag 0 for {self._pairs(failed)} ({_p_in_words(self.feedthrough_p)}), "
                 f"which points to missing or wrong feed-through. {for_feedthrough}, unless a controller computed "
                 "the input from the same sample of the output."
             )
         if self.inputs and self.uncorrelated:
-            lines.append(f"The errors show no correlation with the inputs ({_p(self.input_p)}).")
+            lines.append(f"The errors show no correlation with the inputs ({_p_in_words(self.input_p)}).")
         if self.fed_back:
             lines.append(
                 f"A controller seems to compute {', '.join(map(repr, self.fed_back))} from the same sample of the "
@@ -126,7 +133,15 @@ class ResidualChecks:
         return "\n".join([f"One-step errors on {self.rows} rows, up to lag {self.lags}:", *lines])
 
     def _repr_html_(self) -> str:
-        return "".join(f"<p>{html.escape(line)}</p>" for line in self.findings)
+        return rendered("paragraphs.html", paragraphs=self.findings)
+
+
+class _Signals(NamedTuple):
+    """Standardised, as (channels, rows) for each record. `seen` is 1 where an output was measured, and else 0."""
+
+    errors: list[np.ndarray]
+    inputs: list[np.ndarray]
+    seen: list[np.ndarray]
 
 
 def check_residuals(
@@ -161,24 +176,23 @@ def check_residuals(
     records = tuple(matched(record, model._channels) for record in as_records(data))
     if given:
         records = tuple(without_its_faults(model_or_posterior, record)[0] for record in records)
-    errors, _, seen = signals = _errors_and_inputs(model, records)
-    longest, share = max(e.shape[1] for e in errors), np.hstack(seen).mean()
-    usual = min(int(DEFAULT_LAGS / max(share, 0.1)), longest // 5)  # sparse values need longer lags to meet
+    signals = _signals(model, records)
+    longest, usual = max(part.shape[1] for part in signals.errors), usual_lags(signals.seen)
     first = usual if lags is None else require_count("lags", lags, 1, MAX_LAGS)
     if first > longest // 2:
         raise DataError(f"`lags` is {first}, but only {longest} rows are tested. Use at most {longest // 2}.")
-    found = _tested(records, *signals, lags=first)
-    if lags is None and (far := _past_settling(model, min(longest // 5, MAX_LAGS))) > usual:
-        found = _together(found, _tested(records, *signals, lags=far))
-    if not isinstance(post := model_or_posterior, Posterior) or found.white and found.uncorrelated:
-        return found
-    return replace(
-        found, _advice=(advice.for_colour(post), advice.for_misfit(post), advice.for_feedthrough(post))
-    )
+    found = _tested(records, signals, first)
+    if lags is None and (far := _past_settling(as_linear(model), min(longest // 5, MAX_LAGS))) > usual:
+        found = _together(found, _tested(records, signals, far))
+    post = model_or_posterior
+    if isinstance(post, Posterior) and not (found.white and found.uncorrelated):
+        remedies = advice.for_colour(post), advice.for_misfit(post), advice.for_feedthrough(post)
+        return replace(found, _advice=remedies)
+    return found
 
 
-def _past_settling(model: Any, most: int) -> int:
-    if not (isinstance(model, Model) and model.nu and most > 1):
+def _past_settling(model: Model | None, most: int) -> int:
+    if not (model and model.nu and most > 1):
         return 0
     with np.errstate(all="ignore"):
         return min(int(1.25 * settled_after(model.step(most))), most)
@@ -193,46 +207,38 @@ def _together(near: ResidualChecks, far: ResidualChecks) -> ResidualChecks:
     return replace(far, **both, fed_back=near.fed_back or far.fed_back)
 
 
-def _tested(records: tuple[Data, ...], *signals: list[np.ndarray], lags: int) -> ResidualChecks:
-    errors, inputs, seen = signals
-    rows, share, ny, nu = (
-        sum(e.shape[1] for e in errors),
-        np.hstack(seen).mean(),
-        records[0].ny,
-        records[0].nu,
-    )
-    pairs = np.array([sum(max(e.shape[1] - k, 0) for e in errors) for k in range(lags + 1)])
-    own = _products(errors, errors, lags) / rows
-    auto = np.diagonal(own, axis1=1, axis2=2)
-    of_inputs = np.diagonal(_products(inputs, inputs, lags), axis1=1, axis2=2) / rows
-    by_output = [[e[i] for e in errors] for i in range(ny)]
-    tests = np.array([_input_tests(e, auto[:, i], inputs, of_inputs) for i, e in enumerate(by_output)])
-    fed_back = np.zeros(nu, dtype=bool)
-    if _rejected(2 * tests[:, 0]).any() or _rejected(2 * tests[:, 1]).any():
+def _tested(records: tuple[Data, ...], signals: _Signals, lags: int) -> ResidualChecks:
+    (errors, inputs, seen), first = signals, records[0]
+    rows, products = sum(part.shape[1] for part in errors), lagged_products(errors, errors, lags)
+    white, auto = whiteness(products, seen), np.diagonal(products, axis1=1, axis2=2) / rows
+    of_inputs = np.diagonal(lagged_products(inputs, inputs, lags), axis1=1, axis2=2) / rows
+    tests = [
+        _input_tests([part[i] for part in errors], auto[:, i], inputs, of_inputs) for i in range(first.ny)
+    ]
+    input_p, feedthrough_p, past_p = (np.array(table) for table in zip(*tests, strict=True))
+    fed_back = np.zeros(first.nu, dtype=bool)
+    if rejected(2 * input_p).any() or rejected(2 * feedthrough_p).any():
         fed_back = detect_feedback(records).at_once
     # Bartlett's variance of a correlation between two independent coloured series.
-    whiteness, shown, compared = _whiteness_p(own, pairs), auto.copy(), rows
-    if share < 1:
-        whiteness, shown, compared = _across_gaps(own * rows, _products(seen, seen, lags))
-    colour = auto[1:] * _rejected(whiteness)
+    colour = auto[1:] * rejected(white.p)
     variance = np.maximum(1 + 2 * colour.T @ of_inputs[1:], 1 / lags) / rows
     z = special.ndtri(1 - FALSE_ALARM / 2)
     return ResidualChecks(
-        shown,
-        float(z / np.sqrt(compared)),
-        _products(errors, inputs, lags) / rows,
-        z * np.sqrt(variance),
-        whiteness,
-        np.where(fed_back, tests[:, 2], tests[:, 0]),
-        np.where(fed_back, 1.0, tests[:, 1]),
-        records[0].output_names,
-        records[0].input_names,
-        rows,
-        tuple(np.array(records[0].input_names)[fed_back].tolist()),
+        autocorrelation=white.autocorrelation,
+        autocorrelation_band=float(z / np.sqrt(white.pairs)),
+        cross_correlation=lagged_products(errors, inputs, lags) / rows,
+        cross_correlation_band=z * np.sqrt(variance),
+        whiteness_p=white.p,
+        input_p=np.where(fed_back, past_p, input_p),
+        feedthrough_p=np.where(fed_back, 1.0, feedthrough_p),
+        outputs=first.output_names,
+        inputs=first.input_names,
+        rows=rows,
+        fed_back=tuple(np.array(first.input_names)[fed_back].tolist()),
     )
 
 
-def one_step_errors(model: Any, records: Sequence[Data]) -> list[np.ndarray]:
+def one_step_errors(model: Fitted, records: Sequence[Data]) -> list[np.ndarray]:
     """For each record that is long enough, the errors (rows, ny) after its first few rows.
 
     With gaps they are NaN there. The others are then made independent, and sized as the model's innovations.
@@ -243,15 +249,14 @@ def one_step_errors(model: Any, records: Sequence[Data]) -> list[np.ndarray]:
         return [_errors(model, record)[first:] for record in records if len(record) > first + 1]
 
 
-def _errors(model: Any, record: Data) -> np.ndarray:
+def _errors(model: Fitted, record: Data) -> np.ndarray:
     mean, gaps = model.run(record, horizon=1, start_up=len(record))
     if not gaps:
         return record.y - mean
     return np.where(gaps.seen, gaps.white[..., 0] * noise_scale(model.noise_cov, record.ny), np.nan)
 
 
-def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.ndarray], ...]:
-    """Standardised, with time as the last axis. The third result is 1 where an output was measured, and else 0."""
+def _signals(model: Fitted, records: tuple[Data, ...]) -> _Signals:
     first = model.fewest_rows
     if (longest := max(map(len, records))) < first + MIN_ROWS:
         raise DataError(
@@ -266,60 +271,11 @@ def _errors_and_inputs(model: Any, records: tuple[Data, ...]) -> tuple[list[np.n
         )
     if not all(np.isfinite(e[known]).all() for e, known in zip(errors, seen, strict=True)):
         raise NotApplicableError("The predictions diverge and cannot be tested. Check the model's K.")
-    return (
-        _standardised(errors, [record.y for record in kept]),
-        _standardised([record.u[first:] for record in kept], [record.u for record in kept]),
+    return _Signals(
+        standardised(errors, [record.y for record in kept]),
+        standardised([record.u[first:] for record in kept], [record.u for record in kept]),
         [known.T * 1.0 for known in seen],
     )
-
-
-def _standardised(parts: list[np.ndarray], references: list[np.ndarray]) -> list[np.ndarray]:
-    """Mean 0 and variance 1 over all parts. A channel that is rounding error beside its reference is 0, as is a gap."""
-    x = np.concatenate(
-        [part.T for part in parts], axis=1, out=np.empty((parts[0].shape[1], sum(map(len, parts))))
-    )
-    x = np.nan_to_num(x - np.nanmean(x, axis=1, keepdims=True), copy=False)
-    size = np.abs(x).max(axis=1)
-    moves = size > ROUNDING * np.max(
-        [[np.fmax.reduce(np.abs(c), initial=0.0) for c in r.T] for r in references], axis=0
-    )
-    x /= np.where(moves, size, np.inf)[:, None]
-    x /= np.where(moves, x.std(axis=1), 1.0)[:, None]
-    return np.split(x, np.cumsum([len(part) for part in parts])[:-1], axis=1)
-
-
-def _products(left: list[np.ndarray], right: list[np.ndarray], lags: int) -> np.ndarray:
-    """The sums of left[i, t] right[j, t - k], as (k, i, j)."""
-    sums = np.zeros((lags + 1, len(left[0]), len(right[0])))
-    for a, b in zip(left, right, strict=True):
-        for k in range(min(lags + 1, a.shape[1])):
-            sums[k] += a[:, k:] @ b[:, : b.shape[1] - k].T
-    return sums
-
-
-def _whiteness_p(own: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """The Ljung-Box test of each output's errors against the past errors of all outputs."""
-    explained, rank = _explained(own[0], own[1:])
-    statistic = pairs[0] * (pairs[0] + 2) * (explained / pairs[1:, None]).sum(axis=0)
-    lags = len(own) - 1
-    stretch = 1 + max(2 * lags - 5, 0) / pairs[0]  # on a short record its variance exceeds chi-squared's
-    return special.chdtrc(max(rank, 1) * lags / stretch, statistic / stretch)
-
-
-def _across_gaps(products: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """The same test where each lag has its own number of `pairs` (k, i, j) of measured values.
-
-    Also returns the autocorrelations over those pairs, and the usual number of them.
-    """
-    sizes = np.sqrt(np.diagonal(products[0]) / np.diagonal(pairs[0])) + 1e-300
-    used = pairs >= FEWEST_PAIRS
-    correlations = np.where(used, products / np.maximum(pairs, 1), 0.0) / sizes[:, None] / sizes
-    statistic, freedom = (correlations**2 * pairs)[1:].sum(axis=(0, 2)), used[1:].sum(axis=(0, 2))
-    stretch = 1 + 2 * freedom / np.diagonal(pairs[0])
-    own = np.diagonal(pairs[1:], axis1=1, axis2=2)
-    usual = np.median(own[own >= FEWEST_PAIRS]) if (own >= FEWEST_PAIRS).any() else 1.0
-    p = special.chdtrc(np.maximum(freedom, 1) / stretch, statistic / stretch)
-    return p, np.diagonal(correlations, axis1=1, axis2=2).copy(), float(usual)
 
 
 def _input_tests(
@@ -332,31 +288,26 @@ def _input_tests(
     p = np.ones((3, len(inputs[0])))
     if not p.size or not auto[0]:
         return p
-    rows, lags = sum(map(len, errors)), len(auto) - 1
-    whitener = _whitener(auto, rows)
+    whitener = _yule_walker(auto, sum(map(len, errors)))
     white = [np.convolve(e, whitener)[None, : len(e)] for e in errors]
     for part in white:
         part[:, : len(whitener) - 1] = 0  # the filter's start-up
     energy = sum(float(np.sum(w**2)) for w in white)
     rows = sum(max(len(e) - len(whitener) + 1, 0) for e in errors)
-    cross = _products(white, inputs, lags)[:, 0] / np.sqrt(energy * sum(map(len, errors)))
+    cross = lagged_products(white, inputs, len(auto) - 1)[:, 0] / np.sqrt(energy * sum(map(len, errors)))
     for j in np.flatnonzero(of_inputs[0]):
         gram = linalg.toeplitz(of_inputs[:, j])
-        (whole, rank), (past, older) = _explained(gram, cross[:, j]), _explained(gram[1:, 1:], cross[1:, j])
+        (whole, rank), (past, older) = explained(gram, cross[:, j]), explained(gram[1:, 1:], cross[1:, j])
         shares = np.clip([whole, (whole - past) / max(1 - past, 1e-15), past], 0, 1)
         p[:, j] = special.betaincc([rank / 2, 0.5, older / 2], max(rows - rank - 1, 1) / 2, shares)  # F tests
     return p
 
 
-def _explained(gram: np.ndarray, products: np.ndarray) -> tuple[np.ndarray, int]:
-    """products' gram^-1 products over the last axis, and the rank of `gram`."""
-    values, vectors = np.linalg.eigh(gram)
-    kept = values > 1e-12 * values[-1]
-    return ((products @ vectors[:, kept]) ** 2 / values[kept]).sum(axis=-1), int(kept.sum())
+def _yule_walker(auto: np.ndarray, rows: int) -> np.ndarray:
+    """The autoregression with the best BIC, as a filter, by the Levinson-Durbin recursion.
 
-
-def _whitener(auto: np.ndarray, rows: int) -> np.ndarray:
-    """The autoregression with the best BIC, as a filter, by the Levinson-Durbin recursion."""
+    One by least squares would remove a sinusoid altogether, and so hide a missed response to it.
+    """
     a, variance = np.ones(1), 1.0
     best, lowest = a, 0.0
     for order in range(1, min(len(auto), DEFAULT_LAGS + 1)):
@@ -368,11 +319,7 @@ def _whitener(auto: np.ndarray, rows: int) -> np.ndarray:
     return best
 
 
-def _rejected(p: np.ndarray) -> np.ndarray:
-    return p * p.size < FALSE_ALARM
-
-
-def _p(p: np.ndarray) -> str:
+def _p_in_words(p: np.ndarray) -> str:
     """The smallest p-value, corrected for the number of channels."""
     value = min(p.min() * p.size, 1.0)
     return f"p = {value:.2g}" if value > 1e-6 else "p < 1e-06"

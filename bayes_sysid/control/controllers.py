@@ -1,6 +1,5 @@
 """The controllers that a loop can be closed with, as sampled systems."""
 
-import html
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -58,9 +57,6 @@ class PIController:
                 *(f"WARNING: {text}" for text in self.warnings),
             ]
         )
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def sampled_pi(gains: np.ndarray, rates: np.ndarray) -> System:

@@ -1,13 +1,11 @@
 """Posterior draws of what an engineer reads off a linear model: gains, times, modes, poles and zeros."""
 
-import html
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import NotApplicableError, require_count
-from ..inference.posterior import Posterior, is_linear
-from ..lti.model import Model
+from ..checks.linear import require_linear_draws
+from ..inference.posterior import Posterior
 from .margins import bandwidth
 from .steady import settling_time, steady_behaviour
 
@@ -57,7 +55,7 @@ class Dynamics:
             np.isnan(self.relative_gain).all(axis=0), np.nan, np.mean(self.relative_gain > 0, axis=0)
         )
 
-    def _lines(self) -> list[str]:
+    def __repr__(self) -> str:
         lines = [f"Median and 90% interval over {len(self.poles)} draws:"]
         for i, j in np.ndindex(self.dc_gain.shape[1:]):
             path = f"  {self.inputs[j]!r} to {self.outputs[i]!r}: "
@@ -83,13 +81,7 @@ class Dynamics:
             lines += _if_usual(
                 f"mode at {spread(frequencies)} rad per unit of time, damping {spread(damping)}", damping
             )
-        return [*lines, f"  largest pole radius {spread(np.abs(self.poles[:, 0]))}", *self.notes]
-
-    def __repr__(self) -> str:
-        return "\n".join(self._lines())
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        return "\n".join([*lines, f"  largest pole radius {spread(np.abs(self.poles[:, 0]))}", *self.notes])
 
 
 def dynamics(posterior: Posterior, *, draws: int = 500) -> Dynamics:
@@ -107,7 +99,7 @@ def dynamics(posterior: Posterior, *, draws: int = 500) -> Dynamics:
     Dynamics
         Arrays with one row for each draw. Times are in the record's unit.
     """
-    models = linear_models(posterior, draws, "`dynamics`", inputs=False)
+    models = require_linear_draws(posterior, draws, "`dynamics`", inputs=False)
     poles, zeros = [m.poles() for m in models], [m.zeros() for m in models]
     stable = np.array([np.abs(p).max() < 1 for p in poles])
     cancellations = np.array(list(map(_cancellations, poles, zeros)))
@@ -127,9 +119,8 @@ def dynamics(posterior: Posterior, *, draws: int = 500) -> Dynamics:
             f"In {share:.0%} of the draws a zero nearly cancels a pole. Such a pair says little about the "
             "plant: it models the noise, or the order is higher than the record supports. Try a lower order."
         )
-    if (
-        0.05 < outside < 0.95 and not models[0].continuous
-    ):  # its sampled zeros follow the dead time's fraction
+    # A process model's sampled zeros follow its dead time's fraction.
+    if 0.05 < outside < 0.95 and not models[0].continuous:
         notes.append(
             f"{outside:.0%} of the draws have a zero outside the unit circle, so the record does not settle "
             "whether the plant is minimum phase."
@@ -151,18 +142,6 @@ def dynamics(posterior: Posterior, *, draws: int = 500) -> Dynamics:
         *modes_of(padded_table(poles), record.dt, steady.integrators),
         steady.relative_gain,
     )
-
-
-def linear_models(posterior: Posterior, draws: int, purpose: str, *, inputs: bool = True) -> list[Model]:
-    """The draws, for a `purpose` that needs a linear model and, if so marked, one with inputs."""
-    if not is_linear(posterior):
-        raise NotApplicableError(
-            f"{purpose} needs a linear model, and {type(posterior.structure).__name__} is not one. Judge "
-            "it by `predict` and `simulate`, or fit a linear structure such as StateSpace."
-        )
-    if inputs and not posterior.records[0].nu:
-        raise NotApplicableError(f"{purpose} needs a model with inputs. Fit a record that has `u`.")
-    return posterior.models(require_count("draws", draws, 1))
 
 
 def spread(values: np.ndarray) -> str:

@@ -1,11 +1,11 @@
 """Whether a given controller stabilises the plants that the posterior finds plausible, and by how much."""
 
-import html
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..checks.linear import require_linear_draws
 from ..data.record import Data
 from ..errors import NotApplicableError, require_count, require_number
 from ..inference.posterior import Posterior
@@ -14,7 +14,7 @@ from ..lti.norms import series
 from ..lti.nyquist import loop_angles
 from ..lti.system import System, frequency_response, respond
 from .controllers import as_controller, is_continuous
-from .dynamics import NOT_CONVERGED, linear_models, spread
+from .dynamics import NOT_CONVERGED, spread
 from .margins import closed, margins, peak_sensitivity
 
 ON_THE_CIRCLE = 1e-12
@@ -93,9 +93,6 @@ class ClosedLoop:
             )
         return "\n".join([*lines, f"  peak sensitivity {spread(self.peak_sensitivity)}", *self.notes])
 
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
-
 
 def closed_loop(posterior: Posterior, controller: Any, *, draws: int = 500) -> ClosedLoop:
     """Close the loop u = controller(r - y) around each draw, and find its stability and margins.
@@ -115,7 +112,7 @@ def closed_loop(posterior: Posterior, controller: Any, *, draws: int = 500) -> C
     ClosedLoop
         The probability of stability, and each draw's margins.
     """
-    models = linear_models(posterior, draws, "`closed_loop`")
+    models = require_linear_draws(posterior, draws, "`closed_loop`")
     system, nu = as_controller(controller, models[0]), models[0].nu
     radius, peak, found = zip(*(_judged(model, system) for model in models), strict=True)
     gain, phase, delay = np.moveaxis(np.array(found), -1, 0)
@@ -127,8 +124,18 @@ def closed_loop(posterior: Posterior, controller: Any, *, draws: int = 500) -> C
     if not posterior.diagnostics.converged:
         notes.append(NOT_CONVERGED)
     record = posterior.records[0]
-    more = delay * record.dt, np.array(peak), models, system, record
-    return ClosedLoop(np.array(radius), gain, phase, record.input_names, tuple(notes), *more)
+    return ClosedLoop(
+        pole_radius=np.array(radius),
+        gain_margin_db=gain,
+        phase_margin_deg=phase,
+        inputs=record.input_names,
+        notes=tuple(notes),
+        delay_margin=delay * record.dt,
+        peak_sensitivity=np.array(peak),
+        _models=models,
+        _controller=system,
+        _record=record,
+    )
 
 
 def _judged(model: Model, controller: System) -> tuple[float, float, np.ndarray]:

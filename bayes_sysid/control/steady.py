@@ -48,10 +48,8 @@ def steady_behaviour(models: Sequence[Model], rows: int) -> Steady:
     if all(model.continuous for model in models):  # they say themselves which paths integrate
         forms = [model.continuous for model in models if model.continuous]
         paths = np.array([form.denominators[..., -1] == 0 for form in forms])
-        integrates, slopes = (
-            paths.mean(axis=0) > 0.5,
-            np.array([form.numerators[..., -1] for form in forms]) * paths,
-        )
+        integrates = paths.mean(axis=0) > 0.5
+        slopes = np.array([form.numerators[..., -1] for form in forms]) * paths
         count = int(np.median([np.sum(own == 0) for own in each]))
     return Steady(gains, slopes, integrates, count if integrates.any() else 0)
 
@@ -79,10 +77,8 @@ def settling_time(model: Model) -> np.ndarray:
     horizon = model.delayed.longest + len(A) + 12 / -np.log(max(radius, 0.1))
     stride = int(np.ceil(horizon / POINTS))
     held = np.linalg.matrix_power(np.block([[A, B], [np.zeros(B.T.shape), np.eye(B.shape[1])]]), stride)
-    coarse, rows = (
-        System(held[: len(A), : len(A)], held[: len(A), len(A) :], C, D),
-        np.arange(int(horizon) // stride + 2),
-    )
+    coarse = System(held[: len(A), : len(A)], held[: len(A), len(A) :], C, D)
+    rows = np.arange(int(horizon) // stride + 2)
     for j in range(model.nu):
         step = (stride * rows[:, None] >= delays.ravel()) & (np.arange(delays.size) % model.nu == j)
         response = respond(coarse, 1.0 * step, np.zeros(len(A)))[0]

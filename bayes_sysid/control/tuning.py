@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, stats
 
+from ..checks.linear import require_linear_draws
 from ..checks.verdict.assess import assess
 from ..checks.verdict.result import Verdict
 from ..errors import NotApplicableError, SysIdWarning, require_flag, require_number
@@ -18,7 +19,6 @@ from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
 from ..lti.nyquist import encircles_nothing, loop_angles, pole_turns
 from .controllers import PIController
-from .dynamics import linear_models
 from .margins import sensitivities
 from .steady import steady_behaviour
 
@@ -133,11 +133,9 @@ def tune_pi(
         Its `gain` is in input units per output unit, and its `integral_time` in the record's unit of time. If no
         controller will do, the gain is 0, and a warning says so.
     """
-    limit, probability = (
-        require_number("max_sensitivity", max_sensitivity, 1),
-        require_number("probability", probability, 0, 1),
-    )
-    models, record = linear_models(posterior, draws, "`tune_pi`"), posterior.records[0]
+    limit = require_number("max_sensitivity", max_sensitivity, 1)
+    probability = require_number("probability", probability, 0, 1)
+    models, record = require_linear_draws(posterior, draws, "`tune_pi`"), posterior.records[0]
     if len(models) * (1 - probability) < 1 - 1e-9:
         raise ValueError(
             f"{len(models)} draws cannot show a `probability` of {probability:g}. Lower it, or raise `draws` here "
@@ -161,15 +159,20 @@ def tune_pi(
         warnings.warn(message, SysIdWarning, stacklevel=2)
 
     gains, rates = setting = detuned(setting, strength) + 0.0
-    times, peaks = (
-        gains / rates * record.dt if strength else np.full(len(gains), np.inf),
-        plants.peaks(setting),
-    )
+    times = gains / rates * record.dt if strength else np.full(len(gains), np.inf)
+    peaks = plants.peaks(setting)
     loops = tuple(
         (record.output_names[i], record.input_names[j]) for i, j in zip(outputs, inputs, strict=True)
     )
-    numbers = (values.item() if len(loops) == 1 else values for values in (gains, times))
-    return PIController(*numbers, loops, limit, float(np.mean(peaks <= limit)), peaks, tuple(cautions))  # type: ignore[call-arg,arg-type]
+    return PIController(
+        gain=gains.item() if len(loops) == 1 else gains,
+        integral_time=times.item() if len(loops) == 1 else times,
+        loops=loops,
+        max_sensitivity=limit,
+        probability=float(np.mean(peaks <= limit)),
+        peak_sensitivity=peaks,
+        warnings=tuple(cautions),
+    )
 
 
 def _best_shape(plants: Plants, probability: float) -> np.ndarray:
@@ -237,14 +240,13 @@ def _loops(
     record = posterior.records[0]
     if output is None and source is None and record.ny == record.nu > 1:
         relative = steady_behaviour(models, max(map(len, posterior.records))).relative_gain
-        costs = 100 * np.mean(~(relative > 0), axis=0) + np.abs(
-            np.log(np.abs(np.nan_to_num(np.median(relative, axis=0))) + 1e-9)
-        )
+        wrong_sign = np.mean(~(relative > 0), axis=0)
+        typical = np.abs(np.nan_to_num(np.median(relative, axis=0)))
+        costs = 100 * wrong_sign + np.abs(np.log(typical + 1e-9))
         outputs, inputs = optimize.linear_sum_assignment(costs)
         return outputs.tolist(), inputs.tolist()
-    return [_position("output", output, record.output_names)], [
-        _position("input", source, record.input_names)
-    ]
+    i, j = _position("output", output, record.output_names), _position("input", source, record.input_names)
+    return [i], [j]
 
 
 def _position(side: str, given: Any, names: tuple[str, ...]) -> int:
@@ -254,13 +256,11 @@ def _position(side: str, given: Any, names: tuple[str, ...]) -> int:
         )
     if isinstance(given, str) and given in names:
         return names.index(given)
-    if (
-        given is None
-        or isinstance(given, int | np.integer)
-        and not isinstance(given, bool)
-        and 0 <= given < len(names)
-    ):
-        return int(given or 0)
+    if given is None:
+        return 0
+    is_count = isinstance(given, int | np.integer) and not isinstance(given, bool)
+    if is_count and 0 <= given < len(names):
+        return int(given)
     raise ValueError(f"`{side}` must be one of {list(names)} or its position, but is {given!r}.")
 
 

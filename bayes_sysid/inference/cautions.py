@@ -1,32 +1,52 @@
 """What `fit` warns of: chains that disagree, sensor faults, a poor input, harmful feedback, and twin outputs."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from ..core.problem import Problem
-from ..data.excitation import excitation_warning, lag_products, opens_with_a_lone_step
+from ..data.excitation import excitation_warning, opens_with_a_lone_step
 from ..data.feedback import QUIET, detect_feedback
 from ..errors import ConvergenceWarning, SysIdWarning
+from ..lti.colour import are_coloured
 from ..runtime.programs import take_rows
 from .advice import for_convergence
 from .faults import fault_places, faults_to_repair
 from .noise_floor import quietest_combination
 from .posterior import Posterior, sample_of
 from .sample import Sample
-from .tilt import measured_rows
 
 MOST_SPIKES = 0.1  # of the values
 MAIN_STEP = 0.3  # of the squared changes of its input
 
 
+class Cautions(NamedTuple):
+    """Each is a message, or None if there is no cause for it."""
+
+    spikes: str | None
+    excitation: str | None
+    feedback: str | None
+    twins: str | None
+
+
+def cautions_of(posterior: Posterior) -> Cautions:
+    """They are worked out once, for the fit's warnings, the verdict and the report."""
+    if "cautions" not in posterior._found:
+        problem = sample_of(posterior).problem
+        posterior._found["cautions"] = Cautions(
+            fault_warning(problem),
+            poor_excitation(problem),
+            harmful_feedback(posterior),
+            twin_outputs(problem),
+        )
+    return posterior._found["cautions"]
+
+
 def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
     if not posterior.diagnostics.converged:
         warnings.warn(not_converged(posterior), ConvergenceWarning, stacklevel=stacklevel)
-    problem = sample_of(posterior).problem
-    excitation, twins = poor_excitation(problem), twin_outputs(problem)
-    for message in filter(None, (fault_warning(posterior), excitation, harmful_feedback(posterior), twins)):
+    for message in filter(None, cautions_of(posterior)):
         warnings.warn(message, SysIdWarning, stacklevel=stacklevel)
 
 
@@ -49,9 +69,8 @@ def twin_outputs(problem: Problem) -> str | None:
     )
 
 
-def fault_warning(posterior: Posterior) -> str | None:
+def fault_warning(problem: Problem) -> str | None:
     """The faults that a fit took at face value, or that it set aside too many spikes."""
-    problem = sample_of(posterior).problem
     if problem.given.robust is not False:
         spikes = sum(len(repair.rows) for repair in problem.learned.repairs or () if repair.kind == "spike")
         if not spikes or (share := spikes / max(problem.as_logged().counts.sum(), 1)) <= MOST_SPIKES:
@@ -60,9 +79,7 @@ def fault_warning(posterior: Posterior) -> str | None:
             f"{share:.0%} of the values were set aside as spikes. So many may be the plant's own behaviour. Look at "
             "the rows in `outliers`, and compare a fit with robust=False."
         )
-    if "faults" not in posterior._found:
-        posterior._found["faults"] = faults_to_repair(problem)
-    if not (found := posterior._found["faults"]):
+    if not (found := faults_to_repair(problem)):
         return None
     return (
         f"The record seems to have sensor faults: {fault_places(found, problem.records)}. A few such values can ruin "
@@ -141,9 +158,6 @@ def _listed(names: np.ndarray) -> str:
 
 
 def _coloured(sample: Sample) -> bool:
-    """The Box-Pierce test of the MAP's errors, at 1%."""
-    problem, lags = sample.problem, 25
-    blocks = [measured_rows(block[0]) for block in problem.residuals(sample.point("map"))]
-    sums = np.sum([lag_products(e - e.mean(axis=0), lags + 1) for e in blocks if len(e)], axis=0)
-    statistic = sum(map(len, blocks)) * ((sums[1:] / np.maximum(sums[0], 1e-300)) ** 2).sum(axis=0)
-    return bool((special.chdtrc(lags, statistic) * len(statistic) < 0.01).any())
+    """Whether the MAP's errors fail the test of whiteness that `check_residuals` makes."""
+    records = [list(blocks) for blocks in sample.problem.record_residuals(sample.point("map"))]
+    return are_coloured([np.concatenate(blocks, axis=1)[0] for blocks in records if blocks])

@@ -71,10 +71,8 @@ def measured(joint: Belief, seen: jax.Array) -> tuple[Belief, jax.Array, jax.Arr
         errors.append(jnp.where(known[None], -mean[0], 0.0))
         variances.append(jnp.where(known, cov[0, 0], 1.0))
         gain = cov[1:, 0] * (known / variances[-1])[None]
-        mean, cov = (
-            mean[1:] + gain[:, None] * errors[-1][None],
-            cov[1:, 1:] - gain[:, None] * cov[None, 1:, 0],
-        )
+        mean = mean[1:] + gain[:, None] * errors[-1][None]
+        cov = cov[1:, 1:] - gain[:, None] * cov[None, 1:, 0]
     return Belief(mean, cov), jnp.stack(errors), jnp.stack(variances)
 
 
@@ -89,27 +87,19 @@ def joined(ends: Belief, grams: jax.Array) -> tuple[Belief, jax.Array, jax.Array
 
     def link(start: Belief, lane: Any) -> tuple[Belief, Any]:
         moves, added, gram = lane
-        factors, points = (
-            lu_factor(jnp.eye(n) + start.cov @ gram[:n, :n]),
-            jnp.vstack([start.mean, jnp.eye(columns - n)]),
-        )
+        factors = lu_factor(jnp.eye(n) + start.cov @ gram[:n, :n])
+        points = jnp.vstack([start.mean, jnp.eye(columns - n)])
         cov, pull = lu_solve(factors, start.cov), gram[:n] @ points
         shift = cov @ pull
         products = start.mean.T @ pull + gram[n:] @ points - pull.T @ shift
-        mean, cov = (
-            moves[:, n:] + moves[:, :n] @ (start.mean - shift),
-            moves[:, :n] @ cov @ moves[:, :n].T + added,
-        )
-        return Belief(mean, (cov + cov.T) / 2), (
-            start,
-            products,
-            jnp.log(jnp.abs(jnp.diag(factors[0]))).sum(),
-        )
+        mean = moves[:, n:] + moves[:, :n] @ (start.mean - shift)
+        cov = moves[:, :n] @ cov @ moves[:, :n].T + added
+        log_size = jnp.log(jnp.abs(jnp.diag(factors[0]))).sum()
+        return Belief(mean, (cov + cov.T) / 2), (start, products, log_size)
 
     lanes = *(jnp.moveaxis(part, -1, 0) for part in ends), grams
-    starts, products, log_sizes = jax.lax.scan(
-        link, Belief(jnp.zeros((n, columns - n)), jnp.zeros((n, n))), lanes
-    )[1]
+    first = Belief(jnp.zeros((n, columns - n)), jnp.zeros((n, n)))
+    starts, products, log_sizes = jax.lax.scan(link, first, lanes)[1]
     return Belief(*(jnp.moveaxis(part, 0, -1) for part in starts)), products.sum(axis=0), log_sizes.sum()
 
 

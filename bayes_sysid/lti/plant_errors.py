@@ -18,7 +18,5 @@ def less_the_best_start(errors: np.ndarray, plant: System, noise_scale: np.ndarr
     seen, sizes = ~np.isnan(errors), np.broadcast_to(noise_scale, errors.shape)
     if not (np.isfinite(table).all() and np.isfinite(errors[seen]).all()):
         return np.full(errors.shape, np.inf)
-    return (
-        errors
-        - table @ np.linalg.lstsq(table[seen] / sizes[seen, None], (errors / sizes)[seen], rcond=1e-9)[0]
-    )
+    weights = np.linalg.lstsq(table[seen] / sizes[seen, None], (errors / sizes)[seen], rcond=1e-9)[0]
+    return errors - table @ weights

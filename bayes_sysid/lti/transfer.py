@@ -34,9 +34,8 @@ def balanced(system: System) -> tuple[System, np.ndarray]:
 
     The entries of a canonical form can span hundreds of decades, and its matrix exponential is then wrong.
     """
-    with np.errstate(
-        invalid="ignore"
-    ):  # SciPy casts the scales to integers for a permutation that is not used
+    # SciPy casts the scales to integers for a permutation that is not used.
+    with np.errstate(invalid="ignore"):
         A, (scales, _) = linalg.matrix_balance(system.A, permute=False, separate=True)
     return System(A, system.B / scales[:, None], system.C * scales, system.D), scales
 

@@ -9,9 +9,10 @@ from scipy import linalg
 
 from ..data.record import Data
 from ..errors import DataError, SysIdWarning
+from .autoregression import lagged_factor
 from .model import Model, as_array
 from .norms import series
-from .system import System, spectral_radius, triangular_factor
+from .system import System, spectral_radius
 
 MAX_RADIUS = 1 - 1e-9  # a pole nearer the unit circle cannot be told from one on it
 
@@ -108,13 +109,7 @@ def autoregression(records: Sequence[Data], max_order: int) -> Innovations:
         lags -= 1
     if not lags:
         raise DataError(f"Fitting a generator to {m} channels needs more than {10 * m} rows. Give more rows.")
-    # One QR factor of (lag 1, ..., the last lag, lag 0) serves every order.
-    R, step = np.zeros((0, m * (lags + 1))), max(4096, 4 * m * lags)
-    for w in signals:
-        for start in range(lags, len(w), step):
-            stop = min(start + step, len(w))
-            block = np.hstack([w[start - k : stop - k] for k in (*range(1, lags + 1), 0)])
-            R = triangular_factor(np.vstack([R, block / np.tile(scale + (scale == 0), lags + 1)]))
+    R = lagged_factor([w / np.where(scale > 0, scale, 1.0) for w in signals], lags)
     scores = {}
     for p in range(1, lags + 1):
         least = np.linalg.svd(R[m * p :, -m:], compute_uv=False)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.ticker import MultipleLocator
 
 from ..certification.sets.confidence_set import ConfidenceSet
-from ..control.dynamics import linear_models
+from ..checks.linear import require_linear_draws
 from ..control.loop import ClosedLoop
 from ..data.record import Data, matched
 from ..data.spectrum import Spectrum
@@ -61,9 +61,8 @@ def bode(
     gain = 20 * np.log10(np.maximum(np.abs(response), 1e-300))
     # A draw's phase is taken on the turn nearest to the MAP's, so that a band is never wider than one turn.
     angle = np.angle(response, deg=True)
-    late = np.degrees(
-        omega[:, None, None] * record.dt * _onsets(models[0])
-    )  # it turns too fast to be unwrapped
+    # A delay's own phase turns too fast to be unwrapped.
+    late = np.degrees(omega[:, None, None] * record.dt * _onsets(models[0]))
     reference = np.unwrap(angle[0] + late, period=360, axis=0) - late
     phase = reference + (angle - reference + 180) % 360 - 180
     lines = phase[: len(ESTIMATES)]
@@ -192,7 +191,7 @@ def poles_zeros(posterior: Posterior, *, ax: Any = None) -> Any:
     posterior, ax
         As in `step`.
     """
-    models = linear_models(posterior, DRAWS, "A plot of poles and zeros", inputs=False)
+    models = require_linear_draws(posterior, DRAWS, "A plot of poles and zeros", inputs=False)
     best, axes = posterior.map(), grid(ax, 1, 1, size=(5.6, 5.2))
     one = axes.item()
     poles, zeros = np.concatenate([m.poles() for m in models]), np.concatenate([m.zeros() for m in models])
@@ -260,7 +259,7 @@ def _in_time(
 
 
 def _estimates_and_draws(posterior: Posterior, purpose: str, seed: int) -> list[Model]:
-    draws = linear_models(posterior, DRAWS, purpose)
+    draws = require_linear_draws(posterior, DRAWS, purpose)
     return [posterior.map(), posterior.mep(), posterior.draw(seed), *draws]
 
 
@@ -342,13 +341,8 @@ def _settling(posterior: Posterior, model: Model) -> int:
         return int(max(min(3 * doubling, most / 4), 20))
     steps = model.step(most)
     moving = (np.abs(steps - steps[-1]) > 0.02 * np.abs(steps).max(axis=0)).any(axis=(1, 2))
-    return int(
-        max(
-            min(1.5 * np.flatnonzero(moving).max(initial=0), most),
-            20,
-            model.delayed.longest + model.delayed.order // model.ny + 2,
-        )
-    )
+    settled = min(1.5 * np.flatnonzero(moving).max(initial=0), most)
+    return int(max(settled, 20, model.delayed.longest + model.delayed.order // model.ny + 2))
 
 
 def _pair(record: Data, output: int, source: int) -> str:

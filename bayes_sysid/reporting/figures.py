@@ -8,9 +8,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from ..checks.runs import has_free_run
 from ..data.record import Data
 from ..errors import SysIdWarning
-from ..inference.posterior import Posterior, is_linear
+from ..inference.posterior import Posterior
 from .findings import Findings
 
 MAX_ROWS = 20_000
@@ -45,10 +46,7 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
     record = unseen.record if unseen else max(posterior.records, key=len)
     first = max(min(unseen.start if unseen else 0, len(record) - MAX_ROWS // 2) - MAX_ROWS // 2, 0)
     first = first if len(record) > MAX_ROWS else 0
-    shown, runs_free = (
-        record[first : first + MAX_ROWS],
-        nu and (posterior.diagnostics.unstable_share or 0) < 0.5,
-    )
+    shown, runs_free = record[first : first + MAX_ROWS], has_free_run(posterior)
     kind = "The plant's own simulation, from the inputs alone," if runs_free else "The one-step prediction"
     where = "the whole record" if len(shown) == len(record) else f"rows {first} to {first + len(shown) - 1}"
     split = (
@@ -59,7 +57,7 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
     plot = partial(_record, posterior, shown, None if runs_free else 1, unseen and unseen.start - first)
     found["prediction"].append(_draw(plot, ny, 1, f"{kind} of {where}. {split}"))
 
-    if nu and is_linear(posterior):
+    if nu and findings.linear:
         step, bode = (partial(plot, posterior, seed=findings.seed) for plot in (plots.step, plots.bode))
         caption = "Step response. The bands hold at each point, not jointly."
         found["plant"].append(_draw(step, ny, nu, caption))

@@ -11,6 +11,7 @@ from .. import __version__
 from ..certification.certificate import Certificate, plain
 from ..certification.certify import certify
 from ..checks.held_out import HeldOut, held_out
+from ..checks.linear import as_linear
 from ..checks.runs import start_up_of
 from ..checks.scores import Comparison, compare
 from ..checks.verdict.assess import assess
@@ -21,9 +22,9 @@ from ..core.protocols import name_of
 from ..core.words import in_words
 from ..data.record import Data, matched
 from ..errors import DataError, NotApplicableError
-from ..inference.cautions import fault_warning, harmful_feedback, poor_excitation, twin_outputs
+from ..inference.cautions import cautions_of
 from ..inference.faults import what_the_fit_did
-from ..inference.posterior import Posterior, sample_of
+from ..inference.posterior import Posterior, main_model, sample_of
 from ..inference.selection import Selection
 from ..inference.summary import intervals, named_draws
 from ..lti.model import Model
@@ -37,16 +38,13 @@ class Findings:
     """A part that could not be had is None, and `missing` has the reason under its name."""
 
     posterior: Posterior
+    linear: Model | None  # the main model, if it is linear
     plant: dict[str, list[Reading]]
     verdict: Verdict
     held_out: HeldOut | None
     comparison: Comparison | None
     residuals: ResidualChecks | None
     certificate: Certificate | None
-    excitation: str | None
-    feedback: str | None
-    spikes: str | None
-    twins: str | None
     missing: dict[str, str]
     selection: Selection | None
     seed: int
@@ -57,13 +55,7 @@ class Findings:
         values = {name: None if (part := getattr(self, name)) is None else part.to_dict() for name in parts}
         if self.held_out and self.comparison:
             values["comparison"] = {**self.comparison.to_dict(), "record": self.held_out.index_of_record}
-        cautions = {
-            "excitation": self.excitation,
-            "feedback": self.feedback,
-            "spikes": self.spikes,
-            "twins": self.twins,
-            "missing": self.missing,
-        }
+        cautions = {**cautions_of(self.posterior)._asdict(), "missing": self.missing}
         plant = {title: [reading._asdict() for reading in group] for title, group in self.plant.items()}
         return plain({**described(self.posterior), "plant": plant, **values, **cautions})
 
@@ -103,21 +95,20 @@ def gather(
             "certificate",
             lambda: certify(posterior, "sequential", estimate, confidence, horizon=horizon, seed=seed),
         )
-    cautions = (
-        poor_excitation(sample_of(posterior).problem),
-        harmful_feedback(posterior),
-        fault_warning(posterior),
-        twin_outputs(sample_of(posterior).problem),
+    return Findings(
+        posterior=posterior,
+        linear=as_linear(main_model(posterior)),
+        plant=readings(posterior),
+        verdict=assess(posterior, records or None),
+        held_out=unseen,
+        comparison=comparison,
+        residuals=residuals,
+        certificate=certificate,
+        missing=missing,
+        selection=selection,
+        seed=seed,
+        several_records=len(records) > 1,
     )
-    parts = (
-        readings(posterior),
-        assess(posterior, records or None),
-        unseen,
-        comparison,
-        residuals,
-        certificate,
-    )
-    return Findings(posterior, *parts, *cautions, missing, selection, seed, len(records) > 1)
 
 
 def labelled(names: Sequence[str], units: Sequence[str]) -> list[str]:
@@ -189,13 +180,13 @@ def described(posterior: Posterior) -> dict[str, Any]:
             **dataclasses.asdict(diagnostics),
             "problems": diagnostics.problems,
         },
-        "map": _matrices(posterior.map()),
-        "mep": _matrices(posterior.mep()),
+        "map": _matrices(as_linear(posterior.map())),
+        "mep": _matrices(as_linear(posterior.mep())),
     }
     return plain(values)
 
 
-def _matrices(model: Any) -> dict[str, Any] | None:
-    if not (isinstance(model, Model) and model.order <= MAX_LISTED_ORDER):
+def _matrices(model: Model | None) -> dict[str, Any] | None:
+    if model is None or model.order > MAX_LISTED_ORDER:
         return None
     return {field.name: getattr(model, field.name) for field in dataclasses.fields(model) if field.init}

@@ -1,24 +1,24 @@
 """The report: one HTML page that needs no network and runs no script."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from .. import __version__
 from ..atomic import FilePath, as_path, write_files
 from ..certification.certificate import Certificate
+from ..checks.linear import as_linear, linear_draws
 from ..core.words import in_words
 from ..data.record import Data, as_records
 from ..errors import require_count, require_number
-from ..inference.posterior import Posterior, is_linear, sample_of
+from ..inference.posterior import Posterior, sample_of
 from ..inference.summary import intervals, member_lines, named_draws
 from ..lti.model import Model
 from ..markup import rendered
 from . import answers
 from .figures import pictures
 from .findings import Findings, describe, gather, labelled
-from .plant import path_name, steady_of
+from .plant import DRAWS, path_name, steady_of
 
 MAX_PRINTED_ORDER = 12
 
@@ -89,7 +89,7 @@ def render(
         ],
         members=member_lines(sample_of(posterior)),
         spreads=_spreads(posterior),
-        equations=_equations(posterior.map()),
+        equations=_equations(as_linear(posterior.map())),
         spelled=spelled,
         version=__version__,
     )
@@ -105,8 +105,8 @@ def _spreads(posterior: Posterior) -> dict[str, list[tuple[str, ...]]]:
         "Parameter": named_draws(sample),
         "Deviation of the noise": dict(zip(outputs, noise.T, strict=True)),
     }
-    if is_linear(posterior) and first.nu == first.ny > 1:
-        gains = steady_of(posterior, posterior.models(200)).relative_gain
+    if first.nu == first.ny > 1 and (models := linear_draws(posterior, DRAWS)):
+        gains = steady_of(posterior, models).relative_gain
         paths = np.argwhere(np.isfinite(gains).all(axis=0))
         tables["Relative gain"] = {path_name(first, i, j): gains[:, i, j] for i, j in paths}
     return {
@@ -116,11 +116,11 @@ def _spreads(posterior: Posterior) -> dict[str, list[tuple[str, ...]]]:
     }
 
 
-def _equations(model: Any) -> dict[str, str]:
+def _equations(model: Model | None) -> dict[str, str]:
     found = {}
-    if isinstance(model, Model) and model.continuous:
+    if model and model.continuous:
         found["The most probable model, in continuous time:"] = str(model.continuous)
-    if isinstance(model, Model) and model.order <= MAX_PRINTED_ORDER:
+    if model and model.order <= MAX_PRINTED_ORDER:
         names = ("A", "B", "C", "D", "K", "u_offset", "y_offset")
         with np.printoptions(precision=6, linewidth=160):
             listing = "\n".join(f"{n} =\n{array}" for n in names if (array := getattr(model, n)).size)

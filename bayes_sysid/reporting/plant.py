@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..checks.linear import linear_draws
 from ..checks.verdict.assess import SOME_UNSTABLE
 from ..checks.verdict.response import LONGEST_LAG, MOST_PATHS
 from ..control.dynamics import modes_of, padded_table
 from ..control.steady import Steady, steady_behaviour
 from ..data.record import Data
-from ..inference.posterior import Posterior, is_linear, sample_of
+from ..inference.posterior import Posterior, sample_of
 from ..inference.summary import named_draws, pooled_gains
 from ..lti.model import Model
 
@@ -52,8 +53,7 @@ def readings(posterior: Posterior) -> dict[str, list[Reading]]:
     found: dict[str, list[Reading]] = {}
     if not sample.problem.design.structure.readings(sample.problem.design.dims):
         found["Parameters"] = [Reading.of(name, draws) for name, draws in named_draws(sample).items()]
-    if is_linear(posterior):
-        models = posterior.models(DRAWS)
+    if models := linear_draws(posterior, DRAWS):
         steady = steady_of(posterior, models)
         if models[0].continuous:
             found |= _of_process(posterior, steady)

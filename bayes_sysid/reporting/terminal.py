@@ -7,7 +7,7 @@ import numpy as np
 
 from ..checks.verdict.response import MOST_PATHS, Response
 from ..core.words import in_words
-from ..inference.posterior import is_linear, main_model, sample_of
+from ..inference.posterior import sample_of
 from ..inference.summary import choice_lines
 from . import answers
 from .findings import Findings, describe
@@ -56,20 +56,16 @@ def _plant(findings: Findings) -> str:
 
 def _steps(findings: Findings) -> str:
     posterior, first = findings.posterior, findings.posterior.records[0]
-    if not (0 < first.ny * first.nu <= MOST_PATHS and is_linear(posterior)):
+    if not (findings.linear and 0 < first.ny * first.nu <= MOST_PATHS):
         return ""
     with np.errstate(all="ignore"):
-        response = Response.of(posterior, main_model(posterior))
+        response = Response.of(posterior, findings.linear)
     lags = np.unique(np.linspace(0, response.lags - 1, TIMES + 1)[1:].round().astype(int))
     rows = [["after", *(f"{lag * first.dt:g} {time_unit(first)}".strip() for lag in lags)]]
     for i, j in np.ndindex(first.ny, first.nu):
         pairs = zip(response.steps[lags, i, j], response.half_widths[lags, i, j], strict=True)
-        rows.append(
-            [
-                path_name(first, i, j),
-                *(f"{_rounded(value, 3)} +-{_rounded(half, 1)}" for value, half in pairs),
-            ]
-        )
+        cells = [f"{_rounded(value, 3)} +-{_rounded(half, 1)}" for value, half in pairs]
+        rows.append([path_name(first, i, j), *cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join(["The response to a unit step, with its 90% band", *lines])

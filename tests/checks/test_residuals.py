@@ -6,10 +6,13 @@ from numpy.testing import assert_allclose
 from plants import ARMAX_MODEL, TWO_BY_TWO, armax_record, record_of
 from scipy import signal
 from statsmodels.stats.diagnostic import acorr_ljungbox
+from statsmodels.tsa.ar_model import AutoReg
 
 import bayes_sysid as bs
 from bayes_sysid.data import excitation
 from bayes_sysid.data.excitation import excitation_warning
+from bayes_sysid.lti.autoregression import whitening_filter
+from bayes_sysid.lti.colour import are_coloured
 
 pytestmark = pytest.mark.quick
 
@@ -65,6 +68,28 @@ def test_a_coloured_input_does_not_turn_a_missed_lag_into_feedthrough():
     checks = bs.check_residuals(NOTHING, bs.Data(0.1 * np.append(0, u[:-1]) + coloured(rng, 0, 2000), u))
     assert checks.cross_correlation[0] > checks.cross_correlation_band
     assert not checks.uncorrelated and not checks.missing_feedthrough
+
+
+def test_whitening_does_not_hide_a_missed_response_to_a_sinusoid():
+    u = np.sin(0.3 * np.arange(600))
+    assert not bs.check_residuals(NOTHING, bs.Data(np.roll(u, 1), u)).uncorrelated
+
+
+@pytest.mark.parametrize("missing", [0.0, 0.3])
+def test_the_fit_and_the_residual_checks_agree_on_colour(missing):
+    rng, verdicts = np.random.default_rng(3), []
+    for pole in np.linspace(0, 0.5, 12):
+        y = np.where(rng.random(400) < missing, np.nan, coloured(rng, pole))
+        verdicts.append(are_coloured([y[20:, None]]))
+        record = bs.Data(y, coloured(rng, 0), gaps="keep")
+        assert verdicts[-1] != bs.check_residuals(NOTHING, record).white
+    assert not verdicts[0] and verdicts[-1]
+
+
+def test_the_whitening_filter_matches_statsmodels():
+    errors = signal.lfilter([2], [1, -1.2, 0.5], np.random.default_rng(0).standard_normal(5000))
+    fitted = AutoReg(errors, 2, trend="n", hold_back=25).fit()
+    assert_allclose(whitening_filter(errors), np.r_[1, -fitted.params] / np.sqrt(fitted.sigma2))
 
 
 def test_several_records_and_channels():

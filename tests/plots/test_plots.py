@@ -4,7 +4,7 @@ from dataclasses import replace
 import matplotlib
 import numpy as np
 import pytest
-from helpers import altered
+from helpers import ROOT, altered
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from plants import armax_record
@@ -104,13 +104,13 @@ def test_a_long_record_keeps_its_spikes():
     assert len(drawn) <= 4000 and drawn.max() == 7
 
 
-def test_what_needs_linearity_refuses_a_nonlinear_posterior(fir_posterior, monkeypatch):
-    monkeypatch.setattr("bayes_sysid.control.dynamics.is_linear", lambda posterior: False)
-    for function in (*[getattr(bs.plots, name) for name in LINEAR_ONLY], bs.dynamics):
+def test_what_needs_linearity_refuses_a_nonlinear_posterior():
+    nonlinear = bs.load(ROOT / "tests/fixtures/format2_kernel.nc")
+    for function in (*[getattr(bs.plots, name) for name in LINEAR_ONLY], bs.dynamics, bs.tune_pi):
         with pytest.raises(bs.NotApplicableError, match="linear model"):
-            function(fir_posterior)
+            function(nonlinear)
     with pytest.raises(bs.NotApplicableError, match="linear model"):
-        bs.closed_loop(fir_posterior, 1.0)
+        bs.closed_loop(nonlinear, 1.0)
 
 
 def test_a_certificates_terms_stack_up_to_its_bound():

@@ -9,15 +9,16 @@ from ...core.fitted import Fitted
 from ...data.feedback import detect_feedback
 from ...data.record import Data, as_records, matched
 from ...errors import DataError, NotApplicableError, SysIdWarning
-from ...inference import cautions
 from ...inference.calibration import most_widening
+from ...inference.cautions import cautions_of, not_converged
 from ...inference.faults import fault_places
-from ...inference.posterior import Posterior, is_linear, main_model, sample_of
+from ...inference.posterior import Posterior, main_model, sample_of
 from ...lti.model import Model
 from ...lti.settling import EXPLOSIVE, rings_out_of_hand
 from ...lti.system import System, markov, spectral_radius
 from ...runtime.threads import float64
 from ..held_out import held_out
+from ..linear import at_mean_input
 from ..runs import start_up_of, without_its_faults
 from ..whiteness import check_residuals
 from . import inputs, new_rows, plant, simulation
@@ -53,8 +54,9 @@ def assess(posterior: Posterior, test: Data | Sequence[Data] | None = None) -> V
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)
         feedback = detect_feedback(problem.cleaned)
-        linear = _linearised(model, problem.cleaned)
-        checks = [_convergence(posterior), *_of_the_record(posterior, linear, bool(feedback.found.any()))]
+        linear = at_mean_input(model, problem.cleaned)
+        checks = [_convergence(posterior), *_of_the_record(posterior, bool(feedback.found.any()))]
+        checks += _of_the_dynamics(posterior, model, linear)
         new = [without_its_faults(posterior, unseen.record)[0]] if unseen else []
         if linear and (records := _for_regression(posterior, model, linear)):
             response, at_once = Response.of(posterior, linear), not feedback.at_once.any()
@@ -74,14 +76,6 @@ def assess(posterior: Posterior, test: Data | Sequence[Data] | None = None) -> V
                 Check("new rows", "care", "It was not tested on new rows: all that were given were fitted.")
             )
     return Verdict.of(checks, gain_range)
-
-
-def _linearised(model: Fitted, records: Sequence[Data]) -> Model | None:
-    """At the inputs' mean, if the model settles there."""
-    try:
-        return model.linearised(np.mean([record.u.mean(axis=0) for record in records], axis=0))
-    except NotApplicableError:
-        return None
 
 
 def _for_regression(posterior: Posterior, model: Fitted, linear: Model) -> list[Data]:
@@ -108,7 +102,7 @@ def _convergence(posterior: Posterior) -> Check:
     diagnostics = posterior.diagnostics
     is_approximate = diagnostics.source == "laplace" and not diagnostics.timed_out
     if not diagnostics.converged:
-        return Check("convergence", "care" if is_approximate else "bad", cautions.not_converged(posterior))
+        return Check("convergence", "care" if is_approximate else "bad", not_converged(posterior))
     if is_approximate:
         return Check("convergence", "good", diagnostics.headline)
     text = (
@@ -117,27 +111,29 @@ def _convergence(posterior: Posterior) -> Check:
     return Check("convergence", "good", text)
 
 
-def _of_the_record(posterior: Posterior, linear: Model | None, in_a_loop: bool) -> list[Check]:
-    problem, checks = sample_of(posterior).problem, []
-    if harm := cautions.harmful_feedback(posterior):
-        checks.append(Check("feedback", "bad", harm))
+def _of_the_record(posterior: Posterior, in_a_loop: bool) -> list[Check]:
+    problem, found, checks = sample_of(posterior).problem, cautions_of(posterior), []
+    if found.feedback:
+        checks.append(Check("feedback", "bad", found.feedback))
     elif in_a_loop:
         checks.append(
             Check("feedback", "good", "The record looks like feedback, which does not bias this model.")
         )
-    if faults := cautions.fault_warning(posterior):
-        checks.append(Check("spikes", "care", faults))
+    if found.spikes:
+        checks.append(Check("spikes", "care", found.spikes))
     elif repairs := problem.learned.repairs:
-        checks.append(
-            Check(
-                "spikes", "good", f"Sensor faults were set aside: {fault_places(repairs, problem.records)}."
-            )
-        )
+        places = fault_places(repairs, problem.records)
+        checks.append(Check("spikes", "good", f"Sensor faults were set aside: {places}."))
     checks += inputs.that_move_together(problem.cleaned) + inputs.that_step_once(problem.cleaned)
-    if poor := cautions.poor_excitation(problem):
-        checks.append(Check("excitation", "care", poor))
-    if twins := cautions.twin_outputs(problem):
-        checks.append(Check("twins", "care", twins))
+    if found.excitation:
+        checks.append(Check("excitation", "care", found.excitation))
+    if found.twins:
+        checks.append(Check("twins", "care", found.twins))
+    return checks
+
+
+def _of_the_dynamics(posterior: Posterior, model: Fitted, linear: Model | None) -> list[Check]:
+    problem, checks = sample_of(posterior).problem, []
     if linear and rings_out_of_hand(linear.delayed_plant.system.A, max(map(len, problem.records))):
         text = (
             "The model has an unstable oscillation that is too fast for any controller to have held. It probably "
@@ -146,15 +142,12 @@ def _of_the_record(posterior: Posterior, linear: Model | None, in_a_loop: bool) 
         text += "" if posterior.choice else " Try stable=True, or a lower order."
         checks.append(Check("unstable", "bad", text))
     elif (share := posterior.diagnostics.unstable_share or 0) > SOME_UNSTABLE:
-        remedy = "If it integrates, fit bs.ProcessModel(integrator=True). If it is stable, try stable=True."
         text = f"The plant may be unstable: in {share:.0%} of the draws its free run diverges."
-        checks.append(
-            Check(
-                "unstable",
-                "care",
-                f"{text} {remedy}" if is_linear(posterior) and not posterior.choice else text,
+        if linear is model and not posterior.choice:
+            text += (
+                " If it integrates, fit bs.ProcessModel(integrator=True). If it is stable, try stable=True."
             )
-        )
+        checks.append(Check("unstable", "care", text))
     if problem.design.disturbance and linear and _wanders(linear):
         checks.append(Check("drift", "good", "The output drifts, which the model's disturbance allows for."))
     return checks
@@ -163,9 +156,8 @@ def _of_the_record(posterior: Posterior, linear: Model | None, in_a_loop: bool) 
 def _wanders(model: Model) -> bool:
     """Whether an output's noise is still much like itself after `SHORT_MEMORY` rows."""
     feedback, lag = model.noise_model, plant.SHORT_MEMORY
-    taps = np.diagonal(
-        markov(System(feedback.A, feedback.K, feedback.C, np.eye(model.ny)), 25 * lag), 0, 1, 2
-    )
+    noise = System(feedback.A, feedback.K, feedback.C, np.eye(model.ny))
+    taps = np.diagonal(markov(noise, 25 * lag), axis1=1, axis2=2)
     return bool(((taps[lag:] * taps[:-lag]).sum(axis=0) > 0.5 * (taps**2).sum(axis=0)).any())
 
 
@@ -196,10 +188,9 @@ def _residuals(posterior: Posterior) -> Check:
         return Check("misfit", "care", f"The errors were not tested. {error}")
     if found.white and found.uncorrelated:
         return Check("misfit", "good", " ".join(found.findings))
-    tables = [found.autocorrelation[1:]] * (not found.white) + [found.cross_correlation] * (
-        not found.uncorrelated
-    )
-    if (largest := max(np.abs(table).max() for table in tables)) > STRONG:
+    with_the_past = 0.0 if found.white else np.abs(found.autocorrelation[1:]).max()
+    with_the_inputs = 0.0 if found.uncorrelated else np.abs(found.cross_correlation).max()
+    if (largest := max(with_the_past, with_the_inputs)) > STRONG:
         return Check("misfit", "care", " ".join(found.findings))
     return Check(
         "misfit", "good", f"The errors have correlations of up to {largest:.2f}, too little to matter."

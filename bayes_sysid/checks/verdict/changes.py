@@ -67,10 +67,8 @@ def _sized(
 def _backlash(posterior: Posterior, signals: Signals, weights: np.ndarray) -> Finding | None:
     """Each reversal loses the play, so the model's gain falls short of that for a move which carries on."""
     response = signals.response
-    table, sizes = (
-        weights.reshape(response.units.shape),
-        np.abs(response.steps[: response.lags] / response.units).max(axis=0),
-    )
+    table = weights.reshape(response.units.shape)
+    sizes = np.abs(response.steps[: response.lags] / response.units).max(axis=0)
     i, j = np.unravel_index((table * sizes).argmax(), table.shape)
     if table[i, j] <= 0:
         return None
@@ -117,4 +115,6 @@ def most_of_all(posterior: Posterior, i: int, j: int) -> str:
 
 
 def percent(share: float) -> str:
-    return "500% or more" if share > 5 else f"{share:.{int(share < 0.02)}%}"
+    if share > 5:
+        return "500% or more"
+    return f"{share:.1%}" if share < 0.02 else f"{share:.0%}"

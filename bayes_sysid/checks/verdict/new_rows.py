@@ -8,7 +8,7 @@ from ...data.record import Data
 from ...errors import DataError
 from ...inference.posterior import Posterior
 from ..predictive import predict, simulate
-from ..runs import without_its_faults
+from ..runs import has_free_run, without_its_faults
 from ..scores import compare
 from .result import Check
 from .simulation import POOR
@@ -22,15 +22,14 @@ AT_REST = 0.1  # of its deviation in the whole record
 
 def held_by_the_band(posterior: Posterior, record: Data, start: int) -> list[Check]:
     """That of the simulation, or of the one-step prediction if there is no free run to speak of."""
-    runs_free = record.nu and (posterior.diagnostics.unstable_share or 0) < 0.5
-    record = record[: start + MOST_ROWS] if start < MOST_ROWS else record[start : start + MOST_ROWS]
-    band = (simulate if runs_free else predict)(posterior, record)
-    first = max(start * (start < MOST_ROWS), band.start)
+    if start >= MOST_ROWS:
+        record, start = record[start:], 0
+    record = record[: start + MOST_ROWS]
+    band = (simulate if has_free_run(posterior) else predict)(posterior, record)
+    first = max(start, band.start)
     y = without_its_faults(posterior, record)[0].y[first:]
-    counts, inside = (
-        (~np.isnan(y)).sum(axis=0),
-        ((band.lower[first:] <= y) & (y <= band.upper[first:])).sum(axis=0),
-    )
+    counts = (~np.isnan(y)).sum(axis=0)
+    inside = ((band.lower[first:] <= y) & (y <= band.upper[first:])).sum(axis=0)
     if counts.min() < FEWEST_VALUES:
         return []
     shares = inside / counts
@@ -40,13 +39,8 @@ def held_by_the_band(posterior: Posterior, record: Data, start: int) -> list[Che
     )
     if shares.min() >= HOLDS:
         return [Check("new bands", "good", text)]
-    return [
-        Check(
-            "new bands",
-            "care",
-            f"{text} Expect larger errors than it shows, or fit a record that covers these rows' conditions.",
-        )
-    ]
+    remedy = "Expect larger errors than it shows, or fit a record that covers these rows' conditions."
+    return [Check("new bands", "care", f"{text} {remedy}")]
 
 
 def scored(model: Any, record: Data, start: int, start_up: int) -> Check:
@@ -62,7 +56,7 @@ def scored(model: Any, record: Data, start: int, start_up: int) -> Check:
         faults.append(
             f"Its one-step errors in {name!r} are {growth.max():.3g} times as large as on the fitted rows."
         )
-    if record.nu and getattr(model, "stable", True) is not False:
+    if record.nu and model.stable is not False:
         # Deviations are about the mean, since a disturbance that moved the level is no fault of the plant's model.
         y, free = record.y[start:], model.run(record, horizon=None, start_up=start_up).mean[start:]
         size, expected, missed = (np.nanstd(x, axis=0) for x in (y, free, y - free))

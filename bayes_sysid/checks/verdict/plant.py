@@ -32,18 +32,14 @@ def testable(model: Fitted, records: Sequence[Data]) -> list[Data]:
     signals = min(55 * paths, 400 + 12 * paths)
     size = max(min(MOST_ENTRIES // (signals * ny), 40_000) // max(len(parts), 4), 5 * model.fewest_rows)
     count = max(4 // max(len(parts), 1), 1)
-    return [
-        piece
-        for part in parts
-        for piece in (
-            [
-                part[start : start + size]
-                for start in np.linspace(0, len(part) - size, count).astype(int).tolist()
-            ]
-            if len(part) > count * size
-            else [part]
-        )
-    ]
+    pieces = []
+    for part in parts:
+        if len(part) > count * size:
+            starts = np.linspace(0, len(part) - size, count).astype(int).tolist()
+            pieces += [part[start : start + size] for start in starts]
+        else:
+            pieces.append(part)
+    return pieces
 
 
 def of_fitted_rows(
@@ -57,11 +53,8 @@ def of_fitted_rows(
     )
     left = regression.whiten_after("misfit")
     changes, gain_range = changes_found(posterior, regression, signals)
-    return [
-        _misfit(posterior, regression, signals),
-        *_noise(posterior, regression, signals, left),
-        *changes,
-    ], gain_range
+    misfit, noise = _misfit(posterior, regression, signals), _noise(posterior, regression, signals, left)
+    return [misfit, *noise, *changes], gain_range
 
 
 def of_new_rows(model: Fitted, response: Response, records: Sequence[Data], at_once: bool) -> list[Check]:
@@ -124,7 +117,9 @@ def _noise(posterior: Posterior, regression: Regression, signals: Signals, left:
             f"{cause}, so the bands are about {np.sqrt(factor):.1f} times too narrow. They should be about "
             f"{percent(wide)} of the step response. {remedy}"
         )
-        level = "good" if wide < SMALL else "bad" if wide > LARGE and factor > NARROW**2 else "care"
+        level = "good" if wide < SMALL else "care"
+        if wide > LARGE and factor > NARROW**2:
+            level = "bad"
         return [Check("drift" if drifts else "colour", level, text)]
     if not trend.clear:
         return []

@@ -9,23 +9,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, linalg, signal
 
 from ...core.fitted import Fitted
 from ...data.missing import has_gaps, held
 from ...data.record import Data
 from ...lti.across_gaps import filtered
+from ...lti.autoregression import EXACT, whitening_filter
 from ...lti.model import Model
 from ...lti.noise import noise_scale
-from ...lti.system import System, markov, observability, triangular_factor
+from ...lti.system import System, markov, observability
 from ..whiteness import one_step_errors
 
 CLEAR = 5.0  # nats of evidence. By chance a group gains so much about once in 1,000 times
 SCALES = np.geomspace(1e-4, 1e2, 49)  # of the weights' prior
-LONGEST_FILTER = 25
 MOST_FREE_STATES = 24
-EXACT = 1e-9  # of an output's deviation. Smaller errors count as this size
 
 
 class Explained(NamedTuple):
@@ -49,21 +47,17 @@ class Regression:
     ) -> None:
         errors = np.concatenate(one_step_errors(model, records))
         self.seen, sizes = ~np.isnan(errors), [len(parts[0]) for parts in groups.values()]
-        table = np.concatenate(
-            [
-                _through_noise_filter(linear, record, np.concatenate(parts), has_gaps(records))[
-                    :, model.fewest_rows :
-                ]
-                for record, *parts in zip(records, *groups.values(), strict=True)
-            ],
-            axis=1,
-        )
+        tables = [
+            _through_noise_filter(linear, record, np.concatenate(parts), has_gaps(records))
+            for record, *parts in zip(records, *groups.values(), strict=True)
+        ]
+        table = np.concatenate([own[:, model.fewest_rows :] for own in tables], axis=1)
         *own, starts = np.split(table, np.cumsum(sizes))
         owner = np.repeat(np.arange(len(records)), [len(r) - model.fewest_rows for r in records])
         starts = np.concatenate([starts * (owner == k)[:, None] for k in range(len(records))])
-        whitener = _whitener(np.nan_to_num(errors), records, apart=has_gaps(records))
+        mixing = _decorrelating(np.nan_to_num(errors), records, apart=has_gaps(records))
         named = zip(["errors", *groups, "start"], [np.nan_to_num(errors)[None], *own, starts], strict=True)
-        self.plain = {name: part @ whitener.T for name, part in named}
+        self.plain = {name: part @ mixing.T for name, part in named}
         self.row_in_record = np.arange(len(owner)) - np.searchsorted(owner, owner)
         self.white = {name: _flat(part) for name, part in self.plain.items()}
         self.values = int(self.seen.sum())
@@ -73,7 +67,7 @@ class Regression:
         for _ in range(3):
             left = self.plain["errors"][0] - np.tensordot(self.explained(name).weights, self.plain[name], 1)
             left = _without(_flat(left[None]), _flat(self.plain["start"])).reshape(left.shape)
-            filters = [_autoregression(own) for own in held(np.where(self.seen, left, np.nan)).T]
+            filters = [whitening_filter(own) for own in held(np.where(self.seen, left, np.nan)).T]
             kept = self.seen & (self.row_in_record[:, None] >= np.array([len(a) - 1 for a in filters]))
             self.white = {n: _flat(self._filtered(part, filters) * kept) for n, part in self.plain.items()}
             self.values = int(kept.sum())
@@ -123,21 +117,12 @@ def _through_noise_filter(model: Model, record: Data, signals: np.ndarray, gaps:
     return np.moveaxis(white, -1, 0) * noise_scale(model.noise_cov, ny)
 
 
-def _whitener(errors: np.ndarray, records: Sequence[Data], apart: bool) -> np.ndarray:
-    """Across gaps the filter has already set the outputs `apart`."""
+def _decorrelating(errors: np.ndarray, records: Sequence[Data], apart: bool) -> np.ndarray:
+    """The matrix that makes the outputs' errors independent. Across gaps the filter has set them `apart`."""
     cov = errors.T @ errors / len(errors)
     own = np.diag(cov) + (EXACT * np.nanstd(np.concatenate([r.y for r in records]), axis=0)) ** 2 + 1e-300
     shared = 0.0 if apart else 0.999 * (cov - np.diag(np.diag(cov)))
     return np.linalg.inv(np.linalg.cholesky(np.diag(own) + shared))
-
-
-def _autoregression(errors: np.ndarray) -> np.ndarray:
-    """The whitening filter with the best BIC, scaled to give a deviation of 1."""
-    windows = sliding_window_view(errors, min(LONGEST_FILTER, len(errors) // 10) + 1)[:, ::-1]
-    R = triangular_factor(np.roll(windows, -1, axis=1))
-    left = np.cumsum(R[::-1, -1] ** 2)[::-1] / len(windows) + EXACT**2
-    order = int(np.argmin(len(windows) * np.log(left) + np.arange(len(left)) * np.log(len(windows))))
-    return np.r_[1.0, -np.linalg.lstsq(R[:order, :order], R[:order, -1])[0]] / np.sqrt(left[order])
 
 
 def _without(table: np.ndarray, known: np.ndarray) -> np.ndarray:

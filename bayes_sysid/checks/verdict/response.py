@@ -40,16 +40,12 @@ class Response:
     @classmethod
     def of(cls, posterior: Posterior, model: Model) -> "Response":
         lags = lags_to_show(model, max(map(len, posterior.records)))
-        draws = np.nan_to_num(
-            [_steps(draw, model, lags) for draw in posterior.models(DRAWS)], nan=np.inf
-        ).clip(-1e150, 1e150)
-        low, high = np.quantile(draws, [0.05, 0.95], axis=0)
-        records, steps = posterior.records, model.step(lags)
-        y, u = (
-            np.nanstd(np.concatenate(parts), axis=0)
-            for parts in zip(*((r.y, r.u) for r in records), strict=True)
-        )
-        return cls(model, steps, (high - low) / 2, settled_after(steps), y, u)
+        draws = [_steps(draw, model, lags) for draw in posterior.models(DRAWS)]
+        low, high = np.quantile(np.nan_to_num(draws, nan=np.inf).clip(-1e150, 1e150), [0.05, 0.95], axis=0)
+        output_scale = np.nanstd(np.concatenate([record.y for record in posterior.records]), axis=0)
+        input_scale = np.nanstd(np.concatenate([record.u for record in posterior.records]), axis=0)
+        steps = model.step(lags)
+        return cls(model, steps, (high - low) / 2, settled_after(steps), output_scale, input_scale)
 
     @property
     def units(self) -> np.ndarray:

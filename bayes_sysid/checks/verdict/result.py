@@ -7,11 +7,8 @@ from typing import Any, NamedTuple
 
 from ...markup import rendered
 
-HEADLINES = {
-    "bad": "Not yet fit for use",
-    "care": "Use with care",
-    "good": "Every check passed",
-}  # worst first
+# The worst comes first.
+HEADLINES = {"bad": "Not yet fit for use", "care": "Use with care", "good": "Every check passed"}
 
 
 class Check(NamedTuple):

@@ -27,14 +27,12 @@ class Signals:
         self.records, self.response, rows = records, response, max(map(len, records))
         self.steps, self.lags = model.step(rows), min(len(response.steps), rows)
         count = min(MOST_SIGNALS, sum(map(len, records)) * model.ny // 8) // (model.ny * model.nu)
-        onset = (
-            min(int(model.delayed.rows.min(initial=rows)), self.lags - 1)
-            if model.delayed.longest > rows / 10
-            else 0
-        )
+        onset = 0
+        if model.delayed.longest > rows / 10:
+            onset = min(int(model.delayed.rows.min(initial=rows)), self.lags - 1)
         coarse = onset + np.geomspace(1, self.lags - onset, int(np.clip(count // 2, 3, COARSE_KNOTS)))
         self.knots = np.unique(np.r_[0, onset // 2, onset, coarse.round()])
-        self.single_lags = np.arange(1 - at_once, min(SINGLE_LAGS, max(count // 2, 2), self.lags))
+        self.single_lags = np.arange(0 if at_once else 1, min(SINGLE_LAGS, max(count // 2, 2), self.lags))
         ends = np.cumsum([len(record) for record in records])
         self.places = np.split(np.arange(ends[-1]) / ends[-1], ends[:-1])  # of each row, from 0 to 1
 
@@ -105,9 +103,8 @@ class Signals:
         found = []
         for record in self.records:
             moves = np.diff(record.u, axis=0, prepend=record.u[:1])
-            direction = held(np.where(moves != 0, np.sign(moves), np.nan)) * (
-                np.abs(moves).cumsum(axis=0) > 0
-            )
+            has_moved = np.abs(moves).cumsum(axis=0) > 0
+            direction = held(np.where(moves != 0, np.sign(moves), np.nan)) * has_moved
             found.append(_driven(self.changes[:1], -direction * self.response.input_scale))
         return found
 
@@ -115,16 +112,13 @@ class Signals:
         """A weight of 1 takes away all gain at the lower or the upper end of an input's or an output's range."""
         runs, apart = [gains.sum(axis=0) for gains in self.gains()], np.eye(self.steps.shape[1])[:, None]
         beyond = zip(_beyond([record.u for record in self.records]), _beyond(runs), strict=True)
-        return [
-            np.concatenate(
-                [
-                    part
-                    for u, y in zip(*own, strict=True)
-                    for part in (_driven(self.changes[:1], u), apart * y)
-                ]
-            )
-            for own in beyond
-        ]
+        found = []
+        for of_inputs, of_outputs in beyond:
+            parts = []
+            for u, y in zip(of_inputs, of_outputs, strict=True):  # the lower end, then the upper
+                parts += [_driven(self.changes[:1], u), apart * y]
+            found.append(np.concatenate(parts))
+        return found
 
     def trends(self) -> list[np.ndarray]:
         """Ramps over successive pieces of the records, each as high as its output's deviation."""
@@ -148,10 +142,8 @@ def _driven(steps: np.ndarray, u: np.ndarray) -> np.ndarray:
 def _beyond(parts: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
     """What takes each channel back from the lowest part of its range, and from the highest."""
     whole = np.concatenate(parts)
-    low, high = (
-        whole.min(axis=0) + END * np.ptp(whole, axis=0),
-        whole.max(axis=0) - END * np.ptp(whole, axis=0),
-    )
+    margin = END * np.ptp(whole, axis=0)
+    low, high = whole.min(axis=0) + margin, whole.max(axis=0) - margin
     return [(np.maximum(low - part, 0.0), np.minimum(high - part, 0.0)) for part in parts]
 
 

@@ -33,4 +33,4 @@ def of_fitted_rows(model: Fitted, records: Sequence[Data]) -> Check:
         f"The plant alone simulates the fitted rows{whose} {outcome}, so the model puts much of the record down to "
         "noise. Look for an input that was not logged, or move the inputs more."
     )
-    return Check("simulation", "bad" if worst < -POOR and getattr(model, "stable", None) else "care", text)
+    return Check("simulation", "bad" if worst < -POOR and model.stable else "care", text)
