@@ -8,7 +8,8 @@ import numpy as np
 import scipy  # loads scipy.signal only when it is used, which saves the command half a second
 
 from ..errors import require_extra
-from ..lti.model import Model, as_array
+from ..lti.arrays import as_array
+from ..lti.model import Model
 from ..lti.system import System
 from ..lti.wiring import static
 

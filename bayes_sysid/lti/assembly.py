@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..data.channels import Order, default_names
+from ..data.channels import Channels, Order, default_names
 from ..errors import set_fields
+from .arrays import as_array
+from .continuous import ContinuousModel
 from .delays import SHORT_LINE, Delayed
-from .model import Model, as_array
+from .model import Model
 
 
 def with_delays(core: Model, rows: np.ndarray, units: Any = 1.0, **fields: Any) -> Model:
@@ -20,6 +22,31 @@ def with_delays(core: Model, rows: np.ndarray, units: Any = 1.0, **fields: Any) 
     # The draws of a process model differ in their delays, and are all treated alike.
     is_long = delayed.line_length > (0 if model.continuous else SHORT_LINE)
     return model if is_long else model._with_delays_as_states()
+
+
+def as_estimate(
+    core: Model,
+    rows: np.ndarray,
+    input_scale: Any,
+    u_offset: np.ndarray,
+    channels: Channels,
+    disturbance_states: int = 0,
+    continuous: ContinuousModel | None = None,
+) -> Model:
+    """The same as a fit's model, for records with these `channels`. The disturbance's states come first."""
+    return with_delays(
+        core,
+        rows,
+        input_scale,
+        dt=channels.dt,
+        u_offset=as_array("u_offset", u_offset),
+        output_names=channels.outputs,
+        input_names=channels.inputs,
+        estimated=True,
+        continuous=continuous,
+        _clock=channels.clock,
+        _disturbance_states=disturbance_states,
+    )
 
 
 def in_order(model: Model, order: Order) -> Model:

@@ -14,7 +14,8 @@ from ..data.channels import Channels, Clock, default_names, require_same_order
 from ..data.missing import require_complete
 from ..data.record import CHUNK_ROWS, Data, as_records
 from ..errors import require_choice, require_count, require_flag, require_number, set_fields
-from .model import Model, as_array
+from .arrays import as_array
+from .model import Model
 from .norms import h2_norm, least_gain, peak_gain, series
 from .system import System, respond, spectral_radius
 from .wiring import MAX_RADIUS, as_system, autoregression, experiment, innovation_form, is_covariance, static

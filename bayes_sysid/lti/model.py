@@ -16,6 +16,7 @@ from ..data.marks import Marks
 from ..data.record import Data, matched
 from ..errors import NotApplicableError, SysIdWarning, require_count, require_flag, require_number, set_fields
 from . import export
+from .arrays import as_array
 from .continuous import ContinuousModel
 from .delays import Delayed, delayed_dc_gain, delayed_markov, delayed_response, realised
 from .jax_model import JaxModel, linear_step
@@ -25,14 +26,14 @@ from .plant_errors import less_the_best_start
 from .run import Run
 from .simulator import Simulator, Start
 from .start_up import fewest_rows
-from .system import System, observability, predictor_of, spectral_radius
+from .system import System, predictor_of, spectral_radius
 
 MAX_LAGS = 10**6
 MAX_ENTRIES = 2 * 10**8  # of the table from which a response is computed
 
 
 def _built_when_read(name: str) -> Any:
-    return property(lambda model: model._matrices[name])
+    return property(lambda model: model._simulator.matrices[name])
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False, kw_only=True)
@@ -243,8 +244,7 @@ class Model:
         `initial_state` is the state (order,) at row 0, or 0 for the operating point. If it is left out, it is
         estimated from the first `initial_rows` rows of `data.y`, which is not read otherwise.
         """
-        w = self._deviations(data)
-        return self._run(w, None, self._start(w, initial_state)).mean
+        return self._run(self._deviations(data), None, initial_state).mean
 
     def predict(
         self, data: Data, horizon: int = 1, initial_state: Any = None, *, robust: bool = False
@@ -259,14 +259,12 @@ class Model:
             raise ValueError(
                 "`robust=True` judges a spike by `noise_cov`, which this model lacks. Give it one."
             )
-        w = self._deviations(data)
-        return self._run(w, horizon, self._start(w, initial_state), robust).mean
+        return self._run(self._deviations(data), horizon, initial_state, robust).mean
 
     def final_state(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The predictor's state after the last row, from which a continuation of the record starts."""
         w = self._deviations(data)
-        end = self._simulator.ahead(w, self._start(w, initial_state))[1]
-        return np.concatenate([end.state, (end.past / self._units)[self.delayed.in_line]])
+        return self._simulator.final_state(w, self._simulator.start(w, initial_state))
 
     def start_up(self, record: Data, share: float = 0.5) -> int:
         """How many of the record's first rows should set its state. A slow model gets at most that `share` of them."""
@@ -284,13 +282,12 @@ class Model:
         The first `start_up` rows set the state. A model without a `noise_cov` is never `robust`.
         """
         w = self._deviations(record)
-        start = self._start(w, None) if start_up is None else self._simulator.best_start(w[:start_up])
+        start = None if start_up is None else self._simulator.best_start(w[:start_up])
         return self._run(w, horizon, start, robust)
 
     def run_from(self, record: Data, horizon: int | None, state: Any, robust: bool = False) -> Run:
         """The same from a given `state` at row 0."""
-        w = self._deviations(record)
-        return self._run(w, horizon, self._start(w, state), robust)
+        return self._run(self._deviations(record), horizon, state, robust)
 
     def noise_variance(self, rows: int, horizon: int | None) -> np.ndarray:
         """What the innovations that a `run` has not seen add to the variance of each row, (rows, ny)."""
@@ -301,21 +298,14 @@ class Model:
 
     def continuation(self, history: Data, u: np.ndarray, rng: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the variance of the outputs that follow `history` under the inputs `u`. It needs no `rng`."""
-        w = self._deviations(history)
-        run, end = self._simulator.ahead(w, self._simulator.best_start(w))
-        variance = self.noise_variance(len(u), None)
-        if run.gaps:  # gaps at the end of `history` leave its state uncertain
-            seen = observability(self.noise_model.A, self.noise_model.C, len(u))
-            variance = variance + np.maximum((seen @ run.gaps.state.cov * seen).sum(axis=-1), 0.0)
-        if not np.isfinite(end.state).all():
-            return np.full(variance.shape, np.inf), variance
-        future = np.pad(u - self.u_offset, ((0, 0), (self.ny, 0)))
-        return self._simulator.free_run(future, end) + self.y_offset, variance
+        mean, uncertainty = self._simulator.continued(self._deviations(history), u - self.u_offset)
+        return mean + self.y_offset, self.noise_variance(len(u), None) + uncertainty
 
     def plant_errors(self, record: Data) -> np.ndarray:
         """What the plant alone leaves of the outputs, after the dead time and from its best start and level."""
         w = self._deviations(record)
-        errors = (w[:, : self.ny] - self._simulator.free_run(w, self._start(w, 0)))[self.delayed.longest :]
+        free = self._simulator.free_run(w, self._simulator.start(w, 0))
+        errors = (w[:, : self.ny] - free)[self.delayed.longest :]
         return less_the_best_start(errors, self.delayed_plant.system, self._simulator.noise_scale)
 
     def linearised(self, u: Any = None) -> Model:
@@ -353,19 +343,7 @@ class Model:
 
     @cached_property
     def _simulator(self) -> Simulator:
-        return Simulator(self.delayed, self._K, self.noise_cov)
-
-    @cached_property
-    def _matrices(self) -> dict[str, np.ndarray]:
-        """The state is that of `delayed`, followed by the past inputs that have not yet arrived."""
-        (A, B, C, D), rows = self.delayed
-        units = np.tile(self._units, len(rows))
-        A, B, C, D = realised(Delayed(System(A, B * units, C, D * units), rows))
-        K = np.pad(self._K, ((0, self.delayed.line_length), (0, 0)))
-        matrices = {"A": A, "B": B / self._units, "C": C, "D": D / self._units, "K": K}
-        for matrix in matrices.values():
-            matrix.flags.writeable = False
-        return matrices
+        return Simulator(self.delayed, self._K, self.noise_cov, self._units)
 
     def _with_delays_as_states(self) -> Model:
         delayed = Delayed.none(System(self.A, self.B, self.C, self.D), self.nu)
@@ -386,18 +364,8 @@ class Model:
         data = matched(data, self.channels)[:rows]
         return np.hstack([data.y - self.y_offset, data.u - self.u_offset])
 
-    def _start(self, w: np.ndarray, given: Any) -> Start:
-        """From a state (order,), or else from the first rows of `w`."""
-        if given is None:
-            return self._simulator.best_start(w[: self._simulator.start_up_rows(w[:, : self.ny])])
-        if isinstance(given, Start):
-            return given
-        state, line = np.split(as_array("initial_state", given, (self.order,)), [self.delayed.order])
-        past = np.zeros((self.delayed.longest, self.nu))
-        past[self.delayed.in_line] = line
-        return Start(state, past * self._units)
-
-    def _run(self, w: np.ndarray, horizon: int | None, start: Start, robust: bool = False) -> Run:
+    def _run(self, w: np.ndarray, horizon: int | None, state: Any, robust: bool = False) -> Run:
+        start = self._simulator.start(w, state)
         if horizon is not None:
             run = self._simulator.ahead(w, start, horizon, robust and self.noise_cov is not None)[0]
             return run._replace(mean=run.mean + self.y_offset)
@@ -449,24 +417,3 @@ class _Core:
     def A(self, A: np.ndarray) -> None:
         system, rows = self.model.delayed
         set_fields(self.model, delayed=Delayed(system._replace(A=A), rows))
-
-
-def as_array(name: str, values: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    """A finite, read-only copy. A scalar 0 fills `shape`, and a vector may stand for a row or a column."""
-    try:
-        if np.iscomplexobj(values):
-            raise TypeError("it is complex")
-        array = np.array(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"`{name}` must hold real numbers ({error}).") from None
-    if not np.isfinite(array).all():
-        raise ValueError(f"`{name}` holds NaN or infinity. Give finite numbers.")
-    if shape is not None and array.shape != shape:
-        if array.ndim == 0 and array == 0:
-            array = np.zeros(shape)
-        elif array.ndim < len(shape) and array.size == np.prod(shape) == max(shape):
-            array = array.reshape(shape)
-        else:
-            raise ValueError(f"`{name}` has shape {array.shape}, but the other arguments call for {shape}.")
-    array.flags.writeable = False
-    return array

@@ -7,10 +7,10 @@ import numpy as np
 
 from ..data.channels import Channels
 from ..data.scaling import Scaling
-from .assembly import with_delays
+from .assembly import as_estimate
 from .continuous import ContinuousModel
 from .delays import Delayed, realised
-from .model import Model, as_array
+from .model import Model
 from .system import System
 
 
@@ -67,27 +67,12 @@ def model_in_units(
     (A, B, C, D), K = plant_of(predictor.system), predictor.system.B[:, :ny]
     sy, su = scaling.scale[:ny], np.tile(scaling.scale[ny:], copies)
     y_offset, u_offset = np.split(scaling.center + scaling.scale * rest, [ny])
+    noise_cov = sy[:, None] * noise_cov * sy
     core = Model(
-        A,
-        B / su,
-        sy[:, None] * C,
-        sy[:, None] * D / su,
-        K / sy,
-        channels.dt,
-        y_offset=y_offset,
-        noise_cov=sy[:, None] * noise_cov * sy,
-        output_names=channels.outputs,
-        estimated=True,
+        A, B / su, sy[:, None] * C, sy[:, None] * D / su, K / sy, y_offset=y_offset, noise_cov=noise_cov
     )
-    return with_delays(
-        core,
-        predictor.rows,
-        scaling.scale[ny:],
-        u_offset=as_array("u_offset", u_offset),
-        input_names=channels.inputs,
-        continuous=_continuous,
-        _clock=channels.clock,
-        _disturbance_states=_disturbance_states,
+    return as_estimate(
+        core, predictor.rows, scaling.scale[ny:], u_offset, channels, _disturbance_states, _continuous
     )
 
 

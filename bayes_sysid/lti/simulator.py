@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data.missing import held, rows_holding
 from .across_gaps import end_to_end, filtered
-from .delays import Delayed
+from .arrays import as_array
+from .delays import Delayed, realised
 from .kalman import Feedback, fed_states
 from .noise import noise_scale
 from .run import Run
@@ -31,12 +32,14 @@ class Start(NamedTuple):
 class Simulator:
     """For the `delayed` system, which its innovations drive through `K`.
 
-    Everything is about the operating point, and `w` has the rows of (y, u).
+    Everything is about the operating point, and `w` has the rows of (y, u). The whole state, which a user sees, is
+    that of `delayed` followed by the past inputs that have not yet arrived, in their `units`.
     """
 
     delayed: Delayed
     K: np.ndarray
     noise_cov: np.ndarray | None
+    units: np.ndarray
 
     @property
     def ny(self) -> int:
@@ -49,6 +52,18 @@ class Simulator:
     @property
     def noise_scale(self) -> np.ndarray:
         return noise_scale(self.noise_cov, self.ny)
+
+    @cached_property
+    def matrices(self) -> dict[str, np.ndarray]:
+        """A, B, C, D and K for the whole state. No run needs them."""
+        (A, B, C, D), rows = self.delayed
+        units = np.tile(self.units, len(rows))
+        A, B, C, D = realised(Delayed(System(A, B * units, C, D * units), rows))
+        K = np.pad(self.K, ((0, self.delayed.line_length), (0, 0)))
+        matrices = {"A": A, "B": B / self.units, "C": C, "D": D / self.units, "K": K}
+        for matrix in matrices.values():
+            matrix.flags.writeable = False
+        return matrices
 
     @cached_property
     def fed_states(self) -> np.ndarray:
@@ -69,6 +84,18 @@ class Simulator:
             return self.initial_rows
         delay = self.delayed.longest
         return delay + rows_holding(y[delay:], self.initial_rows - delay)
+
+    def start(self, w: np.ndarray, given: Any) -> Start:
+        """From the whole state if that is `given`, or else from the first rows of `w`."""
+        if given is None:
+            return self.best_start(w[: self.start_up_rows(w[:, : self.ny])])
+        if isinstance(given, Start):
+            return given
+        order = self.delayed.order
+        whole = as_array("initial_state", given, (order + self.delayed.line_length,))
+        past = np.zeros((self.delayed.longest, len(self.units)))
+        past[self.delayed.in_line] = whole[order:]
+        return Start(whole[:order], past * self.units)
 
     def best_start(self, w: np.ndarray) -> Start:
         """The inputs before the record are unknown, so the rows that they reach say nothing of the later state."""
@@ -100,6 +127,22 @@ class Simulator:
         gaps = end_to_end(filters) if filters else None
         inputs = np.vstack([start.past, w[:, self.ny :]])
         return Run(np.concatenate(means), gaps), Start(state, inputs[len(w) :])
+
+    def final_state(self, w: np.ndarray, start: Start) -> np.ndarray:
+        """The whole state after the last row."""
+        end = self.ahead(w, start)[1]
+        return np.concatenate([end.state, (end.past / self.units)[self.delayed.in_line]])
+
+    def continued(self, w: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The free run that `u` drives after `w`, and the variance that gaps at the end of `w` add to it."""
+        run, end = self.ahead(w, self.best_start(w))
+        variance = np.zeros((len(u), self.ny))
+        if run.gaps:
+            seen = observability(self.feedback.A, self.feedback.C, len(u))
+            variance = np.maximum((seen @ run.gaps.state.cov * seen).sum(axis=-1), 0.0)
+        if not np.isfinite(end.state).all():
+            return np.full(variance.shape, np.inf), variance
+        return self.free_run(np.pad(u, ((0, 0), (self.ny, 0))), end), variance
 
     def _ignoring_gaps(self, w: np.ndarray, state: np.ndarray, horizon: int) -> tuple[np.ndarray, ...]:
         """The predictions, the one-step errors and the last state."""

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.channels import Channels
-from .assembly import with_delays
+from .assembly import as_estimate
 from .continuous import ContinuousModel
-from .model import Model, as_array
+from .model import Model
 from .system import System
 
 OF_TIME = ("numerators", "denominators", "dead_times")
@@ -45,20 +45,13 @@ class Stack(NamedTuple):
     def model(self, index: int, channels: Channels, input_scale: np.ndarray) -> Model:
         """The states that remember an input count it in units of `input_scale`."""
         own: dict[str, Any] = {name: values[index] for name, values in self.core.items()}
-        core = Model(**own, dt=channels.dt, output_names=channels.outputs, estimated=True)
         continuous = None
         if self.continuous:
             numerators, denominators, dead_times = (self.continuous[name][index] for name in OF_TIME)
             continuous = ContinuousModel(
                 numerators, denominators, dead_times, channels.outputs, channels.inputs
             )
-        return with_delays(
-            core,
-            self.delays[index],
-            input_scale,
-            u_offset=as_array("u_offset", self.u_offset[index]),
-            input_names=channels.inputs,
-            continuous=continuous,
-            _clock=channels.clock,
-            _disturbance_states=self.disturbance_states,
+        rows, u_offset = self.delays[index], self.u_offset[index]
+        return as_estimate(
+            Model(**own), rows, input_scale, u_offset, channels, self.disturbance_states, continuous
         )

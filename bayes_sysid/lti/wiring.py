@@ -9,8 +9,9 @@ from scipy import linalg
 
 from ..data.record import Data
 from ..errors import DataError, SysIdWarning
+from .arrays import as_array
 from .autoregression import lagged_factor
-from .model import Model, as_array
+from .model import Model
 from .norms import series
 from .system import System, spectral_radius
 

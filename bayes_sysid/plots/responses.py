@@ -12,7 +12,8 @@ from ..data.record import Data, matched
 from ..data.spectrum import Spectrum
 from ..errors import require_count, require_number
 from ..inference.posterior import Posterior
-from ..lti.model import Model, as_array
+from ..lti.arrays import as_array
+from ..lti.model import Model
 from .canvas import BLUE, GREEN, GREY, INK, ORANGE, RED, band, grid, label, legend, result, with_unit
 from .empirical import overlay, shade_silence, spectra
 from .signals import band_name, time_label

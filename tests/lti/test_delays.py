@@ -5,14 +5,15 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import draws_at
+from helpers import ROOT, draws_at
 from numpy.testing import assert_allclose
 from plants import TWO_BY_TWO, record_of, with_holes
 from scipy import signal
 
 import bayes_sysid as bs
+from bayes_sysid.data.channels import Order
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.lti.assembly import with_delays
+from bayes_sysid.lti.assembly import in_order, with_delays
 
 pytestmark = pytest.mark.quick
 
@@ -47,11 +48,22 @@ def test_it_answers_as_its_own_matrices_do(model):
     assert_allclose(pickle.loads(pickle.dumps(model)).step(40), plain.step(40))
 
 
+def test_its_channels_can_be_reordered_without_states_for_the_delays(model):
+    swapped = in_order(model, Order([1, 0], [1, 0]))
+    assert swapped.delayed.rows.tolist() == [[4, 30]] and swapped.delayed.order == 2
+    assert_allclose(swapped.predict(bs.Data(LATE.y[:, ::-1], LATE.u[:, ::-1]))[:, ::-1], model.predict(LATE))
+
+
+def test_draws_of_an_fir_model_share_their_large_matrix():
+    first, second = bs.load(ROOT / "tests/fixtures/format2_fir.nc").models(2)
+    assert first.A is second.A and not first.A.flags.writeable and not np.array_equal(first.B, second.B)
+
+
 def test_scoring_builds_no_states_and_the_unknown_past_costs_nothing(model):
     errors = (LATE.y - model.predict(LATE))[model.initial_rows :]
     assert_allclose(errors, (RECORD.y - TWO_BY_TWO.predict(RECORD))[model.initial_rows : -30], atol=1e-4)
     bs.compare(model, with_holes(LATE, 0.1), horizon=3), bs.check_residuals(model, LATE)
-    assert "_matrices" not in vars(model)
+    assert "matrices" not in vars(model._simulator)
 
 
 @pytest.mark.parametrize(
