@@ -9,7 +9,7 @@ import numpy as np
 from ..certification.certificate import RIVALS, Certificate
 from ..certification.paper.planning import mixing_gap
 from ..errors import require_number
-from ..lti.model import as_array
+from ..lti.arrays import as_array
 from .canvas import BLUE, GREY, INK, PLAIN, RED, grid, label, legend
 
 LINEAR_RANGE = 30  # the ratio of the bound to the trivial level beyond which the axis is logarithmic

@@ -280,7 +280,7 @@ def _region_name(region: Any, record: Data) -> str:
         return ""
     if not isinstance(region, ConfidenceSet):
         raise ValueError(f"`region` must be the result of `bs.confidence_set`, not {type(region).__name__}.")
-    matched(record, region._model("map")._channels)
+    matched(record, region._model("map").channels)
     return f"{100 * region.confidence:g}% set"
 
 
