@@ -4,6 +4,7 @@ from .errors import SysIdWarning as SysIdWarning
 from .lti.model import Model as Model
 
 __version__: str
+__all__: list[str]
 from . import certification as certification
 from . import plots as plots
 from .certification.certificate import Certificate as Certificate
