@@ -44,6 +44,7 @@ from .families.state_space.structure import StateSpace as StateSpace
 from .families.taps.gaussian_prior import GaussianPrior as GaussianPrior
 from .families.taps.structure import ARX as ARX
 from .families.taps.structure import FIR as FIR
+from .families.wiener.structure import Wiener as Wiener
 from .inference.evidence import evidence as evidence
 from .inference.fit import fit as fit
 from .inference.fleet import fit_many as fit_many

@@ -1,0 +1,1 @@
+"""Wiener models: linear lags, and then a fixed curve."""
