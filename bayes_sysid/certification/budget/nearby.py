@@ -52,9 +52,8 @@ class Neighbourhood:
     def about(cls, sample: Sample, point: Draws, lead_in: float, size: np.ndarray) -> Neighbourhood:
         solver, problem, mixture = sample.solver, sample.problem, sample.proposal
         x = solver.coordinates(point)
-        if (
-            problem.design.structure.bounded or not np.isfinite(x).all()
-        ):  # a prior's edge is infinitely far off
+        # A prior's edge is infinitely far off.
+        if problem.design.structure.bounded or not np.isfinite(x).all():
             reach = np.linalg.norm(mixture.factors[0], axis=1)
             x = np.clip(np.nan_to_num(x), mixture.means[0] - reach, mixture.means[0] + reach)
         noise = solver.points(x, coefficients=point.coefficients).standardized[0] if solver.integrates else []

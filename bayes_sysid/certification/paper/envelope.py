@@ -19,7 +19,7 @@ from ...core.design import Design
 from ...core.draws import Draws
 from ...families.bounded import TruncatedGaussianPrior, each
 from ...families.state_space.structure import POLE_BOX, StateSpace
-from ...families.taps.regression import LinearRegression, Regression
+from ...families.taps.regression import LinearRegression
 from ...lti.model import as_array
 from .constants import Partition, PredictorBounds, product
 from .single import Local, local_set
@@ -50,7 +50,7 @@ class Family:
     @property
     def convex(self) -> bool:
         """Whether predictions are linear in theta, which makes every loss convex in it."""
-        return isinstance(self.design.structure, Regression)
+        return self.design.structure.reads_a_window
 
     @property
     def reads_outputs(self) -> bool:

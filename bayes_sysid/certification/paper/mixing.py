@@ -129,7 +129,8 @@ def _named_subject(sample: Sample, estimate: str, seed: int) -> Subject:
         return Subject(estimate, ESTIMATE_NAMES[estimate], point, selection, None, prices, (checked,))
     drawn = certified_draws(sample, own_stream(seed, "covered draws"), seed if estimate == "draw" else None)
     kl = float(np.mean(drawn.log_rho - sample.log_densities(drawn.draws)[1]))
-    name, kl = ESTIMATE_NAMES.get(estimate, f"{drawn.name},"), kl if math.isfinite(kl) else math.inf
+    kl = kl if math.isfinite(kl) else math.inf
+    name = ESTIMATE_NAMES.get(estimate, f"{drawn.name},")
     return Subject(estimate, name, drawn.draws, selection, kl, prices, drawn.checked, drawn.assumed)
 
 

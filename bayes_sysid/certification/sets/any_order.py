@@ -61,7 +61,8 @@ class AnyOrder:
         cuts = np.minimum(np.arange(1, MAX_TAPS + 1)[:, None] + self.delays, history)
         cuts = cuts[: max(np.sum(cuts.sum(axis=1) <= MAX_TAPS), 1)]
         lost = tail_sum(self.memory, cuts, self.delays) @ self._shifted_sizes
-        chosen = np.argmax([*(lost[:-1] * count < np.sqrt(self.limits.min()) / 4), True])
+        enough = np.flatnonzero(lost * count < np.sqrt(self.limits.min()) / 4)
+        chosen = enough[0] if len(enough) else len(cuts) - 1
         last, slack = cuts[chosen], lost[chosen] + self._unseen
 
         firsts = np.where(np.arange(len(last)) < ny, 1, self.first_input_lag)
@@ -119,13 +120,8 @@ def any_order(budget: Budget, noise_std: float | None, failure: float, memory: F
     depend on the `memory`.
     """
     sample, problem, design = budget.sample, budget.sample.problem, budget.sample.problem.design
-    history = max(
-        min(
-            max(map(len, problem.records)) // 5,
-            MAX_TAPS // design.dims.nz + int(np.max(design.structure.delay)),
-        ),
-        1,
-    )
+    longest_lag = MAX_TAPS // design.dims.nz + int(np.max(design.structure.delay))
+    history = max(min(max(map(len, problem.records)) // 5, longest_lag), 1)
     starts = ScoredRows.of(problem, budget.first).starts
     rows = ScoredRows(problem.records, tuple(max(start, history) for start in starts))
     rows.require_enough()

@@ -71,12 +71,10 @@ def against_any_order(posterior: Posterior, noise_std: float | None, free: AnyOr
     except DataError as error:
         found.append(f"Whether the input acts within the sample could not be checked. {error}")
     tap_set = free.tap_set
-    variances = [r.least / max(r.rows - len(r.root), 1) for r in tap_set.regions] * tap_set.deviations[
-        : tap_set.ny
-    ] ** 2
+    scaled = np.array([region.least / max(region.rows - len(region.root), 1) for region in tap_set.regions])
+    variances = scaled * tap_set.deviations[: tap_set.ny] ** 2
     errors = np.concatenate(one_step_errors(posterior.map(), posterior.records))
-    if (
-        noise_std is not None
-    ):  # the fitted structure may be too simple, so its errors are shrunk to the long model's
+    if noise_std is not None:
+        # The fitted structure may be too simple, so its errors are shrunk to the long model's.
         errors = errors * np.sqrt(variances / np.maximum((errors**2).mean(axis=0), 1e-300))
     return found + against_noise(errors, float(np.sqrt(variances.max())), noise_std)

@@ -140,12 +140,8 @@ def require_set_applies(problem: Problem, noise_std: float | None) -> None:
     if not problem.design.structure.linear:
         raise NotApplicableError('Confidence sets are for linear models. Use bs.certify(post, "sequential").')
     structure = problem.design.structure
-    by_rows = (
-        problem.design.reads_a_window
-        or isinstance(structure, Filter)
-        and problem.has_gaps
-        and not len(problem.fed_states)
-    )
+    ignores_outputs = isinstance(structure, Filter) and problem.has_gaps and not len(problem.fed_states)
+    by_rows = problem.design.reads_a_window or ignores_outputs
     require_every_row(problem, "This structure's confidence set", gaps_allowed=by_rows)
     if structure.bounded and problem.design.disturbance:
         raise NotApplicableError(
