@@ -106,6 +106,7 @@ def calls(ss_posterior):
         bs.plots.loop_step: {"loop": loop, "ax": FRESH},
         bs.GreyBox: {"parameters": {"pole": dist.Normal()}, "matrices": lambda pole: (pole, 1, 1, 0)},
         bs.KernelRegression: {"kernel": "matern"},
+        bs.Wiener: {"curve": "tanh", "limits": (0, 1)},
         bs.UniformPrior: {"bound": 1},
         bs.TruncatedGaussianPrior: {"std": 1, "bound": 1},
         bs.fit: fitted,
