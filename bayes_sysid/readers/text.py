@@ -1,9 +1,10 @@
-"""Delimited text: its separator and its comments. pandas cuts it into cells."""
+"""Delimited text: its separator and its comments. The csv module cuts it into cells."""
 
 import contextlib
 import csv
-import io
 import re
+from collections.abc import Iterator
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _COMMENT = re.compile(r"\s*(?:#+|%+|//|```)")
 _WORD = re.compile(r'"[^"]*"|[^\s(\[\d][^\s]*(?:\s+[(\[]\S*)+|[^ \t]+')  # "Time (s)" is one word
 _DATE_AND_CLOCK = re.compile(r"(?<!\S)(\d{1,4}[-/.]\d\d?[-/.]\d{1,4} \d\d?:\d\d\S*)")
 _FORMATS = {",": "csv", ";": "csv (semicolons)", "\t": "tsv", " ": "whitespace"}
-_ABSENT = "\x1e"  # pads each line, since pandas does not tell an absent field from an empty one
+_CHUNK_ROWS = 500  # that are held as Python lists at once
 
 
 def read_text(source: str, content: bytes, dialect: Dialect) -> Table:
@@ -82,39 +83,42 @@ def _lines(source: str, content: bytes, encoding: str | None) -> list[str]:
     require_size(source, text.count("\n"), "cells")
     if len(re.findall(r"# name: \S+\n# type: ", text)) > 1:
         raise DataError(f"{source} holds several variables in Octave's text format. Use save -v7 in Octave.")
-    return text.replace("\0", "\ufffd").split("\n")  # pandas would end a cell at a null
+    return text.replace("\0", "\ufffd").split("\n")  # NumPy would drop a null from a cell's end
 
 
 def _tokenise(source: str, lines: list[str], numbers: np.ndarray, separator: str, width: int) -> Grid:
-    """The first `width` fields of the lines that have these `numbers`. `lines` is emptied, to save memory."""
-    import pandas as pd
-
+    """The first `width` fields of the lines that have these `numbers`. A quoted cell may run over several."""
     require_size(source, len(numbers) * width, "cells")
-    padding = (separator + _ABSENT) * width + "\n"
-    lines[:] = np.array(lines, dtype=object)[numbers - 1].tolist() + ['#"', ""]  # this closes an open quote
-    lines[:] = [padding.join(lines)]
-    stream = io.BytesIO(lines.pop().encode())
-    options = {"sep": r"\s+" if separator == " " else separator, "skipinitialspace": True, "header": None}
-    options |= {"usecols": range(width), "dtype": object, "na_filter": False}
-    cells, filled = np.empty((len(numbers) + 1, width), dtype=TEXT, order="F"), 0
-    for chunk in pd.read_csv(stream, chunksize=200_000 // width + 1, **options):
-        cells[filled : filled + len(chunk)] = chunk.to_numpy()
-        filled += len(chunk)
-    starts = np.arange(filled)
-    if filled <= len(numbers):  # quoted cells run over several lines
-        cells[:] = np.strings.replace(cells, padding, "\n")
-        inner = np.strings.count(cells[:filled], "\n").sum(axis=1)
-        starts += np.cumsum(inner) - inner
-        for row in np.flatnonzero(inner):
-            swallowed = (line.split(separator) for cell in cells[row] for line in cell.split("\n")[1:])
-            if any(len(parts) > 1 and any(map(is_value, parts)) for parts in swallowed):
-                place = f"{source}, row {numbers[starts[row]]}"
-                raise DataError(f"{place}: a quote is not closed and swallows rows. Remove it.")
-    starts = starts[starts < len(numbers)]
-    cells = cells[: len(starts)]
-    absent = cells == _ABSENT
-    cells[absent] = ""
-    return Grid(numbers[starts], cells, width - absent.sum(axis=1))
+    chosen = (lines[number - 1] for number in numbers)
+    if separator == " ":
+        chosen = (line.replace("\t", " ").strip(" ") for line in chosen)
+    # The last entry spoils a number that was cut short inside its quotes, and is otherwise never read.
+    ended = chain((line + "\n" for line in chosen), ["#"])
+    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True)
+    cells, starts, fields = np.zeros((len(numbers), width), dtype=TEXT, order="F"), [0], []
+
+    def rows() -> Iterator[list[str]]:
+        while reader.line_num < len(numbers):
+            row = next(reader)
+            if reader.line_num > starts[-1] + 1 and _swallows_rows(row, separator):
+                raise csv.Error
+            starts.append(reader.line_num)
+            fields.append(min(len(row) or 1, width))
+            yield row
+
+    try:
+        while chunk := list(islice(rows(), _CHUNK_ROWS)):
+            for index, column in enumerate(islice(zip_longest(*chunk, fillvalue=""), width)):
+                cells[len(fields) - len(chunk) : len(fields), index] = column
+    except csv.Error:  # the reader raises it too, for a cell of endless length
+        place = f"{source}, row {numbers[starts[-1]]}"
+        raise DataError(f"{place}: a quote is not closed and swallows rows. Remove it.") from None
+    return Grid(numbers[starts[:-1]], cells[: len(fields)], np.array(fields, dtype=int))
+
+
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    later_lines = (line.split(separator) for cell in row for line in cell.split("\n")[1:])
+    return any(len(parts) > 1 and any(map(is_value, parts)) for parts in later_lines)
 
 
 def _is_comment(line: str) -> bool:

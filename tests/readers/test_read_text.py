@@ -84,6 +84,8 @@ def test_aligned_names_may_hold_blanks(file):
         ("1 2 3\n4 6\n7 8 9\n1 2 3\n", "row 2.*fields"),
         ("u,y\n1,5,2,5\n3,5,4,5\n", "row 1.*2 names.*4 fields"),
         ('u,y,note\n1,2,"a\n3,4,b\n5,6,c"\n7,8,d\n', "row 2.*quote"),
+        pytest.param('u,y,note\n1,2,"a\n' + "3,4,b\n" * 30_000, "row 2.*quote", id="an endless quote"),
+        ('"u","y"\n"1","2.5"\n"2","3.5"\n"3","1.5"\n"4","2', "row 5.*not a number"),
         ("u,y\n", "no rows of numbers"),
         (" \n", "empty"),
         (bytes(range(256)) * 4, "binary"),
