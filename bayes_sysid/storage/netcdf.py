@@ -14,7 +14,7 @@ from .. import __version__
 from ..atomic import FilePath, as_path, write_files
 from ..errors import DataError
 from ..inference.arguments import require_structure
-from ..inference.idata import Group, posterior_groups, sizes
+from ..inference.idata import posterior_groups
 from ..inference.posterior import Posterior, sample_of
 from ..inference.sample import Sample
 from ..lti.system import markov
@@ -80,6 +80,8 @@ def _own_code(sample: Sample) -> dict[str, Any]:
 
 def _written(sample: Sample) -> bytes:
     """The file is built in memory, because HDF5 does not recover from a failed write."""
+    import xarray as xr  # `load` has no need of it
+
     arrays = [np.zeros(0)]
     content = content_of(sample)
     content["checks"] = {"responses": _responses(sample)}
@@ -95,20 +97,9 @@ def _written(sample: Sample) -> bytes:
     with h5netcdf.File(buffer, "w") as file:
         file.attrs.update({VERSION_ATTRIBUTE: FORMAT, "bayes_sysid_version": __version__})
         for name, dataset in groups.items():
-            _write_group(file.create_group(name), dataset)
+            store = xr.backends.H5NetCDFStore(file.create_group(name), mode="w", lock=False)
+            xr.Dataset(dataset).dump_to_store(store)
     return buffer.getvalue()
-
-
-def _write_group(group: Any, dataset: Group) -> None:
-    """As xarray would write it, without the second that importing xarray and Dask takes."""
-    group.dimensions = sizes(dataset)
-    for name, (dims, values) in dataset.items():
-        if values.dtype.kind in "OU":
-            values = values.astype(h5py.string_dtype())
-        stored = np.dtype(np.int8) if values.dtype == bool else values.dtype
-        written = group.create_variable(name, dims, stored, data=values.astype(stored, copy=False))
-        if values.dtype == bool:
-            written.attrs["dtype"] = "bool"
 
 
 @float64
