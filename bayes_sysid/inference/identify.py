@@ -14,12 +14,12 @@ from ..data.excitation import lone_step_row
 from ..data.feedback import detect_feedback
 from ..data.record import Data, as_records
 from ..errors import DataError, require_choice, require_count, require_number
-from ..families.state_space.structure import StateSpace
 from ..least_squares.candidate import Candidate
 from ..least_squares.rows import Rows, liveliest, sizes_of
 from ..lti.model import Model
 from ..runtime.threads import float64, own_stream, progress_bar
 from ..runtime.waiting import limited, time_is_up
+from ..search.candidates import PLAINEST
 from ..search.explanation import explained, names_of
 from ..search.members import Ranking, rank
 from .arguments import EARLY, build_problem
@@ -41,10 +41,9 @@ ANY_DISTURBANCE = replace(
 ANY_START = replace(START, option="", weights=dict.fromkeys(("estimate", "held", "rest"), 1 / 3))
 CUT_SHORT = "The time limit cut the search short, so a better structure may have been missed."
 FELL_BACK = "The leader is too large or too hard for NUTS within its budget, so its draws are Gaussian and approximate."
-STRAYED = (
-    "The leader's posterior strayed from the fit that earned its weight, so the pool keeps Gaussian draws about that "
-    "fit. Only `map` and `idata` show the former."
-)
+STRAYED = "The leader's posterior strayed from the fit that earned its weight"
+TOO_SURE = "The leader's posterior cannot allow for a misfit in what sets the inputs apart"
+REPLACED = "{}, so the pool keeps Gaussian draws about its least-squares fit. Only `map` and `idata` show the former."
 WORSE = 1.5  # the factor by which its errors in simulation must then have grown
 
 
@@ -90,7 +89,7 @@ def identify(
             f"Choosing a structure takes at least {FEWEST_ROWS} rows in one record, and there are {longest}. Use a "
             "longer record, or name a small structure yourself."
         )
-    plain = with_faults_set_aside(build_problem(StateSpace(1), records, robust=robust))
+    plain = with_faults_set_aside(build_problem(PLAINEST, records, robust=robust))
     searched, first = liveliest(plain.cleaned, plain.scaling), records[0]
     with (
         limited(time_limit and time_limit / 2),
@@ -109,10 +108,10 @@ def identify(
     sample_leader = partial(
         run_sampler, _problem_of(every[0], plain), chains, draws, seed, progress, left, sampler
     )
-    sample, has_strayed = _pooled_sample(sample_leader, members, ranking, searched, seed)
+    sample, doubt = _pooled_sample(sample_leader, members, ranking, searched, seed)
 
-    if has_strayed:
-        notes.append(STRAYED)
+    if doubt:
+        notes.append(REPLACED.format(doubt))
     if sampler is None and sample.diagnostics.source == "laplace":
         notes.append(FELL_BACK)
     if unsearched := sum(map(len, records)) - (used := sum(map(len, searched))):
@@ -129,8 +128,8 @@ def _pooled_sample(
     ranking: Ranking,
     records: list[Data],
     seed: int,
-) -> tuple[Sample, bool]:
-    """With whether the leader's own draws had to be replaced."""
+) -> tuple[Sample, str | None]:
+    """With the reason why the leader's own draws were replaced, if they were."""
     weighed, rng = ranking.members, own_stream(seed, "pool")
     counts = draw_counts([own.weight for own in weighed], [own.model for own in weighed])
 
@@ -145,9 +144,14 @@ def _pooled_sample(
         followers = meanwhile.submit(shares, range(1, len(members)))
         sample = sample_leader(brief=True)
     leader = Share(members[0], sample.model("mep"), [])
-    if has_strayed := _has_strayed(leader.centre, weighed[0].model, records):
+    doubt = None
+    if weighed[0].candidate.rows.together.any():
+        doubt = TOO_SURE
+    elif _has_strayed(leader.centre, weighed[0].model, records):
+        doubt = STRAYED
+    if doubt:
         (leader,) = shares([0])
-    return pooled(sample, [leader, *followers.result()], ranking.errors), has_strayed
+    return pooled(sample, [leader, *followers.result()], ranking.errors), doubt
 
 
 def _rows_of(records: list[Data]) -> Rows:

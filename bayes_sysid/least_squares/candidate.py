@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -101,6 +102,20 @@ class Candidate(ABC):
     @property
     def name(self) -> str:
         return self.structure.words
+
+    def name_beside(self, other: "Candidate", outputs: Sequence[str], inputs: Sequence[str]) -> str:
+        """A name that says what sets it apart from the other."""
+        return self.name
+
+    @property
+    @abstractmethod
+    def longest_delay(self) -> float:
+        """In rows."""
+
+    @property
+    def limits(self) -> list[str]:
+        """A sentence on each limit of its own family's search that it has reached."""
+        return []
 
     @abstractmethod
     def hint(self, dt: float) -> Params:

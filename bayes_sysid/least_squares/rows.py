@@ -71,10 +71,15 @@ class Rows:
         return min(self.size // 2, MAX_DELAY)
 
     @cached_property
+    def shared(self) -> np.ndarray:
+        """The share of each input's variance that the others explain."""
+        u = np.vstack(self.samples())[:, len(self.y) :]
+        return shared_variance(u) if u.shape[1] > 1 else np.zeros(u.shape[1])
+
+    @property
     def together(self) -> np.ndarray:
         """Which inputs the others can stand in for."""
-        u = np.vstack(self.samples())[:, len(self.y) :]
-        return shared_variance(u) > TOGETHER if u.shape[1] > 1 else np.zeros(u.shape[1], bool)
+        return self.shared > TOGETHER
 
     @cached_property
     def has_gaps(self) -> bool:

@@ -4,12 +4,9 @@ import math
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from ..data.feedback import Feedback
 from ..data.missing import FEWEST_NEIGHBOURS
 from ..families.process.candidates import ProcessCandidate, output_trials, process_candidates
-from ..families.process.form import DEAD_TIME
 from ..families.state_space.candidates import (
     StateSpaceCandidate,
     best_of,
@@ -18,12 +15,13 @@ from ..families.state_space.candidates import (
     with_best_delays,
 )
 from ..families.state_space.form import SectionForm
-from ..families.state_space.structure import MAX_POLES
+from ..families.state_space.structure import MAX_POLES, StateSpace
 from ..least_squares.candidate import FOLLOWED, Candidate, same_fit
 from ..least_squares.rows import FIRST_ROWS, Rows
 from ..runtime.threads import in_threads
 from .delays import delay_guess
 
+PLAINEST = StateSpace(1)  # a record that this cannot be fitted to is refused
 MOST_PATHS = 9  # of a process model
 PLAIN_MEMORIES = 8  # time constants in a record. Under white noise a slower pole would only follow the drift
 MOST_DISTURBED = 2  # outputs of an output-error model with a coloured disturbance. More take minutes to fit
@@ -37,7 +35,7 @@ def candidates_for(rows: Rows, feedback: Feedback) -> list[Candidate]:
     if 0 < ny * nu <= MOST_PATHS:
         processes = process_candidates(rows, in_threads(output_trials, map(rows.output, range(ny))))
         for best in processes[:1]:
-            guesses.insert(1, _whole_rows(best))
+            guesses.insert(1, best.whole_rows)
             # A free start lets slow states follow any curve.
             is_still = not rows.u[..., : FIRST_ROWS + 1].any() and all(
                 trial.rows.steady for trial in best.trials
@@ -73,13 +71,6 @@ def _distinct(found: list[Candidate]) -> list[Candidate]:
         if not any(same_fit(candidate, other) for other in alike):
             kept.append(candidate)
     return kept
-
-
-def _whole_rows(candidate: ProcessCandidate) -> tuple[int, ...]:
-    """Each input's shortest dead time."""
-    present = np.array([[bool(shape) for shape in row] for row in candidate.shapes])
-    shortest = np.where(present, candidate.table[..., DEAD_TIME], np.inf).min(axis=0)
-    return tuple(np.where(present.any(axis=0), shortest, 0).astype(int).tolist())
 
 
 def _state_spaces(

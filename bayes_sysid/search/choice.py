@@ -51,7 +51,9 @@ class Choice:
         ]
 
     def __repr__(self) -> str:
-        lines = [textwrap.fill(line, 100) for line in self._lines] + ["Runners-up:"] * bool(self.rivals)
+        lines = [textwrap.fill(line, 100) for line in self._lines]
+        if self.rivals:
+            lines.append("Runners-up:")
         lines += [
             textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    ")
             for line in self._runners_up

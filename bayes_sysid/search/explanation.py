@@ -4,11 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.structure import MAX_DELAY
 from ..data.feedback import Feedback
-from ..families.process.candidates import ProcessCandidate
-from ..families.process.form import DEAD_TIME, SPAN
-from ..families.state_space.candidates import StateSpaceCandidate, most_states
+from ..families.process.form import SPAN
 from ..least_squares.candidate import FOLLOWED, Candidate
 from ..lti.settling import settled_after
 from .candidates import MOST_PATHS
@@ -26,9 +23,7 @@ def names_of(candidates: Sequence[Candidate], outputs: Sequence[str], inputs: Se
     """Each says what sets it apart from the first, and no two are the same."""
     leader, names = candidates[0], []
     for candidate in candidates:
-        name = candidate.name
-        if isinstance(candidate, ProcessCandidate) and isinstance(leader, ProcessCandidate):
-            name = candidate.name_beside(leader, outputs, inputs)
+        name = candidate.name_beside(leader, outputs, inputs)
         if not candidate.models_noise or candidate.coloured and candidate.disturbance != leader.disturbance:
             name += f", {NOISES[candidate.disturbance]}"
         names.append(name)
@@ -84,22 +79,8 @@ def _difference(rival: Candidate, leader: Candidate) -> float:
 
 
 def _limits(leader: Candidate) -> list[str]:
-    rows, limits = leader.rows, []
-    if isinstance(leader, StateSpaceCandidate):
-        longest = float(max(leader.form.delays, default=0))
-        if longest == MAX_DELAY:
-            limits.append(
-                f"A delay is {MAX_DELAY} rows, the most that this model allows. Resample the record."
-            )
-        if leader.form.order == most_states(rows):
-            limits.append(
-                f"The search ended at order {most_states(rows)}, the largest that it tries for so many rows and "
-                "outputs. A higher order may do better."
-            )
-    else:
-        assert isinstance(leader, ProcessCandidate)
-        longest = leader.table[..., DEAD_TIME].max()
-    if longest > rows.size / 2 - SPAN:
+    rows, limits = leader.rows, leader.limits
+    if leader.longest_delay > rows.size / 2 - SPAN:
         limits.append(
             "A dead time is near half of the record's length, where the search ends. Only a longer record could show "
             "a longer one."

@@ -30,24 +30,42 @@ class Weighed(NamedTuple):
     refits: list[Candidate]
 
     def draws(self, count: int, channels: Channels, rng: np.random.Generator) -> list[Model]:
-        """From a Gaussian about its fit, made as wide as the step response moves between the refits."""
-        widening = 1.0
-        if self.refits:
-            with np.errstate(all="ignore"):
-                lags = settled_after(self.candidate.steps(self.candidate.rows.size // 2))
-                own = self.candidate.steps(lags)
-                moved, expected = (
-                    np.mean([(other.steps(lags) - own) ** 2 for other in others])
-                    for others in (self.refits, self._drawn(PILOT, 1.0, rng))
-                )
-                widening = float(
-                    np.fmax((BLOCKS - 1) * moved / expected, 1.0).clip(max=self.candidate.rows.size)
-                )
+        """From a Gaussian about its fit, made as wide as its step response is in doubt."""
+        widening = self._widening(rng) if self.refits else 1.0
         return [candidate.model(channels) for candidate in self._drawn(count, widening, rng)]
+
+    @np.errstate(all="ignore")
+    def _widening(self, rng: np.random.Generator) -> float:
+        candidate, rows = self.candidate, self.candidate.rows
+        lags = settled_after(candidate.steps(rows.size // 2))
+        own = candidate.steps(lags)
+
+        def spread(others: list[Candidate]) -> float:
+            return float(np.mean([(other.steps(lags) - own) ** 2 for other in others]))
+
+        doubt = max((BLOCKS - 1) * spread(self.refits), _hidden_misfit(candidate))
+        return float(
+            np.fmax(doubt / np.float64(spread(self._drawn(PILOT, 1.0, rng))), 1.0).clip(max=rows.size)
+        )
 
     def _drawn(self, count: int, widening: float, rng: np.random.Generator) -> list[Candidate]:
         each = [drawn_near(trial, widening, count, rng) for trial in self.candidate.trials]
         return [type(self.candidate)(self.candidate.rows, list(trials)) for trials in zip(*each, strict=True)]
+
+
+def _hidden_misfit(candidate: Candidate) -> float:
+    """The variance that a misfit leaves in the scaled gains of inputs that move together.
+
+    A fit uses the little that sets such inputs apart to follow backlash or a load as well. It does so in every block,
+    so the refits agree. As much may have been taken up in that way as is left in the simulation's errors.
+    """
+    rows = candidate.rows
+    if not rows.together.any():
+        return 0.0
+    errors = candidate.simulation_errors()
+    white = np.diff(errors).var(axis=(1, 2), where=rows.scored[..., 1:]) / 2
+    misfit = np.maximum(errors.var(axis=(1, 2), where=rows.scored) - white, 0.0)
+    return float(misfit.mean() / (1 - rows.shared.max()))
 
 
 class Ranking(NamedTuple):

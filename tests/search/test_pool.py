@@ -13,6 +13,7 @@ from bayes_sysid.families.process.form import PathForm, Shape
 from bayes_sysid.inference.pool import shares_of
 from bayes_sysid.least_squares.descent import descend, first_noise, trial_at
 from bayes_sysid.least_squares.rows import Rows
+from bayes_sysid.search.held_out import held_out
 from bayes_sysid.search.mean_model import mean_model
 from bayes_sysid.search.members import Weighed, rank
 from bayes_sysid.search.weights import weights_of
@@ -109,6 +110,21 @@ def test_inputs_that_move_together_keep_both_paths_with_wide_bands():
     low, high = np.quantile(gains, [0.05, 0.95], axis=0)
     assert gains.all() and (low < [1, -3]).all() and (high > [1, -3]).all()
     assert np.median(gains @ [1, 0.8]) == pytest.approx(-1.4, abs=0.03)
+
+
+def test_a_load_that_passes_for_what_sets_two_inputs_apart_leaves_their_signs_open():
+    """The load is the second input's own part through the plant, but for a half that no input explains."""
+    own, unseen = (0.1 * np.random.default_rng(seed).normal(size=ROWS // 50).repeat(50) for seed in (2, 3))
+    u, lag = np.column_stack([U, 0.8 * U + own]), Path(1.0, 3.0, (10.0,))
+    data = bs.Data(lag.response(u @ [1.0, 1.0] - 1.5 * own + 1.5 * unseen) + 0.01 * NOISE[0], u)
+    rows, start = Rows.of([data], True), np.array([3.0, 2.3, 3.0, 2.3])
+    fit = ProcessCandidate(
+        rows, [descend(trial_at(PathForm((Shape(1),) * 2), rows, start, first_noise(1, False)))]
+    )
+    member = Weighed(fit, fit.model(data._channels), 1.0, held_out(fit).refits)
+    gains = [model.dc_gain()[0, 1] for model in member.draws(100, data._channels, np.random.default_rng(0))]
+    low, middle, high = np.quantile(gains, [0.05, 0.5, 0.95])
+    assert low < middle < 0 and high > 1
 
 
 @pytest.mark.parametrize("hold", [40, 10])

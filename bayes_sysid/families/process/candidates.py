@@ -84,17 +84,26 @@ class ProcessCandidate(Candidate):
         """Otherwise `fit` holds its lags steady by itself, and lets an integrator be out of balance."""
         return self.rows.has_baseline
 
-    def name_beside(self, other: "ProcessCandidate", outputs: Sequence[str], inputs: Sequence[str]) -> str:
+    @property
+    def whole_rows(self) -> tuple[int, ...]:
+        """Each input's shortest dead time."""
+        present = np.array([[bool(shape) for shape in row] for row in self.shapes])
+        shortest = np.where(present, self.table[..., DEAD_TIME], np.inf).min(axis=0)
+        return tuple(np.where(present.any(axis=0), shortest, 0).astype(int).tolist())
+
+    @property
+    def longest_delay(self) -> float:
+        return float(self.table[..., DEAD_TIME].max())
+
+    def name_beside(self, other: Candidate, outputs: Sequence[str], inputs: Sequence[str]) -> str:
         """If they differ in one of several paths, that path."""
-        table = np.array(
-            [
-                [a != b for a, b in zip(*rows, strict=True)]
-                for rows in zip(self.shapes, other.shapes, strict=True)
-            ]
-        )
-        if table.size == 1 or table.sum() != 1:
+        if not isinstance(other, ProcessCandidate):
             return self.name
-        i, j = np.argwhere(table)[0]
+        places = list(np.ndindex(len(outputs), len(inputs)))
+        apart = [(i, j) for i, j in places if self.shapes[i][j] != other.shapes[i][j]]
+        if len(places) == 1 or len(apart) != 1:
+            return self.name
+        i, j = apart[0]
         shape = self.shapes[i][j]
         return f"the same with {path_in_words(*shape) if shape else 'no path'} from {inputs[j]!r} to {outputs[i]!r}"
 
@@ -237,7 +246,8 @@ def _of_each_shape(near: Trial) -> list[Trial]:
                 trial = best_descent([trial_at(form, rows, x[larger.used], parent.noise) for x in starts], 1)
                 if larger not in found or trial.cost < found[larger].cost - 1:
                     found[larger] = trial
-                    parents += [larger] * (trial.cost < parent.cost - 2)
+                    if trial.cost < parent.cost - 2:
+                        parents.append(larger)
     return list(found.values())
 
 
@@ -258,7 +268,9 @@ def _extended(shape: Shape, x: np.ndarray) -> list[tuple[Shape, list[np.ndarray]
                 start[LAG_SUM + shape.real_lags] = math.log(max(time / added, added / time) - 1)
             starts.append(start)
         larger = shape._replace(lags=shape.lags + 1)
-        found += [(larger, starts), *[(larger._replace(zero=True), starts)] * (not shape.zero)]
+        found.append((larger, starts))
+        if not shape.zero:
+            found.append((larger._replace(zero=True), starts))
     return found
 
 

@@ -94,6 +94,24 @@ class StateSpaceCandidate(Candidate):
         """Its noise and its feedthrough are each one of two."""
         return count_price(self.form.order - 1) + sum(map(count_price, self.form.delays)) + math.log(4)
 
+    @property
+    def longest_delay(self) -> float:
+        return max(self.form.delays, default=0)
+
+    @property
+    def limits(self) -> list[str]:
+        limits = []
+        if self.longest_delay == MAX_DELAY:
+            limits.append(
+                f"A delay is {MAX_DELAY} rows, the most that this model allows. Resample the record."
+            )
+        if self.form.order == most_states(self.rows):
+            limits.append(
+                f"The search ended at order {self.form.order}, the largest that it tries for so many rows and "
+                "outputs. A higher order may do better."
+            )
+        return limits
+
     def hint(self, dt: float) -> Params:
         (A, C), found = self.form.pair(self.trials[0].x), noise_hint(self.trials, 2)
         with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):  # not observable
