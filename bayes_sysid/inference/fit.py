@@ -19,7 +19,7 @@ from ..sampling.chains import WARMUP
 from ..sampling.density import objective
 from ..sampling.numpyro_nuts import NutsOptions
 from ..sampling.nuts import compile_chain
-from ..solvers.choice import build_solver, choice_across_gaps, gradient_cost
+from ..solvers.choice import MANY_COEFFICIENTS, build_solver, choice_across_gaps, gradient_cost
 from ..solvers.scan import Solver
 from .arguments import build_problem
 from .calibration import calibrated
@@ -35,7 +35,7 @@ from .straightening import usual_density
 
 DEFAULT_DRAWS, FEWER_DRAWS = 500, 300
 MAX_STORED = 5 * 10**7
-USUAL_STEPS = 12  # gradients in a step of NUTS
+USUAL_STEPS, GRADIENTS_FOR_A_DRAW = 12, 2  # the first are gradients in a step of NUTS
 SAMPLERS = (None, "nuts", "laplace")
 SMALL_SIZE, SMALL_COST = 20, 20.0  # in coordinates, and in gradients of a small model
 USUAL_OPTIONS = NutsOptions()
@@ -190,7 +190,7 @@ def run_sampler(
             )
             early = [pool.submit(on_this_device(float64(job)), solver) for job in jobs]
             found = calibrated(explore(problem, rng, solver))
-        is_slow = solver.gradient_is_expensive and not found.solver.values_are_cheap
+        is_slow = found.problem.design.count > MANY_COEFFICIENTS
         count = draws or (FEWER_DRAWS if is_slow and not sampler else DEFAULT_DRAWS)
         if not found.solver.size:
             return exact_sample(found, chains, count, rng)
@@ -228,5 +228,5 @@ def _announce_wait(solver: Solver, chains: int, draws: int) -> bool:
         return False
     f, x = objective(solver), np.zeros(solver.size)
     seconds = min(timeit.repeat(lambda: f(x), number=1, repeat=3))  # the first call may compile
-    each = 2 if solver.gradient_is_expensive else USUAL_STEPS
-    return announced(seconds * chains * (USUAL_STEPS * sum(WARMUP) + each * draws) / min(cores(), chains))
+    gradients = USUAL_STEPS * sum(WARMUP) + GRADIENTS_FOR_A_DRAW * draws
+    return announced(seconds * gradients * chains / min(cores(), chains))

@@ -80,7 +80,7 @@ def _best_round(
             return best._replace(diagnostics=replace(best.diagnostics, timed_out=True)), best_share
         lp = -latest.points.potential.reshape(trace.potential.shape)
         best, best_share = latest._replace(statistics={"lp": lp, **latest.statistics}), share
-        if diagnostics.converged or diagnostics.timed_out or 2 * runner.work(trace) > work_limit:
+        if diagnostics.converged or diagnostics.timed_out or 2 * runner.work > work_limit:
             break
     return best, best_share
 

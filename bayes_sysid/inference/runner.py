@@ -13,7 +13,7 @@ from ..sampling.mixture import Mixture
 from ..sampling.nuts import Trace
 from ..sampling.walkers import LONGEST_WARMUP, Walkers
 from ..solvers.charts import Charts
-from ..solvers.choice import gradient_cost
+from ..solvers.choice import MANY_COEFFICIENTS, gradient_cost
 from ..solvers.straightened import Straightened, has_poles
 from .mode_search import Exploration
 from .straightening import best_view, usually_straightened
@@ -39,7 +39,7 @@ class Runner:
         self.may_walk = (
             math.isinf(steps)
             and has_poles(solver)
-            and not solver.gradient_is_expensive
+            and not (solver.gaps or solver.design.count > MANY_COEFFICIENTS)
             and solver.size <= LARGEST_ATLAS
         )
         self.has_wall = False  # whether the unit circle is at a finite distance in the walkers' charts
@@ -66,7 +66,9 @@ class Runner:
             bar.reset(len(chains.states) * self.stretch * (LONGEST_WARMUP + count))
             self.walkers.report = bar.update
             self.walkers.warm_up(self.stretch)
-            self.walked = self.walkers.sample(count, self.stretch, persist=last)
+            self.walkers.may_give_up = not last
+            walked = self.walkers.sample(count, self.stretch)
+            self.walked = None if self.walkers.has_given_up else walked
             return self.walked
         trace = chains.sample(count, thin)
         self.visited = np.concatenate(trace.x)
@@ -77,12 +79,13 @@ class Runner:
         """Of the last run, among which its divergences count."""
         return (self.walkers or self.chains).transitions
 
-    def work(self, trace: Trace) -> float:
+    @property
+    def work(self) -> float:
         """Of the last run, in gradients of a small model. It counts less if walkers would make the next."""
-        cost, values = gradient_cost(*self.found[:2]), (self.walkers or self.chains).values
+        cost = gradient_cost(self.found.problem, self.found.evaluator)
         if self.walkers or self.may_walk:
             cost = max(cost / PATIENCE, 1)
-        return (trace.steps.sum() + values / 2) * cost
+        return (self.walkers or self.chains).work * cost
 
     def proposal(self, x: np.ndarray) -> Mixture:
         """A mixture that resembles the draws x."""

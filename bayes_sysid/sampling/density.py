@@ -21,16 +21,8 @@ class LogDensity(Protocol):
         """Whether it is zero in places, so that an infinite potential is no sign of trouble."""
 
     @property
-    def gradient_is_expensive(self) -> bool:
-        """Whether a gradient costs milliseconds."""
-
-    @property
-    def values_are_cheap(self) -> bool:
-        """Whether the density alone costs only a small part of that."""
-
-    @property
-    def period(self) -> int:
-        """How many draws then share one step of NUTS."""
+    def gradient_in_values(self) -> float:
+        """How many values of the density cost as much as one gradient. It is counted, so that a seed repeats."""
 
     def potential(self, x: jax.Array) -> jax.Array:
         """-ln of the density."""
@@ -58,3 +50,16 @@ def objective(density: LogDensity) -> Objective:
         return float(value[0]), gradient[0].copy()
 
     return evaluate
+
+
+def typical_offset(
+    density: LogDensity, centre: np.ndarray, offset: np.ndarray
+) -> tuple[float, float, np.ndarray]:
+    """The share of an `offset` from a mode at which a chain may start, with the potential and its gradient there."""
+    f = objective(density)
+    ceiling = f(centre)[0] + 2 * density.size + 5
+    for share in (*0.5 ** np.arange(8), 0.0):
+        value, gradient = f(centre + share * offset)
+        if value < ceiling:
+            break
+    return share, value, gradient

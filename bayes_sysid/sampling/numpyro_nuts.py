@@ -16,7 +16,7 @@ from ..errors import require_count, require_flag, require_number
 from ..runtime.programs import BATCH, compiled
 from ..runtime.threads import checkpoint
 from ..runtime.waiting import time_is_up
-from .density import LogDensity, objective
+from .density import LogDensity, typical_offset
 
 FEWEST_DRAWS = 8  # that a chain returns after its time has run out
 STATISTICS = ("lp", "acceptance_rate", "diverging", "n_steps", "step_size", "energy")
@@ -92,14 +92,9 @@ def run_nuts(
 
 
 def _start(density: LogDensity, frame: Frame, rng: np.random.Generator) -> ParamInfo:
-    """Drawn in until its potential is typical."""
-    f, z = objective(density), rng.standard_normal(density.size)
-    ceiling = f(frame.centre)[0] + 2 * density.size + 5
-    for shrink in (*0.5 ** np.arange(8), 0.0):
-        value, gradient = f(frame.centre + shrink * frame.factor @ z)
-        if value < ceiling:
-            break
-    return ParamInfo(shrink * z, np.asarray(value), gradient @ frame.factor)
+    z = rng.standard_normal(density.size)
+    share, value, gradient = typical_offset(density, frame.centre, frame.factor @ z)
+    return ParamInfo(share * z, np.asarray(value), gradient @ frame.factor)
 
 
 def _kernel(

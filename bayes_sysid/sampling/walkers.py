@@ -5,8 +5,7 @@ a probability r_k(x), and take a step of NUTS on the posterior in that patch's c
 the probability r_k(new) / r_k(old). Both moves leave the posterior invariant whatever the atlas is.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
@@ -14,9 +13,9 @@ from scipy.special import log_softmax, logsumexp, softmax
 from ..runtime.threads import checkpoint, in_threads
 from ..runtime.waiting import time_is_up
 from .atlas import Atlas, Places, Points
-from .chains import FEWEST_DRAWS
 from .mixture import MAX_COMPONENTS
-from .nuts import NO_STEP, State, Trace, nuts_step
+from .nuts import NO_STEP, Plan, State, Trace, nuts_step
+from .sampler import Sampler
 
 STAGES, STAGE_LENGTH = 8, 20
 LONGEST_WARMUP = STAGES * STAGE_LENGTH
@@ -38,13 +37,14 @@ class Walker(NamedTuple):
     log_step: float
 
 
-class Walkers:
-    """The counterpart of `Chains`. Its points are x, in no chart."""
+class Walkers(Sampler):
+    """Its points are x, in no chart."""
 
     def __init__(self, atlas: Atlas, starts: np.ndarray, rng: np.random.Generator) -> None:
-        self.atlas, self.rng, self.jump_rate, self.path_length = atlas, rng, 0.0, 0.0
-        self.transitions = self.values = 0  # of the last sample: its steps of NUTS, and its tries
-        self.report: Callable[[float], Any] = lambda _: None
+        super().__init__(atlas.charts.densities[0].gradient_in_values, ACCEPTANCE, TRIES)
+        self.atlas, self.rng = atlas, rng
+        self.may_give_up = False  # once a walker is stuck, since the atlas then has a hole
+        self.has_given_up = False
         self.walkers = [Walker(atlas.at(x[None]), -1.0 - np.log(len(x)) / 4) for x in starts]
         self.seen: tuple[Points, Points] | None = None  # tried and visited, since the atlas last changed
 
@@ -65,34 +65,24 @@ class Walkers:
             complete = self.seen and rates[-1] > NEARLY_ALWAYS and _share_missed(before, tried) < NEGLIGIBLE
             self.seen, settled = (tried, visited), settled + 1 if complete else 0
 
-    def sample(self, draws: int, thin: int = 1, persist: bool = True) -> Trace | None:
-        """Arrays (chains, draws, ...). If time runs out there are fewer, but `FEWEST_DRAWS` at least.
-
-        Unless it must `persist`, it gives up once a walker is stuck, since the atlas then has a hole.
-        """
-        period = 2 if self.path_length < 1.5 * TRIES else 4
-        repeats = 1 if self.jump_rate > NEARLY_ALWAYS else 2 if self.jump_rate > MOSTLY else 3
-        size, pieces, visited = max(FEWEST_DRAWS // (thin * repeats), 1), [], []
-        self.transitions = self.values = done = 0
-        idle = np.zeros(len(self.walkers))
-        while done < min(draws, FEWEST_DRAWS) or done < draws and not time_is_up():
-            each, end = 1 if time_is_up() else thin * repeats, min(done + size, draws)
-            moves = np.arange(done * each, end * each) % period == 0
-            tried, path, trace = self._run(moves, 0.0 * moves, repeats)
-            pieces.append(trace.thinned(each))
+    def follow(self, plan: Plan, repeats: int = 1) -> Trace:
+        pieces, visited, idle = [], [], np.zeros(len(self.walkers))
+        for start in range(0, len(plan.moves), STAGE_LENGTH):
+            part = slice(start, start + STAGE_LENGTH)
+            tried, path, trace = self._run(plan.moves[part], plan.gains[part], repeats)
+            pieces.append(trace)
             visited.append(path.heaviest(2))
-            self.transitions += int(np.count_nonzero(trace.steps))
-            self.values += len(tried.x)
-            done, idle = end, np.where(trace.jumped.any(axis=1), 0, idle + end - done)
-            if stuck := not persist and idle.max() > STUCK:
+            idle = np.where(trace.jumped.any(axis=1), 0, idle + STAGE_LENGTH)
+            self.has_given_up = self.may_give_up and idle.max() > STUCK * repeats
+            if self.has_given_up or time_is_up():
                 break
         self.seen = tried, Points.joined(visited).heaviest(POOL)
-        return None if stuck else Trace(*map(np.hstack, zip(*pieces, strict=True)))
+        return Trace(*map(np.hstack, zip(*pieces, strict=True)))
 
     def _run(self, moves: np.ndarray, gains: np.ndarray, repeats: int = 1) -> tuple[Points, Points, Trace]:
         """All that was tried, all that was visited, and the trace. `repeats` iterations are reported as one."""
         count = len(self.walkers)
-        tried = self.atlas.sample(self.rng, count * len(moves) * TRIES)
+        tried = self.atlas.sample(self.rng, count * len(moves) * self.tries)
 
         def walk(chain: tuple[Walker, np.ndarray, np.random.Generator]) -> tuple[Walker, Points, np.ndarray]:
             (walker, own, rng), path, rows = chain, [], []
@@ -108,7 +98,7 @@ class Walkers:
                 self.report(1 / repeats)
             return walker, Points.joined(path), np.array(rows)
 
-        shares = np.arange(len(tried.x)).reshape(count, len(moves), TRIES)
+        shares = np.arange(len(tried.x)).reshape(count, len(moves), self.tries)
         results = in_threads(walk, zip(self.walkers, shares, self.rng.spawn(count), strict=True))
         self.walkers, paths, rows = map(list, zip(*results, strict=True))
         trace = Trace(np.array([path.x for path in paths]), *np.transpose(rows, (2, 0, 1)))

@@ -18,6 +18,7 @@ from .scan import Solver
 
 KALMAN = "kalman"
 FEW_COLUMNS = 24
+MANY_COEFFICIENTS = 200  # with more, a gradient takes milliseconds
 SPARSE = 0.6  # with a smaller share of its outputs measured, a completed record is a poor guide
 
 

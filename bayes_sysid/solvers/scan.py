@@ -105,31 +105,14 @@ class Solver:
         return self.stable or any(prior.support != real for prior in self.design.prior.knowledge.values())
 
     @property
-    def gradient_is_expensive(self) -> bool:
-        if self.gaps:
-            return bool(self.gaps.states) or len(self.gaps.seen) > 3000
-        return self._long_run or self.integrates and self.design.count > 200
-
-    @property
-    def values_are_cheap(self) -> bool:
-        return self.gaps is not None or self._long_run
-
-    @property
-    def period(self) -> int:
-        if self._long_run or not self.gaps:
-            return 8 if self._long_run else 16
-        return int(
-            np.clip(np.sqrt(len(self.gaps.seen)) * (len(self.gaps.states) + self.design.dims.ny) / 35, 1, 16)
-        )
+    def gradient_in_values(self) -> float:
+        """It is more where the rows are filtered, since the way back must store and revisit each."""
+        return 6.0 if self.gaps or self.design.structure.rows_run else 3.0
 
     @property
     def tails(self) -> float | None:
         """The degrees of freedom of the jumps, if not the usual. Lags trade against a dead time far along a curve."""
-        return 6.0 if self._long_run else None
-
-    @property
-    def _long_run(self) -> bool:
-        return self.design.structure.rows_run * self.design.count > 5000
+        return 6.0 if self.design.structure.rows_run else None
 
     @float64
     def changed(self, **values: Any) -> Self:

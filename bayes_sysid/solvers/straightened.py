@@ -77,16 +77,8 @@ class Straightened:
         return self.solver.has_edge
 
     @property
-    def gradient_is_expensive(self) -> bool:
-        return self.solver.gradient_is_expensive
-
-    @property
-    def values_are_cheap(self) -> bool:
-        return self.solver.values_are_cheap
-
-    @property
-    def period(self) -> int:
-        return self.solver.period
+    def gradient_in_values(self) -> float:
+        return self.solver.gradient_in_values
 
     def potential(self, z: jax.Array) -> jax.Array:
         x, log_jacobian = self._bent(z)

@@ -13,8 +13,9 @@ import bayes_sysid as bs
 from bayes_sysid.inference.runner import Runner
 from bayes_sysid.runtime import waiting
 from bayes_sysid.sampling import nuts
-from bayes_sysid.sampling.chains import FEWEST_DRAWS, Chains
-from bayes_sysid.sampling.walkers import Walkers
+from bayes_sysid.sampling.chains import Chains
+from bayes_sysid.sampling.sampler import FEWEST_DRAWS
+from bayes_sysid.sampling.walkers import STAGE_LENGTH, Walkers
 
 
 @pytest.fixture
@@ -84,16 +85,17 @@ def test_a_round_that_is_cut_gives_way_to_the_one_before(ss_posterior, clock, mo
 @pytest.mark.slow
 def test_walkers_stop_at_the_limit_and_agree_with_the_chains(ss_posterior, clock, monkeypatch):
     run, runs = Walkers._run, []
+    monkeypatch.setattr("bayes_sysid.sampling.sampler.STILL", 0.5)  # so that each iteration gives a draw
 
     def run_to_the_limit(walkers, moves, gains, *args):
         runs.append(not gains.any())
-        clock.now = 2.0 * (sum(runs) > 6)
+        clock.now = 2.0 * (sum(runs) > 8)
         return run(walkers, moves, gains, *args)
 
     monkeypatch.setattr(Chains, "warm_up", lambda *_, give_up: give_up())
     monkeypatch.setattr(Walkers, "_run", run_to_the_limit)
     post = cut_short(time_limit=1)
-    assert post.idata["posterior"]["noise_scale"].shape[:2] == (4, 7 * FEWEST_DRAWS)
+    assert post.idata["posterior"]["noise_scale"].shape[:2] == (4, 9 * STAGE_LENGTH)
     for name in ("dc_gain", "noise_scale"):
         walked, chained = flat(post, name), flat(ss_posterior, name)
         assert abs(walked.mean() - chained.mean()) < 0.2 * chained.std()

@@ -20,7 +20,7 @@ class Ridge(NamedTuple):
 
     centre: Any
     width: Any
-    size, has_edge = 2, False
+    size, has_edge, gradient_in_values = 2, False, 3.0
 
     def bent(self, z):
         away = z.__array_namespace__().sinh(z[..., 0])
@@ -102,9 +102,13 @@ def test_an_atlas_grows_along_a_ridge_until_jumps_land():
     start = np.array([1.0, 1.0])
     atlas = Atlas.about(RidgeCharts((), 0.02), [start])
     sampler = walkers.Walkers(atlas, np.tile(start, (4, 1)), np.random.default_rng(0))
-    assert sampler.sample(500, persist=False) is None  # a walker strays from the only patch, and is stuck
-    sampler.warm_up()
-    trace = sampler.sample(300)
+    sampler.may_give_up = True  # a walker strays from the only patch, and is stuck
+    assert sampler.sample(500).x.shape[1] < 500 and sampler.has_given_up
+    for _ in range(3):  # as in a fit, a run that is given up is followed by another
+        sampler.warm_up()
+        trace = sampler.sample(300)
+        if not sampler.has_given_up:
+            break
     assert trace.x.shape == (4, 300, 2) and trace.jumped.mean() > 0.85
     assert sampler.transitions == np.count_nonzero(trace.steps) > 100
     assert_on_the_ridge(np.concatenate(trace.x), 0.02, 0.1)

@@ -10,7 +10,8 @@ import pytest
 from bayes_sysid.runtime.programs import map_rows
 from bayes_sysid.sampling.density import potential_and_gradient
 from bayes_sysid.sampling.mixture import MAX_COMPONENTS, Mixture
-from bayes_sysid.sampling.nuts import Plan, State, run_chain
+from bayes_sysid.sampling.nuts import Plan, State, Trace, run_chain
+from bayes_sysid.sampling.sampler import Sampler
 
 
 class TwoHills(NamedTuple):
@@ -52,3 +53,21 @@ def test_a_refit_takes_points_that_lie_very_many_widths_away():
     np.testing.assert_allclose(thin.factors[0] @ thin.factors[0].T, np.cov(points.T, ddof=0), rtol=1e-4)
     on_a_line = np.outer(points[:, 0], [1.0, 1.0])
     assert np.isfinite(Mixture.of([1.0], [[0.0, 0.0]], [1e-12 * np.eye(2)]).refit(on_a_line, 2).log_dets)
+
+
+class Recorder(Sampler):
+    def follow(self, plan, repeats=1):
+        steps = self.path_length * plan.moves[None]
+        return Trace(steps[..., None], *[steps] * 7)
+
+
+@pytest.mark.parametrize(
+    ("rate", "ratio", "is_wary", "iterations", "steps"),
+    [(0.4, 3, False, 100, 100), (0.4, 6, False, 700, 15), (0.7, 3, False, 300, 13), (0.7, 3, True, 300, 75)],
+)
+def test_jumps_and_steps_of_nuts_share_the_work(rate, ratio, is_wary, iterations, steps):
+    """0.6^7 and 0.3^3 are about 3%. A path of 8 gradients costs as much as 24 or 48 jumps."""
+    sampler = Recorder(ratio, 0.8, 1)
+    sampler.jump_rate, sampler.path_length, sampler.is_wary = rate, 8.0, is_wary
+    assert sampler.sample(100).x.shape == (1, 100, 1) and sampler.transitions == steps
+    assert sampler.work == pytest.approx(8 * steps + iterations / ratio)

@@ -1,0 +1,65 @@
+"""The one schedule of jumps and steps of NUTS, whichever map the chains follow (docs/theory/sampling.md)."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..runtime.waiting import limited
+from .nuts import Plan, Trace
+
+LANDINGS = 1.5  # among as many jumps as cost one gradient. With more, jumps carry the chains
+STILL = 0.03  # the chance that no jump lands between two draws, if they do
+WARY = 6.0  # times the jumps' work, which NUTS gets in warm-up and after a divergence
+FEWEST_DRAWS = 25  # that a chain returns after its time has run out
+
+
+class Sampler(ABC):
+    """A subclass draws the map of the posterior as it warms up, and moves the chains on it."""
+
+    def __init__(self, gradient_in_values: float, acceptance: float, tries: int) -> None:
+        self.gradient_in_values, self.acceptance, self.tries = gradient_in_values, acceptance, tries
+        self.jump_rate = 0.0
+        self.path_length = 1.0  # gradients in a step of NUTS, in warm-up
+        self.is_wary = False
+        self.transitions = 0  # the steps of NUTS in the last sample, among which its divergences count
+        self.work = 0.0  # of the last sample, in gradients
+        self.report: Callable[[float], Any] = lambda _: None
+
+    @abstractmethod
+    def follow(self, plan: Plan, repeats: int = 1) -> Trace:
+        """Arrays (chains, iterations, ...), cut short if time runs out. `repeats` iterations are reported as one."""
+
+    @property
+    def jumps_carry(self) -> bool:
+        """A jump needs no gradient. Where enough of them land, NUTS is needed only for the tails."""
+        return self.jump_rate * self.gradient_in_values > LANDINGS
+
+    @property
+    def period(self) -> int:
+        """How many iterations share one step of NUTS. Their jumps cost as much as it does."""
+        if not self.jumps_carry:
+            return 1
+        jumps = self.path_length * self.gradient_in_values / self.tries
+        return max(round(jumps / WARY if self.is_wary else jumps), 1)
+
+    def plan(self, gains: np.ndarray) -> Plan:
+        return Plan(np.arange(len(gains)) % self.period == 0, gains, self.acceptance, self.tries)
+
+    def sample(self, draws: int, thin: int = 1) -> Trace:
+        """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
+        stays = float(np.clip(1 - self.jump_rate, STILL, 1 - STILL))
+        repeats = min(round(math.log(STILL) / math.log(stays)), self.period)
+        trace = self.follow(self.plan(np.zeros(draws * thin * repeats)), repeats)
+        self.work = trace.steps.sum() + trace.steps.size * self.tries / self.gradient_in_values
+        if (reached := trace.x.shape[1] // (thin * repeats)) < min(draws, FEWEST_DRAWS):
+            self.transitions = 0
+            with limited(None):  # a jump is quick, where a step of NUTS may take a hundred gradients
+                return self.follow(
+                    Plan(np.zeros(FEWEST_DRAWS, bool), np.zeros(FEWEST_DRAWS), self.acceptance)
+                )
+        trace = Trace(*[values[:, : reached * thin * repeats] for values in trace])
+        self.transitions = int(np.count_nonzero(trace.steps))
+        return trace.thinned(thin * repeats)
