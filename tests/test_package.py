@@ -1,6 +1,7 @@
 """The package as a whole: its layers, its exports and what importing it does."""
 
 import ast
+import inspect
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from helpers import ROOT
 
 import bayes_sysid as bs
 import bayes_sysid.certification
+from bayes_sysid.core.nonlinear_model import NonlinearModel
 
 pytestmark = pytest.mark.quick
 
@@ -58,6 +60,47 @@ def test_only_the_posterior_reads_its_private_member():
     assert [m for m, text in MODULES.items() if re.search(r"\._sample\b(?!\()", text)] == [
         ("inference", "posterior")
     ]
+
+
+def private_members(kind):
+    names = {*vars(kind), *inspect.get_annotations(kind)}
+    return {name for name in names if name.startswith("_") and not name.startswith("__")}
+
+
+def private_uses(text):
+    """Each (owner, member) that is read, or set by a keyword or a string, from outside its own class."""
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Attribute) and (owner := ast.unparse(node.value)) not in ("self", "super()"):
+            yield owner, node.attr
+        elif (
+            isinstance(node, ast.Call) and (owner := ast.unparse(node.args[0]) if node.args else "") != "self"
+        ):
+            yield from ((owner, keyword.arg) for keyword in node.keywords)
+            yield from ((owner, item.value) for item in node.args if isinstance(item, ast.Constant))
+
+
+def test_nothing_outside_a_models_folder_reads_its_private_members():
+    for name in bs.__all__:
+        getattr(bs, name)  # which loads every family
+    kinds = [bs.Model, bs.Generator, NonlinearModel]
+    for kind in kinds:
+        kinds.extend(kind.__subclasses__())
+    homes = {}
+    for kind in kinds:
+        for name in private_members(kind):
+            homes.setdefault(name, set()).add(tuple(kind.__module__.split(".")[1:-1]))
+    assert ("lti",) in homes["_simulator"] and ("families", "kernel") in homes["_centers"]
+
+    of_records = private_members(bs.Data)
+    found = [
+        (module, owner, name)
+        for module, text in MODULES.items()
+        for owner, name in private_uses(text)
+        if name in homes and module[:-1] not in homes[name] and f"self.{name}" not in text
+        # A record has a few members of the same names, so those are told apart by what their owner is called.
+        if name not in of_records or re.search("model|draw|best|posterior$|generator|linear", owner)
+    ]
+    assert not found
 
 
 @pytest.mark.parametrize("package", [bs, bayes_sysid.certification])

@@ -105,7 +105,7 @@ def against_disturbance(
 def against_generator(records: Sequence[Data], generator: Generator) -> list[str]:
     """The generator's own whitening filter must leave no more than unit white noise."""
     record = max(records, key=len)[:MAX_ROWS]
-    signals, whitener = np.hstack([record.y, record.u]), generator._whitener
+    signals, whitener = np.hstack([record.y, record.u]), generator.whitener
     white = respond(whitener, signals - signals.mean(axis=0), np.zeros(generator.order))[0]
     if (seen := spectrum_reaches(white[len(white) // 5 :])) <= 1:  # the first rows hold the filter's start-up
         return []

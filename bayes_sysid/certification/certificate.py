@@ -1,6 +1,5 @@
 """The one result type of every certificate."""
 
-import html
 import json
 import math
 import textwrap
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SysIdWarning, set_fields
+from ..markup import rendered
 from .scored_rows import ScoredRows
 
 WIDTH = 100
@@ -215,13 +215,9 @@ class Certificate:
         )
 
     def _repr_html_(self) -> str:
-        claim = "".join(f"<p>{html.escape(line)}</p>" for line in self._headlines())
-        parts = [
-            f"<b>{title}</b><ul>{''.join(f'<li>{html.escape(item)}</li>' for item in items)}</ul>"
-            for title, items in self._sections().items()
-        ]
-        details = f"<details><summary>Terms, prices and checks</summary>{''.join(parts)}</details>"
-        return f"<div><h4>{html.escape(self._title)}</h4>{claim}{details}</div>"
+        return rendered(
+            "certificate.html", title=self._title, claims=self._headlines(), sections=self._sections()
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that strict JSON can hold: a number that is not finite becomes None."""

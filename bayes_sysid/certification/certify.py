@@ -106,7 +106,7 @@ def certify(
                 "A model alone is certified on rows that it has not seen: bs.certify(model, data=test). On the "
                 "rows that it was fitted to, use bs.certify(post, estimate=model), with a posterior of those rows."
             )
-        records = tuple(matched(record, posterior._channels) for record in as_records(data))
+        records = tuple(matched(record, posterior.channels) for record in as_records(data))
         return announced(certify_model(posterior, records, confidence, horizon, lead_in))
 
     sample, chosen = sample_of(posterior), checked_estimate(estimate, posterior, seed)

@@ -1,6 +1,5 @@
 """Every guarantee that applies to a posterior, side by side."""
 
-import html
 import textwrap
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ from ..errors import DataError, NotApplicableError, require_count, require_numbe
 from ..inference.posterior import Posterior, sample_of
 from ..lti.generator import Generator
 from ..lti.model import Model
+from ..markup import rendered
 from ..runtime.threads import float64
 from .budget.change_of_measure import LEAD_IN, Budgets
 from .certificate import Certificate, announced
@@ -67,8 +67,9 @@ class Overview:
 
     def _repr_html_(self) -> str:
         table = self.to_frame().to_html(float_format="{:.4g}".format, border=0)
-        region = f"<pre>{html.escape(str(self.confidence_set))}</pre>" if self.confidence_set else ""
-        return table + "".join(f"<p>{html.escape(text)}</p>" for text in self._paragraphs()) + region
+        return rendered(
+            "paragraphs.html", table=table, paragraphs=self._paragraphs(), text=self.confidence_set
+        )
 
 
 def _verdict(certificate: Certificate) -> str:

@@ -16,7 +16,7 @@ from ..families.kernel.structure import KernelRegression
 from ..families.taps.regression import Regression
 from ..inference.posterior import Posterior, sample_of
 from ..inference.ridge import RidgeFit, factor_of, tables
-from ..lti.model import as_array
+from ..lti.arrays import as_array
 from ..runtime.programs import take_rows
 from ..runtime.threads import float64
 from .assumption_tests import require_every_row

@@ -18,7 +18,8 @@ from ..inference.cautions import warn_of
 from ..inference.designs import repicked
 from ..inference.fit import run_sampler
 from ..inference.posterior import Posterior
-from ..lti.model import as_array
+from ..lti.arrays import as_array
+from ..markup import rendered
 from ..runtime.threads import float64, progress_bar
 from .budget.change_of_measure import LEAD_IN, Budgets
 from .budget.choices import draw_count
@@ -89,7 +90,7 @@ class Sweep:
 
     def _repr_html_(self) -> str:
         table = self.to_frame().to_html(index=False, float_format="{:.4g}".format, border=0)
-        return f"{table}<p>{self._footer()}</p>"
+        return rendered("paragraphs.html", table=table, paragraphs=[self._footer()])
 
 
 @float64

@@ -1,4 +1,4 @@
-"""The linear models that stand for fitted ones. No other check, plot, report or tuner asks what kind they are."""
+"""The linear models that stand for fitted ones. Nothing here asks what kind a model is."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,10 @@ from ..lti.model import Model
 
 def as_linear(model: Fitted) -> Model | None:
     """Its linearisation, if that needs no operating point."""
-    return model.linearised() if isinstance(model, Model) else None
+    try:
+        return model.linearised()
+    except NotApplicableError:
+        return None
 
 
 def at_mean_input(model: Fitted, records: Sequence[Data]) -> Model | None:

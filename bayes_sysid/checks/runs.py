@@ -31,7 +31,7 @@ def checked_model(name: str, model: Any, record: Data, otherwise: str = "") -> A
     """The user's model, once it is known to suit `record`. A linear one gets its channels in that order."""
     require_model(name, model, otherwise)
     if not as_linear(model):
-        matched(record, model._channels)
+        matched(record, model.channels)
         return model
     if (model.ny, model.nu) != (record.ny, record.nu):
         raise DataError(f"The record is {record!r}, but `{name}` is a {model!r}. Give it the same channels.")

@@ -165,7 +165,7 @@ def compare(
     horizon, seed = require_count("horizon", horizon, 1, MAX_HORIZON), require_count("seed", seed)
     groups = _groups(posterior, seed)
     best = next(iter(groups.values()))[0].model
-    data = matched(data, best._channels)
+    data = matched(data, best.channels)
     data, fault_notes = without_its_faults(posterior, data)
     if models is not None and not (isinstance(models, Mapping) and groups.keys().isdisjoint(models)):
         raise ValueError('`models` must be a dict with names of its own, such as {"subspace": model}.')

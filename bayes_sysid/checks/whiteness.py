@@ -173,7 +173,7 @@ def check_residuals(
         raise ValueError(f"Expected a posterior or a model, not {type(model).__name__}.")
     if data is None:
         raise ValueError("A model does not keep its record. Give the `data` on which to check it.")
-    records = tuple(matched(record, model._channels) for record in as_records(data))
+    records = tuple(matched(record, model.channels) for record in as_records(data))
     if given:
         records = tuple(without_its_faults(model_or_posterior, record)[0] for record in records)
     signals = _signals(model, records)

@@ -4,6 +4,8 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
+from ..data.channels import Channels
+from ..data.marks import Marks
 from ..data.record import Data
 from ..lti.jax_model import JaxModel
 from ..lti.model import Model
@@ -14,6 +16,10 @@ from ..lti.run import Run
 class Fitted(Protocol):
     """In the data's units. `Model` is the linear one and says what each member means. Others are `NonlinearModel`s."""
 
+    @property
+    def channels(self) -> Channels: ...
+    @property
+    def fitted_to(self) -> Marks | None: ...
     @property
     def noise_cov(self) -> np.ndarray | None: ...
     @property
@@ -33,5 +39,5 @@ class Fitted(Protocol):
         self, history: Data, u: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]: ...
     def plant_errors(self, record: Data) -> np.ndarray: ...
-    def linearised(self, u: np.ndarray) -> Model: ...
+    def linearised(self, u: np.ndarray | None = None) -> Model: ...
     def to_jax(self) -> JaxModel: ...

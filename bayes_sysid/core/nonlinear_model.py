@@ -8,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..data.channels import Channels
+from ..data.marks import Marks
 from ..data.record import Data
-from ..errors import NotApplicableError, set_fields
+from ..errors import NotApplicableError
+from ..lti.arrays import as_array
+from ..lti.assembly import as_estimate
 from ..lti.jax_model import JaxModel
-from ..lti.model import Model, as_array
+from ..lti.model import Model
 from ..lti.predictors import plant_of
 from ..lti.run import Run
 from ..lti.system import System
@@ -26,6 +29,7 @@ class NonlinearModel(ABC):
     """A `Fitted`. Subclasses are frozen dataclasses."""
 
     noise_cov: np.ndarray
+    fitted_to: Marks | None = None
     _channels: Channels
     _disturbance_states = 0  # the first so many, which no input reaches
 
@@ -48,6 +52,11 @@ class NonlinearModel(ABC):
     @abstractmethod
     def _continued(self, history: Data, u: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """The one-step predictions along a continuation of `history` with these inputs and innovations."""
+
+    @property
+    def channels(self) -> Channels:
+        """The names and the sampling time, against which a record is checked."""
+        return self._channels
 
     @property
     def diverges(self) -> bool:
@@ -89,9 +98,13 @@ class NonlinearModel(ABC):
         return errors - np.nanmean(errors, axis=0)
 
     @float64
-    def linearised(self, u: Any) -> Model:
+    def linearised(self, u: Any = None) -> Model:
         """The linear model for small moves about the steady state that the constant inputs `u` (nu,) lead to."""
-        model, channels = self.to_jax(), self._channels
+        if u is None:
+            raise NotApplicableError(
+                "A nonlinear model differs from one level to another. Give the inputs `u`."
+            )
+        model = self.to_jax()
         u = as_array("u", u, (model.nu,))
         settled, y, predictor = jax.tree.map(np.asarray, _about_steady_state(model, u))
         if not (settled and all(np.isfinite(part).all() for part in predictor)):
@@ -99,23 +112,9 @@ class NonlinearModel(ABC):
                 f"At the constant input {u.tolist()} the model has no steady state with a slope. Try another level."
             )
         A, B, C, D = plant_of(predictor)
-        names: dict[str, Any] = {"output_names": channels.outputs, "input_names": channels.inputs}
-        K = predictor.B[:, : model.ny]
-        linear = Model(
-            A,
-            B,
-            C,
-            D,
-            K,
-            channels.dt,
-            u_offset=u,
-            y_offset=y,
-            noise_cov=self.noise_cov,
-            estimated=True,
-            **names,
-        )
-        set_fields(linear, _disturbance_states=self._disturbance_states, _clock=channels.clock)
-        return linear
+        core = Model(A, B, C, D, predictor.B[:, : model.ny], y_offset=y, noise_cov=self.noise_cov)
+        no_delays = np.zeros((1, model.nu), int)
+        return as_estimate(core, no_delays, 1.0, u, self.channels, self._disturbance_states)
 
 
 @compiled

@@ -18,6 +18,7 @@ from ..data.repairs import all_repaired
 from ..data.scaling import Scaling, Signals
 from ..errors import set_fields
 from ..lti.across_gaps import filtered
+from ..lti.assembly import share_dynamics
 from ..lti.kalman import Feedback, fed_states
 from ..lti.predictors import further_ahead
 from ..lti.system import observability, spectral_radius
@@ -257,11 +258,9 @@ class Problem:
             found.append(
                 design.structure.model(plant, design.split(draws.coefficients[i]), noise_cov, units, noise)
             )
-            set_fields(found[-1], _fitted_to=self.marks)
-            if design.structure.linear and np.array_equal(found[-1]._core.A, found[0]._core.A):
-                set_fields(
-                    found[-1]._core, A=found[0]._core.A
-                )  # an FIR model's is large, and the same for every draw
+            set_fields(found[-1], fitted_to=self.marks)
+            if design.structure.linear:
+                share_dynamics(found[-1], found[0])
         return found
 
     @property

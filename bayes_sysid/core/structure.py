@@ -404,8 +404,8 @@ class LinearStructure(BaseStructure):
             noise_cov,
             units.scaling,
             units.channels,
-            _disturbance_states=len(noise.A) if noise else 0,
-            _continuous=self.in_continuous_time(template, parts.own, units),
+            disturbance_states=len(noise.A) if noise else 0,
+            continuous=self.in_continuous_time(template, parts.own, units),
         )
 
     def operating_point(self, template: Any, parts: Coefficients, units: Units) -> np.ndarray:

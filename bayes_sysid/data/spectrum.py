@@ -1,6 +1,5 @@
 """A record's frequency response and coherence, estimated without any model."""
 
-import html
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -70,9 +69,6 @@ class Spectrum:
             for name, share in zip(self.outputs, shares, strict=True)
         ]
         return "\n".join([*lines, *self.notes])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def spectrum(data: Data | Sequence[Data], *, segment: int | None = None) -> Spectrum:

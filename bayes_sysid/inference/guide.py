@@ -17,7 +17,7 @@ def with_guide(problem: Problem, model: Model, rng: np.random.Generator) -> Prob
 
     The fewer were measured, the nearer it stays to their mean. Its made-up noise would drown what they say.
     """
-    guide, root = [], np.linalg.cholesky(model._feedback[1].cov) * problem.counts.mean() / problem.rows
+    guide, root = [], np.linalg.cholesky(model.noise_model.cov) * problem.counts.mean() / problem.rows
     measured = np.vstack([record.y for record in problem.cleaned])
     middle, reach = np.nanmean(measured, axis=0), WILD * np.nanstd(measured, axis=0)
     for record in problem.cleaned:
@@ -37,6 +37,6 @@ def expected_outputs(
     With a draw of the innovations as `noise`, the means in the gaps are a draw of what is missing there.
     """
     full = record._with_outputs(held(record.y))
-    errors = full.y - model.predict(full, 1, model._state(model._deviations(record, STATE_ROWS)))
-    apart, variance = left_out(model._feedback[1], errors - noise, ~np.isnan(record.y))
+    errors = full.y - model.predict(full, 1, model.start_from(record[:STATE_ROWS]))
+    apart, variance = left_out(model.noise_model, errors - noise, ~np.isnan(record.y))
     return full.y - apart, variance

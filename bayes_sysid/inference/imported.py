@@ -17,7 +17,7 @@ from ..core.protocols import Params, Structure
 from ..core.structure import BaseStructure
 from ..data.record import Data
 from ..errors import SysIdWarning
-from ..lti.model import as_array
+from ..lti.arrays import as_array
 from ..runtime.programs import map_rows
 from ..runtime.threads import float64
 from ..sampling.mixture import Mixture

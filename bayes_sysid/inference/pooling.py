@@ -26,7 +26,7 @@ class Share(NamedTuple):
 def draw_counts(weights: Sequence[float], centres: Sequence[Model]) -> list[int]:
     """How many draws each member needs. A large model gets fewer, which are then repeated."""
     pairs = zip(shares_of(weights, DRAWS), centres, strict=True)
-    return [max(min(count, MOST_ENTRIES // centre._core.order**2), 1) for count, centre in pairs]
+    return [max(min(count, MOST_ENTRIES // centre.delayed.order**2), 1) for count, centre in pairs]
 
 
 def pooled(sample: Sample, shares: Sequence[Share], errors: np.ndarray | None) -> Sample:

@@ -195,7 +195,3 @@ def main_estimate(posterior: Posterior) -> str:
 
 def main_model(posterior: Posterior) -> Model:
     return sample_of(posterior).model(main_estimate(posterior))
-
-
-def is_linear(posterior: Posterior) -> bool:
-    return sample_of(posterior).problem.design.structure.linear is not None

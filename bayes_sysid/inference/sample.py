@@ -110,7 +110,7 @@ class Sample:
         model = stack.model(
             index, problem.records[0]._channels, problem.scaling.scale[problem.design.dims.ny :]
         )
-        set_fields(model, _fitted_to=problem.marks)
+        set_fields(model, fitted_to=problem.marks)
         return model
 
     def centres(self) -> Params:

@@ -72,7 +72,7 @@ def in_order(model: Model, order: Order) -> Model:
         input_names=default_names("input", model.nu),
         continuous=model.continuous and model.continuous.in_order(order),
         _disturbance_states=model._disturbance_states,
-        _fitted_to=model._fitted_to,
+        fitted_to=model.fitted_to,
     )
 
 

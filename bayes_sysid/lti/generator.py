@@ -157,7 +157,7 @@ class Generator:
         return generator
 
     @property
-    def _channels(self) -> Channels:
+    def channels(self) -> Channels:
         """Those of the model or the record that it was made from, if any."""
         if self._labels:
             return self._labels
@@ -190,7 +190,8 @@ class Generator:
         return np.linalg.cholesky(self.noise_cov[::-1, ::-1])[::-1, ::-1]
 
     @property
-    def _whitener(self) -> System:
+    def whitener(self) -> System:
+        """The system that turns (y, u) into white noise of unit variance."""
         return _whitener(self.A, self.K, self.C, self._root)
 
     @property
@@ -265,7 +266,7 @@ class Generator:
         It holds at every frequency and in every direction. White noise of unit variance has spectrum 1.
         """
         require_choice("signals", signals, ("joint", "input"))
-        joint = 1 / peak_gain(self._whitener)
+        joint = 1 / peak_gain(self.whitener)
         if signals == "joint":
             return joint * joint
         if not self.nu:
@@ -289,7 +290,7 @@ class Generator:
                 f"{self.ny}. Check the generator's `outputs=`; its channels are y first, then u."
             )
         if isinstance(model, Model):
-            require_same_order(model.channels, self._channels, "the model", "the generator")
+            require_same_order(model.channels, self.channels, "the model", "the generator")
         if predictor.D[:, : self.ny].any():
             raise ValueError("The predictor reads the y that it predicts. Zero those columns of its D.")
         return predictor

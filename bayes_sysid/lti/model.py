@@ -78,10 +78,11 @@ class Model:
     delayed: Delayed = field(init=False)
     #: The process model of which this is the sampled form, or None.
     continuous: ContinuousModel | None = field(default=None, init=False)
+    #: Checksums of the rows that it was fitted to, by which a certificate recognises them, or None.
+    fitted_to: Marks | None = field(default=None, init=False)
     _K: np.ndarray = field(init=False)  # for the states of `delayed`
     _units: np.ndarray = field(init=False)  # in which the states that remember an input count it
     _clock: Clock | None = field(default=None, init=False)
-    _fitted_to: Marks | None = field(default=None, init=False)
     _disturbance_states: int = field(default=0, init=False)  # the first so many, which no input reaches
 
     def __init__(
@@ -360,8 +361,8 @@ class Model:
         own = slice(self._disturbance_states, None)
         return System(system.A[own, own], system.B[own], system.C[:, own], system.D)
 
-    def _deviations(self, data: Data, rows: int | None = None) -> np.ndarray:
-        data = matched(data, self.channels)[:rows]
+    def _deviations(self, data: Data) -> np.ndarray:
+        data = matched(data, self.channels)
         return np.hstack([data.y - self.y_offset, data.u - self.u_offset])
 
     def _run(self, w: np.ndarray, horizon: int | None, state: Any, robust: bool = False) -> Run:
@@ -377,43 +378,5 @@ class Model:
             y = self._simulator.free_run(w, start) + self.y_offset
         return Run(np.where(np.isnan(y), np.inf, y))
 
-    # Earlier names, which other folders still read.
-
-    @property
-    def _channels(self) -> Channels:
-        return self.channels
-
-    @property
-    def _core(self) -> _Core:
-        return _Core(self)
-
-    @property
-    def _feedback(self) -> tuple[np.ndarray, Feedback]:
-        return self._simulator.fed_states, self.noise_model
-
-    def _state(self, w: np.ndarray) -> Start:
-        return self._simulator.best_start(w)
-
     def __repr__(self) -> str:
         return f"Model(order={self.order}, inputs={self.nu}, outputs={self.ny}, dt={self.dt:g})"
-
-
-class _Core:
-    """What other folders still read, and set, of `Model.delayed`."""
-
-    def __init__(self, model: Model) -> None:
-        self.model, self.order, self.plant = model, model.delayed.order, model.delayed_plant.system
-        self.C = model.delayed.system.C
-
-    @property
-    def predictor(self) -> System:
-        return self.model.delayed_predictor.system
-
-    @property
-    def A(self) -> np.ndarray:
-        return self.model.delayed.system.A
-
-    @A.setter
-    def A(self, A: np.ndarray) -> None:
-        system, rows = self.model.delayed
-        set_fields(self.model, delayed=Delayed(system._replace(A=A), rows))

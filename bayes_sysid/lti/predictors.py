@@ -59,8 +59,8 @@ def model_in_units(
     noise_cov: np.ndarray,
     scaling: Scaling,
     channels: Channels,
-    _disturbance_states: int = 0,
-    _continuous: ContinuousModel | None = None,
+    disturbance_states: int = 0,
+    continuous: ContinuousModel | None = None,
 ) -> Model:
     """From a predictor of the scaled signals' deviations from `rest`."""
     ny, copies = predictor.prompt, len(predictor.rows)
@@ -72,7 +72,7 @@ def model_in_units(
         A, B / su, sy[:, None] * C, sy[:, None] * D / su, K / sy, y_offset=y_offset, noise_cov=noise_cov
     )
     return as_estimate(
-        core, predictor.rows, scaling.scale[ny:], u_offset, channels, _disturbance_states, _continuous
+        core, predictor.rows, scaling.scale[ny:], u_offset, channels, disturbance_states, continuous
     )
 
 

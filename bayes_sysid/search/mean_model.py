@@ -35,7 +35,7 @@ def mean_model(models: Sequence[Model], weights: Sequence[float], records: Seque
     plant, delays = mean_plant(models, weights, scale, len(record))
     scaling, rest = Scaling(_operating_point(models, weights, record), scale), np.zeros(len(scale))
     alone = model_in_units(Delayed(as_predictor(plant), delays), rest, np.eye(ny), scaling, record._channels)
-    errors = (record.y - alone.simulate(record, alone._state(alone._deviations(record)))) / scale[:ny]
+    errors = (record.y - alone.simulate(record, alone.start_from(record))) / scale[:ny]
     trials, predictor = noise_trials([record._with_outputs(errors)])[1], as_predictor(plant)
     if trials[0].noise.size:
         predictor = cascade(predictor, noise_predictor(trials))
@@ -49,7 +49,7 @@ def mean_model(models: Sequence[Model], weights: Sequence[float], records: Seque
         covariance(whitened, scored),
         scaling,
         record._channels,
-        _disturbance_states=added,
+        disturbance_states=added,
     )
 
 

@@ -96,8 +96,8 @@ def test_numpy_jax_the_gram_matrix_and_the_model_give_the_same_errors(drawn):
     # Once the unknown earlier inputs have arrived, the model may differ only by a free response of its core.
     model, rows, arrived = problem.models(draws)[0], 90 - design.skip, 22
     apart = ((record.y - model.predict(record, initial_state=0))[design.skip :] - errors[:rows])[arrived:]
-    core = model._core
-    free = np.vstack([core.C @ np.linalg.matrix_power(core.predictor.A, t) for t in range(rows - arrived)])
+    core = model.delayed_predictor.system
+    free = np.vstack([core.C @ np.linalg.matrix_power(core.A, t) for t in range(rows - arrived)])
     assert_allclose(free @ np.linalg.lstsq(free, apart.ravel())[0], apart.ravel(), atol=1e-6)
 
 

@@ -92,7 +92,7 @@ def test_the_mean_model_has_the_mean_response_and_a_noise_model():
     data = bs.Data(np.tensordot(weights, [record.y[:, 0] for record in records], 1) + wander, U + 30)
     mean = mean_model(models, weights, [data])
     assert_allclose(mean.step(300)[:, 0, 0], np.dot(weights, [path.step(300) for path in paths]), atol=5e-3)
-    assert len(mean._core.plant.A) == 2  # two of the lags are nearly the same
+    assert len(mean.delayed_plant.system.A) == 2  # two of the lags are nearly the same
     assert np.std(data.y - mean.predict(data)) == pytest.approx(0.05, rel=0.1)
     assert mean.noise_cov.item() == pytest.approx(0.05**2, rel=0.2)
     assert mean_model(models[1:2] * 2, [0.5, 0.5], [data]) is None

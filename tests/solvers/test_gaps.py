@@ -127,7 +127,7 @@ def test_a_model_predicts_through_gaps_as_statsmodels_does():
 
 
 def test_placeholders_cancel_and_lanes_agree_with_a_dense_gaussian():
-    feedback, rng = TWO_BY_TWO._feedback[1], np.random.default_rng(0)
+    feedback, rng = TWO_BY_TWO.noise_model, np.random.default_rng(0)
     seen = rng.random((64, 2)) < 0.6
     parts, y = np.split(seen, [25]), rng.standard_normal((64, 2))
     gaps, expected = Gaps.of(np.arange(2), 0, parts, [False, False], 64), 0.0

@@ -16,8 +16,8 @@ import numpy as np
 from scipy import optimize
 
 from ...errors import require_choice, require_count, require_flag, require_number, set_fields
+from ...lti.arrays import as_array
 from ...lti.generator import Generator
-from ...lti.model import as_array
 from ...lti.norms import l1_norm, mixing_coefficient
 
 MAX_CELLS = 10**5

@@ -20,7 +20,7 @@ from ...core.draws import Draws
 from ...families.bounded import TruncatedGaussianPrior, each
 from ...families.state_space.structure import POLE_BOX, StateSpace
 from ...families.taps.regression import LinearRegression
-from ...lti.model import as_array
+from ...lti.arrays import as_array
 from .constants import Partition, PredictorBounds, product
 from .single import Local, local_set
 

@@ -17,7 +17,7 @@ from scipy import linalg
 
 from ...core.draws import Draws
 from ...families.taps.regression import LinearRegression
-from ...lti.model import as_array
+from ...lti.arrays import as_array
 from .constants import PredictorBounds, product
 from .envelope import Family, Rivals
 from .single import Local

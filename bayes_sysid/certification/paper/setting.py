@@ -290,5 +290,5 @@ def _data_bounds(problem: Problem, generator: Generator | None, given: DataBound
         )
     if generator is not None:
         fitted = problem.records[0]._channels
-        require_same_order(generator._channels, fitted, "the generator", "the fitted record")
+        require_same_order(generator.channels, fitted, "the generator", "the fitted record")
     return replace(data, outputs=dims.ny)

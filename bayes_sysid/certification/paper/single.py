@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg
 
 from ...errors import NotApplicableError, require_count, require_number
-from ...lti.model import as_array
+from ...lti.arrays import as_array
 from .constants import DataBounds, PredictorBounds, error_gain, loss_slope, product, require_bound
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import require_number
-from ...lti.model import as_array
+from ...lti.arrays import as_array
 from ..budget.change_of_measure import LEAST_KL
 from ..certificate import Certificate
 from .bound import Rate, best_rate, sequential_excess

@@ -23,7 +23,7 @@ FEWEST_ROWS = 4  # of the lead-in
 def certify_model(
     model: Any, records: tuple[Data, ...], confidence: float, horizon: int, lead_in: float
 ) -> Certificate:
-    fitted_to = getattr(model, "_fitted_to", None)
+    fitted_to = model.fitted_to
     return _certificate([model], "model", fitted_to, records, confidence, horizon, lead_in)
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from ...checks.runs import checked_model
 from ...control.controllers import as_controller
 from ...errors import NotApplicableError, require_choice, require_count
-from ...lti.model import Model, as_array
+from ...lti.arrays import as_array
+from ...lti.model import Model
 from ...lti.norms import h2_norm
 from ...runtime.threads import float64
 from ..budget.change_of_measure import Budget

@@ -1,6 +1,5 @@
 """What a confidence set says about a control loop, in words."""
 
-import html
 import math
 import textwrap
 from dataclasses import asdict, dataclass
@@ -65,9 +64,6 @@ class LoopCertificate:
         lines = [self.statement, *(f"WARNING: {text}" for text in self.warnings)]
         lines += [f"Assumed: {' '.join(self.assumed)}"] if self.stable else []
         return "\n".join(textwrap.fill(line, WIDTH, subsequent_indent="  ") for line in lines)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def advice(finding: LoopFinding, frequency: str) -> str:

@@ -51,7 +51,7 @@ def check_source(problem: Problem, source: SpectrumSource) -> None:
     if generator is not None:
         if not isinstance(generator, Generator) or (generator.ny, generator.nu) != (dims.ny, dims.nu):
             raise ValueError(f"`generator` must be a bs.Generator of {dims.ny} outputs, {dims.nu} inputs.")
-        require_same_order(generator._channels, fitted, "the generator", "the fitted record")
+        require_same_order(generator.channels, fitted, "the generator", "the fitted record")
         if generator.noise != "gaussian":
             raise NotApplicableError(
                 'The spectral certificate needs Gaussian noise. Use method="sequential" or "mixing".'
@@ -59,7 +59,7 @@ def check_source(problem: Problem, source: SpectrumSource) -> None:
     elif disturbance is not None:
         if not isinstance(disturbance, Model) or disturbance.noise_cov is None or disturbance.ny != dims.ny:
             raise ValueError(f"`disturbance` must be a bs.Model with {dims.ny} outputs and a `noise_cov`.")
-        outputs = disturbance._channels._replace(inputs=fitted.inputs)  # only its noise part is used
+        outputs = disturbance.channels._replace(inputs=fitted.inputs)  # only its noise part is used
         require_same_order(outputs, fitted, "the disturbance", "the fitted record")
         if not disturbance.stable:
             raise NotApplicableError("A designed input means open loop, so give a stable `disturbance`.")

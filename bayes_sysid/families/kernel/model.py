@@ -13,8 +13,8 @@ from ...data.channels import Channels, channel_names, positions
 from ...data.missing import require_complete
 from ...data.record import Data, matched
 from ...errors import NotApplicableError, SysIdWarning, require_count
+from ...lti.arrays import as_array
 from ...lti.jax_model import JaxModel
-from ...lti.model import as_array
 from ...lti.run import Run
 from ...lti.system import spectral_radius
 from .features import Kernel

@@ -16,7 +16,7 @@ from ...core.protocols import Dims, Params
 from ...core.structure import MAX_DELAY, Coefficients, Units
 from ...data.scaling import Signals
 from ...errors import DataError, require_choice, require_count, require_number, set_fields
-from ...lti.model import as_array
+from ...lti.arrays import as_array
 from ..bounded import positive_numbers
 from ..taps.regression import Regression
 from .features import KERNELS, SMOOTHNESS, Features, Kernel, choose_centers

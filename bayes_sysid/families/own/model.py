@@ -17,8 +17,9 @@ from ...data.channels import Channels
 from ...data.missing import rows_holding
 from ...data.record import Data, matched
 from ...errors import require_count, require_flag
+from ...lti.arrays import as_array
 from ...lti.jax_model import JaxModel
-from ...lti.model import Model, as_array
+from ...lti.model import Model
 from ...lti.run import Run
 from ...lti.system import System, markov, observability, respond
 from ...runtime.programs import compiled

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.coefficient_prior import CoefficientPrior
 from ...errors import set_fields
-from ...lti.model import as_array
+from ...lti.arrays import as_array
 from ...lti.wiring import is_covariance
 
 

@@ -14,8 +14,7 @@ from ...core.structure import IMPULSE_LAGS, LAG_SUMS, BaseStructure, Coefficient
 from ...core.tables import require_room, with_constant
 from ...data.missing import has_gaps
 from ...data.scaling import Signals
-from ...lti.delayed_model import SHORT_LINE
-from ...lti.delays import Delayed
+from ...lti.delays import SHORT_LINE, Delayed
 from ...lti.system import System
 from .disturbed_sums import tap_sums
 from .sums import RegressorRows, factored_rows, lagged_equations, normal_equations
