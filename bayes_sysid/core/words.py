@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .structure import BaseStructure
-
 
 def in_words(structure: Any) -> str:
     """Of a built-in structure, or of the user's own."""
-    return structure.words if isinstance(structure, BaseStructure) else f"your own {type(structure).__name__}"
+    return str(getattr(structure, "words", f"your own {type(structure).__name__}"))
 
 
 def with_timing(name: str, structure: Any) -> str:

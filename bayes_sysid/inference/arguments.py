@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from ..core.design import Design
@@ -16,15 +15,14 @@ from ..core.observations import Gibbs, GivenCovariance, Noise, Observation, Stud
 from ..core.own_loss import OwnLoss
 from ..core.prior import COEFFICIENT_SITES
 from ..core.problem import Problem
-from ..core.protocols import Dims, LinearPredictor, Predictor, name_of
+from ..core.protocols import Dims
 from ..core.structure import BaseStructure
 from ..data.excitation import lone_step_row, opens_with_a_lone_step
 from ..data.missing import has_gaps, require_complete
 from ..data.record import Data, as_records
 from ..data.scaling import Scaling, Signals
 from ..errors import DataError, require_choice, require_number
-from ..families.own.recurrent import Recurrent
-from ..families.own.structure import OwnLinear, typical_sites
+from ..families.own.adapter import adapted
 from ..runtime.threads import float64
 from .designs import Layout, design_of, repicked, takes_a_disturbance
 from .tilt import weight_for_inputs
@@ -182,7 +180,7 @@ def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:
     require_structure(structure)
     if not isinstance(structure, BaseStructure):
         dims = Dims(record.ny, record.nu, record.dt)
-        return _adapted(structure, dims), dims
+        return adapted(structure, dims, record), dims
     dims = Dims(record.ny, record.nu, record.dt if structure.uses_dt else 1.0)
     if np.size(structure.delay) != dims.nu and np.ndim(structure.delay):
         raise DataError(
@@ -200,21 +198,6 @@ def require_structure(structure: Any) -> None:
             "`structure` must be a structure such as bs.StateSpace(4), or an object of your own with the methods "
             f"`prior` and `predictor`, not {structure!r}."
         )
-
-
-def _adapted(user: Any, dims: Dims) -> BaseStructure:
-    sites, predictor = typical_sites(user, dims)
-    if not isinstance(predictor, Predictor | LinearPredictor):
-        raise ValueError(
-            f"`predictor` must return a bs.Predictor or a bs.LinearPredictor, not {predictor!r}."
-        )
-    try:
-        return (OwnLinear if isinstance(predictor, LinearPredictor) else Recurrent)(user, dims, sites)
-    except jax.errors.JAXTypeError as error:
-        raise ValueError(
-            f"{name_of(user)} failed: {str(error).splitlines()[0]} Its methods must use jax.numpy, and no Python "
-            "`if` on the parameters, the state or the signals."
-        ) from error
 
 
 def observation_of(

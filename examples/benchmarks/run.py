@@ -18,11 +18,13 @@ import process
 import records
 import rough
 import speed
+import wiener
 from systems import process_pool
 
 SIMULATED = {
     "steps": process.lone_steps,
     "bands": bands.report,
+    "wiener": wiener.report,
     "rough": rough.report,
     "identify": no_choices.report,
     "certificates": certificates.report,

@@ -63,7 +63,7 @@ def test_wrong_arguments_are_named(arguments, named):
 def test_limits_in_other_units_are_refused_but_spikes_are_not():
     y = np.linspace(0, 100, 50)
     with pytest.raises(bs.DataError, match="'y0' has 49 values far outside `limits`"):
-        bs.Wiener("tanh", (0, 1)).check_record(bs.Data(y))
+        bs.fit(bs.Wiener("tanh", (0, 1)), bs.Data(y))
     y[[3, 30]] = 999
     bs.Wiener("tanh", (0, 100)).check_record(bs.Data(y))
 
@@ -91,6 +91,7 @@ def test_a_log_with_gaps_and_drift_works_from_fit_to_certificate(tmp_path):
     assert 0.5**2 < certificate.bound < certificate.baselines["persistence"]
     bs.report(post, page := tmp_path / "report.html")
     assert "time_constant[0]" in page.read_text() and "What is guaranteed?" in page.read_text()
+    assert "A Wiener model with 1 lag and the curve tanh" in page.read_text()
     bs.save(post, path := tmp_path / "fit.nc")
     loaded = bs.load(path)
     assert loaded.structure == post.structure
