@@ -35,6 +35,8 @@ from .errors import NotApplicableError as NotApplicableError
 from .families.bounded import TruncatedGaussianPrior as TruncatedGaussianPrior
 from .families.bounded import UniformPrior as UniformPrior
 from .families.kernel.model import KernelModel as KernelModel
+from .families.kernel.ridge import kernel_ridge as kernel_ridge
+from .families.kernel.ridge import ridge_schedule as ridge_schedule
 from .families.kernel.structure import KernelRegression as KernelRegression
 from .families.own.grey_box import GreyBox as GreyBox
 from .families.polynomial.structure import ARMAX as ARMAX
@@ -54,8 +56,6 @@ from .inference.identify import identify as identify
 from .inference.imported import from_numpyro as from_numpyro
 from .inference.numpyro_model import numpyro_model as numpyro_model
 from .inference.posterior import Posterior as Posterior
-from .inference.ridge import kernel_ridge as kernel_ridge
-from .inference.ridge import ridge_schedule as ridge_schedule
 from .inference.selection import select as select
 from .lti.generator import Generator as Generator
 from .readers.summary import inspect_file as inspect_file

@@ -24,8 +24,8 @@ import bayes_sysid as bs
 from bayes_sysid import certification as cert
 from bayes_sysid.certification.sweep import Sweep, SweepRow
 from bayes_sysid.control.dynamics import Dynamics
+from bayes_sysid.families.kernel.ridge import RidgeFit
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.inference.ridge import RidgeFit
 
 BAD = [
     None,

@@ -11,11 +11,11 @@ from ..core.design import Design
 from ..data.record import Data
 from ..data.scaling import Scaling
 from ..errors import DataError, NotApplicableError, require_number
+from ..families.kernel.ridge import RidgeFit, factor_of, tables
 from ..families.kernel.spectrum import Spectrum
 from ..families.kernel.structure import KernelRegression
 from ..families.taps.regression import Regression
 from ..inference.posterior import Posterior, sample_of
-from ..inference.ridge import RidgeFit, factor_of, tables
 from ..lti.arrays import as_array
 from ..runtime.programs import take_rows
 from ..runtime.threads import float64

@@ -96,7 +96,7 @@ class ScoredRows:
 
         Its Kalman filter takes its noise from its parameters, unless `covariances` are given.
         """
-        if self.horizon > 1 and not problem.design.structure.linear:
+        if self.horizon > 1 and not problem.design.structure.is_linear:
             yield from self._nonlinear_errors(problem, draws, covariances)
             return
         problem = problem.as_logged()

@@ -33,9 +33,11 @@ class _Squares(NamedTuple):
 
 def assumed_start(design: Design) -> tuple[str, ...]:
     """Empty if the start is estimated, or if the model has no memory for it to act on."""
-    if not (design.at_rest or design.steady) or not (design.structure.memory or design.states):
+    if not (design.from_zero or design.steady) or not (design.structure.memory or design.states):
         return ()
-    return (f"{ZERO if design.at_rest else STEADY}, or else its start has died out by its first scored row.",)
+    return (
+        f"{ZERO if design.from_zero else STEADY}, or else its start has died out by its first scored row.",
+    )
 
 
 def against_start(sample: Sample, first: int) -> list[str]:
@@ -53,7 +55,7 @@ def against_start(sample: Sample, first: int) -> list[str]:
         return []
     return [
         f"The first scored rows have errors that a false start would give, so the assumed "
-        f"{'zero' if design.at_rest else 'steady'} start looks false. Unless the plant really was at rest, fit with "
+        f"{'zero' if design.from_zero else 'steady'} start looks false. Unless the plant really was at rest, fit with "
         'initial_state="estimate".'
     ]
 

@@ -10,19 +10,20 @@ import numpyro.distributions as dist
 from .design import Design
 from .disturbance import plant_and_noise
 from .draws import Draws
+from .offers import Readable
 
 OF_COEFFICIENTS = ("impulse_response", "dc_gain", "gain", "zero")
 
 
 def derived_shapes(design: Design) -> dict[str, tuple[int, ...]]:
     """A name that the user's own structure has taken is theirs."""
-    dims, linear = design.dims, design.structure.linear
+    dims, linear = design.dims, design.linear if design.structure.is_linear else None
     shapes: dict[str, tuple[int, ...]] = {"noise_std": (dims.ny,)}
     if linear and dims.nu and len(lags := linear.impulse_lags(dims)):
         shapes |= {"impulse_response": (len(lags), dims.ny, dims.nu), "dc_gain": (dims.ny, dims.nu)}
     if design.structure.integrates:
         del shapes["dc_gain"]
-    shapes |= {name: present.shape for name, present in design.structure.readings(dims).items()}
+    shapes |= {name: present.shape for name, present in design.readings.items()}
     if linear and linear.has_poles(dims):
         shapes["poles"] = (-1, 2)
     shapes |= design.structure.quantities
@@ -39,13 +40,13 @@ class Derived(NamedTuple):
         """The user's own quantities are for one draw, in JAX."""
         if name in self.design.structure.quantities:
             return self.design.structure.prior_terms(self.draws.params).quantities[name]
-        if name in self.design.structure.readings(self.design.dims):
-            return self.design.linear.reading(name, self.plant, self.own, self.design.dims, self.scale)
+        if isinstance(self.design.structure, Readable) and name in self.design.readings:
+            return self.design.structure.reading(name, self.plant, self.own, self.design.dims, self.scale)
         return getattr(self, name)()
 
     def known(self, name: str) -> Any:
         """The quantity as its prior sees it, which ignores an entry that does not exist."""
-        present = self.design.structure.readings(self.design.dims).get(name, np.True_)
+        present = self.design.readings.get(name, np.True_)
         return (
             self(name)
             if present.all()

@@ -20,9 +20,11 @@ from ..lti.system import System, respond
 from .coefficient_prior import CoefficientPrior
 from .disturbance import KINDS, SITES, Cascade, Disturbance, FilteredRows, plant_and_noise
 from .disturbance_size import log_limit_factor, stationary_start
+from .linear import LinearStructure
+from .offers import SCAN, ForStepTests, Guessing, Readable, Summed, Tilted, Windowed
 from .prior import Prior
 from .protocols import Dims, Params, RowTable
-from .structure import BaseStructure, Coefficients, LinearStructure, Reads
+from .structure import BaseStructure, Coefficients, Reads
 
 
 @jax.tree_util.register_static
@@ -30,14 +32,14 @@ from .structure import BaseStructure, Coefficients, LinearStructure, Reads
 class Design:
     """Everything that fixes the shapes of a fit. Equal designs share compiled code.
 
-    A record starts `at_rest` from zero, or `steady` at its first row, or else from an estimated state.
+    A record starts `from_zero`, or `steady` at its first row, or else from an estimated state.
     """
 
     structure: BaseStructure
     dims: Dims
     records: int
     offset: bool
-    at_rest: bool
+    from_zero: bool
     prior: Prior = Prior({}, {}, 0.0)  # least squares has none
     steady: bool = False
     disturbance: Disturbance | None = None
@@ -67,9 +69,13 @@ class Design:
     @property
     def free_states(self) -> int:
         """How many entries of each initial state, from the first on, are estimated."""
-        if self.at_rest:
+        if self.from_zero:
             return 0
-        return self.noise_states + self.structure.states_at_rest(self.dims) if self.steady else self.states
+        if not self.steady:
+            return self.states
+        if isinstance(self.structure, ForStepTests):
+            return self.noise_states + self.structure.states_at_rest(self.dims)
+        return self.noise_states
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -83,18 +89,18 @@ class Design:
     @property
     def skip(self) -> int:
         """The rows of history. A steady record needs only its first."""
-        return 0 if self.at_rest else 1 if self.steady else self.structure.memory
+        return 0 if self.from_zero else 1 if self.steady else self.structure.memory
 
     @property
     def centered(self) -> bool:
-        return self.offset and not self.at_rest
+        return self.offset and not self.from_zero
 
     def undelayed(self) -> Design:
         """A delay only shifts the data, so compiled code is shared by all delays."""
-        return replace(self, structure=self.linear.undelayed()) if self.structure.linear else self
+        return replace(self, structure=self.linear.undelayed()) if self.structure.is_linear else self
 
     def signals(self, records: tuple[Data, ...], scaling: Scaling) -> list[Signals]:
-        steady = self.steady or self.structure.holds_inputs and not self.at_rest
+        steady = self.steady or isinstance(self.structure, ForStepTests) and not self.from_zero
         return [Signals(record, scaling, self.skip, self.structure.shift, steady) for record in records]
 
     def split(self, flat: Any) -> Coefficients:
@@ -174,18 +180,36 @@ class Design:
 
     @property
     def reads_a_window(self) -> bool:
-        return self.structure.reads_a_window and not self.disturbance
+        return isinstance(self.structure, Windowed) and not self.disturbance
+
+    @property
+    def output_history(self) -> int:
+        return self.structure.output_history(self.dims) if isinstance(self.structure, Windowed) else 0
+
+    @property
+    def evaluator(self) -> str:
+        """The fastest way to a quadratic loss."""
+        return self.structure.evaluator if isinstance(self.structure, Summed) else SCAN
+
+    @property
+    def readings(self) -> dict[str, np.ndarray]:
+        return self.structure.readings(self.dims) if isinstance(self.structure, Readable) else {}
+
+    def starts(self, signals: Sequence[np.ndarray]) -> list[Params]:
+        return self.structure.starts(signals, self.dims) if isinstance(self.structure, Guessing) else []
 
     @property
     def fed_back(self) -> np.ndarray:
         """Which coefficients multiply past outputs. With all of them zero, the plant has the predictor's poles."""
-        channels = self.linear.channels(self.dims)[: self.sizes[0]] if self.structure.linear else np.zeros(0)
+        channels = (
+            self.linear.channels(self.dims)[: self.sizes[0]] if self.structure.is_linear else np.zeros(0)
+        )
         return np.pad(channels < self.dims.ny, (0, self.count - len(channels)))
 
     @property
     def linear(self) -> LinearStructure:
-        assert self.structure.linear
-        return self.structure.linear
+        assert isinstance(self.structure, LinearStructure)
+        return self.structure
 
     def plant_dynamics(self, template: Any, coefficients: Any) -> Any:
         return self.linear.plant_dynamics(
@@ -200,6 +224,7 @@ class Design:
 
     def pole_memory(self, name: str, coordinates: Any) -> Any:
         owner = self.disturbance if self.disturbance and name in SITES else self.structure
+        assert isinstance(owner, Tilted)
         return owner.pole_memory(name, coordinates)
 
     def unpack(self, x: jax.Array) -> tuple[Params, Any, Any]:
@@ -232,7 +257,11 @@ class Design:
 
     def _start_priors(self, params: Params) -> list[CoefficientPrior]:
         """Of the parts of one record's initial state."""
-        factors = self.structure.initial_scales(params, self.dims)
+        factors = (
+            self.structure.initial_scales(params, self.dims)
+            if isinstance(self.structure, ForStepTests)
+            else 1.0
+        )
         widths = np.full(self.free_states, self.prior.initial_std)
         if np.ndim(factors):
             widths = (

@@ -17,6 +17,7 @@ from jax.scipy.linalg import block_diag
 from ..data.scaling import Signals
 from ..lti.polynomials import observer, stable_polynomial
 from ..lti.system import System
+from .offers import Tilted
 from .pole_prior import NOISE_POLES, PLANT_POLES, pair_memory
 from .protocols import Params, RowTable
 from .tables import restarted_run
@@ -70,7 +71,7 @@ class FilteredRows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Disturbance:
+class Disturbance(Tilted):
     """One of the `KINDS` on each of `ny` outputs. A coloured one has so many `zeros`, beside its two poles."""
 
     kind: str

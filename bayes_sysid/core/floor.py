@@ -3,7 +3,7 @@
 from typing import Any
 
 from .design import Design
-from .observations import NOISE_SITES, Observation
+from .observations import NOISE_COUPLING, NOISE_SITES, Observation
 from .protocols import Params
 
 
@@ -11,7 +11,7 @@ def takes_a_floor(design: Design) -> bool:
     """Users who give the noise or the poles a prior of their own keep it as it is."""
     prior, chart = design.prior, design.structure.pole_chart
     tilted = chart is not None and chart.site in prior.pole_costs
-    return tilted and "noise_coupling" in prior.sites and not prior.given.keys() & NOISE_SITES
+    return tilted and NOISE_COUPLING in prior.sites and not prior.given.keys() & NOISE_SITES
 
 
 def log_floor_factor(observation: Observation, params: Params, floor: Any, rows: Any) -> Any:

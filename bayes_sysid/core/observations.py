@@ -18,7 +18,7 @@ from ..runtime.traced import Traced
 from .losses import Loss, Quadratic
 from .protocols import Params
 
-NOISE_SITES = ("noise_scale", "noise_coupling", "noise_df")
+NOISE_SITES = NOISE_SCALE, NOISE_COUPLING, NOISE_DF = "noise_scale", "noise_coupling", "noise_df"
 
 
 class Measured(NamedTuple):

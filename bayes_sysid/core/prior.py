@@ -14,7 +14,8 @@ import numpyro.distributions as dist
 from ..runtime.traced import Traced
 from .coordinates import Coordinates, typical
 from .disturbance import Disturbance
-from .observations import Observation
+from .observations import NOISE_SCALE, Observation
+from .offers import Tilted
 from .protocols import Dims
 from .structure import BaseStructure
 
@@ -45,12 +46,17 @@ class Prior:
     def default(
         cls, structure: BaseStructure, dims: Dims, observation: Observation, disturbance: Disturbance | None
     ) -> Prior:
-        sites, costs = structure.priors(dims), structure.pole_costs()
-        if disturbance:
-            sites, costs = sites | disturbance.priors(), costs | disturbance.pole_costs()
-        sites = sites | observation.priors(dims.ny)
+        sites = (
+            structure.priors(dims)
+            | (disturbance.priors() if disturbance else {})
+            | observation.priors(dims.ny)
+        )
+        costs: dict[str, float] = {}
+        for part in (structure, disturbance):
+            if isinstance(part, Tilted):
+                costs |= part.pole_costs()
         costs = {name: cost for name, cost in costs.items() if name in sites}
-        stationary = bool(disturbance) and "noise_scale" in sites
+        stationary = bool(disturbance) and NOISE_SCALE in sites
         return cls(sites, costs, structure.initial_std, stationary_start=stationary)
 
     def with_given(self, given: Mapping[str, dist.Distribution]) -> Prior:

@@ -31,6 +31,7 @@ from .draws import Draws
 from .gaps import Gaps, vague_covariance
 from .given import Given, Learned, Picks
 from .observations import Observation
+from .offers import Tilted
 from .protocols import Params
 from .structure import Units
 
@@ -84,7 +85,7 @@ class Problem:
         """Whose poles have a tilt that the record may still raise."""
         if self.given.tilt_weight is not None or not self.design.prior.pole_costs:
             return None
-        return self.design.structure.tilted_poles
+        return self.design.structure.tilted_poles if isinstance(self.design.structure, Tilted) else None
 
     @property
     def coordinates(self) -> Coordinates:
@@ -246,7 +247,7 @@ class Problem:
 
     def _starts_vaguely(self, record: Data) -> bool:
         """Whether the first prediction reads an output of the history that is missing."""
-        skip, lags = self.design.skip, self.design.structure.output_history(self.design.dims)
+        skip, lags = self.design.skip, self.design.output_history
         return bool(np.isnan(record.y[max(skip - lags, 0) : skip]).any())
 
     def models(self, draws: Draws) -> list[Any]:
@@ -259,14 +260,16 @@ class Problem:
                 design.structure.model(plant, design.split(draws.coefficients[i]), noise_cov, units, noise)
             )
             set_fields(found[-1], fitted_to=self.marks)
-            if design.structure.linear:
+            if design.structure.is_linear:
                 share_dynamics(found[-1], found[0])
         return found
 
     @property
     def impulse_lags(self) -> np.ndarray:
-        linear, dims = self.design.structure.linear, self.design.dims
-        return linear.impulse_lags(dims) if linear and dims.nu else np.zeros(0, dtype=int)
+        design = self.design
+        if design.structure.is_linear and design.dims.nu:
+            return design.linear.impulse_lags(design.dims)
+        return np.zeros(0, dtype=int)
 
     def derived(self, draws: Draws) -> Derived:
         return Derived(self.design, self.scaling.scale, self.templates(draws), draws)
@@ -280,14 +283,14 @@ class Problem:
 
     def quantities(self, draws: Draws) -> dict[str, np.ndarray]:
         """The responses and every parameter: what the chains must agree on."""
-        derived, names = self.derived(draws), [*self.design.structure.readings(self.design.dims)]
+        derived, names = self.derived(draws), [*self.design.readings]
         if len(self.impulse_lags) and not names:
             names = ["impulse_response"]
         return {name: derived(name) for name in (*names, "noise_std")} | draws.params
 
     def unstable(self, draws: Draws) -> np.ndarray:
         """Whether each draw's plant has a pole on or outside the unit circle."""
-        if not self.design.structure.linear:
+        if not self.design.structure.is_linear:
             return np.array([model.stable is False for model in self.models(draws)])
         if self.design.structure.integrates:
             return np.zeros(len(draws), bool)
@@ -297,7 +300,7 @@ class Problem:
 
     def unstable_share(self, draws: Draws) -> float | None:
         """None for a structure whose stability cannot be told."""
-        unknown = not self.design.structure.linear and self.models(draws.take([0]))[0].stable is None
+        unknown = not self.design.structure.is_linear and self.models(draws.take([0]))[0].stable is None
         return None if unknown else float(self.unstable(draws).mean())
 
     def log_priors(self, x: np.ndarray) -> tuple[Params, np.ndarray, np.ndarray]:

@@ -1,14 +1,13 @@
 """What the package asks of a structure.
 
 A structure has a few *parameters* with any prior (poles, kernel hyperparameters), and *coefficients* whose prior
-is Gaussian given those. All of it refers to the scaled signals z = (y, u).
+is Gaussian given those. All of it refers to the scaled signals z = (y, u). `offers.py` has what is optional.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,18 +18,12 @@ from ..data.channels import Channels
 from ..data.record import Data
 from ..data.scaling import Scaling, Signals
 from ..errors import require_count
-from ..lti.continuous import ContinuousModel
-from ..lti.delays import Delayed
-from ..lti.model import Model
-from ..lti.predictors import cascade, delayed, model_in_units, resting_outputs
 from ..lti.system import System
 from .coefficient_prior import CoefficientPrior
 from .observations import GivenCovariance
 from .protocols import Dims, Params, RowTable, as_call
 
 MAX_DELAY = 1000
-IMPULSE_LAGS = 30
-LAG_SUMS, RECURSION, SCAN = "lag sums", "recursion", "scan"  # the loss from `sums`, `columns` or the `table`
 
 Delay = int | tuple[int, ...]
 
@@ -91,17 +84,15 @@ class BaseStructure(ABC):
     delay: Delay
     prior: Any = None  # the user's choice, where a structure has that argument
     hyperparameters: tuple[str, ...] = ()  # parameters that shape the coefficients' prior and nothing else
-    evaluator = SCAN  # the fastest that it offers
+    site_axes: Mapping[
+        str, list[str]
+    ] = {}  # the names of its parameters' and readings' dimensions, for ArviZ
     pole_chart: PoleChart | None = None
-    reads_a_window = False  # whether a prediction reads some past rows, and has no state
     needs_clean_rows = False  # whether it can take neither gaps nor a disturbance
+    is_linear = False  # whether it is a `LinearStructure`
     uses_dt = False
     correlated = False  # whether `coefficient_prior` has a precision
     initial_std = 30.0  # the prior deviation of each entry of an initial state
-    usual_disturbance: str | None = None  # what `disturbance=None` stands for
-    disturbance_zeros = 2  # how many a coloured disturbance has, beside its two poles
-    searches_a_grid = False  # whether its `starts` come from a search of all plausible values
-    holds_inputs = False  # whether, unless they were zero, the inputs before a record are taken as its first
     integrates = False  # whether it has an integrator by design, and no other pole that fails to decay
 
     # The prior
@@ -123,18 +114,6 @@ class BaseStructure(ABC):
         """The shape of each quantity in `prior_terms`."""
         return {}
 
-    def pole_costs(self) -> dict[str, float]:
-        """For each parameter that sets poles, the nats that the prior charges for a sample of `pole_memory`."""
-        return {}
-
-    def pole_memory(self, name: str, coordinates: Any) -> Any:
-        raise NotImplementedError
-
-    @property
-    def tilted_poles(self) -> str | None:
-        """Whose poles those are, "predictor" or "plant", if a record may raise their cost."""
-        return None
-
     @property
     def innovations(self) -> GivenCovariance | None:
         """The innovations' covariance as a function of the parameters, if they decide it."""
@@ -143,10 +122,6 @@ class BaseStructure(ABC):
     @abstractmethod
     def coefficient_prior(self, params: Params, dims: Dims, scale: Any) -> CoefficientPrior:
         """`scale` is that of the channels, for priors that the user gave in the data's units."""
-
-    def initial_scales(self, params: Params, dims: Dims) -> Any:
-        """Factors on `initial_std`, for the entries of one initial state."""
-        return 1.0
 
     def floored(self, dims: Dims) -> Any:
         """The coefficients whose prior deviation has a floor."""
@@ -171,10 +146,6 @@ class BaseStructure(ABC):
         """The length of the initial state that is estimated for each record."""
         return 0
 
-    def states_at_rest(self, dims: Dims) -> int:
-        """How many of those, from the first on, are still unknown if the plant was steady."""
-        return 0
-
     @property
     @abstractmethod
     def memory(self) -> int:
@@ -189,10 +160,6 @@ class BaseStructure(ABC):
     def rows_run(self) -> int:
         """About how many rows even its fastest solver has to run over."""
         return 0
-
-    def readings(self, dims: Dims) -> dict[str, np.ndarray]:
-        """The physical parameters of a built-in structure, each with a mask of the entries that exist."""
-        return {}
 
     @abstractmethod
     def template(self, params: Params, dims: Dims) -> Any:
@@ -214,14 +181,6 @@ class BaseStructure(ABC):
     def table(self, dims: Dims, records: Sequence[Signals], rows: int) -> RowTable:
         """Padded to `rows` rows."""
 
-    def sums(self, dims: Dims, records: Sequence[Signals], rows: int, disturbed: bool) -> Any:
-        """Whose `gram(template, whitener)` has the products of the errors' columns. Only `LAG_SUMS` needs them."""
-        raise NotImplementedError
-
-    def columns(self, dims: Dims, records: Sequence[Signals], rows: int) -> Any:
-        """Whose `root(template, whitener)` has those columns, if it knows a better way than through its `table`."""
-        return None
-
     @abstractmethod
     def run(self, template: Any, parts: Coefficients, dims: Dims, record: Signals) -> Iterator[np.ndarray]:
         """Many draws' errors (draws, rows, ny), in NumPy and a stretch at a time. `parts` has this record's state."""
@@ -237,10 +196,6 @@ class BaseStructure(ABC):
         xp, shapes = own.__array_namespace__(), ((1, 1), (1, dims.nz), (dims.ny, 1), (dims.ny, dims.nz))
         return System(*(xp.zeros((*own.shape[:-1], *shape)) for shape in shapes))
 
-    def output_history(self, dims: Dims) -> int:
-        """How many of the rows of history give their outputs to the first prediction."""
-        return 0
-
     def models_noise(self, dims: Dims) -> bool:
         """Whether a state of its own describes coloured noise, so that only drift can be added."""
         return False
@@ -255,31 +210,12 @@ class BaseStructure(ABC):
     def reads(self, template: Any, dims: Dims) -> Reads:
         """What one predictor depends on, in NumPy."""
 
-    @property
-    def linear(self) -> LinearStructure | None:
-        """The structure itself, if its predictors are linear systems."""
-        return None
-
     # Words
 
     @property
     def words(self) -> str:
         """For readers who do not know its arguments, such as "a state-space model of order 2"."""
         return as_call(self)
-
-    @property
-    def larger(self) -> str:
-        """The arguments to try if it misses a part of the response, if there are any."""
-        return ""
-
-    @property
-    def simpler(self) -> str:
-        """A sentence on what to change if its chains do not converge."""
-        if self.physical:
-            return (
-                "Parameters that the record cannot tell apart do this. Fix one of them, or narrow its prior."
-            )
-        return ""
 
     # Before a fit, in NumPy
 
@@ -290,128 +226,7 @@ class BaseStructure(ABC):
         """The structure as it is now, for a fit to keep. Only one that calls the user's code can change."""
         return self
 
-    def for_fit(self, dims: Dims, rows: int, start: str, offset: bool) -> BaseStructure:
-        """A snapshot that knows the longest record's length, the `initial_state` and whether there is an offset."""
-        return self
-
     @property
     def source(self) -> Any:
         """The structure that the user gave, of which this may be a snapshot."""
         return self
-
-    @property
-    def seen_share(self) -> float:
-        """The share of the rows, from the first on, that `placed` looks at."""
-        return 0.0
-
-    def placed(self, records: Sequence[Signals], dims: Dims, noise: np.ndarray | None) -> BaseStructure:
-        """The structure with whatever it takes from the records. `noise` is each output's variance, if fixed."""
-        return self
-
-    def starts(self, signals: Sequence[np.ndarray], dims: Dims) -> list[Params]:
-        """Informed guesses from which to search. A parameter that is left out starts mid-prior."""
-        return []
-
-
-class LinearStructure(BaseStructure):
-    """A structure whose predictors are linear systems. Its methods take NumPy or JAX, with any batch axes."""
-
-    @property
-    def linear(self) -> LinearStructure:
-        return self
-
-    def delayed_predictor(self, template: Any, own: Any, dims: Dims) -> Delayed:
-        """The same from the signals as they were logged."""
-        return delayed(self.predictor(template, own, dims), self.shift)
-
-    def reading(self, name: str, template: Any, own: Any, dims: Dims, scale: Any) -> Any:
-        """One of `readings`, in the user's units. `scale` is that of the channels."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def channels(self, dims: Dims) -> np.ndarray:
-        """The channel of z that each coefficient multiplies."""
-
-    @abstractmethod
-    def plant_dynamics(self, template: Any, own: Any, dims: Dims) -> Any:
-        """A state matrix with the plant's poles."""
-
-    @abstractmethod
-    def impulse_lags(self, dims: Dims) -> np.ndarray:
-        """The lags at which the impulse response is reported, starting with the first that can differ from zero."""
-
-    @abstractmethod
-    def impulse_response(self, template: Any, own: Any, dims: Dims) -> Any:
-        """The scaled plant's response (..., lags, ny, nu) at those lags."""
-
-    @abstractmethod
-    def step_response(self, template: Any, own: np.ndarray, dims: Dims, lags: range) -> np.ndarray:
-        """The same for a unit step, at evenly spaced lags from the first of those on. NumPy only."""
-
-    def steady_gains(self, template: Any, own: Any, dims: Dims) -> Any:
-        """The predictor's gain (..., ny, nz) at frequency zero."""
-        A, B, C, D = self.predictor(template, own, dims)
-        xp = B.__array_namespace__()
-        return C @ xp.linalg.solve(np.broadcast_to(np.eye(A.shape[-1]), A.shape) - A, B) + D
-
-    def has_poles(self, dims: Dims) -> bool:
-        return True
-
-    @abstractmethod
-    def excitation_needed(self, dims: Dims) -> int:
-        """The order of persistent excitation that each input needs."""
-
-    @abstractmethod
-    def rescaled_coefficients(
-        self, old: Any, new: Any, parts: Coefficients, dims: Dims, ratio: np.ndarray, shift: np.ndarray
-    ) -> tuple[Coefficients, Any, Any]:
-        """The same predictors for the signals `ratio * z + shift`, whose templates are `new` in place of `old`.
-
-        Also returns ln |det| of the map on the own coefficients, and of that on one initial state.
-        """
-
-    def stretch_at_rest(self, dims: Dims, ratio: np.ndarray) -> float:
-        """ln |det| of that map on the `states_at_rest` alone."""
-        return 0.0
-
-    def rescaled(self, params: Params, dims: Dims, ratio: np.ndarray) -> tuple[Params, Any]:
-        """The parameters of the same predictors for the signals `ratio * z`, and ln |det| of that map."""
-        return params, 0.0
-
-    def undelayed(self) -> LinearStructure:
-        """Without the delay that all inputs share."""
-        least = int(np.min(self.delay))
-        return self.with_delay(checked_delay(np.subtract(self.delay, least))) if least else self
-
-    def with_delay(self, delay: Delay) -> LinearStructure:
-        return replace(self, delay=delay)  # type: ignore[type-var]
-
-    def bounded_sites(self, template: Any, dims: Dims) -> tuple[Params, np.ndarray]:
-        """Under a bounded prior, the sites that give this predictor with a state, and the change of its basis."""
-        raise NotImplementedError
-
-    def unrestricted(self) -> LinearStructure:
-        """The same predictors without a bounded prior, so that all linear coefficients are free."""
-        return replace(self, prior=None) if self.bounded else self  # type: ignore[type-var]
-
-    def model(
-        self, template: Any, parts: Coefficients, noise_cov: Any, units: Units, noise: System | None = None
-    ) -> Model:
-        system, rows = self.delayed_predictor(template, parts.own, units.dims)
-        return model_in_units(
-            Delayed(cascade(system, noise), rows),
-            self.operating_point(template, parts, units),
-            noise_cov,
-            units.scaling,
-            units.channels,
-            disturbance_states=len(noise.A) if noise else 0,
-            continuous=self.in_continuous_time(template, parts.own, units),
-        )
-
-    def operating_point(self, template: Any, parts: Coefficients, units: Units) -> np.ndarray:
-        """Values of z at which one draw rests."""
-        predictor = self.delayed_predictor(template, parts.own, units.dims).system
-        return np.pad(resting_outputs(predictor, parts.offset), (0, units.dims.nu))
-
-    def in_continuous_time(self, template: Any, own: np.ndarray, units: Units) -> ContinuousModel | None:
-        return None

@@ -12,7 +12,7 @@ from ..readers.order import runs_backwards
 from ..readers.table import UnevenError
 
 
-class Rows(NamedTuple):
+class RowPlaces(NamedTuple):
     """Where the rows belong. Without `numbers`, they are consecutive samples."""
 
     numbers: np.ndarray | None = None
@@ -21,10 +21,10 @@ class Rows(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def place_rows(index: Any) -> Rows:
+def place_rows(index: Any) -> RowPlaces:
     found = check_index(index)
     if not found.breaks or found.times is None:
-        return Rows(step=found.step)
+        return RowPlaces(step=found.step)
     turned = found.certain and runs_backwards(found.times)
     if turned:
         found = check_index(index[::-1])
@@ -38,11 +38,11 @@ def place_rows(index: Any) -> Rows:
     if turned:
         notes.append("The index has its newest row first, so the rows are turned round.")
     step = None if found.step is None else float(np.ptp(found.times) / numbers[-1])
-    return Rows(numbers, step, turned, tuple(notes))
+    return RowPlaces(numbers, step, turned, tuple(notes))
 
 
 def fill(
-    y: np.ndarray, u: np.ndarray, names: Sequence[str], rows: Rows
+    y: np.ndarray, u: np.ndarray, names: Sequence[str], rows: RowPlaces
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The outputs with a row for every sample, the inputs held over short gaps, and notes on what was done."""
     labels = np.arange(len(y))

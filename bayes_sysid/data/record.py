@@ -18,7 +18,7 @@ from ..readers.table import Dialect, Key, Keys, Table, UnevenError, warn
 from .advice import KEEP, array_remedies, choose_or_advise
 from .channels import Channels, Clock, Order, channel_names, default_names, labels, order_of
 from .coded import decode
-from .keep import Rows, fill, place_rows
+from .keep import RowPlaces, fill, place_rows
 from .stretches import MIN_ROWS, stretches
 
 MAX_CHANNELS = 64
@@ -124,7 +124,7 @@ class Data:
                 raise UnevenError(f"{found} Dropping rows would close up time.")
         return step
 
-    def _keep_gaps(self, rows: Rows) -> float | None:
+    def _keep_gaps(self, rows: RowPlaces) -> float | None:
         """A signal that needs no change is not copied."""
         names = self.output_names + self.input_names
         for name, values in zip(names, [*self.y.T, *self.u.T], strict=True):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..core.offers import Advising, ForStepTests
 from ..runtime.programs import take_rows
 from ..solvers.choice import is_sparse
 from .posterior import Posterior, sample_of
@@ -12,7 +13,7 @@ IDENTIFY = "let bs.identify(data) choose"
 def for_misfit(posterior: Posterior, onset: int = 0) -> str:
     """For a model that misses a part of the response, which seems to begin after `onset` rows."""
     structure = sample_of(posterior).problem.design.structure
-    if not structure.linear:
+    if not structure.is_linear:
         return "Try a larger model, or one with a longer memory."
     if posterior.choice:
         return "No model that the search tried does clearly better, so the plant may not be linear."
@@ -20,7 +21,7 @@ def for_misfit(posterior: Posterior, onset: int = 0) -> str:
         return (
             f"The response seems to begin only after about {onset} rows, so try delay={onset}, or {IDENTIFY}."
         )
-    if structure.larger:
+    if isinstance(structure, Advising) and structure.larger:
         return f"Try {structure.larger}, or {IDENTIFY}."
     return f"Check its equations for a missing state or delay. To see what they lack, {IDENTIFY}."
 
@@ -45,7 +46,9 @@ def for_colour(posterior: Posterior, drifts: bool = False) -> str:
         return 'Try disturbance="drift".'
     if not models_noise or problem.design.disturbance_kind in ("slow", "drift"):
         return 'Try disturbance="coloured".'
-    options = [structure.larger] if structure.larger and not problem.design.disturbance else []
+    options = []
+    if isinstance(structure, Advising) and structure.larger and not problem.design.disturbance:
+        options.append(structure.larger)
     if not problem.calibrates and problem.observation.loss.quadratic:
         options.append('inverse_temperature="calibrated", which widens the bands')
     return f"Try {', or '.join(options)}." if options else "Read the bands with that in mind."
@@ -57,7 +60,7 @@ def for_feedthrough(posterior: Posterior) -> str:
         return "No model with feed-through did clearly better, so it is probably small"
     if _argument(posterior, "feedthrough") is False:
         return "Try feedthrough=True"
-    if sample_of(posterior).problem.design.structure.holds_inputs:
+    if isinstance(posterior.structure, ForStepTests):
         return f"A process model has none, so {IDENTIFY}"
     return (
         "Try a smaller `delay`" if _argument(posterior, "delay") else "Check how the model reads that input"
@@ -71,4 +74,9 @@ def for_convergence(posterior: Posterior) -> str:
         return ""
     if problem.has_gaps and is_sparse(problem) and problem.design.fed_back.any():
         return 'With so many gaps, try bs.StateSpace(order, noise="output") and disturbance="coloured".'
-    return problem.design.structure.simpler
+    structure = problem.design.structure
+    if isinstance(structure, Advising) and structure.simpler:
+        return structure.simpler
+    if structure.physical:
+        return "Parameters that the record cannot tell apart do this. Fix one of them, or narrow its prior."
+    return ""

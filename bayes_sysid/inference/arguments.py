@@ -12,6 +12,7 @@ from ..core.given import DISTURBANCE, EARLY_STEP, SPIKES, START, Given, Learned,
 from ..core.given_priors import require_usable, shaped_priors
 from ..core.losses import LOSSES, Huber, Loss, Student
 from ..core.observations import Gibbs, GivenCovariance, Noise, Observation, StudentNoise
+from ..core.offers import ForStepTests, Placed
 from ..core.own_loss import OwnLoss
 from ..core.prior import COEFFICIENT_SITES
 from ..core.problem import Problem
@@ -67,13 +68,13 @@ def build_problem(
         require_complete(records, structure.words.capitalize(), "Fit another model, or cut")
         if robust or disturbance not in (None, "white"):
             raise ValueError(f"`robust` and `disturbance` are not for {structure.words}. Leave them out.")
-    if start == "rest" and not structure.linear:
+    if start == "rest" and not structure.is_linear:
         raise ValueError('initial_state="rest" is for linear models. Leave it out, or use "zero".')
     if start == "zero" and np.min(structure.shift) < 0:
         raise ValueError(
             f'{structure} cannot start from zero. Leave out initial_state="zero", or use "rest".'
         )
-    if stable and (structure.bounded or not structure.linear):
+    if stable and (structure.bounded or not structure.is_linear):
         raise ValueError("`stable=True` is for linear models with the default prior. Leave it out.")
     if tilt_weight is not None:
         tilt_weight = require_number("tilt_weight", tilt_weight, -math.ulp(0.0), 1e6)
@@ -84,9 +85,8 @@ def build_problem(
         robust, disturbance = bool(robust), disturbance or "white"
     elif disturbance is None:
         disturbance = _usual_disturbance(structure, dims, priors)
-    may_be_steady = (
-        structure.holds_inputs or bool(structure.linear) and not (defined_exactly or structure.physical)
-    )
+    is_scaled = structure.is_linear and not (defined_exactly or structure.physical)
+    may_be_steady = isinstance(structure, ForStepTests) or is_scaled
     given = Given(
         structure,
         dims,
@@ -105,8 +105,8 @@ def build_problem(
 
 def _usual_disturbance(structure: BaseStructure, dims: Dims, priors: Any) -> str | None:
     """None leaves it to the record."""
-    if structure.usual_disturbance:
-        return structure.usual_disturbance
+    if isinstance(structure, ForStepTests):
+        return "coloured"
     # A disturbance brings coefficients of its own, for which such a prior has no entries.
     sizes_are_fixed = isinstance(priors, Mapping) and bool(priors.keys() & set(COEFFICIENT_SITES))
     return None if takes_a_disturbance(structure, dims) and not sizes_are_fixed else "white"
@@ -128,7 +128,7 @@ def _start_pick(structure: BaseStructure, records: tuple[Data, ...]) -> Picks:
 
     A longer baseline shows whether the plant was steady. A process model is meant for step tests, and assumes it.
     """
-    if structure.holds_inputs:
+    if isinstance(structure, ForStepTests):
         return START.pick(all(map(opens_with_a_lone_step, records)))
 
     def steps_early(record: Data) -> bool:
@@ -148,8 +148,8 @@ def _posed(given: Given, picks: Picks, records: tuple[Data, ...], priors: Any) -
     elif given.stable and not design.fed_back.any():  # such a plant always is
         given = replace(given, stable=False)
     problem = Problem(given, picks, design, records, Learned(scaling))
-    if design.structure.seen_share:
-        problem = _placed(problem)
+    if isinstance(design.structure, Placed):
+        problem = _placed(problem, design.structure)
     if priors is not None:
         shaped = shaped_priors(priors, problem.design, given.observation)
         require_usable(shaped, problem.design)
@@ -233,9 +233,9 @@ def observation_of(
     return Noise(chosen, given=given)
 
 
-def _placed(problem: Problem) -> Problem:
+def _placed(problem: Problem, structure: Placed) -> Problem:
     """With what the structure takes from its first rows, such as a kernel's features. They set the scaling too."""
-    design, structure, seen = problem.design, problem.design.structure, problem
+    design, seen = problem.design, problem
     if structure.seen_share < 1:
         if (rows := int(structure.seen_share * problem.rows)) < 4:
             raise DataError(f"A lead-in of {rows} rows is too short. Give more, or raise `lead_in`.")

@@ -81,7 +81,7 @@ def _responses(problem: Problem, model: Model, draws: Draws) -> np.ndarray:
     A nonlinear model has no single one, so its plant's answer to the first rows serves, about its mean.
     """
     design = problem.design
-    if not design.structure.linear:
+    if not design.structure.is_linear:
         first = problem.head(min(problem.rows, MOST_ROWS))
         errors = np.concatenate(list(first.residuals(without_disturbance(design, draws))), axis=1)
         steps = np.nan_to_num(errors - np.nanmean(errors, axis=1, keepdims=True))

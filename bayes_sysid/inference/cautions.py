@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.offers import ForStepTests
 from ..core.problem import Problem
 from ..data.excitation import excitation_warning, opens_with_a_lone_step
 from ..data.feedback import QUIET, detect_feedback
 from ..errors import ConvergenceWarning, SysIdWarning
 from ..lti.colour import are_coloured
 from ..runtime.programs import take_rows
+from ..runtime.threads import float64
 from .advice import for_convergence
 from .faults import fault_places, faults_to_repair
 from .noise_floor import quietest_combination
@@ -30,6 +32,7 @@ class Cautions(NamedTuple):
     twins: str | None
 
 
+@float64
 def cautions_of(posterior: Posterior) -> Cautions:
     """They are worked out once, for the fit's warnings, the verdict and the report."""
     if "cautions" not in posterior._found:
@@ -89,8 +92,10 @@ def fault_warning(problem: Problem) -> str | None:
 
 def poor_excitation(problem: Problem) -> str | None:
     """A warning if the inputs are too poor in frequencies for this many coefficients, or a baseline goes unused."""
-    linear, dims = problem.design.structure.linear, problem.design.dims
-    needed = linear.excitation_needed(dims) if linear and dims.nu else 0
+    design = problem.design
+    needed = (
+        design.linear.excitation_needed(design.dims) if design.structure.is_linear and design.dims.nu else 0
+    )
     if not needed:
         return None
     return lost_baseline(problem) or excitation_warning(problem.cleaned, needed, problem.design.steady)
@@ -99,8 +104,8 @@ def poor_excitation(problem: Problem) -> str | None:
 def lost_baseline(problem: Problem) -> str | None:
     """A warning if half or more of the rows before an input's main step serve only as history, or count for little."""
     design, records = problem.design, problem.records
-    estimated = not (design.steady or design.at_rest)
-    if estimated and design.structure.holds_inputs and all(map(opens_with_a_lone_step, records)):
+    estimated = not (design.steady or design.from_zero)
+    if estimated and isinstance(design.structure, ForStepTests) and all(map(opens_with_a_lone_step, records)):
         return (
             "The record opens with an input's only step, so the estimated initial state can pass for the response to "
             "it. The gain may then be far off. If the plant was steady at the first row, leave out `initial_state`."

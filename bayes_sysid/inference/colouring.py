@@ -8,7 +8,7 @@ from ..data.record import Data
 from ..runtime.programs import take_rows
 from ..search.candidates import MOST_DISTURBED
 from ..search.colour import MOST_ROWS, disturbance_for
-from .designs import repicked
+from .designs import disturbance_zeros, repicked
 from .gap_search import KEPT_MODES
 from .mode_search import Exploration
 from .plain_fit import may_stay_plain
@@ -29,7 +29,7 @@ def with_a_disturbance(found: Exploration) -> Problem | None:
     spread = np.nanstd(problem.outputs[:MOST_ROWS], axis=0) / problem.output_scale
     if (np.nanstd(stacked, axis=0) < EXACT * spread).all():
         return None
-    kind, noise, whitens = disturbance_for(errors, problem.design.structure.disturbance_zeros)
+    kind, noise, whitens = disturbance_for(errors, disturbance_zeros(problem.design.structure))
     if kind == "white":
         return None
     takes_minutes = problem.design.structure.pole_chart and len(spread) > MOST_DISTURBED

@@ -3,8 +3,6 @@
 L-BFGS crawls there. Newton's method does not, in straightened coordinates that are centred afresh at each step.
 """
 
-from functools import partial
-
 import numpy as np
 
 from ..runtime.threads import checkpoint
@@ -35,7 +33,7 @@ def _newton(solver: Solver, value: float, x: np.ndarray) -> tuple[float, np.ndar
         checkpoint()
         density = Straightened.about(solver, x)
         z = density.straight(x)
-        if time_is_up() or not (found := curvature_at(partial(density.gradients, volume=0.0), z)):
+        if time_is_up() or not (found := curvature_at(density.gradients_without_jacobian, z)):
             break
         _, slope, curvature, axes = found
         dampings = np.geomspace(0.1, max(curvature.max(), 1.0), 12)[:, None]

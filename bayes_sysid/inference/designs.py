@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ..core.design import Design
-from ..core.disturbance import SITES, Disturbance
+from ..core.disturbance import ORDER, SITES, Disturbance
 from ..core.given import Given, Picks
+from ..core.offers import ForStepTests
 from ..core.prior import Prior
 from ..core.problem import Problem
 from ..core.protocols import Dims
@@ -32,16 +33,18 @@ def design_of(given: Given, layout: Layout) -> Design:
     """`given` has no open option. The start "held" is "rest", except that an integrator need not be in balance."""
     dims, start, kind = given.dims, given.start, given.disturbance
     if given.steady:
-        start = "held" if given.structure.holds_inputs else "rest"
+        start = "held" if isinstance(given.structure, ForStepTests) else "rest"
     if kind == "coloured" and layout.sparse:
         kind = "slow"
-    structure = given.structure.for_fit(dims, layout.longest, start, given.offset)
+    structure = given.structure
+    if isinstance(structure, ForStepTests):
+        structure = structure.for_fit(dims, layout.longest, start, given.offset)
     for name in structure.priors(dims).keys() & given.observation.priors(dims.ny).keys():
         raise ValueError(f"The parameter name {name!r} is taken by this `loss`. Change it.")
     disturbance = _disturbance(structure, dims, kind)
     prior = Prior.default(structure, dims, given.observation, disturbance).with_given(given.priors)
-    at_rest, steady = start == "zero", start in ("rest", "held")
-    return Design(structure, dims, layout.records, given.offset, at_rest, prior, steady, disturbance)
+    from_zero, steady = start == "zero", start in ("rest", "held")
+    return Design(structure, dims, layout.records, given.offset, from_zero, prior, steady, disturbance)
 
 
 def repicked(problem: Problem, picks: Picks) -> Problem:
@@ -62,7 +65,11 @@ def _disturbance(structure: BaseStructure, dims: Dims, kind: str | None) -> Dist
         return None
     for name in structure.priors(dims).keys() & set(SITES):
         raise ValueError(f"The parameter name {name!r} is taken by `disturbance`. Change it.")
-    return Disturbance(kind, dims.ny, structure.disturbance_zeros)
+    return Disturbance(kind, dims.ny, disturbance_zeros(structure))
+
+
+def disturbance_zeros(structure: BaseStructure) -> int:
+    return structure.disturbance_zeros if isinstance(structure, ForStepTests) else ORDER
 
 
 @lru_cache(maxsize=64)

@@ -127,7 +127,7 @@ def what_the_fit_did(problem: Problem) -> list[str]:
         )
     if (
         problem.has_gaps
-        and not problem.design.structure.linear
+        and not problem.design.structure.is_linear
         and problem.design.structure.reads(None, problem.design.dims)[1]
     ):
         lines.append(

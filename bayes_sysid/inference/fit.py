@@ -209,7 +209,7 @@ def run_sampler(
 
 
 def _first_solver(problem: Problem) -> tuple[str, Solver]:
-    evaluator = choice_across_gaps(problem, problem.design.structure.evaluator)
+    evaluator = choice_across_gaps(problem, problem.design.evaluator)
     return evaluator, build_solver(problem, evaluator)
 
 

@@ -22,31 +22,37 @@ from .unbroken_runs import guided_by, model_of_runs
 FEW_VALUES = 300  # of each output. With fewer, a completed record can have other modes than the real one
 CLEARLY = 5.0  # nats
 NOISIER = 0.2  # in an output's log variance. A model that errs more than a plain ARX one by this is in doubt
-ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 2, 3, 3
+ROUGH_TURNS, EXACT_TURNS, KEPT_MODES = 2, 2, 3
 
 
 def search_across_gaps(problem: Problem, rng: np.random.Generator) -> Exploration:
     """Fits to a completed record are cheap, and lead most of the way. The exact density then takes over."""
-    evaluator = choice_across_gaps(problem, problem.design.structure.evaluator)
+    evaluator = choice_across_gaps(problem, problem.design.evaluator)
     if problem.learned.hints_suffice and evaluator == KALMAN:  # which needs no guide
         solver = build_solver(problem, evaluator)
         return Exploration(problem, evaluator, solver, require_modes(search(problem, solver, rng, [])))
-    found = search_complete(problem.as_complete(), rng, briefly=bool(problem.learned.hints))
-    for _ in range(ROUGH_TURNS):
+    widely = is_sparse(problem) or problem.loss_rows < FEW_VALUES
+    found = _from_start(problem, ROUGH_TURNS, rng, widely)
+    if not (time_is_up() or problem.learned.hints_suffice):
+        found = _challenged(found, copy.deepcopy(rng), widely)
+    return _settled(found, rng)
+
+
+def _from_start(problem: Problem, turns: int, rng: np.random.Generator, widely: bool) -> Exploration:
+    """The exact modes, after so many `turns` of drawing a guide from a fit to the completed record."""
+    briefly = bool(problem.learned.hints)
+    found = search_complete(problem.as_complete(), rng, briefly=briefly)
+    for _ in range(turns):
         if time_is_up():
             break
         problem = with_guide(problem, found.model, rng)
-        found = search_complete(problem.as_complete(), rng, briefly=bool(problem.learned.hints))
-    return _exact_turns(problem, found, rng)
+        found = search_complete(problem.as_complete(), rng, briefly=briefly)
+    return _polished(problem, found, rng, widely)
 
 
-def _exact_turns(problem: Problem, found: Exploration, rng: np.random.Generator) -> Exploration:
+def _settled(found: Exploration, rng: np.random.Generator) -> Exploration:
     """Under a poor guide a descent stops short. So turns go on while they find clearly more mass."""
-    widely = is_sparse(problem) or problem.loss_rows < FEW_VALUES
-    found = _polished(problem, found, rng, widely)
-    if not (time_is_up() or problem.learned.hints_suffice):
-        found = _challenged(found, copy.deepcopy(rng), widely)
-    for _ in range(EXACT_TURNS - 1):
+    for _ in range(EXACT_TURNS):
         if time_is_up():
             break
         before = found.modes[0].log_mass
@@ -86,10 +92,8 @@ def _challenged(found: Exploration, rng: np.random.Generator, widely: bool) -> E
     excess = np.linalg.slogdet(found.model.noise_cov)[1] - model.log_variance
     if not widely and excess < NOISIER * found.problem.design.dims.ny:
         return found
-    problem = guided_by(found.problem, model)
     try:
-        near = search_complete(problem.as_complete(), rng, briefly=bool(problem.learned.hints))
-        rival = _polished(problem, near, rng, widely=False)
+        rival = _from_start(guided_by(found.problem, model), 0, rng, widely=False)
     except DataError:  # no start was finite
         return found
     lead = rival.modes[0].log_mass - found.modes[0].log_mass

@@ -16,8 +16,6 @@ DIMENSIONS = {
     "impulse_response": ["lag", "output", "input"],
     "step_response": ["step_lag", "output", "input"],
     "dc_gain": ["output", "input"],
-    **dict.fromkeys(("gain", "dead_time", "zero", "natural_frequency", "damping"), ["output", "input"]),
-    "time_constant": ["output", "input", "lag_number"],
     "poles": ["pole", "part"],
     "A": ["next_state", "model_state"],
     "B": ["model_state", "input"],
@@ -29,22 +27,10 @@ DIMENSIONS = {
     "noise_std": ["output"],
     "noise_scale": ["output"],
     "noise_coupling": ["output_pair"],
-    "pole_coordinates": ["state", "output"],
-    "c_coordinates": ["output", "c_lag"],
-    "d_coordinates": ["output", "d_lag"],
-    "f_coordinates": ["output", "input", "f_lag"],
-    "coefficient_scale": ["coefficient_group"],
-    "kernel_scale": ["output", "channel"],
     "disturbance_zeros": ["output", "disturbance_zero"],
     "disturbance_poles": ["output", "disturbance_pole"],
-    "start_scale": ["output"],
     "drift_ratio": ["output"],
     "drift_rows": ["output"],
-    "amplitude": ["output"],
-    "decay_rate": ["channel"],
-    "correlation_coordinate": ["channel"],
-    "kernel_tail": ["channel"],
-    "bounded_coefficients": ["coefficient"],
 }
 
 
@@ -81,10 +67,10 @@ def draws_group(problem: Problem, draws: Draws, shape: tuple[int, ...], lags: ra
         if structure.physical and not structure.bounded
         else set()
     )
-    variables = {}
+    variables, axes = {}, {**DIMENSIONS, **structure.site_axes}
     for name, values in draw_variables(problem, draws, lags).items():
         numbered = [f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
-        dims = numbered if name in users else DIMENSIONS.get(name, numbered)
+        dims = numbered if name in users else axes.get(name, numbered)
         variables[name] = ["chain", "draw", *dims], values.reshape(*shape, *values.shape[1:])
     return with_labels(problem, variables, step_lag=lags)
 

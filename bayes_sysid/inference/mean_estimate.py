@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.draws import Draws
-from ..core.observations import NOISE_SITES
+from ..core.observations import NOISE_SCALE, NOISE_SITES
 from ..core.problem import Problem
 from ..runtime.programs import take_rows
 from ..solvers.scan import Point, Solver
@@ -37,7 +37,7 @@ def mean_estimate(problem: Problem, solver: Solver, x: np.ndarray, points: Point
 
 def _middle(problem: Problem, x: np.ndarray, points: Point) -> np.ndarray:
     """The x (1, size) with each parameter at its mean, and each scale at its geometric mean."""
-    scales, middle = (*problem.design.structure.hyperparameters, "noise_scale"), x.mean(axis=0, keepdims=True)
+    scales, middle = (*problem.design.structure.hyperparameters, NOISE_SCALE), x.mean(axis=0, keepdims=True)
     natural = {name: values.mean(axis=0) for name, values in points.params.items() if name not in scales}
     chosen = np.flatnonzero(problem.coordinates.mask(tuple(natural)))
     middle[0, chosen] = problem.coordinates.pack(natural)[chosen]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.draws import Draws
+from ..core.observations import NOISE_COUPLING, NOISE_SCALE
+from ..core.offers import LAG_SUMS, RECURSION, Guessing
 from ..core.problem import Problem
-from ..core.structure import LAG_SUMS, RECURSION
 from ..errors import DataError
 from ..runtime.programs import take_rows
 from ..sampling.density import Objective, objective
@@ -50,7 +51,7 @@ def search_complete(
     problem: Problem, rng: np.random.Generator, solver: Solver | None = None, briefly: bool = False
 ) -> Exploration:
     """For a problem that needs no filter across gaps."""
-    evaluator = problem.design.structure.evaluator
+    evaluator = problem.design.evaluator
     solver = solver or build_solver(problem, evaluator)
     modes = search(problem, solver, rng, [], briefly)
     # Lag sums lose digits by cancellation when there is very little noise. Then go by the rows instead.
@@ -70,13 +71,14 @@ def search(
         return [Mode(np.zeros(0), f(np.zeros(0))[0], np.zeros((0, 0)))]
     unrestrained = objective(solver.changed(restrained=False)) if solver.has_edge else f
     suffice = problem.learned.hints_suffice
-    guesses = [{}] if suffice else [{}, *design.structure.starts(problem.samples(), design.dims)]
+    guesses = [{}] if suffice else [{}, *design.starts(problem.samples())]
     # Across many gaps a coloured disturbance becomes a slow one, which has other sites.
     hints = [{name: hint[name] for name in hint.keys() & coordinates.sites} for hint in problem.learned.hints]
     hinted = [np.pad(coordinates.pack(hint), (0, solver.size - coordinates.size)) for hint in hints]
     starts = [np.pad(coordinates.pack(guess), (0, solver.size - coordinates.size)) for guess in guesses]
     starts = [x for x in starts if (np.abs(x) < 1e100).all()]
-    from_grid = starts[1:] if design.structure.searches_a_grid else []
+    has_grid = isinstance(design.structure, Guessing) and design.structure.searches_a_grid
+    from_grid = starts[1:] if has_grid else []
     starts = [*(mode.x for mode in earlier[:2]), *hinted, *starts]
 
     def scatter() -> np.ndarray:
@@ -125,10 +127,10 @@ def require_modes(modes: list[Mode]) -> list[Mode]:
 
 def with_matching_noise(problem: Problem, f: Objective, x: np.ndarray) -> np.ndarray:
     """Set the noise to the residuals' size, which the gradient reveals: dU / d ln(s) = N - squares / s^2."""
-    site, x = problem.coordinates.sites.get("noise_scale"), x.copy()
+    site, x = problem.coordinates.sites.get(NOISE_SCALE), x.copy()
     if site is not None:
         if problem.design.dims.ny > 1:
-            x[problem.coordinates.sites["noise_coupling"].place] = 0.0
+            x[problem.coordinates.sites[NOISE_COUPLING].place] = 0.0
         for _ in range(3):
             ratio = 1 - f(x)[1][site.place] / site.scale / np.maximum(problem.counts, 1)
             x[site.place] += np.log(np.maximum(ratio, 1e-3)) / 2 / site.scale

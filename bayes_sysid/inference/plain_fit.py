@@ -118,7 +118,6 @@ def _can_be_checked(found: Exploration) -> bool:
 def _plain_fit(found: Exploration) -> np.ndarray:
     """Its x. The same density serves, with the disturbance held where it does nothing."""
     problem, solver, coordinates = found.problem, found.solver, found.problem.coordinates
-    structure, dims = problem.design.structure, problem.design.dims
     assert problem.design.disturbance
     white, best = problem.design.disturbance.white(), take_rows(found.best.params, 0)
     f = holding(objective(solver.changed(restrained=False)), coordinates.mask(SITES))
@@ -127,7 +126,7 @@ def _plain_fit(found: Exploration) -> np.ndarray:
         x = np.pad(coordinates.pack(guess | white), (0, solver.size - coordinates.size))
         return descend_from(f, with_matching_noise(problem, f, x), problem.rows)
 
-    ends = in_threads(descend, [best, *problem.learned.hints, *structure.starts(problem.samples(), dims)])
+    ends = in_threads(descend, [best, *problem.learned.hints, *problem.design.starts(problem.samples())])
     return min(ends, key=lambda end: np.nan_to_num(end[0], nan=np.inf))[1]
 
 

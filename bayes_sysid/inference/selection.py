@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ..core.given import SELECTION, SPIKES, START, Choice, Pick, Picks
+from ..core.offers import ForStepTests
 from ..core.problem import Problem
 from ..core.protocols import Structure, name_of
 from ..core.structure import BaseStructure
@@ -133,7 +134,7 @@ def select(
     posed = map_jobs(lambda structure: build_problem(structure, records, **options), structures)
     require_choice("sampler", sampler, SAMPLERS)
     choice = Choice.among(SELECTION, len(structures))
-    processes = [p for p in posed if isinstance(p, Problem) and p.given.structure.holds_inputs]
+    processes = [p for p in posed if isinstance(p, Problem) and isinstance(p.given.structure, ForStepTests)]
     start = processes[0].picks.get(START.name) if processes else None
     posed = [
         _as_candidate(problem, choice.pick(index), start) if isinstance(problem, Problem) else problem
@@ -185,7 +186,7 @@ def select(
 
 def _as_candidate(problem: Problem, picks: Picks, start: Pick | None) -> Problem:
     """If a process model starts steady, so do those whose history would cut the baseline off the record for all."""
-    if start and problem.design.structure.linear and problem.design.skip > 1:
+    if start and problem.design.structure.is_linear and problem.design.skip > 1:
         picks = {**picks, START.name: start}
     return repicked(problem, picks)
 
@@ -221,7 +222,7 @@ def _trial(problem: Problem, seed: int, time_limit: float | None) -> _Trial:
 def _can_join_a_pool(problem: Problem) -> bool:
     structure = problem.given.structure
     is_open = problem.infer_noise and problem.observation.loss.quadratic and structure.prior is None
-    return bool(structure.linear and problem.design.dims.nu and is_open)
+    return bool(structure.is_linear and problem.design.dims.nu and is_open)
 
 
 def _weights(problems: Sequence[Problem], trials: Sequence[_Trial]) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Whether a posterior is sampled and integrated in the solver's own coordinates, or in straightened ones."""
 
 import contextlib
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +65,7 @@ def mode_near(solver: Solver, x: np.ndarray) -> Mode:
         return laplace_mode(solver.gradients, x, solver.widest)
     density = Straightened.about(solver, x)
     z, potential, factor = laplace_mode(
-        partial(density.gradients, volume=0.0), density.straight(x), solver.widest
+        density.gradients_without_jacobian, density.straight(x), solver.widest
     )
     return Mode(density.bent(z[None])[0], potential, density.derivative(z) @ factor)
 

@@ -24,7 +24,7 @@ def named_draws(sample: Sample) -> dict[str, np.ndarray]:
     """The draws of each entry of the physical parameters: a process model's, a grey box's or the user's own."""
     design = sample.problem.design
     structure = design.structure
-    if structure.readings(design.dims):
+    if design.readings:
         return _readings(sample)
     if not structure.physical or structure.bounded:
         return {}
@@ -48,7 +48,7 @@ def _readings(sample: Sample) -> dict[str, np.ndarray]:
             reading_name(name, index, present, sample.problem.records[0]),
             values[(slice(None), *index)],
         )
-        for name, present in design.structure.readings(design.dims).items()
+        for name, present in design.readings.items()
         for values in [derived(name)]
         for index in map(tuple, np.argwhere(present))
     ]
@@ -123,7 +123,7 @@ def tempering(problem: Problem) -> str:
 def _poles(sample: Sample) -> dict[str, np.ndarray]:
     """As `idata` names them. A pole that is real in every draw gets no imaginary part."""
     design = sample.problem.design
-    if not (design.structure.linear and design.linear.has_poles(design.dims)):
+    if not (design.structure.is_linear and design.linear.has_poles(design.dims)):
         return {}
     poles, found = sample.problem.derived(sample.draws.spread_out(POLE_DRAWS)).poles(), {}
     for index in range(min(poles.shape[1], MOST_POLES)):
@@ -136,7 +136,7 @@ def _poles(sample: Sample) -> dict[str, np.ndarray]:
 
 def _gains_and_noise(sample: Sample) -> dict[str, np.ndarray]:
     problem, first, found = sample.problem, sample.problem.records[0], {}
-    if len(problem.impulse_lags) and not problem.design.structure.readings(problem.design.dims):
+    if len(problem.impulse_lags) and not problem.design.readings:
         gains = pooled_gains(sample)
         for i, j in np.ndindex(gains.shape[1:]):
             found[f"dc_gain[{first.output_names[i]}, {first.input_names[j]}]"] = gains[:, i, j]

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data.excitation import input_moves, lag_products
 from ..data.record import Data
+from ..lti.colour import matter
 
 ENOUGH_MOVES = 25
 MAX_WEIGHT_FOR_MOVES = 8.0
@@ -45,7 +46,7 @@ def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) 
         sums, rows = sums + lag_products(block, _LAGS), rows + len(block)
     variance = np.maximum(sums[0] / rows, 1e-300)
     correlation = sums / rows / variance
-    coloured = correlation[1] > max(3 / np.sqrt(rows), 0.2)
+    coloured = matter(correlation[1], rows) & (correlation[1] > 0)
     time = 2 * (correlation * np.logical_and.accumulate(correlation > 0)).sum(axis=0) - 1
     weights = np.maximum(
         time * input_moves([record.u for record in records]).max() / rows, MISFIT**2 / variance

@@ -32,7 +32,7 @@ def draw_variables(problem: Problem, draws: Draws, lags: range) -> dict[str, np.
             more |= {} if "impulse_response" in found else {"impulse_response": derived.impulse_response()}
             more |= {} if design.structure.integrates else {"dc_gain": dc_gains(problem, draws)}
             more["step_response"] = derived.step_response(lags)
-        if design.structure.linear and design.linear.has_poles(design.dims):
+        if design.structure.is_linear and design.linear.has_poles(design.dims):
             more |= _matrices(problem, derived)
             parts = np.array_split(np.arange(len(draws)), 1 + len(draws) // 500)
             more["poles"] = np.concatenate([problem.derived(draws.take(part)).poles() for part in parts])
@@ -75,7 +75,7 @@ def _matrices(problem: Problem, derived: Derived) -> dict[str, np.ndarray]:
     """Those of `Posterior.models`, unless a long delay or many lags make them too large."""
     design, (sy, su) = problem.design, np.split(problem.scaling.scale, [problem.design.dims.ny])
     first = replace(derived.draws.take([0]), noise_cov=np.eye(len(sy))[None])  # a prior's draw may have none
-    if design.structure.readings(design.dims):  # their sizes differ with the dead time
+    if design.readings:  # their sizes differ with the dead time
         return {}
     if len(derived.draws) * problem.models(first)[0].order ** 2 > MAX_MATRIX_ENTRIES:
         return {}

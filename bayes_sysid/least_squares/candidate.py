@@ -10,8 +10,9 @@ from scipy import linalg
 
 from ..cleaning.chance import DECISIVE
 from ..core.given import SELECTION, Choice, Pick, Picks
+from ..core.linear import LinearStructure
 from ..core.protocols import Dims, Params
-from ..core.structure import Coefficients, LinearStructure, Units
+from ..core.structure import Coefficients, Units
 from ..data.channels import Channels
 from ..lti.model import Model
 from ..lti.system import System

@@ -25,6 +25,12 @@ def lagged_factor(signals: Sequence[np.ndarray], lags: int) -> np.ndarray:
     return R
 
 
+def arx_errors(z: np.ndarray, ny: int, lags: int) -> np.ndarray:
+    """What the past rows of z and its present inputs leave of its first `ny` channels, from row `lags` on."""
+    known = np.hstack([z[lags:, ny:], *[z[lags - k : -k] for k in range(1, lags + 1)]])
+    return z[lags:, :ny] - known @ np.linalg.lstsq(known, z[lags:, :ny], rcond=EXACT)[0]
+
+
 def whitening_filter(errors: np.ndarray) -> np.ndarray:
     """For one channel (rows,), the filter with the best BIC. It is scaled to give a deviation of 1."""
     lags = min(LONGEST_FILTER, len(errors) // 10)

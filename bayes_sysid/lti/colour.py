@@ -11,6 +11,7 @@ from scipy import special
 
 FALSE_ALARM = 0.01  # of each verdict, over all channels together, and of each lag's band
 DEFAULT_LAGS = 25
+NOTABLE = 0.2  # as a correlation between errors
 FEWEST_PAIRS = 10  # of measured values, for a lag to be tested
 ROUNDING = 1e-11  # errors below this share of the output are not noise, and are not tested
 
@@ -28,6 +29,11 @@ def are_coloured(errors: Sequence[np.ndarray]) -> bool:
     signal, seen = standardised(errors, errors), [~np.isnan(part).T * 1.0 for part in errors]
     products = lagged_products(signal, signal, usual_lags(seen))
     return bool(rejected(whiteness(products, seen).p).any())
+
+
+def matter(correlations: np.ndarray, rows: float) -> np.ndarray:
+    """Which correlations between errors are beyond chance, and also large enough to mislead a fit."""
+    return np.abs(correlations) > max(NOTABLE, 4 / np.sqrt(rows))
 
 
 def usual_lags(seen: list[np.ndarray]) -> int:

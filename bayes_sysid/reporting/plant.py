@@ -51,7 +51,7 @@ def readings(posterior: Posterior) -> dict[str, list[Reading]]:
     """For each path, and then for the model as a whole."""
     sample, first = sample_of(posterior), posterior.records[0]
     found: dict[str, list[Reading]] = {}
-    if not sample.problem.design.structure.readings(sample.problem.design.dims):
+    if not sample.problem.design.readings:
         found["Parameters"] = [Reading.of(name, draws) for name, draws in named_draws(sample).items()]
     if models := linear_draws(posterior, DRAWS):
         steady = steady_of(posterior, models)
@@ -84,7 +84,7 @@ def _of_process(posterior: Posterior, steady: Steady) -> dict[str, list[Reading]
     design, derived, time = sample.problem.design, sample.problem.derived(sample.draws), time_unit(first)
     units = {"natural_frequency": _rate(first), "damping": ""}
     found: dict[str, list[Reading]] = {path_name(first, *path): [] for path in np.ndindex(first.ny, first.nu)}
-    for name, present in design.structure.readings(design.dims).items():
+    for name, present in design.readings.items():
         values = derived(name)
         for i, j, *lag in np.argwhere(present).tolist():
             draws, title = values[(slice(None), i, j, *lag)], name.replace("_", " ")

@@ -50,11 +50,8 @@ def find_modes(
     )
     for _ in range(4 if multimodal else 0):
         best, x = min(ends, key=lambda end: end[0])
-        if (
-            sum(value < best + 0.1 for value, _ in ends) > 0.6 * len(ends)
-            and np.isfinite(best)
-            or time_is_up()
-        ):
+        agree = sum(value < best + 0.1 for value, _ in ends) > 0.6 * len(ends)
+        if agree and np.isfinite(best) or time_is_up():
             break
         centre = x if np.isfinite(best) else 0 * x
         ends += in_threads(descend, [centre * (k % 2) + 0.8 * scatter() for k in range(8)])
@@ -74,7 +71,8 @@ def modes_among(ends: list[tuple[float, np.ndarray]], measure: Callable[[np.ndar
             break
         if not _is_known(modes, x):
             mode = measure(x)
-            modes += [] if _is_known(modes, mode.x) else [mode]
+            if not _is_known(modes, mode.x):
+                modes.append(mode)
     return distinct(modes)
 
 
@@ -82,7 +80,8 @@ def distinct(found: list[Mode]) -> list[Mode]:
     """Heaviest first, without repeats and without those of negligible mass."""
     modes: list[Mode] = []
     for mode in found:
-        modes += [] if _is_known(modes, mode.x) else [mode]
+        if not _is_known(modes, mode.x):
+            modes.append(mode)
     modes.sort(key=lambda mode: -mode.log_mass)
     return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE_NATS]
 

@@ -8,16 +8,17 @@ import numpy as np
 from ..cleaning.chance import BY_CHANCE
 from ..cleaning.readings import LAGS
 from ..core.protocols import Params
+from ..data.excitation import lag_products
 from ..data.record import Data
 from ..least_squares.candidate import SLOW, noise_hint
 from ..least_squares.descent import COLOURED, Trial, best_descent, trial_at
 from ..least_squares.rows import MOST_RECORDS, Rows
+from ..lti.colour import matter
 
 EVIDENCE = (
     -np.log(BY_CHANCE) / 2
 )  # nats for each parameter, since two gain k by chance with probability exp(-k)
 STARTS = {"white": np.zeros((1, 0)), "slow": np.array(SLOW), "coloured": np.array([COLOURED, np.zeros(3)])}
-STILL_COLOURED = 0.2  # as a correlation between errors
 MOST_ROWS = 2**15
 
 
@@ -65,8 +66,8 @@ def noise_trials(errors: Sequence[Data]) -> tuple[str, list[Trial]]:
 
 def _is_white(trial: Trial) -> bool:
     errors = trial.errors[0]
-    limit = max(STILL_COLOURED, 4 / np.sqrt(trial.rows.values[0])) * errors @ errors
-    return all(abs(errors[lag:] @ errors[:-lag]) <= limit for lag in range(1, LAGS + 1))
+    products = lag_products(errors[:, None], LAGS + 1)
+    return not matter(products[1:] / (products[0] + 1e-300), trial.rows.values[0]).any()
 
 
 def _best(rows: Rows, starts: np.ndarray) -> Trial:

@@ -5,12 +5,12 @@ response begins, however slow or resonant the plant is.
 """
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal
 
 from ..cleaning.chance import chance_limit
 from ..cleaning.readings import LAGS
 from ..least_squares.rows import Rows
+from ..lti.autoregression import arx_errors
 
 
 def delay_guess(rows: Rows) -> tuple[int, ...]:
@@ -32,8 +32,5 @@ def delay_guess(rows: Rows) -> tuple[int, ...]:
 
 def _unpredicted(values: np.ndarray) -> np.ndarray:
     """The errors of an autoregression, with length 1."""
-    windows = sliding_window_view(values - values.mean(), min(LAGS, len(values) // 4) + 1)
-    errors = (
-        windows[:, -1] - windows[:, :-1] @ np.linalg.lstsq(windows[:, :-1], windows[:, -1], rcond=1e-6)[0]
-    )
+    errors = arx_errors((values - values.mean())[:, None], 1, max(min(LAGS, len(values) // 4), 1))[:, 0]
     return errors / (np.linalg.norm(errors) + 1e-300)

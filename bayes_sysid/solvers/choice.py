@@ -7,10 +7,11 @@ import jax
 import numpy as np
 
 from ..core.design import Design
+from ..core.offers import LAG_SUMS, SCAN, Summed
 from ..core.problem import Problem
-from ..core.structure import LAG_SUMS, SCAN
 from ..core.tables import Columns, padded_length, require_room
 from ..data.scaling import Signals
+from ..lti.autoregression import arx_errors
 from ..runtime.threads import float64
 from .collapsed import CollapsedSolver
 from .kalman import KalmanSolver
@@ -24,6 +25,7 @@ SPARSE = 0.6  # with a smaller share of its outputs measured, a completed record
 
 def quadratic_sums(evaluator: str, design: Design, records: Sequence[Signals], rows: int) -> Any:
     structure, dims = design.structure, design.dims
+    assert isinstance(structure, Summed)
     if evaluator == LAG_SUMS:
         return structure.sums(dims, records, rows, disturbed=bool(design.disturbance))
     if not design.disturbance and (own := structure.columns(dims, records, rows)):
@@ -53,7 +55,7 @@ def choice_across_gaps(problem: Problem, evaluator: str) -> str:
     design = problem.design
     if not (needs_filter(problem) and len(problem.fed_states) and problem.observation.loss.quadratic):
         return evaluator
-    linear = design.count and not design.fed_back.any() and evaluator == design.structure.evaluator != SCAN
+    linear = design.count and not design.fed_back.any() and evaluator == design.evaluator != SCAN
     return KALMAN if linear and (design.count <= FEW_COLUMNS or is_sparse(problem)) else evaluator
 
 
@@ -128,5 +130,4 @@ def rough_errors(samples: list[np.ndarray], ny: int) -> np.ndarray:
     lags = max(min(6, len(z) // (4 * z.shape[1])), 1)
     if len(z) <= 2 * lags:
         return np.zeros((0, ny))
-    past = np.hstack([z[lags:, ny:], *[z[lags - k : -k] for k in range(1, lags + 1)]])
-    return z[lags:, :ny] - past @ np.linalg.lstsq(past, z[lags:, :ny])[0]
+    return arx_errors(z, ny, lags)

@@ -16,12 +16,11 @@ import numpyro.distributions as dist
 
 from ..core.coordinates import Site
 from ..core.even_poles import EvenPoles
+from ..core.observations import NOISE_COUPLING, NOISE_SCALE
 from ..core.structure import PoleChart
 from ..lti.predictors import filled
 from ..runtime.programs import map_rows
 from .scan import Solver
-
-SIZES, COUPLING = "noise_scale", "noise_coupling"
 
 
 def has_poles(solver: Solver) -> bool:
@@ -31,7 +30,7 @@ def has_poles(solver: Solver) -> bool:
 
 
 def has_coupling(solver: Solver) -> bool:
-    return _has(solver, COUPLING, dist.Normal) and _has(solver, SIZES, dist.LogNormal)
+    return _has(solver, NOISE_COUPLING, dist.Normal) and _has(solver, NOISE_SCALE, dist.LogNormal)
 
 
 @jax.tree_util.register_dataclass
@@ -47,7 +46,8 @@ class Straightened:
     def about(cls, solver: Solver, x: np.ndarray, poles: bool = True) -> Self:
         """Poles that are too near the unit circle to be converted stay as they are."""
         plain = cls(solver, None, _whitener(solver, x) if has_coupling(solver) else None)
-        return poles and has_poles(solver) and plain.centred_at(x) or plain
+        centred = plain.centred_at(x) if poles and has_poles(solver) else None
+        return centred or plain
 
     def centred_at(self, x: np.ndarray) -> Self | None:
         """With the echelon form about x, if there is one. The noise's coordinates stay."""
@@ -88,8 +88,15 @@ class Straightened:
         x, log_jacobian, _ = self._mapped(z, 0 * z, 0.0)
         return self.solver.potentials(np.nan_to_num(x)) - log_jacobian
 
-    def gradients(self, z: np.ndarray, volume: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
-        """By the chain rule, so that the solver's program is not compiled again. A `volume` of 0 drops the Jacobian."""
+    def gradients(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._gradients(z, 1.0)
+
+    def gradients_without_jacobian(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the solver's own potential, whose modes are those of x."""
+        return self._gradients(z, 0.0)
+
+    def _gradients(self, z: np.ndarray, volume: float) -> tuple[np.ndarray, np.ndarray]:
+        """By the chain rule, so that the solver's program is not compiled again. `volume` weighs the Jacobian."""
         x, log_jacobian, _ = self._mapped(z, 0 * z, 0.0)
         values, slopes = self.solver.gradients(np.nan_to_num(x))
         values, slopes = values - volume * log_jacobian, self._mapped(z, slopes, -volume)[2]
@@ -113,7 +120,9 @@ class Straightened:
             )
         if self.whitener is not None:
             relative = _whitener(self.solver, x) @ np.linalg.inv(self.whitener)
-            z[..., self.sites[COUPLING].place] = relative[..., np.tri(len(self.whitener), k=-1, dtype=bool)]
+            z[..., self.sites[NOISE_COUPLING].place] = relative[
+                ..., np.tri(len(self.whitener), k=-1, dtype=bool)
+            ]
         return z
 
     def poles(self, x: np.ndarray) -> np.ndarray:
@@ -144,9 +153,11 @@ def _bent(context: Any, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         offsets = z[sites[echelon.site].place].reshape(sites[echelon.site].loc.shape[::-1])
         values[echelon.site], log_jacobian = echelon.pole_coordinates(offsets)
     if whitener is not None:
-        log_sizes, lower = _value(sites[SIZES], z), np.tri(len(whitener), k=-1, dtype=bool)
-        relative = filled(z[sites[COUPLING].place], lower, jnp.diag(jnp.exp(-log_sizes) / jnp.diag(whitener)))
-        values[COUPLING] = (relative @ whitener * jnp.exp(log_sizes)[None])[lower]
+        log_sizes, lower = _value(sites[NOISE_SCALE], z), np.tri(len(whitener), k=-1, dtype=bool)
+        relative = filled(
+            z[sites[NOISE_COUPLING].place], lower, jnp.diag(jnp.exp(-log_sizes) / jnp.diag(whitener))
+        )
+        values[NOISE_COUPLING] = (relative @ whitener * jnp.exp(log_sizes)[None])[lower]
         log_jacobian += lower.sum(axis=0) @ (log_sizes + jnp.log(jnp.diag(whitener)))
     for name, value in values.items():
         site = sites[name]
@@ -167,5 +178,5 @@ def _value(site: Site, x: Any) -> Any:
 def _whitener(solver: Solver, x: np.ndarray) -> np.ndarray:
     sites, ny = solver.design.prior.coordinates.sites, solver.design.dims.ny
     lower = np.tile(np.eye(ny), (*x.shape[:-1], 1, 1))
-    lower[..., np.tri(ny, k=-1, dtype=bool)] = _value(sites[COUPLING], x)
-    return lower / np.exp(_value(sites[SIZES], x))[..., None, :]
+    lower[..., np.tri(ny, k=-1, dtype=bool)] = _value(sites[NOISE_COUPLING], x)
+    return lower / np.exp(_value(sites[NOISE_SCALE], x))[..., None, :]

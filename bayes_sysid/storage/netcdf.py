@@ -220,7 +220,7 @@ def _digest(text: np.ndarray, *arrays: Any) -> np.ndarray:
 def _responses(sample: Sample) -> np.ndarray:
     """What the stored numbers of the MAP and the MEP mean to this code: (estimates, lags or rows, ...)."""
     structure, estimates = sample.problem.design.structure, sample.problem.models(sample.estimates)
-    if structure.linear:
+    if structure.is_linear:
         return np.array([markov(model.predictor, 30) for model in estimates])
     head = sample.problem.records[0][: structure.memory + 30]
     return np.array([model.predict(head) for model in estimates])

@@ -65,7 +65,7 @@ def twins(request):
 def test_the_density_across_gaps_is_that_of_the_matrices(twins):
     _, problems, draws = twins
     linear, recursive = (
-        build_solver(problem, problem.design.structure.evaluator, collapse=False).log_densities(draws)[0]
+        build_solver(problem, problem.design.evaluator, collapse=False).log_densities(draws)[0]
         for problem in problems
     )
     assert_allclose(recursive, linear, rtol=1e-7)

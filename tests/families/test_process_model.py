@@ -13,7 +13,7 @@ from scipy import signal
 import bayes_sysid as bs
 from bayes_sysid.certification.budget.transfer import transfer
 from bayes_sysid.core.draws import Draws
-from bayes_sysid.core.structure import LAG_SUMS
+from bayes_sysid.core.offers import LAG_SUMS
 from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.runtime.programs import take_rows

@@ -17,7 +17,7 @@ from scipy import stats
 import bayes_sysid as bs
 from bayes_sysid.core.draws import Draws
 from bayes_sysid.core.joint import joint_model
-from bayes_sysid.core.structure import LAG_SUMS, RECURSION, SCAN
+from bayes_sysid.core.offers import LAG_SUMS, RECURSION, SCAN
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.runtime.programs import take_rows
 from bayes_sysid.sampling.density import objective

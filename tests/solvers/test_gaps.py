@@ -42,7 +42,7 @@ def innovation_filter(model, data, state):
 
 def likelihoods(problem, x):
     """At the sampler's x: the draw, the NumPyro model's log likelihood of each row, and the solver's sum."""
-    solver = build_solver(problem, choice_across_gaps(problem, problem.design.structure.evaluator))
+    solver = build_solver(problem, choice_across_gaps(problem, problem.design.evaluator))
     point = solver.points(
         x[None, : solver.size], noise=x[None, -problem.design.count :] if problem.design.count else None
     )

@@ -39,7 +39,7 @@ def unsampled(structure, data, **options):
         chains=draws.in_chains(1),
         estimates=draws.take([0, 1]),
         statistics={"lp": rng.random((1, 4))},
-        diagnostics=dataclasses.replace(other.diagnostics, evaluator=problem.design.structure.evaluator),
+        diagnostics=dataclasses.replace(other.diagnostics, evaluator=problem.design.evaluator),
     )
     return bs.Posterior(sample)
 

@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from plants import lag_record
 
 import bayes_sysid as bs
+from bayes_sysid.core.offers import RECURSION
 from bayes_sysid.core.pole_prior import PolePrior
-from bayes_sysid.core.structure import RECURSION
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.idata import posterior_groups
 from bayes_sysid.storage import netcdf

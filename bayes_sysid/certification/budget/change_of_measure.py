@@ -18,6 +18,7 @@ import numpy as np
 
 from ...core.draws import Draws
 from ...core.given import SELECTION
+from ...core.offers import Placed
 from ...core.problem import Problem
 from ...data.scaling import Scaling
 from ...errors import NotApplicableError, require_number
@@ -165,7 +166,8 @@ def lead_in_of(problem: Problem, fraction: float) -> tuple[Problem, float]:
     """The problem on the first rows, in their own scaling times powers of 4, and the price of those powers."""
     structure = problem.design.structure
     rows = int(require_number("lead_in", fraction, 0, 1) * problem.rows)
-    if (seen := structure.seen_share) > fraction:
+    seen = structure.seen_share if isinstance(structure, Placed) else 0.0
+    if seen > fraction:
         remedy = f"Fit bs.KernelRegression(..., lead_in={fraction})"
         raise NotApplicableError(
             f"The features of {structure} were placed and scaled using rows that would be scored. "
@@ -174,7 +176,7 @@ def lead_in_of(problem: Problem, fraction: float) -> tuple[Problem, float]:
     if rows < 4:
         raise NotApplicableError(f"A lead-in of {rows} rows is too short. Give more, or raise `lead_in`.")
     records, scaling, price = problem.first_rows(rows), problem.scaling, 0.0
-    if not (structure.physical or structure.seen_share):  # otherwise no scored row shaped its scaling
+    if not (structure.physical or seen):  # otherwise no scored row shaped its scaling
         own = Scaling.of([record for record in records if len(record)], problem.design.centered)
         guess = np.where(own.scale > 1e-12 * np.abs(own.center), own.scale, 1.0)  # a constant has no scale
         scale, price = paid_rescaling(guess, problem.scaling.scale, 4.0)

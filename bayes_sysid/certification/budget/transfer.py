@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.draws import Draws
+from ...core.offers import ForStepTests
 from ...core.problem import Problem
 from ...core.protocols import Params
 
@@ -39,6 +40,11 @@ def transfer(source: Problem, target: Problem, draws: Draws) -> Transferred:
     gains = np.repeat(outputs, design.noise_states // dims.ny)  # a disturbance's states follow their outputs
     parts = parts._replace(initial=np.concatenate([noise * gains, parts.initial], axis=-1))
     stretch += own + (source.infer_noise + design.offset) * np.log(outputs).sum()
-    state = design.linear.stretch_at_rest(dims, ratio) if design.steady else state
-    stretch += 0 if design.at_rest else design.records * (state + np.log(gains).sum())
+    if design.steady:
+        state = (
+            design.structure.stretch_at_rest(dims, ratio)
+            if isinstance(design.structure, ForStepTests)
+            else 0.0
+        )
+    stretch += 0 if design.from_zero else design.records * (state + np.log(gains).sum())
     return Transferred(params, design.join(parts), stretch)

@@ -17,6 +17,7 @@ from scipy import special
 
 from ...core.design import Design
 from ...core.draws import Draws
+from ...core.offers import Windowed
 from ...families.bounded import TruncatedGaussianPrior, each
 from ...families.state_space.structure import POLE_BOX, StateSpace
 from ...families.taps.regression import LinearRegression
@@ -50,7 +51,7 @@ class Family:
     @property
     def convex(self) -> bool:
         """Whether predictions are linear in theta, which makes every loss convex in it."""
-        return self.design.structure.reads_a_window
+        return isinstance(self.design.structure, Windowed)
 
     @property
     def reads_outputs(self) -> bool:

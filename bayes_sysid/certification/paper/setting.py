@@ -235,7 +235,7 @@ def _family(problem: Problem) -> Family:
         reason = "is for the structure's own prior and the paper's losses, but this fit has others"
     elif design.offset:
         reason = "is for predictors without an offset, but this fit has one"
-    elif not design.at_rest:
+    elif not design.from_zero:
         reason = "is for predictors that start from rest, but this fit estimates their start"
     elif design.records != 1:
         reason = f"is for one unbroken record, but this fit has {design.records}"

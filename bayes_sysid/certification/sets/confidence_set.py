@@ -272,7 +272,7 @@ class ConfidenceSet:
     @property
     def _readings(self) -> dict[str, np.ndarray]:
         design = self._budget.sample.problem.design
-        return design.structure.readings(design.dims)
+        return design.readings
 
     @property
     def _part(self) -> str:

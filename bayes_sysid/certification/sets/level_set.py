@@ -49,7 +49,7 @@ class LevelSet:
     def scored(self) -> np.ndarray:
         """Which rows after the lead-in have all their outputs, and all that their predictions read."""
         design, found = self.problem.design, []
-        reach = design.linear.output_history(design.dims)
+        reach = design.output_history
         for record in self.problem.records:
             gaps = np.r_[np.zeros(reach + 1, int), np.isnan(record.y).any(axis=1).cumsum()]
             found.append((gaps[reach + 1 :] == gaps[: len(record)])[design.skip :])
@@ -102,7 +102,7 @@ class LevelSet:
                 transients = _transients(free, start, len(errors))
                 kept, scored = np.split(scored, [len(errors)])
                 errors, transients = errors * kept[:, None], transients * kept[: len(transients), None, None]
-                parts.append((errors, transients[..., :0] if design.at_rest else transients))
+                parts.append((errors, transients[..., :0] if design.from_zero else transients))
             first = max(first - len(signals), 0)
         return parts
 
@@ -137,7 +137,7 @@ def drawn_whiteners(budget: Budget) -> np.ndarray:
 
 
 def require_set_applies(problem: Problem, noise_std: float | None) -> None:
-    if not problem.design.structure.linear:
+    if not problem.design.structure.is_linear:
         raise NotApplicableError('Confidence sets are for linear models. Use bs.certify(post, "sequential").')
     structure = problem.design.structure
     ignores_outputs = isinstance(structure, Filter) and problem.has_gaps and not len(problem.fed_states)

@@ -39,7 +39,7 @@ class SpectrumSource(NamedTuple):
 def check_source(problem: Problem, source: SpectrumSource) -> None:
     generator, disturbance, peak, memory = source
     dims, fitted = problem.design.dims, problem.records[0]._channels
-    if not problem.design.structure.linear:
+    if not problem.design.structure.is_linear:
         raise NotApplicableError('The spectral certificate is for linear models. Use method="sequential".')
     assumption_tests.require_every_row(problem, "The spectral certificate")
     if sum([generator is not None, disturbance is not None, peak is not None or memory is not None]) != 1:

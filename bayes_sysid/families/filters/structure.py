@@ -11,8 +11,10 @@ import numpy as np
 
 from ...core.coordinates import Coordinates
 from ...core.disturbance import MAX_ZERO
+from ...core.linear import IMPULSE_LAGS, LinearStructure
+from ...core.offers import LAG_SUMS, RECURSION, Summed
 from ...core.protocols import Dims
-from ...core.structure import IMPULSE_LAGS, LAG_SUMS, RECURSION, Coefficients, LinearStructure, Reads
+from ...core.structure import Coefficients, Reads
 from ...core.tables import require_room
 from ...data.scaling import Signals
 from ...lti.predictors import filled, plant_of
@@ -22,7 +24,7 @@ from .lag_sums import lag_sums
 from .recursion import Recursion, recursion, steady_state
 
 
-class Filter(LinearStructure):
+class Filter(LinearStructure, Summed):
     """x+ = Ax + Bz, prediction = Cx + Dz. The coefficients add to some entries of B and D.
 
     `max_pole` bounds the poles of A; None means no bound. The vector of its `RowTable` is B column by column, each

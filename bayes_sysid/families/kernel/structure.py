@@ -12,6 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ...core.coefficient_prior import CoefficientPrior
+from ...core.offers import Placed
 from ...core.protocols import Dims, Params
 from ...core.structure import MAX_DELAY, Coefficients, Units
 from ...data.scaling import Signals
@@ -31,7 +32,7 @@ SEARCH_ROWS, SEARCH_RANK = 1000, 200  # on which the length scales are chosen
 
 
 @dataclass(frozen=True, repr=False)
-class KernelRegression(Regression):
+class KernelRegression(Regression, Placed):
     """A nonlinear regression y[t] = f(x[t]) + white noise, with a Gaussian-process prior on each output's f.
 
     Without lags x[t] is u[t], so `Data(y=y, u=x)` holds plain pairs. Otherwise x[t] holds what `ARX(na, nb)` reads.
@@ -76,6 +77,7 @@ class KernelRegression(Regression):
     _placement: Any = field(default=None, compare=False)
 
     hyperparameters = ("amplitude",)
+    site_axes = {"amplitude": ["output"]}
 
     needs_clean_rows = True
 
@@ -115,6 +117,9 @@ class KernelRegression(Regression):
     @property
     def seen_share(self) -> float:
         return self.lead_in or 1.0
+
+    def output_history(self, dims: Dims) -> int:
+        return 0
 
     def taps(self, dims: Dims) -> np.ndarray:
         direct = not (self.na or self.nb) if self.feedthrough is None else self.feedthrough

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax.scipy.linalg import block_diag
 
 from ...core.coefficient_prior import CoefficientPrior
+from ...core.offers import Advising, Guessing, Tilted
 from ...core.pole_prior import NOISE_POLES, PLANT_POLES, pair_memory
 from ...core.protocols import Dims, Params
 from ...core.structure import Delay, checked_delay
@@ -35,12 +36,18 @@ def polynomial_coordinates(A: np.ndarray, radius: float) -> np.ndarray:
     return np.arctanh(reflections)
 
 
-class _Polynomial(Filter):
+class _Polynomial(Filter, Tilted, Advising):
     """One block of states for each output. Feed-through is a numerator that gets its input one row early."""
 
     nb: int
 
     hyperparameters = ("coefficient_scale",)
+    site_axes = {
+        "c_coordinates": ["output", "c_lag"],
+        "d_coordinates": ["output", "d_lag"],
+        "f_coordinates": ["output", "input", "f_lag"],
+        "coefficient_scale": ["coefficient_group"],
+    }
 
     def _check_orders(self, *names: str) -> None:
         require_choice("feedthrough", self.feedthrough, (False, True))
@@ -154,7 +161,7 @@ class ARMAX(_Polynomial):
 
 
 @dataclass(frozen=True)
-class BoxJenkins(_Polynomial):
+class BoxJenkins(_Polynomial, Guessing):
     """The polynomial model y = B(q)/F(q) u + C(q)/D(q) e, where e is white noise.
 
     Each pair of an output and an input has its own B and F, and each output its own C and D.

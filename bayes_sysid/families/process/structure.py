@@ -15,8 +15,10 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ...core.coefficient_prior import CoefficientPrior
+from ...core.linear import LinearStructure
+from ...core.offers import Advising, ForStepTests, Guessing, Readable, Summed
 from ...core.protocols import Dims, Params
-from ...core.structure import LAG_SUMS, Coefficients, LinearStructure, Reads, Units
+from ...core.structure import Coefficients, Reads, Units
 from ...core.tables import padded_length, require_room
 from ...data.scaling import Signals
 from ...errors import DataError, require_choice, require_count, set_fields
@@ -35,7 +37,7 @@ FLAGS = ("dead_time", "zero", "integrator", "underdamped")
 
 
 @dataclass(frozen=True)
-class ProcessModel(LinearStructure):
+class ProcessModel(LinearStructure, Summed, Guessing, ForStepTests, Readable, Advising):
     """A gain, a few lags and a dead time on each path from an input to an output, in continuous time.
 
     Each path is::
@@ -69,15 +71,14 @@ class ProcessModel(LinearStructure):
     _offset: bool = field(default=True, init=False, repr=False)
 
     delay = 0
-    evaluator = LAG_SUMS
     uses_dt = True
-    holds_inputs = True
     searches_a_grid = True
-    usual_disturbance = "coloured"
-    disturbance_zeros = (
-        1  # a second would mostly cancel the second pole, along a ridge that is slow to sample
-    )
     hyperparameters = ("start_scale",)
+    site_axes = {
+        **dict.fromkeys(("gain", "dead_time", "zero", "natural_frequency", "damping"), ["output", "input"]),
+        "time_constant": ["output", "input", "lag_number"],
+        "start_scale": ["output"],
+    }
 
     def __post_init__(self) -> None:
         tables = {name: _checked(name, getattr(self, name)) for name in ("lags", *FLAGS)}

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 
 from ...core.coefficient_prior import CoefficientPrior
 from ...core.even_poles import EvenPoles
+from ...core.offers import Advising, Guessing, Tilted
 from ...core.pole_prior import NOISE_POLES, PLANT_POLES, PolePrior, pair_memory
 from ...core.protocols import Dims, Params
 from ...core.structure import Delay, PoleChart, checked_delay
@@ -30,7 +31,7 @@ MAX_POLES = {"innovation": 0.999, "output": 0.9999}
 
 
 @dataclass(frozen=True)
-class StateSpace(Filter):
+class StateSpace(Filter, Tilted, Guessing, Advising):
     """The state-space model `x+ = Ax + Bu + Ke`, `y = Cx + Du + e`, where e is white noise.
 
     Parameters
@@ -59,6 +60,11 @@ class StateSpace(Filter):
     prior: BoundedPrior | None = None
 
     hyperparameters = ("coefficient_scale",)
+    site_axes = {
+        "pole_coordinates": ["state", "output"],
+        "coefficient_scale": ["coefficient_group"],
+        "bounded_coefficients": ["coefficient"],
+    }
     pole_chart = PoleChart(SITE, Echelon.about)
 
     def __post_init__(self) -> None:
@@ -175,5 +181,5 @@ class StateSpace(Filter):
     @property
     def simpler(self) -> str:
         if self.order == 1:
-            return super().simpler
+            return ""
         return f"Spare poles make several modes, so try order={self.order - 1} or the right `delay`."

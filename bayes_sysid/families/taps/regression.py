@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...core.linear import IMPULSE_LAGS, LinearStructure
+from ...core.offers import Summed, Windowed
 from ...core.protocols import Dims, Params
-from ...core.structure import IMPULSE_LAGS, LAG_SUMS, BaseStructure, Coefficients, LinearStructure, Reads
+from ...core.structure import BaseStructure, Coefficients, Reads
 from ...core.tables import require_room, with_constant
 from ...data.missing import has_gaps
 from ...data.scaling import Signals
@@ -20,14 +22,11 @@ from .disturbed_sums import tap_sums
 from .sums import RegressorRows, factored_rows, lagged_equations, normal_equations
 
 
-class Regression(BaseStructure):
+class Regression(BaseStructure, Summed, Windowed):
     """prediction = weights @ regressors, with the same regressors for every output.
 
     The vector of its `RowTable` is, for each output in turn, the weights, the offset and a row of -I.
     """
-
-    evaluator = LAG_SUMS
-    reads_a_window = True
 
     @abstractmethod
     def taps(self, dims: Dims) -> np.ndarray:

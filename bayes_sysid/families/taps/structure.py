@@ -9,6 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ...core.coefficient_prior import CoefficientPrior
+from ...core.offers import Advising
 from ...core.protocols import Dims, Params
 from ...core.structure import Delay, checked_delay
 from ...core.words import with_orders, with_timing
@@ -21,7 +22,7 @@ from .regression import LinearRegression
 MAX_TAPS = 2000
 
 
-class _Taps(LinearRegression):
+class _Taps(LinearRegression, Advising):
     """Each pair of an output and a channel has its own amplitude; each channel has one decay."""
 
     kernel: str
@@ -31,6 +32,11 @@ class _Taps(LinearRegression):
 
     correlated = True
     hyperparameters = ("kernel_scale", "decay_rate", "correlation_coordinate", "kernel_tail")
+    site_axes = {
+        **dict.fromkeys(("decay_rate", "correlation_coordinate", "kernel_tail"), ["channel"]),
+        "kernel_scale": ["output", "channel"],
+        "bounded_coefficients": ["coefficient"],
+    }
 
     def lags(self, dims: Dims) -> dict[int, range]:
         """The lags that are read from each channel of z."""

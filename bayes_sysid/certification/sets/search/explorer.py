@@ -8,8 +8,8 @@ import numpy as np
 from scipy import spatial
 
 from ....core.draws import Draws
+from ....core.offers import RECURSION
 from ....core.protocols import Params
-from ....core.structure import RECURSION
 from ....errors import DataError
 from ....families.taps.regression import Regression
 from ....inference.sample import Sample

@@ -54,7 +54,7 @@ def dc_gain_range(explorer: SetExplorer) -> np.ndarray:
 def parameter_ranges(explorer: SetExplorer, searchable: bool) -> dict[str, np.ndarray]:
     """The limits (2, ...) of each of the user's parameters. Without a search they are those of its prior."""
     design, found, first = explorer.problem.design, {}, 0
-    priors, readings = design.default_priors(), design.structure.readings(design.dims)
+    priors, readings = design.default_priors(), design.readings
     shapes = {name: present.shape for name, present in readings.items()} or {
         name: priors[name].shape() for name in (explorer.slices.parameters.sites if searchable else priors)
     }

@@ -20,6 +20,7 @@ import numpy as np
 from ....core.coordinates import Coordinates
 from ....core.design import Design
 from ....core.disturbance import plant_and_noise
+from ....core.offers import Readable
 from ....core.tables import padded_length
 from ....lti.delays import Delayed
 from ....lti.predictors import in_units
@@ -70,12 +71,12 @@ class Slices:
     @property
     def named(self) -> bool:
         """Whether its parameters are physical ones, and no pole coordinates."""
-        return self.design.structure.physical or bool(self.design.structure.readings(self.design.dims))
+        return self.design.structure.physical or bool(self.design.readings)
 
     @property
     def lagged(self) -> bool:
         """Whether the members still have delays."""
-        return bool(self.design.structure.readings(self.design.dims) or np.any(self.design.structure.delay))
+        return bool(self.design.readings or np.any(self.design.structure.delay))
 
     @property
     def reach(self) -> np.ndarray:
@@ -98,7 +99,9 @@ class Slices:
         system, rows = self.design.delayed_predictor(template, own)
         predictor = in_units(Delayed(system, xp.broadcast_to(rows, (*batch, *rows.shape[-2:]))), scale)
         plant = plant_and_noise(template)[0]
-        named = [structure.reading(name, plant, own, dims, scale) for name in structure.readings(dims)]
+        named = []
+        if isinstance(structure, Readable):
+            named = [structure.reading(name, plant, own, dims, scale) for name in structure.readings(dims)]
         parts = named or [parameters, own * units]
         return predictor, xp.concat(
             [part.reshape(*batch, math.prod(part.shape[len(batch) :])) for part in parts], axis=-1
@@ -176,8 +179,8 @@ def slices_of(region: LevelSet, evaluator: str, noise_cov: np.ndarray, units: np
     """
     problem, design, signals = region.problem, region.problem.design, region.scored_signals
     cut = [0 < len(part) < len(whole) for part, whole in zip(signals, problem.signals, strict=True)]
-    states = np.repeat(np.logical_or(cut, not design.at_rest), design.states)
-    loose = replace(design, structure=design.linear.unrestricted(), at_rest=False, steady=False)
+    states = np.repeat(np.logical_or(cut, not design.from_zero), design.states)
+    loose = replace(design, structure=design.linear.unrestricted(), from_zero=False, steady=False)
     arrays = {
         "quadratic": quadratic_sums(evaluator, loose, signals, padded_length(sum(map(len, signals)))),
         "free": np.concatenate([np.ones(design.sizes[1]), states]),

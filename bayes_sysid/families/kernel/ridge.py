@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.design import Design
-from ..core.protocols import Dims
-from ..core.structure import Units
-from ..data.missing import require_complete
-from ..data.record import Data, as_records
-from ..data.scaling import Scaling
-from ..errors import DataError, NotApplicableError, SysIdWarning, require_number
-from ..families.kernel.model import KernelModel
-from ..families.kernel.spectrum import Spectrum
-from ..families.kernel.structure import MAX_RANK, KernelRegression
-from ..families.taps.regression import Regression
-from ..lti.system import triangular_factor
+from ...core.design import Design
+from ...core.protocols import Dims
+from ...core.structure import Units
+from ...data.missing import require_complete
+from ...data.record import Data, as_records
+from ...data.scaling import Scaling
+from ...errors import DataError, NotApplicableError, SysIdWarning, require_number
+from ...lti.system import triangular_factor
+from ..taps.regression import Regression
+from .model import KernelModel
+from .spectrum import Spectrum
+from .structure import MAX_RANK, KernelRegression
 
 LOW_RANK = 500  # the default past MAX_RANK rows
 
