@@ -22,6 +22,7 @@ from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.fit import run_sampler
 from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.sampling.numpyro_nuts import NutsOptions
 from bayes_sysid.solvers.choice import rough_noise
 
 ROWS, KEPT, MODELS = 100, 49, 100
@@ -40,6 +41,7 @@ CASES = {
     "ARX, 30% missing": (bs.ARX(2, 2), 1, {"missing": 0.3}),
     "output error, a coloured disturbance": (bs.StateSpace(1, "output"), 1, {"disturbance": "coloured"}),
 }
+BY_NUTS = ("ARX", "state-space, one output")
 
 
 def simulated(structure: object, ny: int, options: dict, rng: np.random.Generator) -> tuple[Problem, Draws]:
@@ -71,7 +73,7 @@ def simulated(structure: object, ny: int, options: dict, rng: np.random.Generato
             return replace(problem, records=(bs.Data(z[:, :ny], z[:, ny:], gaps="keep"),)), truth
 
 
-def ranks(case: str, seed: int, copies: int = 1) -> np.ndarray:
+def ranks(case: str, seed: int, copies: int = 1, sampler: str | None = None) -> np.ndarray:
     """The truth's rank in each parameter, each coefficient and, last, the loss.
 
     Fitting several `copies` of the record multiplies the inverse temperature, which is wrong on purpose.
@@ -81,9 +83,8 @@ def ranks(case: str, seed: int, copies: int = 1) -> np.ndarray:
         problem, design=replace(problem.design, records=copies), records=problem.records * copies
     )
     thinning = 8 if problem.has_gaps else 4  # the coefficients are then sampled too
-    draws = truth.joined(
-        run_sampler(fitted, chains=1, draws=thinning * KEPT, seed=seed, progress=False).draws.spread_out(KEPT)
-    )
+    sample = run_sampler(fitted, 1, thinning * KEPT, seed, False, sampler=sampler, options=NutsOptions(150))
+    draws = truth.joined(sample.draws.spread_out(KEPT))
     errors = np.concatenate(list(problem.residuals(draws)), axis=1)
     params = [values.reshape(len(draws), -1) for values in draws.params.values()]
     table = np.column_stack([*params, draws.coefficients, np.nanmean(errors**2, axis=(1, 2))])
@@ -102,8 +103,10 @@ def p_values(table: np.ndarray, bins: int = 10) -> np.ndarray:
 
 def report(pool: Executor) -> None:
     print_row("case", "quantities", "smallest p x their number", "p of the loss", "outside all draws")
-    for case, copies in [*((case, 1) for case in CASES), ("FIR", 2)]:
-        table = np.array(list(pool.map(partial(ranks, case, copies=copies), range(MODELS))))
+    runs = {case: partial(ranks, case) for case in CASES}
+    runs |= {f"{case}, by NumPyro's NUTS": partial(ranks, case, sampler="nuts") for case in BY_NUTS}
+    runs["FIR at twice the inverse temperature"] = partial(ranks, "FIR", copies=2)
+    for label, run in runs.items():
+        table = np.array(list(pool.map(run, range(MODELS))))
         p, outside = p_values(table), np.isin(table, (0, KEPT)).mean()
-        label = case if copies == 1 else f"{case} at twice the inverse temperature"
         print_row(label, len(p), f"{min(p.min() * len(p), 1):.2g}", f"{p[-1]:.2g}", f"{outside:.1%}")

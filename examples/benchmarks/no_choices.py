@@ -9,7 +9,7 @@ from systems import print_row
 
 import bayes_sysid as bs
 
-SEEDS = range(200, 208)
+SEEDS = range(300, 308)
 
 
 class Outcome(NamedTuple):
