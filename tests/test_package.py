@@ -52,6 +52,12 @@ def test_imports_point_down_the_layers():
     assert len(pairs) > 300 and not [pair for pair in pairs if LEVEL[pair[1][0]] > LEVEL[pair[0][0]]]
 
 
+def test_solvers_sampling_and_inference_know_no_family():
+    layers = ("solvers", "sampling", "inference")
+    known = {other for m in MODULES if m[0] in layers for other in imports_of(m) if other[0] == "families"}
+    assert known == {("families", "own", "adapter")}  # which takes any prior and predictor
+
+
 def test_no_imports_go_round_in_a_circle():
     assert len(list(TopologicalSorter({m: imports_of(m) for m in MODULES}).static_order())) == len(MODULES)
 

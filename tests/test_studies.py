@@ -10,9 +10,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayes_sysid.SysIdWarning")
 
 @pytest.mark.slow
 def test_ranks_are_uniform_and_a_wrong_temperature_shows():
-    right, wrong = (
-        np.array([calibration.ranks("FIR", seed, copies) for seed in range(50)]) for copies in (1, 3)
-    )
+    right = np.array([calibration.ranks("FIR", seed) for seed in range(100)])
+    wrong = np.array([calibration.ranks("FIR", seed, copies=3) for seed in range(50)])
     assert calibration.p_values(right, bins=5).min() * right.shape[1] > 0.01
     assert calibration.p_values(wrong, bins=5).min() * wrong.shape[1] < 0.01
 

@@ -20,6 +20,7 @@ from .straightening import best_view, usually_straightened
 
 LARGEST_ATLAS = 150  # coordinates. Each patch holds a matrix of this side
 FEWEST_TO_GROW = 200  # draws, of which a third are held out
+CHEAP_RUN = 6e4  # gradients. A further run on the mixture that should take fewer is tried before an atlas
 PATIENCE = 8  # by which walkers may take longer over a costly gradient, since their rounds learn more
 
 
@@ -55,7 +56,7 @@ class Runner:
                 self._start_walkers(self.walked.x[:, -1], poles=False)
             else:
                 self.stretch *= 2
-        elif self.visited is not None and not self._walks():
+        elif self.visited is not None and (chains.work * thin < CHEAP_RUN or not self._walks()):
             chains.learn(self.visited)
         if not self.walkers:
             bar.reset(len(chains.states) * thin * (sum(WARMUP) + count))

@@ -146,11 +146,7 @@ def minimize_near(f: Objective, x: np.ndarray, directions: np.ndarray) -> tuple[
         value, gradient = f(x + directions @ z)
         return min(value - start, 1e10), directions.T @ gradient
 
-    options = {"maxcor": 40, "maxiter": 300, "ftol": 1e-13, "gtol": 1e-6}
-    origin = np.zeros(directions.shape[1])
-    found = optimize.minimize(
-        whitened, origin, jac=True, method="L-BFGS-B", options=options, callback=_in_time
-    )
+    found = _lbfgs(whitened, np.zeros(directions.shape[1]), maxiter=300, ftol=1e-13, gtol=1e-6)
     return start + found.fun, x + directions @ found.x
 
 
@@ -165,9 +161,13 @@ def descend_from(
         value, gradient = f(point)
         return (min(value, start + abs(start) + 10 * rows) - start) / rows, gradient / rows
 
-    options = {"maxcor": 40, "maxiter": steps or 100 + 10 * len(x), "ftol": 1e-5 / rows, "gtol": 1e-3 / rows}
-    found = optimize.minimize(per_row, x, jac=True, method="L-BFGS-B", options=options, callback=_in_time)
+    found = _lbfgs(per_row, x, maxiter=steps or 100 + 10 * len(x), ftol=1e-5 / rows, gtol=1e-3 / rows)
     return f(found.x)[0], found.x
+
+
+def _lbfgs(f: Objective, x: np.ndarray, **limits: float) -> optimize.OptimizeResult:
+    options = {"maxcor": 40, **limits}
+    return optimize.minimize(f, x, jac=True, method="L-BFGS-B", options=options, callback=_in_time)
 
 
 def _in_time(_: np.ndarray) -> None:

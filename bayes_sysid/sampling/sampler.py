@@ -43,7 +43,7 @@ class Sampler(ABC):
         if not self.jumps_carry:
             return 1
         jumps = self.path_length * self.gradient_in_values / self.tries
-        return max(round(jumps / WARY if self.is_wary else jumps), 1)
+        return max(round(jumps / WARY if self.is_wary else jumps), 2)
 
     def plan(self, gains: np.ndarray) -> Plan:
         return Plan(np.arange(len(gains)) % self.period == 0, gains, self.acceptance, self.tries)

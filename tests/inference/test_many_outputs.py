@@ -48,8 +48,13 @@ def test_all_charts_of_an_atlas_give_one_density(mimo_posterior):
 
 
 @pytest.mark.slow
-def test_a_spare_pole_that_reaches_the_unit_circle_converges_on_an_atlas_and_is_certified_and_saved(tmp_path):
+def test_a_spare_pole_at_the_unit_circle_converges_on_an_atlas_and_is_certified_and_saved(
+    tmp_path, monkeypatch
+):
     plant, structure, data = trial(34)
+    monkeypatch.setattr(
+        "bayes_sysid.inference.runner.CHEAP_RUN", 0
+    )  # so that a failed run hands over at once
     post = bs.fit(structure, data[:ROWS])
     assert structure.order > plant.order and post.diagnostics.converged
     assert post.idata.sample_stats["jumped"].mean() > 0.75

@@ -10,7 +10,6 @@ from helpers import flat
 from plants import armax_record
 
 import bayes_sysid as bs
-from bayes_sysid.inference.runner import Runner
 from bayes_sysid.runtime import waiting
 from bayes_sysid.sampling import nuts
 from bayes_sysid.sampling.chains import Chains
@@ -78,7 +77,7 @@ def test_chains_that_are_cut_keep_the_draws_that_all_have_made(ss_posterior, clo
 
 def test_a_round_that_is_cut_gives_way_to_the_one_before(ss_posterior, clock, monkeypatch):
     monkeypatch.setattr("bayes_sysid.sampling.diagnostics.MIN_ESS", np.inf)
-    monkeypatch.setattr(Runner, "_walks", lambda _: setattr(clock, "now", 2.0))
+    monkeypatch.setattr(Chains, "learn", lambda *_: setattr(clock, "now", 2.0))
     np.testing.assert_array_equal(flat(cut_short(time_limit=1), "dc_gain"), flat(ss_posterior, "dc_gain"))
 
 
