@@ -123,17 +123,21 @@ def best_descent(starts: list[Trial], kept: int = 2) -> Trial:
     return min((descend(trial) for trial in early[:kept]), key=lambda trial: trial.cost, default=starts[0])
 
 
-def drawn_near(best: Trial, widening: float, count: int, rng: np.random.Generator) -> list[Trial]:
+def drawn_near(
+    best: Trial, widening: float, count: int, rng: np.random.Generator, stretch: float = 1.0
+) -> list[Trial]:
     """From a Gaussian for x, and then from the exact one for the coefficients, which follows their curved ridge.
 
     The log likelihood is divided by `widening`. A draw that fits far worse than the Gaussian expects is moved inwards.
+    The coefficients' own variance is `stretch` times larger still, which moves the gains evenly to both sides.
     """
     here, size = _Linear(best.form, best.rows, best.x, best.noise, best.whitener), len(best.x)
     spreads = np.r_[best.form.spreads(best.x), np.ones(best.noise.size)]
     values, axes = np.linalg.eigh(np.nan_to_num(here.reduced()[0]) * spreads * spreads[:, None] / widening)
     factor = (spreads[:, None] * axes / np.sqrt(np.maximum(values, 0) + 1))[:size]
-    found = []
-    for z in rng.standard_normal((count, len(spreads))):
+    found, units = [], rng.standard_normal((count, len(here.gram)))
+    units[1::2] = -units[: count - 1 : 2]  # in opposite pairs, so that chance moves a wide band's middle less
+    for z, unit in zip(rng.standard_normal((count, len(spreads))), units, strict=True):
         for share in 0.5 ** np.arange(8):
             x = best.form.bounded(best.rows, best.x + share * factor @ z)
             there = _Linear(best.form, best.rows, x, best.noise, best.whitener)
@@ -141,8 +145,8 @@ def drawn_near(best: Trial, widening: float, count: int, rng: np.random.Generato
                 break
         else:
             there = here
-        moves = np.linalg.solve(np.linalg.cholesky(there.gram).T, rng.standard_normal(len(there.gram)))
-        found.append(there.at(there.trial.coefficients + np.sqrt(widening) * moves))
+        moves = np.linalg.solve(np.linalg.cholesky(there.gram).T, unit)
+        found.append(there.at(there.trial.coefficients + np.sqrt(widening * stretch) * moves))
     return found
 
 

@@ -31,25 +31,31 @@ class Weighed(NamedTuple):
 
     def draws(self, count: int, channels: Channels, rng: np.random.Generator) -> list[Model]:
         """From a Gaussian about its fit, made as wide as its step response is in doubt."""
-        widening = self._widening(rng) if self.refits else 1.0
-        return [candidate.model(channels) for candidate in self._drawn(count, widening, rng)]
+        widening, stretch = self._doubt(rng) if self.refits else (1.0, 1.0)
+        return [candidate.model(channels) for candidate in self._drawn(count, widening, stretch, rng)]
 
     @np.errstate(all="ignore")
-    def _widening(self, rng: np.random.Generator) -> float:
+    def _doubt(self, rng: np.random.Generator) -> tuple[float, float]:
+        """The widening that matches how far the refits moved, and the stretch that a hidden misfit needs as well."""
         candidate, rows = self.candidate, self.candidate.rows
         lags = settled_after(candidate.steps(rows.size // 2))
         own = candidate.steps(lags)
 
-        def spread(others: list[Candidate]) -> float:
-            return float(np.mean([(other.steps(lags) - own) ** 2 for other in others]))
+        def spread(others: list[Candidate]) -> np.floating:
+            return np.mean([(other.steps(lags) - own) ** 2 for other in others])
 
-        doubt = max((BLOCKS - 1) * spread(self.refits), _hidden_misfit(candidate))
-        return float(
-            np.fmax(doubt / np.float64(spread(self._drawn(PILOT, 1.0, rng))), 1.0).clip(max=rows.size)
-        )
+        moved, expected = (BLOCKS - 1) * spread(self.refits), spread(self._drawn(PILOT, 1.0, 1.0, rng))
+        widening = float(np.fmax(moved / expected, 1.0).clip(max=rows.size))
+        if not (hidden := _hidden_misfit(candidate)):
+            return widening, 1.0
+        large = 1e4  # a stretch at which the coefficients make all of the spread
+        of_coefficients = spread(self._drawn(4 * PILOT, widening, large, rng)) / large
+        return widening, float(np.fmax(hidden / of_coefficients, 1.0))
 
-    def _drawn(self, count: int, widening: float, rng: np.random.Generator) -> list[Candidate]:
-        each = [drawn_near(trial, widening, count, rng) for trial in self.candidate.trials]
+    def _drawn(
+        self, count: int, widening: float, stretch: float, rng: np.random.Generator
+    ) -> list[Candidate]:
+        each = [drawn_near(trial, widening, count, rng, stretch) for trial in self.candidate.trials]
         return [type(self.candidate)(self.candidate.rows, list(trials)) for trials in zip(*each, strict=True)]
 
 
