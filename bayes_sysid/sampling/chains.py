@@ -54,6 +54,8 @@ class Chains(Sampler):
         visited = learning.x.reshape(-1, self.density.size)
         self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
         settling = self._adapt(third)
+        if self.path_length > self.most_steps:
+            return False
         if learning.diverging[:, second // 3 :].any() or settling.diverging[:, third // 3 :].any():
             self.acceptance = CAUTIOUS
             self._adapt(third)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from bayes_sysid.runtime.programs import map_rows
+from bayes_sysid.sampling.chains import Chains
 from bayes_sysid.sampling.density import potential_and_gradient
 from bayes_sysid.sampling.mixture import MAX_COMPONENTS, Mixture
 from bayes_sysid.sampling.nuts import Plan, State, Trace, run_chain
@@ -17,7 +18,7 @@ from bayes_sysid.sampling.sampler import Sampler
 class TwoHills(NamedTuple):
     """A fifth of the mass is at -4 with the deviation 0.5, and the rest at 3 with the deviation 1."""
 
-    size, has_edge = 1, False
+    size, has_edge, gradient_in_values = 1, False, 3.0
 
     def potential(self, x):
         return -jnp.logaddexp(np.log(0.2 / 0.5) - 2 * (x[0] + 4) ** 2, np.log(0.8) - (x[0] - 3) ** 2 / 2)
@@ -71,3 +72,18 @@ def test_jumps_and_steps_of_nuts_share_the_work(rate, ratio, is_wary, iterations
     sampler.jump_rate, sampler.path_length, sampler.is_wary = rate, 8.0, is_wary
     assert sampler.sample(100).x.shape == (1, 100, 1) and sampler.transitions == steps
     assert sampler.work == pytest.approx(8 * steps + iterations / ratio)
+
+
+@pytest.mark.parametrize(("last", "goes_on"), [(20, True), (40, False)])
+def test_paths_that_outgrow_their_budget_late_in_warm_up_end_it(monkeypatch, last, goes_on):
+    lengths = iter([10, 20, last])
+
+    def follow(_, plan):
+        nothing = np.zeros((1, len(plan.moves)))
+        return Trace(nothing[..., None], *[nothing] * 7)._replace(steps=nothing + next(lengths))
+
+    monkeypatch.setattr(Chains, "follow", follow)
+    with jax.enable_x64(True):
+        chains = Chains(TwoHills(), Mixture.of([1.0], [[3.0]], [[[1.0]]]), 1, np.random.default_rng(0))
+    chains.most_steps = 30
+    assert chains.warm_up() == goes_on
