@@ -91,15 +91,14 @@ def rank(rows: Rows, feedback: Feedback, channels: Channels) -> Ranking:
     models = [candidate.model(channels) for candidate in candidates]
     simulates = len(rows.u) > 0
     tests = in_threads(held_out, candidates) if simulates else []
-    scores, sizes = (
-        np.array([own.score for own in candidates]),
-        np.array([root_mean_squares(test.errors) for test in tests]),
-    )
+    scores = np.array([own.score for own in candidates])
+    sizes = np.array([root_mean_squares(test.errors) for test in tests])
+    in_shape = np.array([root_mean_squares(test.in_shape) for test in tests])
     in_a_loop = bool(feedback.found.any()) or simulates and _only_a_loop_explains(scores, sizes, rows)
     weights = weights_of(
         scores,
         np.array([candidate.price for candidate in candidates]),
-        sizes if simulates and not in_a_loop else None,
+        in_shape if simulates and not in_a_loop else None,
         np.array([still_to_come(model, rows.size, rows.scaling.scale) for model in models]),
     )
     refits = [test.refits for test in tests] or [[] for _ in candidates]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from plant_tests import Path
+from rough_plants import rough_record
 from scipy import signal
 
 import bayes_sysid as bs
@@ -125,6 +126,12 @@ def test_a_load_that_passes_for_what_sets_two_inputs_apart_leaves_their_signs_op
     gains = [model.dc_gain()[0, 1] for model in member.draws(100, data._channels, np.random.default_rng(0))]
     low, middle, high = np.quantile(gains, [0.05, 0.5, 0.95])
     assert low < middle < 0 and high > 1
+
+
+def test_a_slow_pole_that_follows_a_step_in_the_load_does_not_win_by_the_level():
+    record = rough_record("levels", "load", 10)
+    gains = pooled_gains(ranked(record.data), record.data) / record.gains
+    assert np.median(gains) == pytest.approx(1, abs=0.15)
 
 
 @pytest.mark.parametrize("hold", [40, 10])
