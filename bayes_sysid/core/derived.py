@@ -24,7 +24,7 @@ def derived_shapes(design: Design) -> dict[str, tuple[int, ...]]:
     if design.structure.integrates:
         del shapes["dc_gain"]
     shapes |= {name: present.shape for name, present in design.readings.items()}
-    if linear and linear.has_poles(dims):
+    if design.has_poles:
         shapes["poles"] = (-1, 2)
     shapes |= design.structure.quantities
     return {name: shape for name, shape in shapes.items() if name not in design.prior.sites}

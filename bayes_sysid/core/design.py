@@ -211,6 +211,10 @@ class Design:
         assert isinstance(self.structure, LinearStructure)
         return self.structure
 
+    @property
+    def has_poles(self) -> bool:
+        return self.structure.is_linear and self.linear.has_poles(self.dims)
+
     def plant_dynamics(self, template: Any, coefficients: Any) -> Any:
         return self.linear.plant_dynamics(
             plant_and_noise(template)[0], self.split(coefficients).own, self.dims

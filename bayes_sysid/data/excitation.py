@@ -85,14 +85,14 @@ def input_moves(inputs: Sequence[np.ndarray]) -> np.ndarray:
     parts = [part / size for part in parts]
     joined = np.concatenate(parts)
     lags = max(map(len, parts)) + 1
-    sums = np.sum([lag_products(part - joined.mean(axis=0), lags) for part in parts], axis=0)
+    sums = np.sum([autocorrelation_sums(part - joined.mean(axis=0), lags) for part in parts], axis=0)
     by_lag = len(joined) / np.maximum(np.argmax(sums < sums[0] / 2, axis=0), 1)
     steps = np.concatenate([np.diff(part, axis=0) for part in parts]) ** 2
     by_steps = 4 * steps.sum(axis=0) ** 2 / np.maximum((steps**2).sum(axis=0), np.finfo(float).tiny)
     return np.maximum(np.minimum(by_lag, by_steps), 1.0)
 
 
-def lag_products(values: np.ndarray, lags: int) -> np.ndarray:
+def autocorrelation_sums(values: np.ndarray, lags: int) -> np.ndarray:
     """Each column's sum of v(t) v(t - k), for k = 0 ... lags - 1."""
     size = fft.next_fast_len(len(values) + lags, real=True)
     return fft.irfft(np.abs(fft.rfft(values, size, axis=0)) ** 2, size, axis=0)[:lags]

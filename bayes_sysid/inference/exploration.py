@@ -55,9 +55,8 @@ def may_learn(problem: Problem) -> bool:
 def _searched(
     problem: Problem, rng: np.random.Generator, solver: Solver | None = None, briefly: bool = False
 ) -> Exploration:
-    if (
-        needs_filter(problem) and problem.design.structure.is_linear
-    ):  # others have no sums for a guide to serve
+    # A nonlinear structure has no sums for a guide to serve.
+    if needs_filter(problem) and problem.design.structure.is_linear:
         return search_across_gaps(problem, rng)
     return search_complete(problem, rng, solver, briefly)
 

@@ -16,8 +16,7 @@ from ..sampling.density import Objective, objective
 from ..sampling.modes import Mode, descend_from, find_modes, modes_among
 from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
-from .descent import descend_straight
-from .straightening import mode_near, usually_straightened
+from .straightening import mode_near
 
 ROUNDING_LIMIT = 0.01  # nats
 
@@ -89,8 +88,6 @@ def search(
         if any(start is guess for guess in from_grid):
             # While the noise model is still wrong, a long step downhill could leave the valley that the grid found.
             x = descend_from(holding(unrestrained, coordinates.mask(tuple(guesses[-1]))), x, problem.rows)[1]
-        if usually_straightened(solver) and solver.integrates and not (solver.gaps or solver.has_edge):
-            return descend_straight(solver, x, problem.rows)
         value, x = descend_from(unrestrained, x, problem.rows)
         if not solver.has_edge:
             return value, x

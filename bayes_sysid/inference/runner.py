@@ -14,7 +14,7 @@ from ..sampling.nuts import Trace
 from ..sampling.walkers import LONGEST_WARMUP, Walkers
 from ..solvers.charts import Charts
 from ..solvers.choice import MANY_COEFFICIENTS, gradient_cost
-from ..solvers.straightened import Straightened, has_poles
+from ..solvers.straightened import Straightened, can_straighten_poles
 from .mode_search import Exploration
 from .straightening import best_view, usually_straightened
 
@@ -39,7 +39,7 @@ class Runner:
         self.stretch = 1  # the walkers' thinning, which stays as it is after a run that was given up
         self.may_walk = (
             math.isinf(steps)
-            and has_poles(solver)
+            and can_straighten_poles(solver)
             and not (solver.gaps or solver.design.count > MANY_COEFFICIENTS)
             and solver.size <= LARGEST_ATLAS
         )

@@ -12,7 +12,7 @@ from ..runtime.waiting import time_is_up
 from ..sampling.mixture import Mixture
 from ..sampling.modes import Mode, distinct, laplace_mode, mixture_of
 from ..solvers.scan import Solver
-from ..solvers.straightened import Straightened, has_coupling, has_poles
+from ..solvers.straightened import Straightened, can_straighten_noise, can_straighten_poles
 
 TRIALS = 128  # draws by which a set of modes is judged
 CURVED = 1.5  # nats. With one output, log weights that spread by less leave too little to gain
@@ -51,7 +51,7 @@ class View(NamedTuple):
 def usually_straightened(solver: Solver) -> bool:
     """With several outputs, the few that see a state fix the others' share in it far more closely than any pole."""
     ny = solver.design.dims.ny
-    return ny > 1 and has_poles(solver) or ny > 2 and has_coupling(solver)
+    return ny > 1 and can_straighten_poles(solver) or ny > 2 and can_straighten_noise(solver)
 
 
 def usual_density(solver: Solver) -> Solver | Straightened:
@@ -73,12 +73,12 @@ def mode_near(solver: Solver, x: np.ndarray) -> Mode:
 def best_view(solver: Solver, modes: list[Mode]) -> View:
     """The coordinates in which Gaussians at the modes come nearest to the posterior. Either way it is the same one."""
     plain, usual = View(solver, modes), usually_straightened(solver)
-    if not (usual or has_poles(solver)) or time_is_up() and not usual:
+    if not (usual or can_straighten_poles(solver)) or time_is_up() and not usual:
         return plain
     if not usual and _nearness(plain)[1] < CURVED:
         return plain
     straight = _straightened(plain, poles=True)
-    if straight and (not has_poles(solver) or time_is_up()):
+    if straight and (not can_straighten_poles(solver) or time_is_up()):
         return straight
     if usual and (not straight or _meets_the_wall(straight, 2.0)):
         # So far these modes' shapes are tangents to a ridge, which would put x at a disadvantage.
@@ -86,7 +86,7 @@ def best_view(solver: Solver, modes: list[Mode]) -> View:
         plain = View(solver, distinct([*shapes, *modes[KEPT:]]))
     if straight and _nearness(straight)[0] > _nearness(plain)[0] + CLEARLY * _meets_the_wall(straight, 3.0):
         return straight
-    return has_coupling(solver) and _straightened(plain, poles=False) or plain
+    return can_straighten_noise(solver) and _straightened(plain, poles=False) or plain
 
 
 def for_integration(

@@ -122,8 +122,7 @@ def tempering(problem: Problem) -> str:
 
 def _poles(sample: Sample) -> dict[str, np.ndarray]:
     """As `idata` names them. A pole that is real in every draw gets no imaginary part."""
-    design = sample.problem.design
-    if not (design.structure.is_linear and design.linear.has_poles(design.dims)):
+    if not sample.problem.design.has_poles:
         return {}
     poles, found = sample.problem.derived(sample.draws.spread_out(POLE_DRAWS)).poles(), {}
     for index in range(min(poles.shape[1], MOST_POLES)):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..data.excitation import input_moves, lag_products
+from ..data.excitation import autocorrelation_sums, input_moves
 from ..data.record import Data
 from ..lti.colour import matter
 
@@ -43,7 +43,7 @@ def weight_for_residuals(records: Sequence[Data], blocks: Iterable[np.ndarray]) 
     sums, rows = np.zeros(()), 0
     for block in blocks:
         block = measured_rows(block)
-        sums, rows = sums + lag_products(block, _LAGS), rows + len(block)
+        sums, rows = sums + autocorrelation_sums(block, _LAGS), rows + len(block)
     variance = np.maximum(sums[0] / rows, 1e-300)
     correlation = sums / rows / variance
     coloured = matter(correlation[1], rows) & (correlation[1] > 0)

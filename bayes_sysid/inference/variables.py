@@ -32,7 +32,7 @@ def draw_variables(problem: Problem, draws: Draws, lags: range) -> dict[str, np.
             more |= {} if "impulse_response" in found else {"impulse_response": derived.impulse_response()}
             more |= {} if design.structure.integrates else {"dc_gain": dc_gains(problem, draws)}
             more["step_response"] = derived.step_response(lags)
-        if design.structure.is_linear and design.linear.has_poles(design.dims):
+        if design.has_poles:
             more |= _matrices(problem, derived)
             parts = np.array_split(np.arange(len(draws)), 1 + len(draws) // 500)
             more["poles"] = np.concatenate([problem.derived(draws.take(part)).poles() for part in parts])
@@ -44,7 +44,7 @@ def step_lags(problem: Problem, draws: Draws) -> range:
     if not len(impulse := problem.impulse_lags):
         return range(0)
     design, first = problem.design, int(impulse[0])
-    if not design.linear.has_poles(design.dims):
+    if not design.has_poles:
         return range(first, int(impulse[-1]) + 1)
     if design.structure.integrates:
         return range(first, int(impulse[-1]) + 1, 1 + int(impulse[-1]) // STEP_POINTS)

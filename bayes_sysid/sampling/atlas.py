@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 from ..lti.system import triangular_factor
 from ..runtime.threads import in_threads
 from .density import LogDensity
-from .mixture import Mixture
+from .mixture import Mixture, moved_towards
 from .modes import curvature_at
 
 MAX_PATCHES = 192
@@ -137,12 +137,9 @@ class Atlas(NamedTuple):
             axes = np.linalg.svd(factor / self.charts.widest[:, None])[2].T
             factor, count = factor @ axes, min(int(share.sum() / POINTS_PER_AXIS), len(mean))
             if count:
-                along, trust = standard[near] @ axes[:, :count], count + 2.0
-                middle = share @ along / (share.sum() + trust)
-                kept = np.sqrt(trust) * np.vstack([np.eye(count), middle])
-                root = triangular_factor(np.vstack([np.sqrt(share)[:, None] * (along - middle), kept]))
+                middle, change = moved_towards(standard[near] @ axes[:, :count], share, count + 2.0)
                 mean = mean + factor[:, :count] @ middle
-                factor[:, :count] = factor[:, :count] @ root.T / np.sqrt(share.sum() + trust)
+                factor[:, :count] = factor[:, :count] @ change
             means.append(mean)
             factors.append(factor)
         masses = (1 - EVEN_SHARE) * shares.sum(axis=1) / weights.sum() + EVEN_SHARE / len(means)

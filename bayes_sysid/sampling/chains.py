@@ -50,17 +50,22 @@ class Chains(Sampler):
         long = LONG_PATH if len(self.mixture.means) == 1 else LONG_PATH / 2
         if time_is_up() or self.path_length > long and self.jump_rate < 0.5 and give_up():
             return True
-        before, did_carry = (self.mixture, self.jump_rate, self.tries), self.jumps_carry and self.tries == 1
+        return self._settle(learning, third)
+
+    def _settle(self, learning: Trace, count: int) -> bool:
+        """Refit the mixture to the points of `learning`, and tune the step sizes on it. The result is `warm_up`'s."""
+        old_mixture, old_rate = self.mixture, self.jump_rate
+        did_carry = self.jumps_carry and self.tries == 1
         visited = learning.x.reshape(-1, self.density.size)
         self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
-        settling = self._adapt(third)
+        settling = self._adapt(count)
         if self.path_length > self.most_steps:
             return False
-        if learning.diverging[:, second // 3 :].any() or settling.diverging[:, third // 3 :].any():
+        if _diverges_late(learning) or _diverges_late(settling):
             self.acceptance = CAUTIOUS
-            self._adapt(third)
-        if did_carry and self.jump_rate < before[1]:  # few points blur a shape that was right
-            self.mixture, self.jump_rate, self.tries = before
+            self._adapt(count)
+        if did_carry and self.jump_rate < old_rate:  # few points blur a shape that was right
+            self.mixture, self.jump_rate, self.tries = old_mixture, old_rate, 1
         self.is_wary = self.acceptance == CAUTIOUS
         steps = np.mean([state.log_steps for state in self.states], axis=0)
         self.states = [state._replace(log_steps=steps) for state in self.states]
@@ -108,3 +113,8 @@ class Chains(Sampler):
         trace = Trace(*[np.stack([values[:reached] for values in part]) for part in parts])
         self.jump_rate = trace.jumped.mean() if reached else self.jump_rate
         return trace
+
+
+def _diverges_late(trace: Trace) -> bool:
+    """After the first third of a stage, in which the step sizes are still far off."""
+    return bool(trace.diverging[:, trace.diverging.shape[1] // 3 :].any())

@@ -80,18 +80,14 @@ class Mixture(NamedTuple):
 
     def refit(self, points: np.ndarray, trust: float, turns: int = 1) -> Mixture:
         """EM towards `points`. Each component's present shape counts as `trust` points, so none collapses."""
-        fitted, size = self, points.shape[1]
+        fitted = self
         for _ in range(turns):
             shares = softmax(fitted.component_scores(points), axis=-1)
             means, factors = [], []
             for k, share in enumerate(shares.T):
-                z, total = (points - self.means[k]) @ self.inverses[k].T, share.sum() + trust
-                middle = share @ z / total
-                # A root of the scatter, since points on a curved ridge can lie 10^8 widths from its tangent.
-                kept = np.sqrt(trust) * np.vstack([np.eye(size), middle])
-                root = triangular_factor(np.vstack([np.sqrt(share)[:, None] * (z - middle), kept]))
+                middle, factor = moved_towards((points - self.means[k]) @ self.inverses[k].T, share, trust)
                 means.append(self.means[k] + self.factors[k] @ middle)
-                factors.append(self.factors[k] @ root.T * np.sign(np.diag(root)) / np.sqrt(total))
+                factors.append(self.factors[k] @ factor * np.sign(np.diag(factor)))
             weights = shares.mean(axis=0)
             fitted = Mixture.of(weights + 0.05 / len(weights), means, factors, self.df)  # visit them all
         return fitted
@@ -114,6 +110,16 @@ class Mixture(NamedTuple):
             if trial.log_density(points[held]).mean() > best.log_density(points[held]).mean() + 0.02:
                 best = trial
         return best.refit(points, size, 2)
+
+
+def moved_towards(points: np.ndarray, counts: np.ndarray, trust: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and factor of `points` that each have a count, together with `trust` standard normal ones."""
+    total = counts.sum() + trust
+    middle = counts @ points / total
+    # A root of the scatter, since points on a curved ridge can lie 10^8 widths from its tangent.
+    kept = np.sqrt(trust) * np.vstack([np.eye(len(middle)), middle])
+    root = triangular_factor(np.vstack([np.sqrt(counts)[:, None] * (points - middle), kept]))
+    return middle, root.T / np.sqrt(total)
 
 
 def student_constant(df: float, size: int) -> float:

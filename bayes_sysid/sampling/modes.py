@@ -150,9 +150,7 @@ def minimize_near(f: Objective, x: np.ndarray, directions: np.ndarray) -> tuple[
     return start + found.fun, x + directions @ found.x
 
 
-def descend_from(
-    f: Objective, x: np.ndarray, rows: int, steps: int | None = None
-) -> tuple[float, np.ndarray]:
+def descend_from(f: Objective, x: np.ndarray, rows: int) -> tuple[float, np.ndarray]:
     start = f(x)[0]
     if not np.isfinite(start):
         return start, x
@@ -161,7 +159,7 @@ def descend_from(
         value, gradient = f(point)
         return (min(value, start + abs(start) + 10 * rows) - start) / rows, gradient / rows
 
-    found = _lbfgs(per_row, x, maxiter=steps or 100 + 10 * len(x), ftol=1e-5 / rows, gtol=1e-3 / rows)
+    found = _lbfgs(per_row, x, maxiter=100 + 10 * len(x), ftol=1e-5 / rows, gtol=1e-3 / rows)
     return f(found.x)[0], found.x
 
 

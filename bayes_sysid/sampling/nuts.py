@@ -20,6 +20,7 @@ from ..runtime.programs import BATCH, compiled, padded
 from ..runtime.threads import checkpoint
 from ..runtime.waiting import has_deadline, time_is_up
 from .density import LogDensity, potential_and_gradient
+from .jumps import chosen_try, lands
 from .leapfrog import Phase, split_step
 from .mixture import MAX_COMPONENTS, Mixture
 
@@ -163,15 +164,14 @@ def _potentials(density: LogDensity, x: np.ndarray) -> np.ndarray:
 def _with_more_tries(
     density: LogDensity, mixture: Mixture, part: Inputs, seeds: Any, tries: int
 ) -> tuple[Inputs, np.ndarray]:
-    """Liu's multiple-try jump: the landing is chosen by importance weight, whatever the chain's state."""
-    generators, rows = [*map(np.random.default_rng, seeds)], np.arange(len(seeds))
+    """Each iteration's landing, which is chosen whatever the chain's state, and its potential."""
+    generators = [np.random.default_rng(seed) for seed in seeds]
     x = np.concatenate([mixture.sample(rng, tries) for rng in generators])
     potentials = _potentials(density, x)
     weights = (-potentials - logsumexp(mixture.component_scores(x), axis=-1)).reshape(-1, tries)
-    chosen = np.argmax(weights + np.array([rng.gumbel(size=tries) for rng in generators]), axis=1)
-    weights[rows, chosen] = -np.inf
-    landed = rows * tries + chosen
-    return part._replace(jump=x[landed], rivals=np.logaddexp.reduce(weights, axis=1)), potentials[landed]
+    chosen, rivals = chosen_try(weights, np.array([rng.gumbel(size=tries) for rng in generators]))
+    landed = np.arange(len(seeds)) * tries + chosen
+    return part._replace(jump=x[landed], rivals=rivals), potentials[landed]
 
 
 def compile_chain(density: LogDensity) -> None:
@@ -199,8 +199,7 @@ def _advance(
         state, now = carry[0], Inputs(*[values[index] for values in inputs])
         landed = State(now.jump, landings[index], jnp.full_like(now.jump, jnp.nan), state.log_steps)
         totals, costs, _ = jax.vmap(partial(_shares, mixture))(jnp.stack([state.x, landed.x]))
-        back, forth = jnp.logaddexp(-jnp.stack([state.potential, landed.potential]) - totals, now.rivals)
-        jumped = back - forth < now.jump_slack
+        jumped = lands(-jnp.stack([state.potential, landed.potential]) - totals, now.rivals, now.jump_slack)
         state = jax.tree.map(lambda new, old: jnp.where(jumped, new, old), landed, state)
 
         k = jnp.argmax(now.gumbel - jnp.where(jumped, costs[1], costs[0]))

@@ -13,6 +13,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 from ..runtime.threads import checkpoint, in_threads
 from ..runtime.waiting import time_is_up
 from .atlas import Atlas, Places, Points
+from .jumps import chosen_try, lands
 from .mixture import MAX_COMPONENTS
 from .nuts import NO_STEP, Plan, State, Trace, nuts_step
 from .sampler import Sampler
@@ -134,11 +135,10 @@ def _share_missed(atlas: Atlas, tried: Points) -> float:
 
 
 def _jump(point: Points, tries: Points, rng: np.random.Generator) -> Points | None:
-    """Liu's multiple-try jump, or None if it is refused."""
-    chosen = np.argmax(tries.log_weight + rng.gumbel(size=len(tries.x)))
-    rivals = np.logaddexp.reduce(np.delete(tries.log_weight, chosen))
-    back, forth = np.logaddexp([*point.log_weight, tries.log_weight[chosen]], rivals)
-    return tries.take([chosen]) if back - rng.exponential() < forth else None
+    """Where it lands, or None if it is refused."""
+    chosen, rivals = chosen_try(tries.log_weight, rng.gumbel(size=len(tries.x)))
+    weights = np.append(point.log_weight, tries.log_weight[chosen])
+    return tries.take([chosen]) if lands(weights, rivals, rng.exponential()) else None
 
 
 def _step(atlas: Atlas, walker: Walker, gain: float, rng: np.random.Generator) -> tuple[Walker, np.ndarray]:

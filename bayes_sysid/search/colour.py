@@ -8,7 +8,7 @@ import numpy as np
 from ..cleaning.chance import BY_CHANCE
 from ..cleaning.readings import LAGS
 from ..core.protocols import Params
-from ..data.excitation import lag_products
+from ..data.excitation import autocorrelation_sums
 from ..data.record import Data
 from ..least_squares.candidate import SLOW, noise_hint
 from ..least_squares.descent import COLOURED, Trial, best_descent, trial_at
@@ -66,7 +66,7 @@ def noise_trials(errors: Sequence[Data]) -> tuple[str, list[Trial]]:
 
 def _is_white(trial: Trial) -> bool:
     errors = trial.errors[0]
-    products = lag_products(errors[:, None], LAGS + 1)
+    products = autocorrelation_sums(errors[:, None], LAGS + 1)
     return not matter(products[1:] / (products[0] + 1e-300), trial.rows.values[0]).any()
 
 

@@ -23,13 +23,12 @@ from ..runtime.programs import map_rows
 from .scan import Solver
 
 
-def has_poles(solver: Solver) -> bool:
-    """Whether they can be straightened."""
+def can_straighten_poles(solver: Solver) -> bool:
     chart = solver.design.structure.pole_chart
     return chart is not None and _has(solver, chart.site, dist.Normal, EvenPoles)
 
 
-def has_coupling(solver: Solver) -> bool:
+def can_straighten_noise(solver: Solver) -> bool:
     return _has(solver, NOISE_COUPLING, dist.Normal) and _has(solver, NOISE_SCALE, dist.LogNormal)
 
 
@@ -45,8 +44,8 @@ class Straightened:
     @classmethod
     def about(cls, solver: Solver, x: np.ndarray, poles: bool = True) -> Self:
         """Poles that are too near the unit circle to be converted stay as they are."""
-        plain = cls(solver, None, _whitener(solver, x) if has_coupling(solver) else None)
-        centred = plain.centred_at(x) if poles and has_poles(solver) else None
+        plain = cls(solver, None, _whitener(solver, x) if can_straighten_noise(solver) else None)
+        centred = plain.centred_at(x) if poles and can_straighten_poles(solver) else None
         return centred or plain
 
     def centred_at(self, x: np.ndarray) -> Self | None:

@@ -7,12 +7,13 @@ from hard_systems import ROWS, trial, twin_trial
 
 import bayes_sysid as bs
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.inference.descent import descend_straight
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.noise_floor import may_need_floor
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.inference.straightening import for_integration
+from bayes_sysid.inference.straightening import for_integration, mode_near
+from bayes_sysid.sampling.density import objective
 from bayes_sysid.sampling.mixture import Mixture
+from bayes_sysid.sampling.modes import descend_from
 from bayes_sysid.sampling.normalizer import estimate_normalizer
 from bayes_sysid.solvers.charts import Charts
 from bayes_sysid.solvers.straightened import Straightened
@@ -85,7 +86,8 @@ def test_six_quiet_outputs_of_three_states_converge_at_once():
     solver = sample_of(post).solver
     starts = solver.coordinates(sample_of(post).draws.spread_out(3)) + np.array([[0.0], [0.1], [-0.1]])
     with jax.enable_x64(True):
-        assert np.ptp([descend_straight(solver, x, ROWS)[0] for x in starts]) < 0.1
+        ends = [descend_from(objective(solver), x, ROWS)[1] for x in starts]
+        assert np.ptp([mode_near(solver, x).potential for x in ends]) < 0.1
     found, certificate = bs.evidence(post), bs.certify(post)
     assert found.error < 0.05 and found.pareto_k < 0.7 and certificate.bound < 2 * certificate.empirical
 

@@ -222,13 +222,15 @@ def _h2_error(
     confidence: float,
     seed: int,
     excitation: float | None,
-    *constants: Any,
+    generator: Generator | None,
+    data_bounds: DataBounds | None,
+    form: str | None,
 ) -> tuple[Certificate, Excess]:
-    """The bound with the excess risk's terms, and no advice. `constants` are the generator, data's bounds and form."""
+    """The bound with the excess risk's terms, and no advice."""
     problem = sample_of(posterior).problem
     if not problem.observation.loss.quadratic:
         raise NotApplicableError('The H2 error needs the quadratic loss. Fit with loss="quadratic".')
-    setting = setting_of(problem, *constants)
+    setting = setting_of(problem, generator, data_bounds, form)
     if excitation is not None:
         setting = with_excitation(setting, excitation)
     elif (excitation := setting.excitation) is None:
