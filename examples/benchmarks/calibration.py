@@ -5,6 +5,7 @@ is right, every rank is uniform. The prior is only fixed if the scaling is, so t
 that explodes or has almost no noise is redrawn; a rule that looks at the record alone leaves the ranks uniform.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -101,12 +102,16 @@ def p_values(table: np.ndarray, bins: int = 10) -> np.ndarray:
     )
 
 
+def table_of(run: Callable[[int], np.ndarray]) -> np.ndarray:
+    """A whole case is one job, so that only one process compiles it."""
+    return np.array([run(seed) for seed in range(MODELS)])
+
+
 def report(pool: Executor) -> None:
     print_row("case", "quantities", "smallest p x their number", "p of the loss", "outside all draws")
-    runs = {case: partial(ranks, case) for case in CASES}
-    runs |= {f"{case}, by NumPyro's NUTS": partial(ranks, case, sampler="nuts") for case in BY_NUTS}
+    runs = {f"{case}, by NumPyro's NUTS": partial(ranks, case, sampler="nuts") for case in BY_NUTS}
+    runs |= {case: partial(ranks, case) for case in reversed(CASES)}  # the slow ones first
     runs["FIR at twice the inverse temperature"] = partial(ranks, "FIR", copies=2)
-    for label, run in runs.items():
-        table = np.array(list(pool.map(run, range(MODELS))))
+    for label, table in zip(runs, pool.map(table_of, runs.values()), strict=True):
         p, outside = p_values(table), np.isin(table, (0, KEPT)).mean()
         print_row(label, len(p), f"{min(p.min() * len(p), 1):.2g}", f"{p[-1]:.2g}", f"{outside:.1%}")

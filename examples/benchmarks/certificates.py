@@ -4,6 +4,7 @@ Every statement is made at 95%. The truth is computed from the plant: a conditio
 fresh noise, a steady-state error from the generator, and a repeated run's loss by repeating the run.
 """
 
+import itertools
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -179,10 +180,10 @@ def report(pool: Executor) -> None:
     for rows in (10**3, 10**4):
         print_row(rows, *np.median(list(pool.map(partial(tightness, rows), range(RECORDS))), axis=0).round(2))
     ratios: dict[str, list[float]] = {}
-    for name in SETTINGS:
-        for result in pool.map(partial(trial, name), range(RECORDS)):
-            for claim, ratio in result.items():
-                ratios.setdefault(claim, []).append(ratio)
+    names, seeds = zip(*itertools.product(reversed(SETTINGS), range(RECORDS)), strict=True)
+    for result in pool.map(trial, names, seeds, chunksize=RECORDS):  # so one process compiles each setting
+        for claim, ratio in result.items():
+            ratios.setdefault(claim, []).append(ratio)
     print_row("statement", "violations", "smallest bound / truth")
     for claim, own in ratios.items():
         print_row(

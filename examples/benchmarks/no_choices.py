@@ -30,7 +30,8 @@ def judged(job: tuple[str, int]) -> Outcome:
 
 
 def report(pool: Executor) -> None:
-    outcomes = np.array(list(pool.map(judged, [(family, seed) for family in MAIN for seed in SEEDS])))
+    jobs = [(family, seed) for family in MAIN for seed in SEEDS]
+    outcomes = np.array(list(pool.map(judged, jobs, chunksize=len(SEEDS) // 2)))
     print_row("family", "mean error, %", "over the oracle's", "held", "called good")
     for family, own in zip(MAIN, np.split(outcomes, len(MAIN)), strict=True):
         error, oracle, coverage, good = own.mean(axis=0)

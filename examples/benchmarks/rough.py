@@ -11,7 +11,7 @@ from systems import print_row
 import bayes_sysid as bs
 
 NEAR = 0.1  # of a gain
-COUNT, FIRST_SEED = 204, 3000
+COUNT, FIRST_SEED = 204, 5000
 
 
 class Outcome(NamedTuple):

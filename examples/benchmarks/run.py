@@ -41,7 +41,7 @@ def main() -> None:
     args, began = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory() as cache:
         for name in args.only:
-            print(f"\n## {name}, after {(time.monotonic() - began) / 60:.0f} minutes\n", flush=True)
+            print(f"\n## {name}, after {(time.monotonic() - began) / 60:.1f} minutes\n", flush=True)
             if name == "speed":
                 speed.report()
             elif name in SIMULATED:
