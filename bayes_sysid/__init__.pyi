@@ -32,12 +32,14 @@ from .data.read import read as read
 from .data.spectrum import spectrum as spectrum
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import NotApplicableError as NotApplicableError
+from .families.blocks.structure import HammersteinWiener as HammersteinWiener
 from .families.bounded import TruncatedGaussianPrior as TruncatedGaussianPrior
 from .families.bounded import UniformPrior as UniformPrior
 from .families.kernel.model import KernelModel as KernelModel
 from .families.kernel.ridge import kernel_ridge as kernel_ridge
 from .families.kernel.ridge import ridge_schedule as ridge_schedule
 from .families.kernel.structure import KernelRegression as KernelRegression
+from .families.ode.structure import ODE as ODE
 from .families.own.grey_box import GreyBox as GreyBox
 from .families.polynomial.structure import ARMAX as ARMAX
 from .families.polynomial.structure import BoxJenkins as BoxJenkins

@@ -12,7 +12,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
 def test_the_tutorials_are_found():
-    assert len(PAGES) == 5
+    assert len(PAGES) == 6
 
 
 @each_page

@@ -1,12 +1,14 @@
-"""The linear models that stand for fitted ones. Nothing here asks what kind a model is."""
+"""The linear models that stand for fitted ones. Other modules need not ask what kind a model is."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..core.fitted import Fitted
+from ..core.nonlinear_model import Curve, NonlinearModel
 from ..data.record import Data
 from ..errors import NotApplicableError, require_count
+from ..inference.linearised import Linearised
 from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
 
@@ -27,22 +29,38 @@ def at_mean_input(model: Fitted, records: Sequence[Data]) -> Model | None:
         return None
 
 
-def linear_draws(posterior: Posterior, count: int) -> list[Model]:
+def curves_of(model: Fitted) -> list[Curve]:
+    return model.curves() if isinstance(model, NonlinearModel) else []
+
+
+def beyond_the_record(model: Fitted, u: np.ndarray) -> list[str]:
+    """A sentence, if these inputs take a nonlinear model where its record has not been."""
+    message = model.beyond(u) if isinstance(model, NonlinearModel) else None
+    return [message] if message else []
+
+
+def source_of(posterior: Posterior | Linearised) -> Posterior:
+    return posterior.source if isinstance(posterior, Linearised) else posterior
+
+
+def linear_draws(posterior: Posterior | Linearised, count: int) -> list[Model]:
     """Up to `count` draws, or none if they would need an operating point."""
+    if isinstance(posterior, Linearised):
+        return posterior.models(count)
     if not as_linear(sample_of(posterior).model("map")):
         return []
     return [draw.linearised() for draw in posterior.models(count)]
 
 
 def require_linear_draws(
-    posterior: Posterior, draws: int, purpose: str, *, inputs: bool = True
+    posterior: Posterior | Linearised, draws: int, purpose: str, *, inputs: bool = True
 ) -> list[Model]:
     """The draws, for a `purpose` that needs a linear model and, if so marked, one with inputs."""
     models = linear_draws(posterior, require_count("draws", draws, 1))
     if not models:
         raise NotApplicableError(
-            f"{purpose} needs a linear model, and {type(posterior.structure).__name__} is not one. Judge "
-            "it by `predict` and `simulate`, or fit a linear structure such as StateSpace."
+            f"{purpose} needs a linear model, and {type(source_of(posterior).structure).__name__} is not one. Give "
+            "it post.linearised(u=...) for the steady inputs at which the plant is to run."
         )
     if inputs and not posterior.records[0].nu:
         raise NotApplicableError(f"{purpose} needs a model with inputs. Fit a record that has `u`.")

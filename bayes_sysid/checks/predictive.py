@@ -16,7 +16,7 @@ from ..errors import DataError, SysIdWarning, require_count, require_number
 from ..inference.posterior import Posterior, sample_of
 from ..readers.index import index_of, require_even
 from .bands import Band, summarize
-from .linear import as_linear
+from .linear import as_linear, beyond_the_record
 from .runs import run_each, short_start_note, start_up_of, without_its_faults
 
 DRAWS, FEWEST_DRAWS = 200, 10
@@ -104,6 +104,7 @@ def forecast(
     if len(history) < (needed := max(sample_of(posterior).problem.design.structure.memory, 1)):
         raise DataError(f"The model reads {needed} past rows, but `history` has {len(history)}. Give more.")
     models = _models(posterior, len(u) * history.ny)
+    notes += _warned_of_range(models[0], u, stacklevel=3)
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # the record's labels were checked once, above
         means, variances = np.stack([model.continuation(history, u, rng) for model in models], axis=1)
@@ -116,6 +117,8 @@ def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: f
     start = start_up_of(posterior, data)
     is_quick = horizon or as_linear(posterior.map())
     models = _models(posterior, data.y.size, DRAWS if is_quick else NONLINEAR_RUNS)
+    if horizon is None:
+        notes += _warned_of_range(models[0], data.u, stacklevel=4)
     means, variances = np.empty((2, len(models), *data.y.shape))
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)  # instability is reported once, for all draws
@@ -134,6 +137,12 @@ def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: f
         deviations = np.sqrt(variances + _missed_variance(posterior, models, len(data), horizon))
     kind = "simulation" if horizon is None else f"{'one' if horizon == 1 else horizon}-step prediction"
     return _band(posterior, data, models, (means, deviations), level, kind, start, notes)
+
+
+def _warned_of_range(model: Fitted, u: np.ndarray, stacklevel: int) -> list[str]:
+    for message in (notes := beyond_the_record(model, u)):
+        warnings.warn(message, SysIdWarning, stacklevel=stacklevel)
+    return notes
 
 
 def _missed_variance(

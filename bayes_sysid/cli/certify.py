@@ -11,7 +11,7 @@ from ..data.record import Data
 from ..errors import DataError
 from ..lti.generator import Generator
 from .console import Result, with_flags
-from .files import posterior_path
+from .files import own_structure, posterior_path
 
 NEEDED, OPTIONAL = {"A", "K", "C", "noise_cov"}, {"noise", "estimated"}
 
@@ -28,7 +28,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
         if given and args.method not in users:
             raise ValueError(f"{flag} means nothing to --method {args.method}. Use {' or '.join(users)}.")
     memory = read_memory(args.memory)
-    posterior, generator = bs.load(posterior_path(args.posterior)), None
+    posterior, generator = bs.load(posterior_path(args.posterior), structure=own_structure(args)), None
     if args.generator is not None:
         generator = read_generator(args.generator, posterior.records[0])
     elif args.fit_generator:

@@ -5,6 +5,7 @@ import errno
 import math
 import os
 import re
+import runpy
 import secrets
 from argparse import Namespace
 from collections.abc import Iterable
@@ -103,6 +104,24 @@ def _columns(given: list[str] | None) -> list[str] | None:
 
 def posterior_path(given: str) -> Path:
     return Path(given, POSTERIOR_FILE) if os.path.isdir(given) else Path(given)
+
+
+def own_structure(args: Namespace) -> Any:
+    """What --structure names, or None."""
+    if args.structure is None:
+        return None
+    path, _, name = args.structure.rpartition(":")
+    if not (path and name.isidentifier()):
+        raise ValueError(
+            f"--structure takes a file and a name, such as tank.py:model, not {args.structure!r}."
+        )
+    try:
+        names = runpy.run_path(path)
+    except Exception as error:  # the user's own code may raise anything
+        raise DataError(f"Running {path} failed: {type(error).__name__}: {error}") from None
+    if name not in names:
+        raise DataError(f"{path} has no variable {name!r}. Assign the structure to that name.")
+    return names[name]
 
 
 def check_writable(paths: Iterable[Path], force: bool, sources: Iterable[str | Path | None]) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 import bayes_sysid as bs
 
-from ..core.structure import BaseStructure
 from ..data.record import Data
 from ..errors import DataError, SysIdWarning
 from ..inference.posterior import Posterior
@@ -19,7 +18,7 @@ from ..reporting.page import render
 from ..reporting.terminal import as_text
 from ..storage.netcdf import to_bytes
 from .console import Result, to_json, with_flags
-from .files import POSTERIOR_FILE, check_writable, read_records, write_results
+from .files import POSTERIOR_FILE, check_writable, own_structure, read_records, write_results
 from .parser import MODELS, POLYNOMIALS
 from .process import import_meanwhile
 
@@ -35,6 +34,7 @@ OF_STRUCTURE = (
     "underdamped",
     "dead_time",
 )
+BLOCK_FLAGS = ("input_block", "output_block")
 OF_FIT = {
     "loss": "quadratic",
     "stable": False,
@@ -51,7 +51,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
     train = training_part(
         records,
         args.train,
-        1 if args.initial_state == "rest" else max((s.memory for s in structures), default=10),
+        1 if args.initial_state == "rest" else max((getattr(s, "memory", 0) for s in structures), default=10),
     )
 
     if paths:
@@ -70,9 +70,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
     return Result(text, values, posterior.diagnostics.converged)
 
 
-def _fitted(
-    args: Namespace, structures: list[BaseStructure], train: list[Data]
-) -> tuple[Posterior, Selection | None]:
+def _fitted(args: Namespace, structures: list[Any], train: list[Data]) -> tuple[Posterior, Selection | None]:
     options = {name: getattr(args, name) for name in ("sampler", "chains", "draws", "seed", "time_limit")}
     if not structures:
         return bs.identify(train, robust=args.robust, **options), None
@@ -100,7 +98,7 @@ def _warn_of_the_edge(best: Any, structures: list[Any]) -> None:
 
 def _refuse_hints(args: Namespace) -> None:
     """Of the structure and the fit, if the command is to choose them."""
-    defaults = dict.fromkeys((*OF_STRUCTURE, *POLYNOMIALS, "delay", "temperature")) | OF_FIT
+    defaults = dict.fromkeys((*OF_STRUCTURE, *POLYNOMIALS, *BLOCK_FLAGS, "delay", "temperature")) | OF_FIT
     for name, default in defaults.items():
         if getattr(args, name) not in (default, "calibrated"):
             raise ValueError(
@@ -109,11 +107,33 @@ def _refuse_hints(args: Namespace) -> None:
             )
 
 
-def candidates(args: Namespace) -> list[BaseStructure]:
-    """A structure for each pair of an order and a delay. There are none if the command is to choose."""
+def candidates(args: Namespace) -> list[Any]:
+    """The structures to fit. There are none if the command is to choose."""
+    if args.structure:
+        for name in ("model", "order", "delay", *OF_STRUCTURE, *POLYNOMIALS, *BLOCK_FLAGS):
+            if getattr(args, name) is not None:
+                raise ValueError(
+                    f"--structure names the whole model, so `{name}` means nothing. Leave it out."
+                )
+        return [own_structure(args)]
     if args.model is None and args.order is None:
         _refuse_hints(args)
         return []
+    if not (args.input_block or args.output_block):
+        return _linear_candidates(args)
+    if args.model not in (None, "ss", "process"):
+        raise ValueError(f"A block goes with --model process or --model ss, not with --model {args.model}.")
+    before, after = (_blocks(getattr(args, name)) for name in BLOCK_FLAGS)
+    return [bs.HammersteinWiener(linear, before, after) for linear in _linear_candidates(args)]
+
+
+def _blocks(given: list[str] | None) -> Any:
+    blocks = [None if word == "none" else word for word in given or ["none"]]
+    return blocks if len(blocks) > 1 else blocks[0]
+
+
+def _linear_candidates(args: Namespace) -> list[Any]:
+    """A structure for each pair of an order and a delay."""
     model = args.model or "ss"
     kind = getattr(bs, MODELS[model])
     fields = [field.name for field in dataclasses.fields(kind)]

@@ -5,7 +5,7 @@ from argparse import Namespace
 import bayes_sysid as bs
 
 from .console import Result
-from .files import posterior_path, reader_options
+from .files import own_structure, posterior_path, reader_options
 
 
 def run(args: Namespace, warned: list[str]) -> Result:
@@ -16,5 +16,5 @@ def run(args: Namespace, warned: list[str]) -> Result:
 
     from ..reporting.findings import describe, described
 
-    posterior = bs.load(path)
+    posterior = bs.load(path, structure=own_structure(args))
     return Result(f"{describe(posterior)}\n\n{posterior.diagnostics}", described(posterior))

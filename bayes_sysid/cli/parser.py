@@ -15,7 +15,9 @@ MODELS = {
     "bj": "BoxJenkins",
     "process": "ProcessModel",
 }
+BLOCKS = ("curve", "saturation", "dead_zone", "backlash", "none")
 POLYNOMIALS = ("na", "nb", "nc", "nd", "nf")
+AGAIN = "needed again if the fit had one"
 EPILOG = """\
 example:
   bayes-sysid inspect log.csv
@@ -109,6 +111,10 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         help="for fir and arx: the taps' prior (auto for fir, tc for arx)",
     )
     add("--max-pole", type=float, metavar="R", help="for ss, armax and bj: the predictor's largest pole")
+    for side, place in (("input", "before"), ("output", "after")):
+        blocks = f"for process and ss: a nonlinear block {place} the model, or one for each {side}: {', '.join(BLOCKS)}"
+        add(f"--{side}-block", nargs="+", choices=BLOCKS, metavar="BLOCK", help=blocks)
+    _own_structure(parser, "fit this one, such as a bs.ODE")
 
     add = parser.add_argument_group("posterior").add_argument
     add("--train", type=float, default=0.6, metavar="SHARE", help="fit this share (0.6) and score the rest")
@@ -185,6 +191,7 @@ def _report(parser: argparse.ArgumentParser) -> None:
 
 def _inspect(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a record, or a saved posterior")
+    _own_structure(parser, AGAIN)
     _reader(parser)
 
 
@@ -199,6 +206,15 @@ COMMANDS = {
 
 def _posterior(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("posterior", metavar="POSTERIOR", help="a saved posterior, or the folder of a fit")
+    _own_structure(parser, AGAIN)
+
+
+def _own_structure(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--structure",
+        metavar="FILE.py:NAME",
+        help=f"run that file, and take the structure NAME from it: {purpose}",
+    )
 
 
 def _claim(parser: argparse.ArgumentParser, of: str) -> None:

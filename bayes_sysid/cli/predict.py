@@ -15,13 +15,13 @@ from ..checks.bands import Band
 from ..data.record import Data
 from ..reporting.findings import labelled
 from .console import Result
-from .files import as_selected, check_writable, posterior_path, read_records_like
+from .files import as_selected, check_writable, own_structure, posterior_path, read_records_like
 
 
 def run(args: Namespace, warned: list[str]) -> Result:
     source, out = posterior_path(args.posterior), Path(args.out)
     check_writable([out], args.force, [source, args.file])
-    posterior = bs.load(source)
+    posterior = bs.load(source, structure=own_structure(args))
     records = read_records_like(posterior.records[0], args)
     selected = [as_selected(record, posterior.records[0]) for record in records]
     if args.simulate:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..checks.linear import require_linear_draws
+from ..inference.linearised import Linearised
 from ..inference.posterior import Posterior
 from .margins import bandwidth
 from .steady import settling_time, steady_behaviour
@@ -84,13 +85,13 @@ class Dynamics:
         return "\n".join([*lines, f"  largest pole radius {spread(np.abs(self.poles[:, 0]))}", *self.notes])
 
 
-def dynamics(posterior: Posterior, *, draws: int = 500) -> Dynamics:
+def dynamics(posterior: Posterior | Linearised, *, draws: int = 500) -> Dynamics:
     """The gains, settling times, time constants, modes, poles and zeros of a posterior's draws.
 
     Parameters
     ----------
     posterior
-        That of a linear structure.
+        That of a linear structure, or a nonlinear one that is `linearised` at an operating point.
     draws
         The most draws to use.
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..checks.linear import require_linear_draws
 from ..data.record import Data
 from ..errors import NotApplicableError, require_count, require_number
+from ..inference.linearised import Linearised
 from ..inference.posterior import Posterior
 from ..lti.model import Model
 from ..lti.norms import series
@@ -94,13 +95,13 @@ class ClosedLoop:
         return "\n".join([*lines, f"  peak sensitivity {spread(self.peak_sensitivity)}", *self.notes])
 
 
-def closed_loop(posterior: Posterior, controller: Any, *, draws: int = 500) -> ClosedLoop:
+def closed_loop(posterior: Posterior | Linearised, controller: Any, *, draws: int = 500) -> ClosedLoop:
     """Close the loop u = controller(r - y) around each draw, and find its stability and margins.
 
     Parameters
     ----------
     posterior
-        That of a linear structure.
+        That of a linear structure, or a nonlinear one that is `linearised` at an operating point.
     controller
         The result of `tune_pi`, a `Model`, a system of python-control or SciPy, or a constant gain (nu, ny). One in
         continuous time is sampled by Tustin's rule. If its signals bear the plant's names, they are wired by name.

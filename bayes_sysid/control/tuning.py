@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import optimize, stats
 
-from ..checks.linear import require_linear_draws
+from ..checks.linear import require_linear_draws, source_of
 from ..checks.verdict.assess import assess
 from ..checks.verdict.result import Verdict
 from ..errors import NotApplicableError, SysIdWarning, require_flag, require_number
+from ..inference.linearised import Linearised
 from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
 from ..lti.nyquist import encircles_nothing, loop_angles, pole_turns
@@ -98,7 +99,7 @@ def detuned(setting: np.ndarray, c: float) -> np.ndarray:
 
 
 def tune_pi(
-    posterior: Posterior,
+    posterior: Posterior | Linearised,
     max_sensitivity: float = 1.6,
     probability: float = 0.95,
     *,
@@ -115,7 +116,7 @@ def tune_pi(
     Parameters
     ----------
     posterior
-        That of a linear structure.
+        That of a linear structure, or a nonlinear one that is `linearised` at an operating point.
     max_sensitivity
         The limit on the loop's peak sensitivity. From 1.2 to 2 is usual, and lower is calmer.
     probability
@@ -141,6 +142,7 @@ def tune_pi(
             f"{len(models)} draws cannot show a `probability` of {probability:g}. Lower it, or raise `draws` here "
             f"and in the fit to at least {math.ceil(1 / (1 - probability))}."
         )
+    posterior = source_of(posterior)
     outputs, inputs = _loops(posterior, models, output, input)
     verdict = assess(posterior)
     if not require_flag("force", force) and verdict.level == "bad":

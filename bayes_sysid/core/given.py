@@ -79,6 +79,7 @@ class Given:
     calibrated: bool = False  # whether the record is to set the `widening`
     priors: Mapping[str, dist.Distribution] = field(default_factory=dict)
     tilt_weight: float | None = None
+    form: Any = None  # of a structure that is `Formed`. Only a pick sets it
 
     def settled(self, picks: Picks) -> Given:
         """With the picked values in place of the open options."""

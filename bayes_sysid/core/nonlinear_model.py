@@ -1,7 +1,8 @@
 """What all nonlinear models answer in the same way."""
 
+import warnings
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,11 @@ import numpy as np
 from ..data.channels import Channels
 from ..data.marks import Marks
 from ..data.record import Data
-from ..errors import NotApplicableError
+from ..errors import NotApplicableError, SysIdWarning
 from ..lti.arrays import as_array
 from ..lti.assembly import as_estimate
+from ..lti.continuous import ContinuousModel
+from ..lti.delays import Delayed
 from ..lti.jax_model import JaxModel
 from ..lti.model import Model
 from ..lti.predictors import plant_of
@@ -23,6 +26,16 @@ from ..runtime.threads import float64
 
 MOST_ROWS = 10**5  # of a free run towards a steady state
 AT_REST = 1e-10  # a state's move in one row, as a share of its size
+MARGIN = 0.05  # of an input's range, by which it may leave that range unremarked
+
+
+class Curve(NamedTuple):
+    """What a block on one `side` of a `channel` makes of the `levels`. `values` has a row for each branch."""
+
+    side: str
+    channel: str
+    levels: np.ndarray
+    values: np.ndarray
 
 
 class NonlinearModel(ABC):
@@ -30,6 +43,7 @@ class NonlinearModel(ABC):
 
     noise_cov: np.ndarray
     fitted_to: Marks | None = None
+    visited: np.ndarray | None = None  # the lowest and the highest value (2, nu) of the fitted inputs
     _channels: Channels
     _disturbance_states = 0  # the first so many, which no input reaches
 
@@ -97,6 +111,29 @@ class NonlinearModel(ABC):
         errors = (record.y - self.run(record, horizon=None).mean)[self.initial_rows :]
         return errors - np.nanmean(errors, axis=0)
 
+    def curves(self) -> list[Curve]:
+        """Those of its blocks, if it has any."""
+        return []
+
+    def beyond(self, u: np.ndarray) -> str | None:
+        """A sentence, if the inputs `u` (rows, nu) leave the range that the fitted records visited."""
+        if self.visited is None or not len(u):
+            return None
+        (low, high), least, most = self.visited, u.min(axis=0), u.max(axis=0)
+        margin = MARGIN * (high - low)
+        for j in np.flatnonzero((least < low - margin) | (most > high + margin)):
+            reached = least[j] if low[j] - least[j] > most[j] - high[j] else most[j]
+            return (
+                f"The input {self.channels.inputs[j]!r} reaches {reached:.4g}, but the fitted record visited only "
+                f"{low[j]:.4g} to {high[j]:.4g}. Beyond that a nonlinear model rests on its form alone, and may be "
+                "far off."
+            )
+        return None
+
+    def warn_if_beyond(self, u: np.ndarray) -> None:
+        if message := self.beyond(u):
+            warnings.warn(message, SysIdWarning, stacklevel=3)
+
     @float64
     def linearised(self, u: Any = None) -> Model:
         """The linear model for small moves about the steady state that the constant inputs `u` (nu,) lead to."""
@@ -104,17 +141,23 @@ class NonlinearModel(ABC):
             raise NotApplicableError(
                 "A nonlinear model differs from one level to another. Give the inputs `u`."
             )
-        model = self.to_jax()
-        u = as_array("u", u, (model.nu,))
-        settled, y, predictor = jax.tree.map(np.asarray, _about_steady_state(model, u))
+        return self._small_moves(as_array("u", u, (len(self.channels.inputs),)))
+
+    def _small_moves(self, u: np.ndarray) -> Model:
+        settled, y, predictor = jax.tree.map(np.asarray, _about_steady_state(self.to_jax(), u))
         if not (settled and all(np.isfinite(part).all() for part in predictor)):
             raise NotApplicableError(
                 f"At the constant input {u.tolist()} the model has no steady state with a slope. Try another level."
             )
-        A, B, C, D = plant_of(predictor)
-        core = Model(A, B, C, D, predictor.B[:, : model.ny], y_offset=y, noise_cov=self.noise_cov)
-        no_delays = np.zeros((1, model.nu), int)
-        return as_estimate(core, no_delays, 1.0, u, self.channels, self._disturbance_states)
+        return self._as_model(Delayed.none(predictor, len(u)), y, u)
+
+    def _as_model(
+        self, predictor: Delayed, y: np.ndarray, u: np.ndarray, continuous: ContinuousModel | None = None
+    ) -> Model:
+        """From the predictor of small moves about the levels y and u."""
+        (A, B, C, D), K = plant_of(predictor.system), predictor.system.B[:, : len(y)]
+        core = Model(A, B, C, D, K, y_offset=y, noise_cov=self.noise_cov)
+        return as_estimate(core, predictor.rows, 1.0, u, self.channels, self._disturbance_states, continuous)
 
 
 @compiled

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..data.record import Data
 from ..data.scaling import Signals
+from .given import Picks
 from .protocols import Dims, Params
 
 LAG_SUMS, RECURSION, SCAN = "lag sums", "recursion", "scan"  # the loss from `sums`, `columns` or the table
@@ -75,6 +77,25 @@ class Placed(ABC):
         """The structure with what it takes from them, in NumPy. `noise` is each output's variance, if fixed."""
 
 
+class Formed(ABC):
+    """It takes a part of its form from all the rows, as a pick of the option "form" that certificates pay for."""
+
+    @abstractmethod
+    def first_form(self, records: Sequence[Data]) -> Picks: ...
+
+    @abstractmethod
+    def formed(self, form: Any, rows: int) -> Any:
+        """The structure with that pick's value, for records of up to so many rows."""
+
+    def better_form(self, model: Any, records: Sequence[Data]) -> Picks:
+        """Empty unless the best model of a search shows that another is needed."""
+        return {}
+
+    def caution(self, model: Any, records: Sequence[Data]) -> str | None:
+        """What the user should know about the form, given the MAP."""
+        return None
+
+
 class ForStepTests(ABC):
     """Unless they were zero, the inputs before a record are taken as its first. Its noise is coloured by default."""
 
@@ -107,6 +128,14 @@ class Readable(ABC):
     @abstractmethod
     def reading(self, name: str, template: Any, own: Any, dims: Dims, scale: Any) -> Any:
         """One of them, in the user's units. `scale` is that of the channels."""
+
+
+class Labelled(ABC):
+    """It chooses which of its parameters and quantities a reader is shown, and under which names."""
+
+    @abstractmethod
+    def labelled(self, draws: Params, record: Data) -> dict[str, np.ndarray]:
+        """The draws of each entry, from those of the whole arrays."""
 
 
 class Advising(ABC):

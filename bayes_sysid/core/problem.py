@@ -174,6 +174,12 @@ class Problem:
     def marks(self) -> Marks:
         return marks_of(self.records)
 
+    @cached_property
+    def visited(self) -> np.ndarray:
+        """The lowest and the highest value (2, nu) of the inputs."""
+        u = np.vstack([record.u for record in self.cleaned])
+        return np.array([u.min(axis=0), u.max(axis=0)])
+
     @property
     def output_scale(self) -> np.ndarray:
         return self.scaling.scale[: self.design.dims.ny]
@@ -262,6 +268,8 @@ class Problem:
             set_fields(found[-1], fitted_to=self.marks)
             if design.structure.is_linear:
                 share_dynamics(found[-1], found[0])
+            else:
+                set_fields(found[-1], visited=self.visited)
         return found
 
     @property

@@ -17,7 +17,7 @@ import numpyro.distributions as dist
 from ..data.channels import Channels
 from ..data.record import Data
 from ..data.scaling import Scaling, Signals
-from ..errors import require_count
+from ..errors import DataError, require_count
 from ..lti.system import System
 from .coefficient_prior import CoefficientPrior
 from .observations import GivenCovariance
@@ -35,6 +35,14 @@ def checked_delay(delay: Any) -> Delay:
             "delay", delay
         )
     return require_count("delay", delay, 0, MAX_DELAY)
+
+
+def require_delays(structure: BaseStructure, dims: Dims) -> None:
+    if np.size(structure.delay) != dims.nu and np.ndim(structure.delay):
+        raise DataError(
+            f"`delay` has {np.size(structure.delay)} entries, but the record has {dims.nu} inputs. Give one for "
+            "each input, or one number for all."
+        )
 
 
 class Coefficients(NamedTuple):
@@ -78,6 +86,14 @@ class Units(NamedTuple):
     first: Any = None
 
 
+class Blueprint(ABC):
+    """What a user names, if the structure itself can be made only once the channels are known."""
+
+    @abstractmethod
+    def structure_for(self, dims: Dims) -> BaseStructure:
+        """Its `source` is this blueprint."""
+
+
 class BaseStructure(ABC):
     """Subclasses are frozen dataclasses. Methods run under `jit` unless they say NumPy."""
 
@@ -90,6 +106,7 @@ class BaseStructure(ABC):
     pole_chart: PoleChart | None = None
     needs_clean_rows = False  # whether it can take neither gaps nor a disturbance
     is_linear = False  # whether it is a `LinearStructure`
+    is_curved = False  # whether no linearisation in its coefficients can guide a search or a sampler
     uses_dt = False
     correlated = False  # whether `coefficient_prior` has a precision
     initial_std = 30.0  # the prior deviation of each entry of an initial state

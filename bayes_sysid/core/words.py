@@ -25,3 +25,11 @@ def with_timing(name: str, structure: Any) -> str:
 def with_orders(name: str, structure: Any, orders: tuple[str, ...]) -> str:
     listed = ", ".join(f"{order} = {getattr(structure, order)}" for order in orders)
     return with_timing(f"{name} of the orders {listed}", structure)
+
+
+def reading_name(name: str, index: tuple[int, ...], present: np.ndarray, record: Any) -> str:
+    """Such as "time_constant[level, valve, 0]", for a record or a model. A last place that cannot vary is left out."""
+    places = [record.output_names[index[0]], record.input_names[index[1]]]
+    if len(index) > 2 and present.shape[2] > 1:
+        places.append(str(index[2]))
+    return f"{name}[{', '.join(places)}]"

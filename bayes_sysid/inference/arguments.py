@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.design import Design
-from ..core.given import DISTURBANCE, EARLY_STEP, SPIKES, START, Given, Learned, Pick, Picks
+from ..core.given import DISTURBANCE, EARLY_STEP, SPIKES, START, Given, Learned, Picks
 from ..core.given_priors import require_usable, shaped_priors
 from ..core.losses import LOSSES, Huber, Loss, Student
 from ..core.observations import Gibbs, GivenCovariance, Noise, Observation, StudentNoise
@@ -17,7 +17,7 @@ from ..core.own_loss import OwnLoss
 from ..core.prior import COEFFICIENT_SITES
 from ..core.problem import Problem
 from ..core.protocols import Dims
-from ..core.structure import BaseStructure
+from ..core.structure import BaseStructure, Blueprint, require_delays
 from ..data.excitation import lone_step_row, opens_with_a_lone_step
 from ..data.missing import has_gaps, require_complete
 from ..data.record import Data, as_records
@@ -25,7 +25,7 @@ from ..data.scaling import Scaling, Signals
 from ..errors import DataError, require_choice, require_number
 from ..families.own.adapter import adapted
 from ..runtime.threads import float64
-from .designs import Layout, design_of, repicked, takes_a_disturbance
+from .designs import Layout, design_of, form_picks, repicked, takes_a_disturbance
 from .tilt import weight_for_inputs
 
 MAX_COEFFICIENTS = 3000
@@ -113,7 +113,7 @@ def _usual_disturbance(structure: BaseStructure, dims: Dims, priors: Any) -> str
 
 
 def _first_picks(given: Given, records: tuple[Data, ...]) -> Picks:
-    picks: dict[str, Pick] = {}
+    picks = dict(form_picks(given, records))
     if given.steady is None:
         picks |= _start_pick(given.structure, records)
     if given.robust is None:
@@ -178,22 +178,21 @@ def _temperature(given: Any, structure: BaseStructure, loss: Any) -> tuple[float
 def prepared(structure: Any, record: Data) -> tuple[BaseStructure, Dims]:
     """The structure as a fit keeps it, once it is known to suit the record's channels."""
     require_structure(structure)
+    if isinstance(structure, Blueprint):
+        dims = Dims(record.ny, record.nu, record.dt)
+        return structure.structure_for(dims), dims
     if not isinstance(structure, BaseStructure):
         dims = Dims(record.ny, record.nu, record.dt)
         return adapted(structure, dims, record), dims
     dims = Dims(record.ny, record.nu, record.dt if structure.uses_dt else 1.0)
-    if np.size(structure.delay) != dims.nu and np.ndim(structure.delay):
-        raise DataError(
-            f"`delay` has {np.size(structure.delay)} entries, but the record has {dims.nu} inputs. Give one for "
-            "each input, or one number for all."
-        )
+    require_delays(structure, dims)
     structure.check(dims)
     return structure.snapshot(dims), dims
 
 
 def require_structure(structure: Any) -> None:
     own = all(callable(getattr(structure, name, None)) for name in ("prior", "predictor"))
-    if isinstance(structure, type) or not (own or isinstance(structure, BaseStructure)):
+    if isinstance(structure, type) or not (own or isinstance(structure, BaseStructure | Blueprint)):
         raise ValueError(
             "`structure` must be a structure such as bs.StateSpace(4), or an object of your own with the methods "
             f"`prior` and `predictor`, not {structure!r}."

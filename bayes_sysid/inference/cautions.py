@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.offers import ForStepTests
+from ..core.offers import Formed, ForStepTests
 from ..core.problem import Problem
 from ..data.excitation import excitation_warning, opens_with_a_lone_step
 from ..data.feedback import QUIET, detect_feedback
@@ -30,6 +30,7 @@ class Cautions(NamedTuple):
     excitation: str | None
     feedback: str | None
     twins: str | None
+    form: str | None
 
 
 @float64
@@ -42,6 +43,7 @@ def cautions_of(posterior: Posterior) -> Cautions:
             poor_excitation(problem),
             harmful_feedback(posterior),
             twin_outputs(problem),
+            unfit_form(posterior),
         )
     return posterior._found["cautions"]
 
@@ -58,6 +60,12 @@ def not_converged(posterior: Posterior) -> str:
         return " ".join(posterior.diagnostics.problems)
     parts = "The chains have not converged.", *posterior.diagnostics.problems, for_convergence(posterior)
     return " ".join(filter(None, parts))
+
+
+def unfit_form(posterior: Posterior) -> str | None:
+    problem = sample_of(posterior).problem
+    structure = problem.design.structure
+    return structure.caution(posterior.map(), problem.cleaned) if isinstance(structure, Formed) else None
 
 
 def twin_outputs(problem: Problem) -> str | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..core.design import Design
 from ..core.disturbance import ORDER, SITES, Disturbance
 from ..core.given import Given, Picks
-from ..core.offers import ForStepTests
+from ..core.offers import Formed, ForStepTests
 from ..core.prior import Prior
 from ..core.problem import Problem
 from ..core.protocols import Dims
@@ -39,6 +39,8 @@ def design_of(given: Given, layout: Layout) -> Design:
     structure = given.structure
     if isinstance(structure, ForStepTests):
         structure = structure.for_fit(dims, layout.longest, start, given.offset)
+    if isinstance(structure, Formed):
+        structure = structure.formed(given.form, layout.longest)
     for name in structure.priors(dims).keys() & given.observation.priors(dims.ny).keys():
         raise ValueError(f"The parameter name {name!r} is taken by this `loss`. Change it.")
     disturbance = _disturbance(structure, dims, kind)
@@ -52,6 +54,13 @@ def repicked(problem: Problem, picks: Picks) -> Problem:
     picks = {**problem.picks, **picks}
     design = design_of(problem.given.settled(picks), Layout.of(problem.records))
     return replace(problem, picks=picks, design=design)
+
+
+def form_picks(given: Given, records: Sequence[Data]) -> Picks:
+    """Empty unless the structure takes a form from the records, and has none yet."""
+    if isinstance(given.structure, Formed) and given.form is None:
+        return given.structure.first_form(records)
+    return {}
 
 
 def takes_a_disturbance(structure: BaseStructure, dims: Dims) -> bool:

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from ..core.offers import Formed
 from ..core.problem import Problem
 from ..errors import DataError, SysIdWarning
+from ..runtime.programs import take_rows
 from ..runtime.threads import float64
 from ..runtime.waiting import time_is_up
 from ..solvers.choice import needs_filter
 from ..solvers.scan import Solver
 from .colouring import with_a_disturbance
+from .designs import repicked
 from .faults import with_faults_set_aside
 from .gap_search import search_across_gaps
 from .mode_search import Exploration, require_modes, search, search_complete
@@ -47,7 +50,7 @@ def explore(
 def may_learn(problem: Problem) -> bool:
     """Whether `explore` can return another problem than this one."""
     given = problem.given
-    has_open_options = given.robust is not False or given.disturbance is None
+    has_open_options = given.robust is not False or given.disturbance is None or _form_is_open(problem)
     searches = tilt_awaits_search(problem) or may_need_floor(problem)
     return has_open_options or searches or problem.design.prior.stationary_start
 
@@ -58,7 +61,18 @@ def _searched(
     # A nonlinear structure has no sums for a guide to serve.
     if needs_filter(problem) and problem.design.structure.is_linear:
         return search_across_gaps(problem, rng)
-    return search_complete(problem, rng, solver, briefly)
+    found = search_complete(problem, rng, solver, briefly)
+    structure = problem.design.structure
+    if not (isinstance(structure, Formed) and _form_is_open(problem)) or time_is_up():
+        return found
+    if not (picks := structure.better_form(found.model, problem.cleaned)):
+        return found
+    hinted = problem.taught(hints=(take_rows(found.best.params, 0),))
+    return _searched(repicked(hinted, picks), rng, briefly=True)
+
+
+def _form_is_open(problem: Problem) -> bool:
+    return isinstance(problem.given.structure, Formed) and problem.given.form is None
 
 
 def _disturbed(plain: Exploration, rng: np.random.Generator) -> Exploration:

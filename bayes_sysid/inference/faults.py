@@ -14,7 +14,7 @@ from ..data.record import Data
 from ..data.repairs import STEPS, Repair
 from ..data.scaling import Scaling
 from ..runtime.threads import float64
-from .designs import repicked
+from .designs import form_picks, repicked
 
 FEW_VALUES = (
     3000  # on more, the filter across a gap takes so long that a few single values are filled in instead
@@ -81,7 +81,8 @@ def with_repairs(problem: Problem, repairs: tuple[Repair, ...]) -> Problem:
     problem = problem.taught(repairs=repairs)
     if not repairs:
         return problem
-    problem = repicked(problem, SPIKES.pick(True) if problem.given.robust is None else {})
+    picks = SPIKES.pick(True) if problem.given.robust is None else {}
+    problem = repicked(problem, {**picks, **form_picks(problem.given, problem.cleaned)})
     if problem.design.structure.physical:
         return problem
     found = Scaling.of([record for record in problem.cleaned if len(record)], problem.design.centered)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.problem import Problem
 from ..core.protocols import Structure
-from ..core.structure import BaseStructure
+from ..core.structure import BaseStructure, Blueprint
 from ..data.record import Data
 from ..errors import require_choice, require_count
 from ..runtime.threads import cores, float64, on_this_device, progress_bar
@@ -43,7 +43,7 @@ SEARCHING = "searching and compiling"
 
 
 def fit(
-    structure: BaseStructure | Structure,
+    structure: BaseStructure | Blueprint | Structure,
     data: Data | Sequence[Data],
     *,
     loss: str | Callable[[Any], Any] = "quadratic",

@@ -70,7 +70,7 @@ def draws_group(problem: Problem, draws: Draws, shape: tuple[int, ...], lags: ra
     variables, axes = {}, {**DIMENSIONS, **structure.site_axes}
     for name, values in draw_variables(problem, draws, lags).items():
         numbered = [f"{name}_dim_{axis}" for axis in range(values.ndim - 1)]
-        dims = numbered if name in users else axes.get(name, numbered)
+        dims = numbered if name in users - structure.site_axes.keys() else axes.get(name, numbered)
         variables[name] = ["chain", "draw", *dims], values.reshape(*shape, *values.shape[1:])
     return with_labels(problem, variables, step_lag=lags)
 

@@ -13,6 +13,7 @@ from ..core.problem import Problem
 from ..errors import DataError
 from ..runtime.programs import take_rows
 from ..sampling.density import Objective, objective
+from ..sampling.gauss_newton import descend_by_curvature
 from ..sampling.modes import Mode, descend_from, find_modes, modes_among
 from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
@@ -68,7 +69,7 @@ def search(
     design, coordinates, f = problem.design, problem.coordinates, objective(solver)
     if not solver.size:
         return [Mode(np.zeros(0), f(np.zeros(0))[0], np.zeros((0, 0)))]
-    unrestrained = objective(solver.changed(restrained=False)) if solver.has_edge else f
+    unrestrained = solver.changed(restrained=False) if solver.has_edge else solver
     suffice = problem.learned.hints_suffice
     guesses = [{}] if suffice else [{}, *design.starts(problem.samples())]
     # Across many gaps a coloured disturbance becomes a slow one, which has other sites.
@@ -84,16 +85,20 @@ def search(
         return rng.standard_normal(solver.size) * (np.arange(solver.size) < coordinates.size)
 
     def descend(start: np.ndarray) -> tuple[float, np.ndarray]:
-        x = with_matching_noise(problem, unrestrained, start)
+        x = with_matching_noise(problem, objective(unrestrained), start)
         if any(start is guess for guess in from_grid):
             # While the noise model is still wrong, a long step downhill could leave the valley that the grid found.
-            x = descend_from(holding(unrestrained, coordinates.mask(tuple(guesses[-1]))), x, problem.rows)[1]
-        value, x = descend_from(unrestrained, x, problem.rows)
+            x = downhill(problem, unrestrained, x, tuple(guesses[-1]))[1]
+        elif design.structure.is_curved and any(start is hint for hint in hinted):
+            x = downhill(problem, unrestrained, x, tuple(design.default_priors()))[
+                1
+            ]  # a hint lacks the start
+        value, x = downhill(problem, unrestrained, x)
         if not solver.has_edge:
             return value, x
         if design.prior.knowledge and not np.isfinite(f(x)[0]):  # pull each quantity into its prior's support
-            x = descend_from(objective(solver.changed(restrained=False, pull=1e4)), x, problem.rows)[1]
-        return descend_from(f, _made_stable(solver, x) if problem.stable else x, problem.rows)
+            x = downhill(problem, solver.changed(restrained=False, pull=1e4), x)[1]
+        return downhill(problem, solver, _made_stable(solver, x) if problem.stable else x)
 
     if suffice and (modes := modes_among([descend(starts[0])], partial(mode_near, solver))):
         return modes
@@ -101,7 +106,18 @@ def search(
     return find_modes(f, descend, starts, scatter, multimodal, partial(mode_near, solver), len(from_grid))
 
 
-def holding(f: Objective, held: np.ndarray) -> Objective:
+def downhill(
+    problem: Problem, solver: Solver, x: np.ndarray, held: tuple[str, ...] = ()
+) -> tuple[float, np.ndarray]:
+    """The potential and the point at the end of a descent, in which the `held` sites stay as they are."""
+    f, mask = objective(solver), problem.coordinates.mask(held)
+    if not problem.design.structure.is_curved:
+        return descend_from(_holding(f, mask), x, problem.rows)
+    free = np.setdiff1d(np.arange(solver.size), np.flatnonzero(mask))
+    return descend_by_curvature(f, solver.curvature, x, problem.rows, free)
+
+
+def _holding(f: Objective, held: np.ndarray) -> Objective:
     """f with no slope along the coordinates under the mask, so that a descent leaves them as they are."""
 
     def partly(x: np.ndarray) -> tuple[float, np.ndarray]:

@@ -18,9 +18,9 @@ from ..runtime.programs import take_rows
 from ..runtime.threads import in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
-from ..sampling.modes import descend_from, modes_among
+from ..sampling.modes import modes_among
 from .blocks import held_out_squares
-from .mode_search import Exploration, holding, require_modes, with_matching_noise
+from .mode_search import Exploration, downhill, require_modes, with_matching_noise
 from .straightening import mode_near
 
 CLEARLY_WORSE = 2.0  # the ratio of the plant's simulation errors to the plain fit's
@@ -120,11 +120,13 @@ def _plain_fit(found: Exploration) -> np.ndarray:
     problem, solver, coordinates = found.problem, found.solver, found.problem.coordinates
     assert problem.design.disturbance
     white, best = problem.design.disturbance.white(), take_rows(found.best.params, 0)
-    f = holding(objective(solver.changed(restrained=False)), coordinates.mask(SITES))
+    unrestrained = solver.changed(restrained=False)
 
     def descend(guess: dict[str, np.ndarray]) -> tuple[float, np.ndarray]:
         x = np.pad(coordinates.pack(guess | white), (0, solver.size - coordinates.size))
-        return descend_from(f, with_matching_noise(problem, f, x), problem.rows)
+        return downhill(
+            problem, unrestrained, with_matching_noise(problem, objective(unrestrained), x), SITES
+        )
 
     ends = in_threads(descend, [best, *problem.learned.hints, *problem.design.starts(problem.samples())])
     return min(ends, key=lambda end: np.nan_to_num(end[0], nan=np.inf))[1]
@@ -134,11 +136,8 @@ def _limited(found: Exploration, limits: np.ndarray, plain: np.ndarray) -> Explo
     """The modes under these limits, from the best mode so far, and from the plain fit with a mild disturbance."""
     problem = found.problem.taught(disturbance_limit=limits)
     solver = found.solver.changed(disturbance_limit=limits)
-    f, mild = objective(solver), plain.copy()
+    mild = plain.copy()
     mild[np.flatnonzero(problem.coordinates.mask(SITES))] = 0.0
-
-    def descend(x: np.ndarray) -> tuple[float, np.ndarray]:
-        return descend_from(f, x, problem.rows)
-
-    modes = modes_among(in_threads(descend, [mild, found.modes[0].x]), partial(mode_near, solver))
+    ends = in_threads(partial(downhill, problem, solver), [mild, found.modes[0].x])
+    modes = modes_among(ends, partial(mode_near, solver))
     return Exploration(problem, found.evaluator, solver, require_modes(modes))

@@ -11,6 +11,7 @@ from ..data.record import Data
 from ..data.repairs import STEPS
 from ..data.scaling import Scaling
 from ..errors import require_count, require_number
+from ..lti.arrays import as_array
 from ..lti.jax_model import JaxModel, require_room_for, stacked
 from ..lti.model import Model
 from ..markup import rendered
@@ -19,6 +20,7 @@ from ..search.choice import Choice
 from .calls import fit_call
 from .faults import Fault, faults_of, what_the_fit_did
 from .idata import container, posterior_groups
+from .linearised import Linearised
 from .pool import Member
 from .sample import Sample
 from .sampler_record import measured_diagnostics
@@ -146,6 +148,17 @@ class Posterior:
         """Up to `count` draws, evenly spaced over the chains, and shared among a pool's members by their weights."""
         return self._sample.models(require_count("count", count, 1))
 
+    def linearised(self, u: Any) -> "Posterior | Linearised":
+        """The linear models for small moves about the steady inputs `u`, for `dynamics`, `closed_loop` and `tune_pi`.
+
+        `u` has one level for each input. A linear posterior is the same at every level, and returns itself.
+        """
+        levels, best = as_array("u", u, (self.records[0].nu,)), self._sample.model("map")
+        if best.linearised(levels) is best:
+            return self
+        best.warn_if_beyond(levels[None])
+        return Linearised(self, levels)
+
     def to_jax(self, count: int = 200) -> JaxModel:
         """The same draws as one pytree for `jax.vmap`, with the draws along the first axis of each array."""
         models = self.models(count)
@@ -181,6 +194,11 @@ class Posterior:
 
 def sample_of(value: Any) -> Sample:
     """The inside of a posterior, for the rest of the package."""
+    if isinstance(value, Linearised):
+        raise ValueError(
+            "A linearised posterior is for `dynamics`, `closed_loop`, `tune_pi` and the plots of responses. For this, "
+            "give the nonlinear posterior, which is its `source`."
+        )
     if not isinstance(value, Posterior):
         raise ValueError(
             f"Expected the posterior that `bs.fit` or `bs.load` returns, not {type(value).__name__}."

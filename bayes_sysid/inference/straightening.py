@@ -62,12 +62,20 @@ def usual_density(solver: Solver) -> Solver | Straightened:
 def mode_near(solver: Solver, x: np.ndarray) -> Mode:
     """Newton's method is slow on a curved ridge, so it runs where that is straight. The mode is still that of x."""
     if not usually_straightened(solver):
-        return laplace_mode(solver.gradients, x, solver.widest)
+        return laplace_mode(solver.gradients, x, solver.widest, _likely_shape(solver, x))
     density = Straightened.about(solver, x)
     z, potential, factor = laplace_mode(
         density.gradients_without_jacobian, density.straight(x), solver.widest
     )
     return Mode(density.bent(z[None])[0], potential, density.derivative(z) @ factor)
+
+
+def _likely_shape(solver: Solver, x: np.ndarray) -> np.ndarray | None:
+    """Where the coefficients have no conditional, their widths in x can be anything."""
+    if not solver.design.structure.is_curved or not np.isfinite(curvature := solver.curvature(x)).all():
+        return None
+    values, axes = np.linalg.eigh(curvature)
+    return axes / np.sqrt(np.maximum(values, 1.0))
 
 
 def best_view(solver: Solver, modes: list[Mode]) -> View:

@@ -4,9 +4,9 @@ import textwrap
 
 import numpy as np
 
+from ..core.offers import Labelled
 from ..core.problem import Problem
-from ..data.record import Data
-from ..lti.model import Model
+from ..core.words import reading_name
 from .pool import DRAWS
 from .sample import Sample
 from .variables import dc_gains, own_quantities
@@ -32,6 +32,8 @@ def named_draws(sample: Sample) -> dict[str, np.ndarray]:
     found = {name: draws.params[name] for name in structure.priors(design.dims)} | own_quantities(
         design, draws
     )
+    if isinstance(structure, Labelled):
+        return structure.labelled(found, sample.problem.records[0])
     return {
         name + (str(list(index)) if index else ""): values[(slice(None), *index)]
         for name, values in found.items()
@@ -65,14 +67,6 @@ def pooled_gains(sample: Sample) -> np.ndarray:
     if not sample.is_pooled:
         return dc_gains(sample.problem, sample.draws)
     return np.array([model.dc_gain() for model in sample.models(DRAWS)])
-
-
-def reading_name(name: str, index: tuple[int, ...], present: np.ndarray, record: Data | Model) -> str:
-    """Such as "time_constant[level, valve, 0]". The last place is left out where there is only one."""
-    places = [record.output_names[index[0]], record.input_names[index[1]]]
-    if len(index) > 2 and present.shape[2] > 1:
-        places.append(str(index[2]))
-    return f"{name}[{', '.join(places)}]"
 
 
 def intervals(draws: dict[str, np.ndarray], level: float) -> dict[str, dict[str, float]]:

@@ -5,6 +5,7 @@ panels), or an array with one `Axes` for each panel. Each returns its `Axes`, or
 """
 
 from .bounds import bound_against_rows, certificate
+from .curves import curves
 from .responses import bode, impulse, loop_step, poles_zeros, step
 from .signals import data, prediction, residuals
 from .sweep import temperature
@@ -13,6 +14,7 @@ __all__ = [
     "bode",
     "bound_against_rows",
     "certificate",
+    "curves",
     "data",
     "impulse",
     "loop_step",

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+from ..checks.linear import curves_of
 from ..checks.runs import has_free_run
 from ..data.record import Data
 from ..errors import SysIdWarning
@@ -57,6 +58,11 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
     plot = partial(_record, posterior, shown, None if runs_free else 1, unseen and unseen.start - first)
     found["prediction"].append(_draw(plot, ny, 1, f"{kind} of {where}. {split}"))
 
+    if count := len(curves_of(posterior.map())):
+        caption = (
+            "What each nonlinear block makes of its argument. Marks show the levels that an input visited."
+        )
+        found["plant"].append(_draw(partial(plots.curves, posterior), count, 1, caption, panel=3.0))
     if nu and findings.linear:
         step, bode = (partial(plot, posterior, seed=findings.seed) for plot in (plots.step, plots.bode))
         caption = "Step response. The bands hold at each point, not jointly."
@@ -79,7 +85,8 @@ def _record(posterior: Posterior, record: Data, horizon: int | None, unseen: int
             axes.axvline(unseen * record.dt, color="black", linestyle="--", linewidth=0.8)
 
 
-def _draw(plot: Callable[..., Any], rows: int, columns: int, caption: str) -> Picture:
+def _draw(plot: Callable[..., Any], rows: int, columns: int, caption: str, panel: float = 1.9) -> Picture:
+    """`panel` is each row's height in inches."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
@@ -87,7 +94,7 @@ def _draw(plot: Callable[..., Any], rows: int, columns: int, caption: str) -> Pi
         return Picture(b"", f"A picture of {rows * columns} panels is left out. bs.plots can draw it.")
     # Fixed margins and plain ticks halve the time: a layout engine draws twice, and typesetting is slow.
     above, below = 0.75 if columns == 1 else 0.9, 0.55
-    height, buffer = above + below + 1.9 * rows, io.BytesIO()
+    height, buffer = above + below + panel * rows, io.BytesIO()
     figure = Figure(figsize=(WIDTH, height))
     figure.set_layout_engine("none")
     try:

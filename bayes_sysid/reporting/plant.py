@@ -1,5 +1,6 @@
 """What an engineer reads off a model: gains, time constants and dead times, each with its 90% interval."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,14 @@ from ..checks.verdict.response import LONGEST_LAG, MOST_PATHS
 from ..control.dynamics import modes_of, padded_table
 from ..control.steady import Steady, steady_behaviour
 from ..data.record import Data
+from ..errors import NotApplicableError
 from ..inference.posterior import Posterior, sample_of
 from ..inference.summary import named_draws, pooled_gains
 from ..lti.model import Model
 
 DRAWS = 200
+LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)  # shares of an input's range, at which a nonlinear model's gain is listed
+LEVEL_DRAWS = 100
 MOST_STATES = 24  # of a model whose poles are listed
 SHOWN = 3  # time constants, and modes
 RISEN = 1 - np.exp(-1)
@@ -60,7 +64,30 @@ def readings(posterior: Posterior) -> dict[str, list[Reading]]:
         else:
             found |= _of_steps(posterior, models, steady)
             found["Poles"] = _of_poles(first, models, steady.integrators)
+    elif first.ny * first.nu <= MOST_PATHS:
+        found |= _of_levels(posterior)
     return {title: group for title, group in found.items() if group}
+
+
+def _of_levels(posterior: Posterior) -> dict[str, list[Reading]]:
+    """The gain for small moves at some levels of each input, while the others stay in the middle of their ranges."""
+    first, (low, high) = posterior.records[0], sample_of(posterior).problem.visited
+    draws, found = posterior.models(LEVEL_DRAWS), dict[str, list[Reading]]()
+    for j, share in itertools.product(np.flatnonzero(high > low), LEVELS):
+        u, step = (low + high) / 2, 10 ** np.floor(np.log10((high[j] - low[j]) / 10))
+        u[j] = np.round((low[j] + share * (high[j] - low[j])) / step) * step
+        try:
+            steady = steady_of(posterior, [draw.linearised(u) for draw in draws])
+        except NotApplicableError:  # some draw does not settle there
+            continue
+        for i in range(first.ny):
+            integrates = steady.integrates[i, j]
+            gain = _gain(first, i, j, (steady.slope if integrates else steady.gain)[:, i, j], integrates)
+            name = f"{gain.name} at {u[j]:.10g} {first.input_units[j]}".rstrip()
+            found.setdefault(f"{path_name(first, i, j)}, for small moves", []).append(
+                gain._replace(name=name)
+            )
+    return found
 
 
 def steady_of(posterior: Posterior, models: list[Model]) -> Steady:

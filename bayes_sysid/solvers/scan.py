@@ -21,10 +21,10 @@ from ..core.draws import Draws
 from ..core.floor import log_floor_factor, takes_a_floor
 from ..core.gaps import Gaps, lanes_for
 from ..core.joint import STATIC
-from ..core.observations import Observation
+from ..core.observations import NOISE_SCALE, Observation
 from ..core.protocols import Params
 from ..lti.kalman import Feedback
-from ..runtime.programs import map_rows, take_rows
+from ..runtime.programs import compiled, map_rows, take_rows
 from ..runtime.threads import float64
 from ..sampling.density import potential_and_gradient
 from .conditional import Conditional, misfit, updated
@@ -137,6 +137,11 @@ class Solver:
     def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return map_rows(potential_and_gradient, self, x)
 
+    @float64
+    def curvature(self, x: np.ndarray) -> np.ndarray:
+        """Gauss and Newton's guess of the potential's Hessian, for a structure that `is_curved`."""
+        return np.asarray(_curvature(self, x))
+
     def points(self, x: np.ndarray, *, noise: Any = None, coefficients: Any = None) -> Point:
         """For each row of x, in NumPy. What x lacks at its end is taken as zero."""
         x, zeros = np.pad(x, ((0, 0), (0, self.size - x.shape[1]))), np.zeros((len(x), self.design.count))
@@ -199,12 +204,17 @@ class Solver:
 
     def _conditional(self, params: Params, template: Any, prior: CoefficientPrior) -> Conditional:
         def whitened(g: jax.Array, _: Any) -> jax.Array:
-            errors, real = self._errors(template, prior.at(g))
-            counted = self.gaps.seen if self.gaps else real[:, None]
-            return (errors * counted @ self.whitener_at(params).T).ravel()
+            return self._white_errors(params, template, prior.at(g))
 
         start = Conditional(jnp.zeros(self.design.count), prior.root)
-        return updated(start, whitened, steps=1) if self.design.count else start
+        if not self.design.count or self.design.structure.is_curved:
+            return start
+        return updated(start, whitened, steps=1)
+
+    def _white_errors(self, params: Params, template: Any, coefficients: jax.Array) -> jax.Array:
+        errors, real = self._errors(template, coefficients)
+        counted = self.gaps.seen if self.gaps else real[:, None]
+        return (errors * counted @ self.whitener_at(params).T).ravel()
 
     def _informed(self, at: Evaluation) -> Conditional:
         """The conditional, drawn towards what the user knows of quantities that follow from the coefficients."""
@@ -282,3 +292,21 @@ class Solver:
                 feedback.cov
             )
         return errors.T @ (errors * real[:, None]) / self.rows
+
+
+@compiled
+def _curvature(solver: Solver, x: jax.Array) -> jax.Array:
+    design, coordinates = solver.design, solver.design.prior.coordinates
+
+    def whitened(x: jax.Array) -> jax.Array:
+        params = coordinates.unpack(x)[0]
+        prior = design.coefficient_prior(params, solver.scale)
+        unit = solve_triangular(prior.root, x[coordinates.size :]) if design.count else x[:0]
+        return solver._white_errors(params, design.template(params), prior.at(unit))
+
+    slopes, diagonal = jax.jacfwd(whitened)(x), jnp.ones(len(x))
+    if site := coordinates.sites.get(
+        NOISE_SCALE
+    ):  # the squares of the slopes have only half of its curvature
+        diagonal = diagonal.at[site.place].add(solver.rows / solver.widening * site.scale.ravel() ** 2)
+    return slopes.T @ slopes + jnp.diag(diagonal)

@@ -51,8 +51,10 @@ def built(node: Any) -> Any:
 
 
 def _described(value: Any) -> Any:
-    if value is None or isinstance(value, int | float | str | tuple) or hasattr(value, "__array__"):
+    if value is None or isinstance(value, int | float | str) or hasattr(value, "__array__"):
         return value
+    if isinstance(value, tuple):
+        return tuple(map(_described, value))
     if _class_named(name := type(value).__name__) is not type(value):
         raise UnknownPart(name)
     arguments = {key: _described(getattr(value, key)) for key in _arguments(type(value))}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...inference.summary import reading_name
+from ...core.words import reading_name
 from ...lti.model import Model
 from ..certificate import WIDTH
 from .answers import Band, Figure

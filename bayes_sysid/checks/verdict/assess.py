@@ -129,6 +129,8 @@ def _of_the_record(posterior: Posterior, in_a_loop: bool) -> list[Check]:
         checks.append(Check("excitation", "care", found.excitation))
     if found.twins:
         checks.append(Check("twins", "care", found.twins))
+    if found.form:
+        checks.append(Check("integration", "care", found.form))
     return checks
 
 

@@ -49,7 +49,9 @@ def _in_time(posterior: Posterior, signals: Signals, weights: np.ndarray) -> Fin
 
 def _with_level(posterior: Posterior, signals: Signals, weights: np.ndarray) -> Finding:
     lead = "The plant is not linear: its gain changes between operating levels"
-    remedy = "Fit rows near the level at which it will work, or try bs.KernelRegression."
+    remedy = (
+        "Fit rows near the level at which it will work, or give a model a curve with bs.HammersteinWiener."
+    )
     check, size = _sized(posterior, signals, signals.by_level(weights), "levels", lead, remedy)
     return Finding(check, 1 - REACH * size, 1 + REACH * size)
 

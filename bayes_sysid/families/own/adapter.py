@@ -6,7 +6,7 @@ import jax
 
 from ...core.protocols import Dims, LinearPredictor, Predictor, name_of
 from ...data.record import Data
-from .recurrent import Recurrent
+from .recurrent import OwnRecurrent
 from .structure import OwnLinear, OwnStructure, typical_sites
 
 
@@ -20,7 +20,7 @@ def adapted(user: Any, dims: Dims, record: Data) -> OwnStructure:
             f"`predictor` must return a bs.Predictor or a bs.LinearPredictor, not {predictor!r}."
         )
     try:
-        return (OwnLinear if isinstance(predictor, LinearPredictor) else Recurrent)(user, dims, sites)
+        return (OwnLinear if isinstance(predictor, LinearPredictor) else OwnRecurrent)(user, dims, sites)
     except jax.errors.JAXTypeError as error:
         raise ValueError(
             f"{name_of(user)} failed: {str(error).splitlines()[0]} Its methods must use jax.numpy, and no Python "

@@ -22,10 +22,7 @@ from ...lti.system import System
 from ...runtime.traced import Traced
 from ..filters.structure import Filter
 from ..matrices import predictor_system
-
-RESERVED = ("noise_scale", "noise_coupling", "noise_std", "impulse_response", "coefficients", "offset",
-            "initial_state", "prediction", "loss", "y", "u", "chain", "draw", "lag", "input", "output", "record",
-            "state")  # fmt: skip
+from ..named_priors import require_names, require_priors
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -86,12 +83,8 @@ class GreyBox(Filter):
             raise ValueError(
                 '`derived` must map new names to functions, such as {"ratio": lambda a, b: a / b}.'
             )
-        for name in (*parameters, *derived):
-            if not isinstance(name, str) or not name.isidentifier() or name in RESERVED:
-                raise ValueError(f"The parameter name {name!r} is reserved or no identifier. Change it.")
-        for name, prior in parameters.items():
-            if not isinstance(prior, dist.Distribution) or prior.is_discrete:
-                raise ValueError(f"The prior of {name!r} must be a continuous NumPyro distribution.")
+        require_priors(parameters)
+        require_names(derived)
         require_choice("continuous", continuous, (False, True))
         set_fields(
             self, parameters=dict(parameters), matrices=matrices, continuous=continuous, derived=dict(derived)

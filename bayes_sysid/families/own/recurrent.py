@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from ...core.protocols import Dims, Params
-from ...core.structure import Coefficients, Reads, Units
-from ...core.tables import require_room
-from ...data.record import Data
-from ...data.scaling import Signals
-from ...lti.system import System
-from ...runtime.programs import map_rows
+from ...core.structure import Reads
 from ...runtime.traced import Traced
-from .model import PredictorModel
+from ..recurrent.model import Template
+from ..recurrent.structure import Recurrent
 from .structure import OwnStructure, predictor_at
-
-STRETCH = 2048  # rows that are run at once, for many draws
 
 
 @jax.tree_util.register_static
-class Recurrent(OwnStructure):
-    """Its template is the parameters and the state at rest. The coefficients are each record's start, measured
-    from that state, and the offset. The vector of its `RowTable` is those starts, and then the offset."""
+class OwnRecurrent(OwnStructure, Recurrent):
+    """Its constants are the parameters. Each record's start is measured from the state at rest."""
 
     def __init__(self, user: Any, dims: Dims, sites: dict[str, dist.Distribution]) -> None:
         super().__init__(user, dims, sites)
@@ -40,110 +32,20 @@ class Recurrent(OwnStructure):
         step = Traced(partial(_step, user, dims), self.examples, *row)
         self.programs, self._reads = (rest, step), _reads_of(step, dims)
 
-    def step(self, params: Params, state: Any, z: Any, free: Any) -> tuple[jax.Array, jax.Array]:
-        """The next state and this row's prediction. For a `free` output, z holds what is added to that."""
-        return self.programs[1](params, state, z[: self.dims.ny], z[self.dims.ny :], free)
-
-    def size(self, dims: Dims) -> int:
-        return 0
+    def template(self, params: Params, dims: Dims) -> Template:
+        return Template(self.own(params), self.own(params))
 
     def states(self, dims: Dims) -> int:
         return self.programs[0].result.shape[0]
 
-    @property
-    def memory(self) -> int:
-        return 0
+    def start(self, constants: Params, initial: Any, u: Any) -> jax.Array:
+        return self.programs[0](constants) + initial
 
-    def template(self, params: Params, dims: Dims) -> tuple[Params, jax.Array]:
-        return self.own(params), self.programs[0](self.own(params))
-
-    def fixed_vector(self, template: Any, dims: Dims, records: int) -> jax.Array:
-        return jnp.pad(jnp.tile(template[1], records), (0, dims.ny))
-
-    def vector_size(self, dims: Dims, records: int) -> int:
-        return records * self.states(dims) + dims.ny
-
-    def positions(self, dims: Dims, records: int) -> Coefficients:
-        starts = records * self.states(dims)
-        return Coefficients(np.zeros(0, dtype=int), starts + np.arange(dims.ny), np.arange(starts))
-
-    def table(self, dims: Dims, records: Sequence[Signals], rows: int) -> Steps:
-        require_room(rows, (1 + self.states(dims)) * (1 + len(records) * self.states(dims)))
-        z = np.vstack([record.rows(0, len(record)) for record in records])
-        starts = np.concatenate([np.where(np.arange(len(r)), -1, index) for index, r in enumerate(records)])
-        missing, spare = np.vstack(list(map(_missing, records))), (0, rows - len(z))
-        # Padding repeats the very first row, on which the user's code is known to be finite.
-        z = np.vstack([z, np.tile(z[0], (rows - len(z), 1))])
-        return Steps(self, z, np.pad(missing, (spare, (0, 0))), np.pad(starts, spare))
-
-    def run(self, template: Any, parts: Coefficients, dims: Dims, record: Signals) -> Iterator[np.ndarray]:
-        state, missing = template[1] + parts.initial, _missing(record)
-        for start, stop in record.stretches(STRETCH):
-            z, spare = record.rows(start, stop), ((0, STRETCH - (stop - start)), (0, 0))
-            rows = np.pad(z, spare, mode="edge"), np.pad(missing[start:stop], spare)
-            state, predicted = map_rows(_stretch, (self, *rows), template[0], state, parts.offset)
-            yield z[:, : dims.ny] - predicted[:, : len(z)] - parts.offset[:, None]
-
-    def model(
-        self, template: Any, parts: Coefficients, noise_cov: Any, units: Units, noise: System | None = None
-    ) -> PredictorModel:
-        return PredictorModel(template[0], parts.offset, noise_cov, template[1], self, units.channels, noise)
-
-    def predict_ahead(
-        self, model: Any, initial: np.ndarray, record: Data, horizon: int, robust: bool
-    ) -> np.ndarray:
-        return model.predict(record, horizon, model._whole_rest + initial, robust=robust)
+    def step(self, constants: Params, state: Any, y: Any, u: Any, free: Any) -> tuple[jax.Array, jax.Array]:
+        return self.programs[1](constants, state, y, u[0], free)
 
     def reads(self, template: Any, dims: Dims) -> Reads:
         return self._reads
-
-    @property
-    def reads_outputs(self) -> bool:
-        return self._reads.past_outputs
-
-
-class Steps(NamedTuple):
-    """All records end to end. `starts` has a record's number at its first row, and -1 elsewhere."""
-
-    structure: Recurrent
-    z: np.ndarray
-    missing: np.ndarray
-    starts: np.ndarray
-
-    def errors(self, template: Any, vector: jax.Array) -> jax.Array:
-        params, rest = template
-        ny = self.structure.dims.ny
-        initial = vector[:-ny].reshape(-1 if len(rest) else 1, len(rest))[self.starts]
-
-        def advance(state: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
-            z, missing, restart, start = row
-            return self.structure.step(params, jnp.where(restart, start, state), z, missing)
-
-        shown = _shown(self.z, self.missing, vector[-ny:])
-        predicted = lax.scan(advance, rest, (shown, self.missing, self.starts >= 0, initial))[1]
-        return self.z[:, :ny] - predicted - vector[None, -ny:]
-
-
-def _missing(record: Signals) -> np.ndarray:
-    """(rows, ny), with a 1 for each output that is a placeholder."""
-    if record.missing is None:
-        return np.zeros((len(record), record.record.ny))
-    return 1.0 * record.missing[record.skip :]
-
-
-def _shown(z: Any, missing: Any, offset: Any) -> jax.Array:
-    """The rows as `step` takes them. In a gap the predictor is shown its own prediction."""
-    ny = len(offset)
-    return jnp.hstack([jnp.where(missing, offset[None], z[:, :ny]), z[:, ny:]])
-
-
-def _stretch(
-    context: tuple[Recurrent, jax.Array, jax.Array], params: Params, state: jax.Array, offset: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    structure, z, missing = context
-    return lax.scan(
-        lambda x, row: structure.step(params, x, *row), state, (_shown(z, missing, offset), missing)
-    )
 
 
 def _reads_of(step: Traced, dims: Dims) -> Reads:

@@ -18,7 +18,7 @@ from ...lti.system import System
 from ...runtime.traced import Traced
 from ..filters.structure import Filter
 from ..matrices import predictor_system
-from .grey_box import RESERVED
+from ..named_priors import RESERVED
 
 INITIAL_STD = 1000.0
 

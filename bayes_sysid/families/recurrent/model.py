@@ -1,8 +1,8 @@
-"""One draw of a nonlinear structure of the user's own, and what it predicts."""
+"""One draw of a nonlinear recursion, and what it predicts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,18 +26,26 @@ from ...runtime.programs import compiled
 from ...runtime.threads import float64
 
 
+class Template(NamedTuple):
+    """What a recursion's parameters say: the values that a reader knows by name, and what each row needs."""
+
+    named: Params
+    constants: Any
+    more: Any = None  # for the structure's own kind of model
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class PredictorModel(NonlinearModel):
-    """The user's `Predictor` at the sites' values `params`, plus `y_offset` and any disturbance. Made by `fit`.
+    """A nonlinear predictor with the parameters `params`, plus `y_offset` and any disturbance. Made by `fit`.
 
-    Its state is the disturbance's, followed by the predictor's. Where an output is missing, the predictor is shown its
-    own prediction.
+    Its state is the disturbance's, then the predictor's, and then any delayed inputs, the newest first. Where an output
+    is missing, the predictor is shown its own prediction.
     """
 
     params: Params
     y_offset: np.ndarray
     noise_cov: np.ndarray
-    _rest: np.ndarray
+    _constants: Any
     _structure: Any
     _channels: Channels
     _filter: System | None = None  # the disturbance's predictor of the errors
@@ -62,8 +70,8 @@ class PredictorModel(NonlinearModel):
     @property
     def initial_rows(self) -> int:
         """How many of a record's first rows `initial_state` reads."""
-        states = len(self._rest) + self._disturbance_states
-        return max(20, 4 * states + 10) if states else 0
+        states = self._unknowns + self._disturbance_states
+        return max(self._structure.start_rows, 4 * states + 10) + self._longest_delay if states else 0
 
     def start_up(self, record: Data, share: float = 0.5) -> int:
         """The same, and more for the gaps among them, up to that `share` of the record."""
@@ -92,7 +100,22 @@ class PredictorModel(NonlinearModel):
     def simulate(self, data: Data, initial_state: Any = None) -> np.ndarray:
         """The free run driven by `data.u`. `data.y` is read only to estimate a missing `initial_state`."""
         data = matched(data, self._channels)
+        self.warn_if_beyond(data.u)
         return self._run(data, None, self._start(data, initial_state)).mean
+
+    @float64
+    def states(self, data: Data) -> np.ndarray:
+        """The predictor's own state at each row of the free run, (N, states)."""
+        data = matched(data, self._channels)
+        own = self._split(self.initial_state(data))[1]
+        return self._along(np.full(data.y.shape, np.nan), data.u, own)[0]
+
+    @float64
+    def change_under(self, structure: Any, data: Data) -> np.ndarray:
+        """What another form of its structure, with the same constants and start, would add to the free run."""
+        state = self.initial_state(data)
+        other = replace(self, _structure=structure)
+        return other._run(data, None, state).mean - self._run(data, None, state).mean
 
     def run(
         self, record: Data, *, horizon: int | None, start_up: int | None = None, robust: bool = False
@@ -109,10 +132,10 @@ class PredictorModel(NonlinearModel):
         return self._noise.noise_variance(rows, horizon)
 
     def to_jax(self) -> JaxModel:
-        """This model for `jit`, `grad` and `vmap`. Its `params["sites"]` are the values of your sites."""
+        """This model for `jit`, `grad` and `vmap`. For a structure of your own, `params["sites"]` has your sites."""
         empty = np.zeros((0, 0)), np.zeros((0, self.ny)), np.zeros((self.ny, 0))
         A, K, C = self._filter[:3] if self._filter else empty
-        params = {"sites": self.params, "y_offset": self.y_offset, "filter": {"A": A, "K": K, "C": C}}
+        params = {"sites": self._constants, "y_offset": self.y_offset, "filter": {"A": A, "K": K, "C": C}}
         return JaxModel(params, self._whole_rest, _Step(self._structure), self.ny, self.nu)
 
     @property
@@ -120,8 +143,25 @@ class PredictorModel(NonlinearModel):
         return len(self._filter.A) if self._filter else 0
 
     @property
+    def _unknowns(self) -> int:
+        """Of the predictor's start."""
+        return self._structure.states(self._structure.dims)
+
+    @property
+    def _longest_delay(self) -> int:
+        return int(self._structure.delays(self._constants).max(initial=0))
+
+    @cached_property
     def _whole_rest(self) -> np.ndarray:
-        return np.pad(self._rest, (self._disturbance_states, 0))
+        unknowns = np.zeros(self._disturbance_states + self._unknowns)
+        return self._state_from(unknowns, self._structure.usual_inputs)
+
+    @float64
+    def _state_from(self, initial: np.ndarray, u: np.ndarray) -> np.ndarray:
+        """From the unknowns of the disturbance's start and the predictor's, and a record's first inputs."""
+        noise, own = np.split(initial, [self._disturbance_states])
+        running = _started(self._structure, self._constants, own, u)
+        return np.concatenate([noise, running, np.tile(u, self._longest_delay)])
 
     @cached_property
     def _noise(self) -> Model:
@@ -145,9 +185,9 @@ class PredictorModel(NonlinearModel):
             record._with_outputs(errors), horizon, noise, robust and bool(self._filter)
         )
         if horizon and horizon > 1 and self._structure.reads_outputs:
-            z = np.hstack([np.tile(self.y_offset, (len(y), 1)), record.u])
-            ahead = _ahead(self._structure, self.params, _padded(states), _padded(z), min(horizon, len(z)))
-            predicted = np.asarray(ahead)[: len(z)] + self.y_offset
+            rows = _padded(states), _padded(self._copies(record.u, own))
+            ahead = _ahead(self._structure, self._constants, self.y_offset, *rows, min(horizon, len(y)))
+            predicted = np.asarray(ahead)[: len(y)] + self.y_offset
         mean = predicted + added.mean
         return added._replace(mean=np.where(np.isnan(mean), np.inf, mean))
 
@@ -156,33 +196,41 @@ class PredictorModel(NonlinearModel):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The state before each row, and its prediction. That plus `noise` stands in for a missing output."""
         missing = np.isnan(y)
-        z = np.hstack([np.where(missing, self.y_offset + noise, y), u])
-        states, predicted = _scan(self._structure, self.params, state, _padded(z), _padded(1.0 * missing))
-        return np.asarray(states)[: len(z)], np.asarray(predicted)[: len(z)] + self.y_offset
+        rows = np.where(missing, self.y_offset + noise, y), self._copies(u, state), 1.0 * missing
+        running = state[: self._structure.running_states]
+        states, predicted = _scan(self._structure, self._constants, running, *map(_padded, rows))
+        return np.asarray(states)[: len(y)], np.asarray(predicted)[: len(y)] + self.y_offset
+
+    def _copies(self, u: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """(rows, copies, nu): the inputs as each row reads them. The predictor's `state` ends in the earlier ones."""
+        earlier = state[self._structure.running_states :].reshape(self._longest_delay, self.nu)[::-1]
+        wanted = len(earlier) + np.arange(len(u))[:, None, None] - self._structure.delays(self._constants)
+        return late_inputs(np.vstack([earlier, u]), wanted, 0)
 
     @float64
     def _best_state(self, first: Data) -> np.ndarray:
         """By generalised least squares. The disturbance is taken to have always run."""
         measured = ~np.isnan(first.y)
         seen = measured & (measured.cumsum(axis=0) <= self.initial_rows)
+        initial, still = np.zeros(self._unknowns), np.zeros(self._disturbance_states)
         if not (self.initial_rows and seen.any()):
-            return self._whole_rest
+            return self._state_from(np.r_[still, initial], first.u[0]) if len(first) else self._whole_rest
         covariance, with_start = self._noise_covariances(seen)
         whitener = np.linalg.inv(np.linalg.cholesky(covariance))
 
-        def white_errors(state: np.ndarray) -> np.ndarray:
+        def white_errors(initial: np.ndarray) -> np.ndarray:
+            state = self._state_from(np.r_[still, initial], first.u[0])[len(still) :]
             return whitener @ (first.y - self._along(first.y, first.u, state)[1])[seen]
 
-        def residuals(state: np.ndarray) -> np.ndarray:
-            return np.concatenate([white_errors(state), (state - self._rest) / self._structure.initial_std])
+        def residuals(initial: np.ndarray) -> np.ndarray:
+            return np.concatenate([white_errors(initial), initial / self._structure.initial_std])
 
-        state = self._rest
-        if not np.isfinite(residuals(state)).all():
-            return self._whole_rest
-        if len(state):
-            state = optimize.least_squares(residuals, state, jac="3-point", x_scale="jac", max_nfev=30).x
-        noise = with_start @ whitener.T @ white_errors(state)
-        return np.concatenate([noise[: self._disturbance_states], state])
+        if not np.isfinite(residuals(initial)).all():
+            return self._state_from(np.r_[still, initial], first.u[0])
+        if len(initial):
+            initial = optimize.least_squares(residuals, initial, jac="3-point", x_scale="jac", max_nfev=30).x
+        noise = with_start @ whitener.T @ white_errors(initial)
+        return self._state_from(np.r_[noise[: len(still)], initial], first.u[0])
 
     def _noise_covariances(self, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the predictor's errors that are `seen` (rows, ny), and between the disturbance's start and those."""
@@ -213,7 +261,9 @@ class PredictorModel(NonlinearModel):
         return as_array("initial_state", given, self._whole_rest.shape)
 
     def __repr__(self) -> str:
-        return f"PredictorModel({self._structure!r}, inputs={self.nu}, outputs={self.ny}, dt={self.dt:g})"
+        return (
+            f"{type(self).__name__}({self._structure!r}, inputs={self.nu}, outputs={self.ny}, dt={self.dt:g})"
+        )
 
 
 @dataclass(frozen=True)
@@ -224,29 +274,42 @@ class _Step:
 
     def __call__(self, params: dict[str, Any], state: Any, y: Any, u: Any, free: Any) -> tuple[Any, Any]:
         A, K, C = (params["filter"][name] for name in "AKC")
-        noise, own = jnp.split(state, [len(A)])
-        z = jnp.concatenate([jnp.where(free, params["y_offset"], y), u])
-        own, predicted = self.structure.step(params["sites"], own, z, 1.0 * free)
+        noise, own, line = jnp.split(state, [len(A), len(A) + self.structure.running_states])
+        history = jnp.concatenate([u, line]).reshape(1 + len(line) // max(len(u), 1), len(u))
+        copies = late_inputs(history, self.structure.delays(params["sites"]).astype(int), 0)
+        shown = jnp.where(free, params["y_offset"], y)
+        own, predicted = self.structure.step(params["sites"], own, shown, copies, 1.0 * free)
         predicted = predicted + params["y_offset"]
         errors = jnp.where(free, C @ noise, y - predicted)
-        return jnp.concatenate([A @ noise + K @ errors, own]), predicted + C @ noise
+        return jnp.concatenate([A @ noise + K @ errors, own, history[:-1].ravel()]), predicted + C @ noise
+
+
+def late_inputs(u: Any, rows: Any, first: Any) -> Any:
+    """Each input (the last axis) at its own `rows` of u, or at the `first` if that is later. In NumPy or JAX."""
+    xp = u.__array_namespace__()
+    return u[xp.maximum(rows, first), np.arange(u.shape[1])[(None,) * (rows.ndim - 1)]]
 
 
 @compiled
-def _scan(structure: Any, params: Params, state: Any, z: Any, free: Any) -> tuple[jax.Array, jax.Array]:
+def _started(structure: Any, constants: Any, initial: Any, u: Any) -> jax.Array:
+    return structure.start(constants, initial, u)
+
+
+@compiled
+def _scan(structure: Any, constants: Any, state: Any, *rows: Any) -> tuple[jax.Array, jax.Array]:
     def advance(x: jax.Array, row: Any) -> Any:
-        following, prediction = structure.step(params, x, *row)
+        following, prediction = structure.step(constants, x, *row)
         return following, (x, prediction)
 
-    return lax.scan(advance, state, (z, free))[1]
+    return lax.scan(advance, state, rows)[1]
 
 
 @compiled
-def _ahead(structure: Any, params: Params, states: Any, z: Any, horizon: Any) -> jax.Array:
+def _ahead(structure: Any, constants: Any, offset: Any, states: Any, u: Any, horizon: Any) -> jax.Array:
     """Each turn makes every row's state rest on outputs that are one row older."""
-    step = jax.vmap(lambda state, row: structure.step(params, state, row, jnp.ones(structure.dims.ny)))
-    older = lax.fori_loop(1, horizon, lambda _, x: jnp.concatenate([x[:1], step(x, z)[0][:-1]]), states)
-    return step(older, z)[1]
+    step = jax.vmap(lambda state, row: structure.step(constants, state, offset, row, jnp.ones(len(offset))))
+    older = lax.fori_loop(1, horizon, lambda _, x: jnp.concatenate([x[:1], step(x, u)[0][:-1]]), states)
+    return step(older, u)[1]
 
 
 def _padded(rows: np.ndarray) -> np.ndarray:

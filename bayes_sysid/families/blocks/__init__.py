@@ -1,0 +1,1 @@
+"""Hammerstein-Wiener models: a linear part between nonlinear blocks."""

@@ -1,0 +1,1 @@
+"""What nonlinear predictors that go row by row share: their table, their runs and their fitted models."""

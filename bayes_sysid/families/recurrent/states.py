@@ -1,0 +1,41 @@
+"""A recursion's states, with derivatives that cost little more than the recursion does.
+
+XLA runs a loop as one kernel only if its body is small, and otherwise about 30 times slower. The loops that JAX would
+derive are not small. So each row's slopes are found for all rows at once, and only a linear recursion is left to loop.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+from jax import lax
+
+FEW_STATES = 8  # with more, the slopes of all rows take too much room
+
+Advance = Callable[[Any, jax.Array, Any], jax.Array]
+
+
+def states_along(advance: Advance, constants: Any, first: jax.Array, rows: Any) -> jax.Array:
+    """The state before each row, where `advance(constants, state, row)` gives the next."""
+    return (_by_slopes if len(first) <= FEW_STATES else _looped)(advance, constants, first, rows)
+
+
+def _looped(advance: Advance, constants: Any, first: jax.Array, rows: Any) -> jax.Array:
+    return lax.scan(lambda state, row: (advance(constants, state, row), state), first, rows)[1]
+
+
+_by_slopes = jax.custom_jvp(_looped, nondiff_argnums=(0,))
+
+
+@_by_slopes.defjvp
+def _tangents(advance: Advance, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (constants, _, rows), states = primals, _by_slopes(advance, *primals)
+    each = partial(jax.vmap, in_axes=(None, 0, 0))
+    slopes = each(jax.jacfwd(advance, 1))(constants, states, rows)
+    pushes = jax.jvp(lambda c, r: each(advance)(c, states, r), (constants, rows), tangents[::2])[1]
+    return states, _looped(_linear, None, tangents[1], (slopes, pushes))
+
+
+def _linear(_: None, state: jax.Array, row: tuple[jax.Array, jax.Array]) -> jax.Array:
+    return (row[0] * state[None]).sum(axis=1) + row[1]
