@@ -12,6 +12,9 @@ from ..inference.linearised import Linearised
 from ..inference.posterior import Posterior, sample_of
 from ..lti.model import Model
 
+FAINT = 0.1  # of a path's largest response at the three levels
+LAGS = 500  # over which that is looked for
+
 
 def as_linear(model: Fitted) -> Model | None:
     """Its linearisation, if that needs no operating point."""
@@ -21,10 +24,25 @@ def as_linear(model: Fitted) -> Model | None:
         return None
 
 
-def at_mean_input(model: Fitted, records: Sequence[Data]) -> Model | None:
-    """Its linearisation at the inputs' mean, if it settles there."""
+def at_usual_input(model: Fitted, records: Sequence[Data]) -> Model | None:
+    """Its linearisation at the inputs' mean, if it settles there.
+
+    In a dead zone or at a limit it hardly answers. A low or a high level of the inputs then serves instead.
+    """
+    if linear := as_linear(model):
+        return linear
+    u = np.vstack([record.u for record in records])
+    if not (middle := _at(model, np.mean([record.u.mean(axis=0) for record in records], axis=0))):
+        return None
+    found = [middle, *filter(None, (_at(model, level) for level in np.quantile(u, [0.1, 0.9], axis=0)))]
+    sizes = np.nan_to_num([np.abs(own.step(min(len(u), LAGS))).max(axis=0) for own in found])
+    weakest = (sizes / (sizes.max(axis=0) + 1e-300) + ~sizes.any(axis=0)).min(axis=(1, 2), initial=1.0)
+    return middle if weakest[0] >= FAINT else found[int(weakest.argmax())]
+
+
+def _at(model: Fitted, u: np.ndarray) -> Model | None:
     try:
-        return model.linearised(np.mean([record.u.mean(axis=0) for record in records], axis=0))
+        return model.linearised(u)
     except NotApplicableError:
         return None
 

@@ -112,7 +112,7 @@ class Solver:
     @property
     def tails(self) -> float | None:
         """The degrees of freedom of the jumps, if not the usual. Lags trade against a dead time far along a curve."""
-        return 6.0 if self.design.structure.rows_run else None
+        return 6.0 if self.design.structure.rows_run or self.design.structure.is_curved else None
 
     @float64
     def changed(self, **values: Any) -> Self:

@@ -99,12 +99,13 @@ def test_a_function_around_a_state_space_model_takes_several_records_and_its_slo
     )
     structure = bs.HammersteinWiener(bs.StateSpace(3, delay=[2, 0]), [power, None], [None, jnp.tanh])
     problem, draws, model = steady_draw(structure, [whole[:70], whole[70:]], exponent=1.5, bias=[1.0, 0.2])
-    state = model._state_from(np.zeros(3), whole.u[70])
+    draws.coefficients[:] = np.random.default_rng(0).normal(size=10)
+    state = model._state_from(draws.coefficients[0, 5:], whole.u[70])
     assert_allclose(free_run(problem, draws)[70:], model.simulate(whole[70:], state), atol=1e-9)
 
     def settled(u):
         held = bs.Data(np.zeros((3, 2)), np.tile(u, (3, 1)), dt=0.5)
-        return model.simulate(held, model._state_from(np.zeros(3), u))[-1]
+        return model.simulate(held, model._state_from(np.zeros(5), u))[-1]
 
     u = problem.design.structure.usual_inputs
     slopes = np.transpose([(settled(u + step) - settled(u - step)) / 2e-4 for step in 1e-4 * np.eye(2)])

@@ -18,7 +18,7 @@ from ...lti.settling import EXPLOSIVE, rings_out_of_hand
 from ...lti.system import System, markov, spectral_radius
 from ...runtime.threads import float64
 from ..held_out import held_out
-from ..linear import at_mean_input
+from ..linear import at_usual_input
 from ..runs import start_up_of, without_its_faults
 from ..whiteness import check_residuals
 from . import inputs, new_rows, plant, simulation
@@ -54,7 +54,7 @@ def assess(posterior: Posterior, test: Data | Sequence[Data] | None = None) -> V
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", SysIdWarning)
         feedback = detect_feedback(problem.cleaned)
-        linear = at_mean_input(model, problem.cleaned)
+        linear = at_usual_input(model, problem.cleaned)
         checks = [_convergence(posterior), *_of_the_record(posterior, bool(feedback.found.any()))]
         checks += _of_the_dynamics(posterior, model, linear)
         new = [without_its_faults(posterior, unseen.record)[0]] if unseen else []

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...inference.posterior import Posterior
+from ..linear import as_linear
 from .regression import Regression
 from .result import Check
 from .signals import Signals
@@ -49,9 +50,12 @@ def _in_time(posterior: Posterior, signals: Signals, weights: np.ndarray) -> Fin
 
 def _with_level(posterior: Posterior, signals: Signals, weights: np.ndarray) -> Finding:
     lead = "The plant is not linear: its gain changes between operating levels"
-    remedy = (
-        "Fit rows near the level at which it will work, or give a model a curve with bs.HammersteinWiener."
-    )
+    remedy = "Fit rows near the level at which it will work, or fit a curve with bs.HammersteinWiener."
+    if not as_linear(posterior.map()):
+        lead = (
+            "The model misses a nonlinearity: the plant's gain departs from its own between operating levels"
+        )
+        remedy = "Try another block or equation, or fit rows near the level at which it will work."
     check, size = _sized(posterior, signals, signals.by_level(weights), "levels", lead, remedy)
     return Finding(check, 1 - REACH * size, 1 + REACH * size)
 

@@ -27,7 +27,7 @@ def lags_to_show(model: Model, rows: int) -> int:
 class Response:
     """The `steps` (lags, ny, nu) of a `linear` model, and the half-widths of their 90% band.
 
-    They settle after so many `lags`. A nonlinear model's are those for small moves about the inputs' mean.
+    They settle after so many `lags`. A nonlinear model's are those for small moves about a usual level of the inputs.
     """
 
     linear: Model

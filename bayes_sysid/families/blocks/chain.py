@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +23,25 @@ from ...lti.system import System
 from ...runtime.threads import float64
 from ..process.structure import ProcessModel
 from ..recurrent.model import Template
-from ..recurrent.structure import Recurrent
+from ..recurrent.states import linear_states
+from ..recurrent.structure import Recurrent, Rows
 from .linear_part import LinearPart
 from .model import BlockModel
 from .ranges import picked_ranges
 from .side import Side
+
+
+class State(NamedTuple):
+    """A chain's state is these parts, end to end."""
+
+    x: Any  # the linear part's
+    before: Any  # (copies, inputs with backlash): their positions
+    after: Any  # those on the outputs
+    earlier: Any  # by how much each scaled input differed before the record. Empty if there is no delay
+    age: Any  # the rows since its start, as a vector of one number
+
+    def flat(self) -> jax.Array:
+        return jnp.concatenate([jnp.ravel(part) for part in self])
 
 
 @jax.tree_util.register_static
@@ -35,8 +49,8 @@ from .side import Side
 class Chain(Recurrent, Formed, Guessing, Labelled):
     """y = outputs(bias + linear(inputs(u) - balance)). The `balance` is what the blocks make of the middle inputs.
 
-    Its state is the linear part's, and then the positions of any backlash on each copy of the inputs and on the
-    outputs. A record starts near the state that is steady under its first inputs.
+    A record starts near the state that is steady under its first inputs. What the input blocks gave before it is
+    unknown too, and is taken as constant.
     """
 
     dims: Dims
@@ -46,7 +60,6 @@ class Chain(Recurrent, Formed, Guessing, Labelled):
     blueprint: Any = field(compare=False)
 
     is_curved = True
-    searches_a_grid = True
     initial_std = 2.0
     site_axes = {name: axes for name, axes in ProcessModel.site_axes.items() if "input" in axes}
 
@@ -64,6 +77,11 @@ class Chain(Recurrent, Formed, Guessing, Labelled):
         """Of (y, u), for the linear part."""
         outputs, inputs = self.outputs, self.inputs
         return Scaling(np.r_[outputs.middles, inputs.middles], np.r_[outputs.halves, inputs.halves])
+
+    @property
+    def searches_a_grid(self) -> bool:  # type: ignore[override]
+        """Nothing is known of the user's own block, so the search then needs random starts as well."""
+        return not any(block.has_own_names for block in (*self.inputs.blocks, *self.outputs.blocks))
 
     def starts(self, signals: Sequence[np.ndarray], dims: Dims) -> list[Params]:
         scaled = [(z - self.scaling.center) / self.scaling.scale for z in signals]
@@ -124,12 +142,18 @@ class Chain(Recurrent, Formed, Guessing, Labelled):
         named = {name: params[name] for name in self._sites} | self.prior_terms(params).quantities
         return Template(named, constants, self.linear.times(params))
 
+    @property
+    def _sizes(self) -> list[int]:
+        """Of the unknowns of a start, in the order of a `State`."""
+        earlier = self.dims.nu * self.linear.is_late
+        return [self.linear.states, len(self.inputs.playing), len(self.outputs.playing), earlier]
+
     def states(self, dims: Dims) -> int:
-        return self.linear.states + len(self.inputs.playing) + len(self.outputs.playing)
+        return sum(self._sizes)
 
     @property
     def running_states(self) -> int:
-        return self.states(self.dims) + (self.linear.copies - 1) * len(self.inputs.playing)
+        return self.states(self.dims) + (self.linear.copies - 1) * len(self.inputs.playing) + 1
 
     @property
     def usual_inputs(self) -> np.ndarray:
@@ -142,26 +166,45 @@ class Chain(Recurrent, Formed, Guessing, Labelled):
         return Reads(self.linear.present_inputs, False, True)
 
     def start(self, constants: Params, initial: Any, u: Any) -> jax.Array:
-        x, before, after = jnp.split(initial, np.cumsum([self.linear.states, len(self.inputs.playing)]))
+        x, before, after, earlier = jnp.split(initial, np.cumsum(self._sizes[:-1]))
         before = self.inputs.first_positions(constants["inputs"], u, before)
         before, u = (jnp.tile(row, (self.linear.copies, 1)) for row in (before, u))
         v = self._scaled(constants, self.inputs.moved(constants["inputs"], u, before)[0])
         x = constants["steady"] @ v + constants["freedom"] * x
         after = self.outputs.first_positions(constants["outputs"], self._seen(constants, x, v), after)
-        return jnp.concatenate([x, before.ravel(), after])
+        return State(x, before, after, earlier, jnp.zeros(1)).flat()
 
     def step(self, constants: Params, state: Any, y: Any, u: Any, free: Any) -> tuple[jax.Array, jax.Array]:
-        shape = self.linear.copies, len(self.inputs.playing)
-        x, before, after = jnp.split(state, np.cumsum([self.linear.states, shape[0] * shape[1]]))
-        moved, before = self.inputs.moved(constants["inputs"], u, before.reshape(shape))
-        v = self._scaled(constants, moved)
+        x, before, after, earlier, age = self._parts(state)
+        moved, before = self.inputs.moved(constants["inputs"], u, before)
+        v = self._drive(constants, moved, earlier, age[0])
         prediction, after = self.outputs.moved(constants["outputs"], self._seen(constants, x, v), after)
         x = _times(constants["A"], x) + _times(constants["B"], v)
-        return jnp.concatenate([x, before.ravel(), after]), prediction
+        return State(x, before, after, earlier, age + 1).flat(), prediction
+
+    def predictions(self, constants: Params, rows: Rows) -> jax.Array:
+        """The same, with each of the three parts run over all rows before the next."""
+        first = jax.vmap(self._parts)(rows.start)
+        moved = self.inputs.all_moved(constants["inputs"], rows.u, rows.age, first.before)
+        v = jax.vmap(self._drive, (None, 0, 0, 0))(constants, moved, first.earlier, rows.age)
+        pushes = jnp.where(rows.age[:, None] == 0, first.x, jnp.roll(v, 1, axis=0) @ constants["B"].T)
+        x = linear_states(constants["A"], pushes, rows.age)
+        seen = jax.vmap(self._seen, (None, 0, 0))(constants, x, v)
+        return self.outputs.all_moved(constants["outputs"], seen, rows.age, first.after)
+
+    def _parts(self, state: jax.Array) -> State:
+        (states, playing, *others), copies = self._sizes, self.linear.copies
+        x, before, *rest = jnp.split(state, np.cumsum([states, copies * playing, *others]))
+        return State(x, before.reshape(copies, playing), *rest)
 
     def _scaled(self, constants: Params, moved: jax.Array) -> jax.Array:
-        """What drives the linear part, from the input blocks' results (copies, nu)."""
+        """As the linear part takes them, from the input blocks' results (copies, nu)."""
         return ((moved - constants["balance"][None]) / self.inputs.halves[None]).ravel()
+
+    def _drive(self, constants: Params, moved: jax.Array, earlier: jax.Array, age: jax.Array) -> jax.Array:
+        """The same at one row, whose late copies may still come from before the record."""
+        v = self._scaled(constants, moved)
+        return v + (earlier[None] * (age < constants["delays"])).ravel() if self.linear.is_late else v
 
     def _seen(self, constants: Params, x: jax.Array, v: jax.Array) -> jax.Array:
         """What the linear part hands to the output blocks."""

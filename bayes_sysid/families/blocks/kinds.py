@@ -143,7 +143,10 @@ class Curve(Block):
         return {"curve": self.value(constants, jnp.array([*map(self.span.at, SHARES)]))}
 
     def labelled(self, draws: Params) -> dict[str, np.ndarray]:
-        return {f"curve({self.span.at(s):.6g})": own for s, own in zip(SHARES, draws["curve"].T, strict=True)}
+        values = (
+            draws["curve"].round(12 - math.ceil(math.log10(self.span.half))) + 0.0
+        )  # a pinned 0 prints as 0
+        return {f"curve({self.span.at(s):.6g})": own for s, own in zip(SHARES, values.T, strict=True)}
 
 
 @dataclass(frozen=True)

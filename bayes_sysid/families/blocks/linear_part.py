@@ -50,6 +50,13 @@ class LinearPart:
         return 1 if isinstance(self.structure, StateSpace) else 2 * self.dims.ny
 
     @property
+    def is_late(self) -> bool:
+        """Whether it may read inputs from before a record."""
+        if isinstance(self.structure, StateSpace):
+            return bool(np.any(self.structure.delay))
+        return bool(self.structure.paths(self.dims).dead_time.any())
+
+    @property
     def integrated(self) -> np.ndarray:
         """Which inputs (nu,) feed an integrator."""
         if isinstance(self.structure, StateSpace):

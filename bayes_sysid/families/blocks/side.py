@@ -12,6 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ...core.protocols import Params
+from ..recurrent.states import states_along
 from .kinds import Block
 from .ranges import Range
 
@@ -94,6 +95,21 @@ class Side:
         driven, plays = v[..., self.playing], jnp.broadcast_to(self.plays(constants), positions.shape)
         positions = jnp.minimum(jnp.maximum(positions, driven - plays), driven + plays)
         return self.values(constants, v).at[..., self.playing].set(positions), positions
+
+    def all_moved(self, constants: list[Params], v: jax.Array, age: jax.Array, first: jax.Array) -> jax.Array:
+        """The results for rows of `v`. Where a row's `age` is 0, the positions are its `first`."""
+
+        def move(constants: list[Params], positions: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
+            v, age, first = row
+            return self.moved(constants, v, jnp.where(age == 0, first, positions.reshape(first.shape)))
+
+        if not len(self.playing):
+            return self.values(constants, v)
+        rows = v, age, first
+        positions = states_along(
+            lambda *arguments: move(*arguments)[1].ravel(), constants, first[0].ravel(), rows
+        )
+        return jax.vmap(move, (None, 0, 0))(constants, positions, rows)[0]
 
     def first_positions(self, constants: list[Params], v: Any, unknown: Any) -> jax.Array:
         """Anywhere within the play, and midway where `unknown` is zero."""

@@ -133,5 +133,6 @@ def _shown(blocks: Any) -> str:
     if _is_list(blocks):
         return f"[{', '.join(map(_shown, blocks))}]"
     if _is_own(blocks):
-        return f"({getattr(blocks[0], '__name__', 'function')}, priors)"
+        name = getattr(blocks[0], "__name__", "function")
+        return f"({name}, priors)" if blocks[1] else name
     return f'"{blocks}"' if blocks else "None"

@@ -28,7 +28,9 @@ from ..recurrent.structure import Recurrent
 STEPS = Choice("the steps of the integration", "form", {2**k: 0.5 ** (k + 1) for k in range(7)})
 MOST_STEPS = max(STEPS.weights)
 STIFF = 10.0  # a mode's rate, for each row
-TOLERANCE = 0.3  # on the norm of the integration's whitened errors, which bounds an estimate's shift in deviations
+TOLERANCE = (
+    0.3  # on the norm of the integration's whitened errors, which bounds an estimate's shift in deviations
+)
 CHECKED_ROWS = 5000  # of each record
 
 

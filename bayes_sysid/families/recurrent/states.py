@@ -9,9 +9,13 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
+from ...core.tables import restarted_run
+
 FEW_STATES = 8  # with more, the slopes of all rows take too much room
+FEW_LINEAR_STATES = 2  # with more, the loop of a gradient is no longer small
 
 Advance = Callable[[Any, jax.Array, Any], jax.Array]
 
@@ -39,3 +43,16 @@ def _tangents(advance: Advance, primals: Any, tangents: Any) -> tuple[jax.Array,
 
 def _linear(_: None, state: jax.Array, row: tuple[jax.Array, jax.Array]) -> jax.Array:
     return (row[0] * state[None]).sum(axis=1) + row[1]
+
+
+def linear_states(A: jax.Array, pushes: jax.Array, age: jax.Array) -> jax.Array:
+    """x[t] = A x[t - 1] + pushes[t], but x[t] = pushes[t] where `age` is 0. Each turn doubles the rows that x holds."""
+    if len(A) <= FEW_LINEAR_STATES:
+        return restarted_run(A.T, pushes, 1.0 * (age > 0))
+
+    def double(turn: jax.Array, found: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        x, power = found
+        earlier = jnp.where(age[:, None] >= 2**turn, jnp.roll(x, 2**turn, axis=0), 0.0)
+        return x + earlier @ power.T, power @ power
+
+    return lax.fori_loop(0, (len(pushes) - 1).bit_length(), double, (pushes, A))[0]

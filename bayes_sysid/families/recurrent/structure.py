@@ -25,6 +25,16 @@ from .states import states_along
 STRETCH = 2048  # rows that are run at once, for many draws
 
 
+class Rows(NamedTuple):
+    """What `step` takes at each row, with how many rows its record has run and the state that it started from."""
+
+    y: Any
+    u: Any
+    free: Any
+    age: Any
+    start: Any
+
+
 class Recurrent(BaseStructure):
     """Its coefficients are each record's start and the offset. The vector of its `RowTable` is the same.
 
@@ -46,6 +56,15 @@ class Recurrent(BaseStructure):
 
         For a `free` output, `y` holds what is added to its prediction.
         """
+
+    def predictions(self, constants: Any, rows: Rows) -> jax.Array:
+        """Those of all rows, in a form that is quick to differentiate."""
+
+        def step(constants: Any, state: jax.Array, row: Rows) -> tuple[jax.Array, jax.Array]:
+            return self.step(constants, jnp.where(row.age == 0, row.start, state), row.y, row.u, row.free)
+
+        states = states_along(lambda *arguments: step(*arguments)[0], constants, rows.start[0], rows)
+        return jax.vmap(step, (None, 0, 0))(constants, states, rows)[1]
 
     def delays(self, constants: Any) -> Any:
         """How many rows late each copy of each input is, with any batch axes. Earlier inputs are a record's first."""
@@ -143,17 +162,12 @@ class Steps(NamedTuple):
         initial = vector[:-ny].reshape(len(self.first_inputs), structure.states(structure.dims))
         starts = jax.vmap(structure.start, (None, 0, 0))(constants, initial, self.first_inputs)
 
-        def step(constants: Any, state: jax.Array, row: Any) -> tuple[jax.Array, jax.Array]:
-            restart, start, *signals = row
-            return structure.step(constants, jnp.where(restart, start, state), *signals)
-
         places, (y, u) = jnp.arange(len(self.z)), jnp.split(self.z, [ny], axis=1)
         wanted = places[:, None, None] - structure.delays(constants)[None]
         copies = late_inputs(u, wanted, self.since[:, None, None])
-        signals = _shown(y, self.missing, vector[-ny:]), copies, jnp.asarray(self.missing)
-        rows = places == self.since, starts[self.owners], *signals
-        states = states_along(lambda *arguments: step(*arguments)[0], constants, starts[0], rows)
-        return y - jax.vmap(step, (None, 0, 0))(constants, states, rows)[1] - vector[None, -ny:]
+        shown, free = _shown(y, self.missing, vector[-ny:]), jnp.asarray(self.missing)
+        rows = Rows(shown, copies, free, places - self.since, starts[self.owners])
+        return y - structure.predictions(constants, rows) - vector[None, -ny:]
 
 
 def _missing(record: Signals) -> np.ndarray:
