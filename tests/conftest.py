@@ -31,8 +31,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The few long files at the top go first, so that the workers finish together."""
-    items.sort(key=lambda item: item.path.parent.name != "tests")
+    """The few long files go first, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("tests", "solvers"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -18,6 +18,7 @@ import process
 import records
 import rough
 import speed
+import valves
 import wiener
 from systems import process_pool
 
@@ -25,6 +26,7 @@ SIMULATED = {
     "steps": process.lone_steps,
     "bands": bands.report,
     "wiener": wiener.report,
+    "valves": valves.report,
     "rough": rough.report,
     "identify": no_choices.report,
     "certificates": certificates.report,

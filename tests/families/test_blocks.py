@@ -227,6 +227,8 @@ def test_a_messy_log_works_from_fit_to_certificate(tmp_path):
         with pytest.warns(bs.SysIdWarning, match="reaches 120, but the fitted record visited only 0 to 100"):
             run()
 
+    assert "reaches 120" in " ".join(bs.assess(post, further).reasons)
+
     bs.report(post, page := tmp_path / "report.html")
     assert all(
         text in page.read_text() for text in ("input_low[u0]", "gain at 90", "What each nonlinear block")

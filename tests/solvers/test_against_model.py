@@ -117,6 +117,14 @@ CASES = {
         {"disturbance": "drift"},
         SCAN,
     ),
+    "differential equation": (
+        bs.ODE(
+            BOX.parameters, lambda x, u, a, b: b * u - a * jnp.tanh(x), lambda x, u, **_: x, initial_std=2
+        ),
+        NARROW,
+        {},
+        SCAN,
+    ),
     "grey box": (BOX, NARROW, {}, RECURSION),
     "state space, scan": (bs.StateSpace(1), NARROW, {}, SCAN),
     "FIR, scan, Gibbs": (

@@ -18,7 +18,7 @@ from ...lti.settling import EXPLOSIVE, rings_out_of_hand
 from ...lti.system import System, markov, spectral_radius
 from ...runtime.threads import float64
 from ..held_out import held_out
-from ..linear import at_usual_input
+from ..linear import at_usual_input, beyond_the_record
 from ..runs import start_up_of, without_its_faults
 from ..whiteness import check_residuals
 from . import inputs, new_rows, plant, simulation
@@ -69,6 +69,8 @@ def assess(posterior: Posterior, test: Data | Sequence[Data] | None = None) -> V
         else:
             checks.append(_residuals(posterior))
         if unseen:
+            beyond = beyond_the_record(model, unseen.record.u[unseen.start :])
+            checks += [Check("range", "care", text) for text in beyond]
             checks.append(new_rows.scored(model, new[0], unseen.start, start_up_of(posterior, new[0])))
             checks += new_rows.held_by_the_band(posterior, unseen.record, unseen.start)
         elif given:
