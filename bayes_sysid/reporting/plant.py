@@ -73,7 +73,7 @@ def _of_levels(posterior: Posterior) -> dict[str, list[Reading]]:
     """The gain for small moves at some levels of each input, while the others stay in the middle of their ranges."""
     first, (low, high) = posterior.records[0], sample_of(posterior).problem.visited
     draws, found = posterior.models(LEVEL_DRAWS), dict[str, list[Reading]]()
-    for j, share in itertools.product(np.flatnonzero(high > low), LEVELS):
+    for j, share in itertools.product(np.flatnonzero(high > low).tolist(), LEVELS):
         u, step = (low + high) / 2, 10 ** np.floor(np.log10((high[j] - low[j]) / 10))
         u[j] = np.round((low[j] + share * (high[j] - low[j])) / step) * step
         try:

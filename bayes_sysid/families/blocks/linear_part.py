@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from ...core.linear import LinearStructure
 from ...core.protocols import Dims, Params
 from ...core.structure import Units
 from ...lti.continuous import ContinuousModel
@@ -93,8 +94,9 @@ class LinearPart:
 
         An integrator has no steady state. Its unknown is scaled to move the output as much as any other does.
         """
-        template, n = self.structure.template(params, self.dims), self.states
-        predictor = self.structure.delayed_predictor(template, params[COEFFICIENTS], self.dims)
+        linear: LinearStructure = self.structure
+        template, n = linear.template(params, self.dims), self.states
+        predictor = linear.delayed_predictor(template, params[COEFFICIENTS], self.dims)
         (A, B, C, D), delays = delayed_plant(predictor)
         holds = np.zeros(n, bool) if not self.integrated.any() else jnp.diag(A) == 1
         steady = jnp.linalg.solve(jnp.eye(n) - A * ~holds[:, None], B * ~holds[:, None])

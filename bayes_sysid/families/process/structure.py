@@ -203,7 +203,7 @@ class ProcessModel(LinearStructure, Summed, Guessing, ForStepTests, Readable, Ad
     ) -> Iterator[np.ndarray]:
         return drawn_errors(self.paths(dims), self._start == "rest", template, parts, record)
 
-    def reads(self, template: Sampled, dims: Dims) -> Reads:
+    def reads(self, template: Any, dims: Dims) -> Reads:
         paths = self.paths(dims)
         at_once = paths.zero & (paths.orders == 1) & ~paths.dead_time
         return Reads(np.isin(np.arange(dims.nu), paths.source[at_once]), False, True)
