@@ -109,7 +109,7 @@ def _refuse_hints(args: Namespace) -> None:
 
 def candidates(args: Namespace) -> list[Any]:
     """The structures to fit. There are none if the command is to choose."""
-    if args.structure:
+    if args.structure is not None:
         for name in ("model", "order", "delay", *OF_STRUCTURE, *POLYNOMIALS, *BLOCK_FLAGS):
             if getattr(args, name) is not None:
                 raise ValueError(

@@ -11,6 +11,8 @@ from .files import own_structure, posterior_path, reader_options
 def run(args: Namespace, warned: list[str]) -> Result:
     path = posterior_path(args.file)
     if path.suffix != ".nc":
+        if args.structure is not None:
+            raise ValueError("--structure is for a saved posterior, and this is a record. Leave it out.")
         summary = bs.inspect_file(args.file, **reader_options(args))
         return Result(str(summary), summary.to_dict())
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..checks.linear import source_of
 from ..data.spectrum import Spectrum, spectrum
 from ..errors import DataError
 from ..inference.posterior import Posterior, sample_of
@@ -29,7 +30,7 @@ def spectra(posterior: Posterior, given: Any) -> tuple[Spectrum | None, Spectrum
             f"{list(first.input_names)} to {list(first.output_names)}. Give the record the same channels."
         )
     try:
-        fitted = spectrum([record[:MOST_ROWS] for record in sample_of(posterior).problem.cleaned])
+        fitted = spectrum([record[:MOST_ROWS] for record in sample_of(source_of(posterior)).problem.cleaned])
     except DataError:  # too short, or an input that never moves
         if given is True:
             raise

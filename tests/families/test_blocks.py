@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from plant_tests import Path
 from valves import valve_record
@@ -212,6 +213,7 @@ def test_a_messy_log_works_from_fit_to_certificate(tmp_path):
     point = post.linearised(90.0)
     assert np.median(bs.dynamics(point).dc_gain) == pytest.approx(truth["gain[y0, u0]"], rel=0.05)
     assert bs.closed_loop(point, bs.tune_pi(point)).stable_probability == 1
+    assert bs.plots.bode(point, ax=Figure()).shape == (2, 1)
     with pytest.raises(ValueError, match="its `source`"):
         bs.assess(point)
     with pytest.raises(ValueError, match="not Linearised"):

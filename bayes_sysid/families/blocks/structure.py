@@ -78,7 +78,7 @@ class HammersteinWiener(Blueprint):
 
     def __repr__(self) -> str:
         sides = [f"{side}={_shown(getattr(self, side))}" for side in ("input", "output")]
-        return f"HammersteinWiener({', '.join([as_call(self.linear), *sides[: 2 if self.output else 1]])})"
+        return f"HammersteinWiener(bs.{as_call(self.linear)}, {', '.join(sides if self.output else sides[:1])})"
 
 
 def _is_own(block: Any) -> bool:

@@ -228,9 +228,23 @@ class PredictorModel(NonlinearModel):
         if not np.isfinite(residuals(initial)).all():
             return self._state_from(np.r_[still, initial], first.u[0])
         if len(initial):
-            initial = optimize.least_squares(residuals, initial, jac="3-point", x_scale="jac", max_nfev=30).x
+            origin = self._origin(first.u[0])
+            found = optimize.least_squares(
+                lambda z: residuals(z - origin), origin, jac="3-point", x_scale="jac", max_nfev=30
+            )
+            initial = found.x - origin
         noise = with_start @ whitener.T @ white_errors(initial)
         return self._state_from(np.r_[noise[: len(still)], initial], first.u[0])
+
+    def _origin(self, u: np.ndarray) -> np.ndarray:
+        """The state itself is searched for where it can be, since the search sizes its steps by its values.
+
+        A saved file checks predictions from this start to six digits, so the search must not change.
+        """
+        zeros = np.zeros(self._unknowns)
+        if self._structure.running_states != len(zeros):
+            return zeros
+        return np.asarray(_started(self._structure, self._constants, zeros, u))
 
     def _noise_covariances(self, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the predictor's errors that are `seen` (rows, ny), and between the disturbance's start and those."""
