@@ -176,6 +176,10 @@ def test_a_spike_does_not_widen_the_range():
         ((bs.ProcessModel(), ["curve", None]), "has 2 blocks, but the record has 1 inputs"),
         ((bs.ProcessModel(), (lambda v, gain: gain * v, {"gain": dist.Normal()})), "'gain' is taken"),
         ((bs.ProcessModel(), lambda v: v if v > 0 else 0), "no Python `if`"),
+        (
+            (bs.ProcessModel(), *((lambda v, k: k * v, {"k": dist.Normal(n)}) for n in (1, 2))),
+            "different priors",
+        ),
         ((bs.StateSpace(1, delay=[1, 2]),), "`delay` has 2 entries"),
     ],
 )

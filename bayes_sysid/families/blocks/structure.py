@@ -65,6 +65,9 @@ class HammersteinWiener(Blueprint):
         taken = {*chain.linear.priors(), *chain.linear.entries, "bias", "imbalance"}
         for name in taken & {*inputs.priors(), *outputs.priors()}:
             raise ValueError(f"The parameter name {name!r} is taken by the linear part. Change it.")
+        _require_one_prior_each(
+            [block for block in (*_each(self.input), *_each(self.output)) if _is_own(block)]
+        )
         return chain
 
     @property
@@ -78,7 +81,9 @@ class HammersteinWiener(Blueprint):
 
     def __repr__(self) -> str:
         sides = [f"{side}={_shown(getattr(self, side))}" for side in ("input", "output")]
-        return f"HammersteinWiener(bs.{as_call(self.linear)}, {', '.join(sides if self.output else sides[:1])})"
+        return (
+            f"HammersteinWiener(bs.{as_call(self.linear)}, {', '.join(sides if self.output else sides[:1])})"
+        )
 
 
 def _is_own(block: Any) -> bool:
@@ -111,6 +116,18 @@ def _checked(side: str, blocks: Any) -> Any:
         )
 
     return tuple(map(one, blocks)) if _is_list(blocks) else one(blocks)
+
+
+def _require_one_prior_each(blocks: list[Any]) -> None:
+    """Blocks that use the same name share that parameter."""
+    known: dict[str, Any] = {}
+    for _, priors in blocks:
+        for name, prior in priors.items():
+            if known.setdefault(name, prior) is not prior:
+                raise ValueError(
+                    f"Two blocks have different priors for {name!r}. Rename one, or give both the same distribution "
+                    "object, so that they share the parameter."
+                )
 
 
 def _side(name: str, blocks: Any, count: int) -> Side:
