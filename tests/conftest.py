@@ -12,10 +12,10 @@ from plants import TWO_BY_TWO, armax_record, lag_record, record_of
 import bayes_sysid as bs
 from bayes_sysid.runtime.programs import COMPILER_OPTIONS
 
-# The tests' records are small, so lightly optimised machine code saves more in compiling than it costs in running.
+# The tests' records are small, so unoptimised machine code saves more in compiling than it costs in running.
 # The tests' own compiled functions get the package's quicker code generator too, where JAX has it.
 EMITTERS = " --xla_cpu_use_fusion_emitters=false" if "xla_cpu_use_fusion_emitters" in COMPILER_OPTIONS else ""
-QUICK_COMPILING = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING + EMITTERS)
 jax.config.update("jax_traceback_in_locations_limit", 0)  # pytest's deep stacks make these slow to record
 gc.set_threshold(100_000, 20, 100)  # JAX's traces stay alive, and each full collection walks them all
