@@ -1,5 +1,7 @@
 """Differential equations, against SciPy's integrator and closed forms, and from a messy log to a certificate."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -40,8 +42,8 @@ def pumping(rows):
 
 def test_the_error_against_scipy_falls_with_the_fourth_power_of_the_step():
     u = pumping(40)
-    truth = integrated(u, [3.0, 2.0], 8.0)
-    first, errors = build_problem(TANKS, bs.Data(truth, u, dt=8.0), disturbance="white", robust=False), []
+    truth, late = integrated(np.r_[u[:3], u[:-3]], [3.0, 2.0], 8.0), replace(TANKS, delay=3)
+    first, errors = build_problem(late, bs.Data(truth, u, dt=8.0), disturbance="white", robust=False), []
     draws = draw_from_prior(first, np.random.default_rng(0), 1)
     draws.params.update({name: np.array([value]) for name, value in TRUTH.items()})
     draws.coefficients[:] = [2.0, 1.0]  # from the guess, which is 1
@@ -54,6 +56,7 @@ def test_the_error_against_scipy_falls_with_the_fourth_power_of_the_step():
     point, ratios = problem.models(draws)[0].linearised(2.0), 0.05 / np.array([0.06, 0.04])
     assert_allclose(point.y_offset, (2 * ratios) ** 2, rtol=1e-6)
     assert_allclose(point.dc_gain()[:, 0], 4 * ratios**2, rtol=1e-6)
+    assert np.flatnonzero(np.abs(point.step(6)[:, 0, 0]) > 1e-12)[0] == 4
 
 
 @pytest.mark.quick

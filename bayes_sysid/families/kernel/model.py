@@ -127,6 +127,7 @@ class KernelModel(NonlinearModel):
     def simulate(self, data: Data) -> np.ndarray:
         """The free run driven by `data.u`. Of `data.y`, only the first `initial_rows` rows are read."""
         y = next(self.free_runs([self], data))
+        self.warn_if_beyond(matched(data, self.channels).u)
         if not self.stable:
             message = "The model is unstable, so its free run diverges. Judge it by `predict` instead."
             warnings.warn(message, SysIdWarning, stacklevel=2)

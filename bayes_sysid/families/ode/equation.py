@@ -18,7 +18,7 @@ from ...core.coordinates import Coordinates
 from ...core.given import Choice, Picks
 from ...core.offers import Formed
 from ...core.protocols import Dims, Params
-from ...core.structure import Reads
+from ...core.structure import Delay, Reads
 from ...data.record import Data
 from ...runtime.programs import compiled
 from ...runtime.traced import Traced
@@ -43,6 +43,7 @@ class Equation(Recurrent, Formed):
     initial: tuple[float, ...]
     initial_std: float = field()
     blueprint: Any = field(compare=False)
+    delay: Delay = 0
     steps: int = 1
 
     is_curved = True
@@ -57,6 +58,9 @@ class Equation(Recurrent, Formed):
 
     def states(self, dims: Dims) -> int:
         return len(self.initial)
+
+    def delays(self, constants: Params) -> np.ndarray:
+        return np.broadcast_to(self.delay, (1, self.dims.nu)).astype(int)
 
     def start(self, constants: Params, initial: Any, u: Any) -> jax.Array:
         return jnp.array(self.initial) + initial
@@ -79,7 +83,7 @@ class Equation(Recurrent, Formed):
     def reads(self, template: Any, dims: Dims) -> Reads:
         assert self.output.program
         needs_inputs = dce_jaxpr(self.output.program.jaxpr, [True])[1][1]
-        return Reads(np.full(dims.nu, needs_inputs), False, True)
+        return Reads(needs_inputs & (self.delays({})[0] == 0), False, True)
 
     # How many steps it takes
 

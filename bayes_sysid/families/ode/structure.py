@@ -9,7 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ...core.protocols import Dims, Params
-from ...core.structure import Blueprint
+from ...core.structure import Blueprint, Delay, checked_delay, require_delays
 from ...errors import require_count, require_number, set_fields
 from ...lti.arrays import as_array
 from ...runtime.traced import Traced
@@ -41,6 +41,8 @@ class ODE(Blueprint):
         A guess of x at a record's first row, as one number or as one for each state. The equation must be finite there.
     initial_std
         The deviation of each initial state's Gaussian prior, about that guess.
+    delay
+        Samples of dead time on every input, or a list with one for each.
     """
 
     priors: Mapping[str, dist.Distribution]
@@ -50,6 +52,7 @@ class ODE(Blueprint):
     _: KW_ONLY
     initial: Any = 1.0
     initial_std: float = 1000.0
+    delay: Delay = 0
 
     words = "a differential equation"
 
@@ -66,14 +69,18 @@ class ODE(Blueprint):
         guess = as_array("initial", self.initial)
         initial = as_array("initial", np.full(states, guess.item()) if guess.size == 1 else guess, (states,))
         set_fields(self, priors=dict(self.priors), states=states, initial=tuple(initial.tolist()))
-        set_fields(self, initial_std=require_number("initial_std", self.initial_std))
+        set_fields(
+            self, initial_std=require_number("initial_std", self.initial_std), delay=checked_delay(self.delay)
+        )
 
     def structure_for(self, dims: Dims) -> Equation:
         derivative, output = (
             self._traced("derivative", self.states, dims),
             self._traced("output", dims.ny, dims),
         )
-        return Equation(dims, derivative, output, self.initial, self.initial_std, self)
+        equation = Equation(dims, derivative, output, self.initial, self.initial_std, self, self.delay)
+        require_delays(equation, dims)
+        return equation
 
     def _traced(self, name: str, size: int, dims: Dims) -> Traced:
         examples = {key: np.zeros(prior.shape()) for key, prior in self.priors.items()}
@@ -90,7 +97,8 @@ class ODE(Blueprint):
         return program
 
     def __repr__(self) -> str:
-        return f"ODE({', '.join(self.priors)}, states={self.states})"
+        delay = f", delay={self.delay}" if self.delay else ""
+        return f"ODE({', '.join(self.priors)}, states={self.states}{delay})"
 
 
 @dataclass(frozen=True)

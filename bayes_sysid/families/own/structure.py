@@ -12,7 +12,7 @@ from numpyro.infer import init_to_median
 
 from ...core.coefficient_prior import CoefficientPrior
 from ...core.protocols import Dims, Params, name_of
-from ...core.structure import BaseStructure, PriorTerms
+from ...core.structure import BaseStructure, Delay, PriorTerms
 from ...errors import require_number
 from ...lti.system import System
 from ...runtime.traced import Traced
@@ -26,7 +26,7 @@ INITIAL_STD = 1000.0
 class OwnStructure(BaseStructure):
     """It works in the data's units. Its prior and its predictor are kept as they were at the call."""
 
-    delay = 0
+    delay: Delay = 0
     uses_dt = True
 
     def __init__(self, user: Any, dims: Dims, sites: dict[str, dist.Distribution]) -> None:

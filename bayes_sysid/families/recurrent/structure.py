@@ -13,7 +13,7 @@ from jax import lax
 
 from ...core.coefficient_prior import CoefficientPrior
 from ...core.protocols import Dims, Params
-from ...core.structure import BaseStructure, Coefficients, Units
+from ...core.structure import BaseStructure, Coefficients, Delay, Units
 from ...core.tables import require_room
 from ...data.record import Data
 from ...data.scaling import Signals
@@ -42,7 +42,7 @@ class Recurrent(BaseStructure):
     """
 
     dims: Dims
-    delay = 0
+    delay: Delay = 0
     uses_dt = True
     start_rows = 20  # the fewest from which a fitted model estimates a record's start
 
