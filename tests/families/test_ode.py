@@ -1,5 +1,6 @@
 """Differential equations, against SciPy's integrator and closed forms, and from a messy log to a certificate."""
 
+import pickle
 from dataclasses import replace
 
 import jax.numpy as jnp
@@ -57,6 +58,18 @@ def test_the_error_against_scipy_falls_with_the_fourth_power_of_the_step():
     assert_allclose(point.y_offset, (2 * ratios) ** 2, rtol=1e-6)
     assert_allclose(point.dc_gain()[:, 0], 4 * ratios**2, rtol=1e-6)
     assert np.flatnonzero(np.abs(point.step(6)[:, 0, 0]) > 1e-12)[0] == 4
+
+
+def shows_the_pump(x, u, **_):
+    return x + u
+
+
+@pytest.mark.quick
+def test_an_equation_knows_what_it_reads_after_a_pickle():
+    dims = bs.Dims(2, 1)
+    for delay, expected in ((0, True), (1, False)):
+        equation = replace(TANKS, output=shows_the_pump, delay=delay).structure_for(dims)
+        assert pickle.loads(pickle.dumps(equation)).reads(None, dims).present_inputs.tolist() == [expected]
 
 
 @pytest.mark.quick

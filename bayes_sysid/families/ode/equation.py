@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import lax
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from ...core.coordinates import Coordinates
 from ...core.given import Choice, Picks
@@ -40,6 +39,7 @@ class Equation(Recurrent, Formed):
     dims: Dims
     derivative: Traced
     output: Traced
+    has_feedthrough: bool  # whether `output` reads the inputs
     initial: tuple[float, ...]
     initial_std: float = field()
     blueprint: Any = field(compare=False)
@@ -81,9 +81,7 @@ class Equation(Recurrent, Formed):
         return following, self.output(state, u[0], constants)
 
     def reads(self, template: Any, dims: Dims) -> Reads:
-        assert self.output.program
-        needs_inputs = dce_jaxpr(self.output.program.jaxpr, [True])[1][1]
-        return Reads(needs_inputs & (self.delays({})[0] == 0), False, True)
+        return Reads(self.has_feedthrough & (self.delays({})[0] == 0), False, True)
 
     # How many steps it takes
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from ...core.protocols import Dims, Params
 from ...core.structure import Blueprint, Delay, checked_delay, require_delays
@@ -74,11 +75,12 @@ class ODE(Blueprint):
         )
 
     def structure_for(self, dims: Dims) -> Equation:
-        derivative, output = (
-            self._traced("derivative", self.states, dims),
-            self._traced("output", dims.ny, dims),
-        )
-        equation = Equation(dims, derivative, output, self.initial, self.initial_std, self, self.delay)
+        derivative = self._traced("derivative", self.states, dims)
+        output = self._traced("output", dims.ny, dims)
+        assert output.program  # which a pickle drops, so it is read now
+        _, reads_inputs, *_ = dce_jaxpr(output.program.jaxpr, [True])[1]
+        start = self.initial, self.initial_std
+        equation = Equation(dims, derivative, output, reads_inputs, *start, self, self.delay)
         require_delays(equation, dims)
         return equation
 
