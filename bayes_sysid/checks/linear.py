@@ -16,10 +16,10 @@ FAINT = 0.1  # of a path's largest response at the three levels
 LAGS = 500  # over which that is looked for
 
 
-def as_linear(model: Fitted) -> Model | None:
-    """Its linearisation, if that needs no operating point."""
+def as_linear(model: Fitted, u: np.ndarray | None = None) -> Model | None:
+    """Its linearisation at the steady inputs `u`, if it has one. Without them, only a linear model has."""
     try:
-        return model.linearised()
+        return model.linearised(u)
     except NotApplicableError:
         return None
 
@@ -32,19 +32,12 @@ def at_usual_input(model: Fitted, records: Sequence[Data]) -> Model | None:
     if linear := as_linear(model):
         return linear
     u = np.vstack([record.u for record in records])
-    if not (middle := _at(model, np.mean([record.u.mean(axis=0) for record in records], axis=0))):
+    if not (middle := as_linear(model, np.mean([record.u.mean(axis=0) for record in records], axis=0))):
         return None
-    found = [middle, *filter(None, (_at(model, level) for level in np.quantile(u, [0.1, 0.9], axis=0)))]
+    found = [middle, *filter(None, (as_linear(model, level) for level in np.quantile(u, [0.1, 0.9], axis=0)))]
     sizes = np.nan_to_num([np.abs(own.step(min(len(u), LAGS))).max(axis=0) for own in found])
     weakest = (sizes / (sizes.max(axis=0) + 1e-300) + ~sizes.any(axis=0)).min(axis=(1, 2), initial=1.0)
     return middle if weakest[0] >= FAINT else found[int(weakest.argmax())]
-
-
-def _at(model: Fitted, u: np.ndarray) -> Model | None:
-    try:
-        return model.linearised(u)
-    except NotApplicableError:
-        return None
 
 
 def curves_of(model: Fitted) -> list[Curve]:

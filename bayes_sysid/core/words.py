@@ -1,5 +1,6 @@
 """What the families' names in words have in common."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -33,3 +34,24 @@ def reading_name(name: str, index: tuple[int, ...], present: np.ndarray, record:
     if len(index) > 2 and present.shape[2] > 1:
         places.append(str(index[2]))
     return f"{name}[{', '.join(places)}]"
+
+
+def by_path(
+    draws: Mapping[str, np.ndarray], entries: Mapping[str, np.ndarray], record: Any
+) -> dict[str, np.ndarray]:
+    """The draws of each entry under the masks `entries`, path by path and under its `reading_name`."""
+    found = [
+        (index[:2], reading_name(name, index, present, record), draws[name][(slice(None), *index)])
+        for name, present in entries.items()
+        for index in map(tuple, np.argwhere(present))
+    ]
+    return {label: values for _, label, values in sorted(found, key=lambda row: row[0])}
+
+
+def by_entry(draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The draws of each entry of each array, under a name such as "rate[0, 1]"."""
+    return {
+        name + (str(list(index)) if index else ""): values[(slice(None), *index)]
+        for name, values in draws.items()
+        for index in np.ndindex(values.shape[1:])
+    }

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core.words import by_path
 from ..data.record import Data
 from ..lti.model import Model
 from ..sampling.diagnostics import Diagnostics
+from .summary import interval_lines
 
 SHOWN = 200  # draws, over which it prints the gains
 
@@ -54,14 +56,7 @@ class Linearised:
         point = ", ".join(
             f"{name} = {level:g}" for name, level in zip(first.input_names, self.u, strict=True)
         )
-        found = {
-            f"level[{name}]": [m.y_offset[i] for m in models] for i, name in enumerate(first.output_names)
-        }
-        gains = np.array([model.dc_gain() for model in models])
-        for i, j in np.ndindex(first.ny, first.nu):
-            found[f"dc_gain[{first.output_names[i]}, {first.input_names[j]}]"] = list(gains[:, i, j])
-        lines = [f"Linearised at {point}. Median and 90% interval:"]
-        for name, draws in found.items():
-            low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95], method="nearest")
-            lines.append(f"  {name}: {middle:.4g} ({low:.4g} to {high:.4g})")
-        return "\n".join(lines)
+        levels, gains = np.array([m.y_offset for m in models]), np.array([m.dc_gain() for m in models])
+        found = {f"level[{name}]": draws for name, draws in zip(first.output_names, levels.T, strict=True)}
+        found |= by_path({"dc_gain": gains}, {"dc_gain": np.ones(gains.shape[1:], bool)}, first)
+        return "\n".join([f"Linearised at {point}. Median and 90% interval:", *interval_lines(found)])

@@ -90,9 +90,8 @@ def search(
             # While the noise model is still wrong, a long step downhill could leave the valley that the grid found.
             x = downhill(problem, unrestrained, x, tuple(guesses[-1]))[1]
         elif design.structure.is_curved and any(start is hint for hint in hinted):
-            x = downhill(problem, unrestrained, x, tuple(design.default_priors()))[
-                1
-            ]  # a hint lacks the start
+            # A hint lacks the initial states, so those are found first.
+            x = downhill(problem, unrestrained, x, tuple(design.default_priors()))[1]
         value, x = downhill(problem, unrestrained, x)
         if not solver.has_edge:
             return value, x

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.offers import Labelled
 from ..core.problem import Problem
-from ..core.words import reading_name
+from ..core.words import by_entry, by_path
 from .pool import DRAWS
 from .sample import Sample
 from .variables import dc_gains, own_quantities
@@ -34,27 +34,15 @@ def named_draws(sample: Sample) -> dict[str, np.ndarray]:
     )
     if isinstance(structure, Labelled):
         return structure.labelled(found, sample.problem.records[0])
-    return {
-        name + (str(list(index)) if index else ""): values[(slice(None), *index)]
-        for name, values in found.items()
-        for index in np.ndindex(values.shape[1:])
-    }
+    return by_entry(found)
 
 
 def _readings(sample: Sample) -> dict[str, np.ndarray]:
     """Path by path, and without what a path lacks."""
     design, derived = sample.problem.design, sample.problem.derived(sample.draws)
-    found = [
-        (
-            index[:2],
-            reading_name(name, index, present, sample.problem.records[0]),
-            values[(slice(None), *index)],
-        )
-        for name, present in design.readings.items()
-        for values in [derived(name)]
-        for index in map(tuple, np.argwhere(present))
-    ]
-    named = {label: values for _, label, values in sorted(found, key=lambda row: row[0])}
+    named = by_path(
+        {name: derived(name) for name in design.readings}, design.readings, sample.problem.records[0]
+    )
     if sample.is_pooled:  # an integrator's gain is a slope, which the other members may lack
         first, gains = sample.problem.records[0], pooled_gains(sample)
         for i, j in np.argwhere(np.isfinite(gains[0]) & gains.any(axis=0)):
@@ -78,11 +66,15 @@ def intervals(draws: dict[str, np.ndarray], level: float) -> dict[str, dict[str,
     }
 
 
-def parameter_lines(sample: Sample) -> str:
-    named = intervals(summarised_draws(sample), 0.9)
-    lines = [
+def interval_lines(draws: dict[str, np.ndarray]) -> list[str]:
+    named = intervals(draws, 0.9)
+    return [
         f"  {name}: {v['median']:.4g} ({v['lower']:.4g} to {v['upper']:.4g})" for name, v in named.items()
     ]
+
+
+def parameter_lines(sample: Sample) -> str:
+    lines = interval_lines(summarised_draws(sample))
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"  and {len(lines) - MOST_LINES} more, which `summary()` lists"]
     whose = ", of the whole pool for the gains and otherwise of its leader" if sample.is_pooled else ""

@@ -13,18 +13,19 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ...core.given import Picks
-from ...core.offers import Formed, Guessing, Labelled
+from ...core.offers import Guessing, Labelled
 from ...core.protocols import Dims, Params
 from ...core.structure import Coefficients, PriorTerms, Reads, Units
-from ...core.words import reading_name
+from ...core.words import by_path
 from ...data.record import Data
 from ...data.scaling import Scaling
 from ...lti.system import System
 from ...runtime.threads import float64
 from ..process.structure import ProcessModel
 from ..recurrent.model import Template
+from ..recurrent.planned import Planned
 from ..recurrent.states import linear_states
-from ..recurrent.structure import Recurrent, Rows
+from ..recurrent.structure import Rows
 from .linear_part import LinearPart
 from .model import BlockModel
 from .ranges import picked_ranges
@@ -46,7 +47,7 @@ class State(NamedTuple):
 
 @jax.tree_util.register_static
 @dataclass(frozen=True, repr=False)
-class Chain(Recurrent, Formed, Guessing, Labelled):
+class Chain(Planned, Guessing, Labelled):
     """y = outputs(bias + linear(inputs(u) - balance)). The `balance` is what the blocks make of the middle inputs.
 
     A record starts near the state that is steady under its first inputs. What the input blocks gave before it is
@@ -59,7 +60,6 @@ class Chain(Recurrent, Formed, Guessing, Labelled):
     outputs: Side
     blueprint: Any = field(compare=False)
 
-    is_curved = True
     initial_std = 2.0
     site_axes = {name: axes for name, axes in ProcessModel.site_axes.items() if "input" in axes}
 
@@ -119,14 +119,9 @@ class Chain(Recurrent, Formed, Guessing, Labelled):
         return {name: value.shape for name, value in found.items()}
 
     def labelled(self, draws: Params, record: Data) -> dict[str, np.ndarray]:
-        paths = [
-            (index[:2], reading_name(name, index, present, record), draws[name][(slice(None), *index)])
-            for name, present in self.linear.entries.items()
-            for index in map(tuple, np.argwhere(present))
-        ]
         return {
             **self.inputs.labelled(draws, record.input_names),
-            **{label: values for _, label, values in sorted(paths, key=lambda path: path[0])},
+            **by_path(draws, self.linear.entries, record),
             **self.outputs.labelled(draws, record.output_names),
         }
 
@@ -229,19 +224,6 @@ class Chain(Recurrent, Formed, Guessing, Labelled):
     ) -> BlockModel:
         named, constants, times = template
         return BlockModel(named, parts.offset, noise_cov, constants, self, units.channels, noise, times)
-
-    # Words
-
-    @property
-    def source(self) -> Any:
-        return self.blueprint
-
-    @property
-    def words(self) -> str:
-        return self.blueprint.words
-
-    def __repr__(self) -> str:
-        return repr(self.blueprint)
 
 
 def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:

@@ -14,6 +14,7 @@ import numpyro.distributions as dist
 from numpy.polynomial import chebyshev
 
 from ...core.protocols import Params
+from ...core.words import by_entry
 from ...runtime.traced import Traced
 from .ranges import Range
 
@@ -28,9 +29,7 @@ class Block:
     span: Range
     is_output: bool
 
-    has_play = (
-        False  # whether it remembers a position, which trails its argument by up to half of its "width"
-    )
+    has_play = False  # whether its position trails its argument, by up to half of its "width"
     has_own_names = False  # whether the user named its parameters
 
     def priors(self) -> dict[str, dist.Distribution]:
@@ -57,11 +56,7 @@ class Block:
 
     def labelled(self, draws: Params) -> dict[str, np.ndarray]:
         """What a reader is shown, from the draws of its parameters and quantities."""
-        return {
-            name + (str(list(index)) if index else ""): values[(slice(None), *index)]
-            for name, values in draws.items()
-            for index in np.ndindex(values.shape[1:])
-        }
+        return by_entry(draws)
 
 
 class Saturation(Block):
@@ -143,9 +138,8 @@ class Curve(Block):
         return {"curve": self.value(constants, jnp.array([*map(self.span.at, SHARES)]))}
 
     def labelled(self, draws: Params) -> dict[str, np.ndarray]:
-        values = (
-            draws["curve"].round(12 - math.ceil(math.log10(self.span.half))) + 0.0
-        )  # a pinned 0 prints as 0
+        digits = 12 - math.ceil(math.log10(self.span.half))  # so that a pinned 0 prints as 0
+        values = draws["curve"].round(digits) + 0.0
         return {f"curve({self.span.at(s):.6g})": own for s, own in zip(SHARES, values.T, strict=True)}
 
 

@@ -22,9 +22,8 @@ from ..process.structure import ProcessModel
 from ..state_space.structure import StateSpace
 
 COEFFICIENTS = "linear_coefficients"
-LARGE_GAIN = (
-    10.0  # their prior deviation. An input that moves fast needs a large gain to cover the output's range
-)
+# Their prior deviation. An input that moves fast needs a large gain to cover the output's range.
+LARGE_GAIN = 10.0
 
 
 @dataclass(frozen=True)

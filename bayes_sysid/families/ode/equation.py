@@ -15,27 +15,25 @@ from jax import lax
 
 from ...core.coordinates import Coordinates
 from ...core.given import Choice, Picks
-from ...core.offers import Formed
 from ...core.protocols import Dims, Params
 from ...core.structure import Delay, Reads
 from ...data.record import Data
 from ...runtime.programs import compiled
 from ...runtime.traced import Traced
 from ..recurrent.model import PredictorModel, Template
-from ..recurrent.structure import Recurrent
+from ..recurrent.planned import Planned
 
 STEPS = Choice("the steps of the integration", "form", {2**k: 0.5 ** (k + 1) for k in range(7)})
 MOST_STEPS = max(STEPS.weights)
 STIFF = 10.0  # a mode's rate, for each row
-TOLERANCE = (
-    0.3  # on the norm of the integration's whitened errors, which bounds an estimate's shift in deviations
-)
+# The limit on the norm of the integration's whitened errors, which bounds an estimate's shift in deviations.
+TOLERANCE = 0.3
 CHECKED_ROWS = 5000  # of each record
 
 
 @jax.tree_util.register_static
 @dataclass(frozen=True, repr=False)
-class Equation(Recurrent, Formed):
+class Equation(Planned):
     dims: Dims
     derivative: Traced
     output: Traced
@@ -46,7 +44,6 @@ class Equation(Recurrent, Formed):
     delay: Delay = 0
     steps: int = 1
 
-    is_curved = True
     start_rows = 50  # its states have no scale by which a prior could help
 
     def priors(self, dims: Dims) -> dict[str, dist.Distribution]:
@@ -127,19 +124,6 @@ class Equation(Recurrent, Formed):
         """For each row, of the fastest mode about those states. A twentieth of them may have a faster one."""
         slopes = np.nan_to_num(np.asarray(_slopes(self, params, states, u)), posinf=0.0, neginf=0.0)
         return float(np.quantile(np.abs(np.linalg.eigvals(slopes)).max(axis=1), 0.95)) * self.dims.dt
-
-    # Words
-
-    @property
-    def source(self) -> Any:
-        return self.blueprint
-
-    @property
-    def words(self) -> str:
-        return self.blueprint.words
-
-    def __repr__(self) -> str:
-        return repr(self.blueprint)
 
 
 def _enough(steps: float) -> int:
