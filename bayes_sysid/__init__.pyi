@@ -39,6 +39,7 @@ from .families.kernel.model import KernelModel as KernelModel
 from .families.kernel.ridge import kernel_ridge as kernel_ridge
 from .families.kernel.ridge import ridge_schedule as ridge_schedule
 from .families.kernel.structure import KernelRegression as KernelRegression
+from .families.network.structure import NonlinearStateSpace as NonlinearStateSpace
 from .families.ode.structure import ODE as ODE
 from .families.own.grey_box import GreyBox as GreyBox
 from .families.polynomial.structure import ARMAX as ARMAX

@@ -244,8 +244,10 @@ def _groups(posterior: Any, seed: int) -> dict[str, list[_Scored]]:
         ]
         for name, draws in drawn.items()
     }
-    if sample.is_pooled:  # its noise is Gaussian
-        groups |= {name: [_alone(sample.model(name, seed))] for name in ("mep", "draw")}
+    if sample.is_blended:  # its noise is Gaussian
+        groups["mep"] = [_alone(sample.model("mep"))]
+    if sample.is_pooled:
+        groups["draw"] = [_alone(sample.model("draw", seed))]
         groups["posterior"] = list(map(_alone, sample.models(AVERAGED_DRAWS)))
     return groups
 

@@ -107,3 +107,6 @@ class Learned:
     widening: float = 1.0  # the rows' log likelihood is divided by this
     hints: tuple[Params, ...] = ()  # further starts for the search
     hints_suffice: bool = False  # whether they come from a search so wide that no other start is needed
+    held_out_errors: np.ndarray | None = (
+        None  # each output's size of them, in simulation and in the data's units
+    )

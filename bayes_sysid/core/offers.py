@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,28 @@ class Guessing(ABC):
     @abstractmethod
     def starts(self, signals: Sequence[np.ndarray], dims: Dims) -> list[Params]:
         """In NumPy. A parameter that is left out starts mid-prior."""
+
+
+class Guess(NamedTuple):
+    """Some of the parameters, and each record's initial state (records, states) without a disturbance's."""
+
+    params: Params
+    initial: np.ndarray
+
+
+class ManyModes(ABC):
+    """Its parameters mean nothing alone, and it has many modes that predict alike. So fits from many starts are pooled."""
+
+    @abstractmethod
+    def guesses(
+        self, records: Sequence[Data], count: int, rng: np.random.Generator, smaller: Sequence[Guess] = ()
+    ) -> list[Guess]:
+        """Random ones. Some build on the `smaller` fits, which have one state fewer."""
+
+    @property
+    @abstractmethod
+    def shrunk(self) -> tuple[str, str, np.ndarray]:
+        """A standard normal site, the site of its scales, and for each entry of the first the number of its scale."""
 
 
 class Windowed(ABC):

@@ -31,9 +31,11 @@ from .draws import Draws
 from .gaps import Gaps, vague_covariance
 from .given import Given, Learned, Picks
 from .observations import Observation
-from .offers import Tilted
+from .offers import ManyModes, Tilted
 from .protocols import Params
 from .structure import Units
+
+COMPARED_ROWS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -290,7 +292,11 @@ class Problem:
         return draws.params | map_rows(_coefficient_site, context, draws.params, draws.coefficients)
 
     def quantities(self, draws: Draws) -> dict[str, np.ndarray]:
-        """The responses and every parameter: what the chains must agree on."""
+        """The responses and every parameter: what the chains must agree on. Of many modes, only predictions."""
+        if isinstance(self.design.structure, ManyModes):
+            errors = np.concatenate(list(self.head(min(self.rows, COMPARED_ROWS)).residuals(draws)), axis=1)
+            some = np.nan_to_num(errors[:, :: 1 + errors.shape[1] // 100])
+            return {"the predictions": some, "noise_std": self.derived(draws)("noise_std")}
         derived, names = self.derived(draws), [*self.design.readings]
         if len(self.impulse_lags) and not names:
             names = ["impulse_response"]

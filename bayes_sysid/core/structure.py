@@ -107,6 +107,7 @@ class BaseStructure(ABC):
     needs_clean_rows = False  # whether it can take neither gaps nor a disturbance
     is_linear = False  # whether it is a `LinearStructure`
     is_curved = False  # whether no linearisation in its coefficients can guide a search or a sampler
+    may_stop_at_a_limit = False  # whether it can explain an output that does, which then counts as no fault
     uses_dt = False
     correlated = False  # whether `coefficient_prior` has a precision
     initial_std = 30.0  # the prior deviation of each entry of an initial state

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from ..core.draws import Draws
+from ..core.offers import ManyModes
 from ..core.problem import Problem
 from ..lti.model import Model
 from ..lti.settling import settled_after
@@ -31,9 +32,9 @@ FEWEST_VALUES, FEWEST_FOR_SHARED_POLES = 3, 20
 
 @float64
 def calibrated(found: Exploration) -> Exploration:
-    """The Bayesian exploration `found`, tempered if its problem asks for that."""
+    """The Bayesian exploration `found`, tempered if its problem asks for that. Pooled modes already are."""
     problem = found.problem
-    if not problem.calibrates or time_is_up():
+    if not problem.calibrates or time_is_up() or isinstance(problem.design.structure, ManyModes):
         return found
     (ratio, determined), values = movement(found), problem.counts.sum()
     # The noise level grows too, since the unknowns use up a larger share of the values that are left.

@@ -56,7 +56,7 @@ def warn_of(posterior: Posterior, stacklevel: int = 3) -> None:
 
 
 def not_converged(posterior: Posterior) -> str:
-    if posterior.diagnostics.source in ("unknown", "laplace"):
+    if posterior.diagnostics.source == "unknown" or posterior.diagnostics.is_approximate:
         return " ".join(posterior.diagnostics.problems)
     parts = "The chains have not converged.", *posterior.diagnostics.problems, for_convergence(posterior)
     return " ".join(filter(None, parts))

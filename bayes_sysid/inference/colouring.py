@@ -5,7 +5,6 @@ import numpy as np
 from ..core.given import DISTURBANCE
 from ..core.problem import Problem
 from ..data.record import Data
-from ..runtime.programs import take_rows
 from ..search.candidates import MOST_DISTURBED
 from ..search.colour import MOST_ROWS, disturbance_for
 from .designs import disturbance_zeros, repicked
@@ -37,8 +36,7 @@ def with_a_disturbance(found: Exploration) -> Problem | None:
     if (takes_minutes or not whitens) and may_stay_plain(found):
         return problem.taught(misfit=True)
     disturbed = repicked(problem, DISTURBANCE.pick(kind))
-    plants = [take_rows(found.at(mode.x).params, 0) for mode in found.modes[:KEPT_MODES]]
-    return disturbed.taught(hints=tuple(plant | noise for plant in plants))
+    return disturbed.taught(hints=tuple(plant | noise for plant in found.hints(KEPT_MODES)))
 
 
 def _first_errors(found: Exploration) -> list[Data]:

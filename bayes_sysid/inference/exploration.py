@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.offers import Formed
+from ..core.offers import Formed, ManyModes
 from ..core.problem import Problem
 from ..errors import DataError, SysIdWarning
 from ..runtime.programs import take_rows
@@ -17,6 +17,7 @@ from .colouring import with_a_disturbance
 from .designs import repicked
 from .faults import with_faults_set_aside
 from .gap_search import search_across_gaps
+from .many_modes import search_from_hints, with_starts
 from .mode_search import Exploration, require_modes, search, search_complete
 from .noise_floor import FLOOR, error_sizes, floor_helps, may_need_floor
 from .plain_fit import checked_against_plain_fit, spoils_the_plant
@@ -32,6 +33,8 @@ def explore(
     Evidences compare only without a `floor` under the noise.
     """
     problem = with_faults_set_aside(problem)
+    if isinstance(problem.design.structure, ManyModes):
+        return _disturbed(search_from_hints(with_starts(problem, rng), rng), rng)
     floor = floor and may_need_floor(problem)
     found = _disturbed(_searched(problem, rng, solver, briefly=floor), rng)
     if floor:
@@ -58,6 +61,8 @@ def may_learn(problem: Problem) -> bool:
 def _searched(
     problem: Problem, rng: np.random.Generator, solver: Solver | None = None, briefly: bool = False
 ) -> Exploration:
+    if isinstance(problem.design.structure, ManyModes):
+        return search_from_hints(problem, rng)
     # A nonlinear structure has no sums for a guide to serve.
     if needs_filter(problem) and problem.design.structure.is_linear:
         return search_across_gaps(problem, rng)

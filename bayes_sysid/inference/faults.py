@@ -65,6 +65,8 @@ def faults_to_repair(problem: Problem) -> tuple[Repair, ...]:
     if problem.design.structure.needs_clean_rows:
         return ()
     found, ny = find_faults(problem.records), problem.design.dims.ny
+    if problem.design.structure.may_stop_at_a_limit:
+        found = without_clipping(found)
     if found and not (problem.observation.loss.quadratic or problem.given.robust or len(problem.fed_states)):
         # A heavy-tailed loss copes with a spike that no later prediction reads.
         found = tuple(repair for repair in found if repair.kind != "spike" or repair.channel >= ny)
@@ -74,6 +76,10 @@ def faults_to_repair(problem: Problem) -> tuple[Repair, ...]:
     if values > FEW_VALUES and are_few and not has_gaps(problem.records):
         return found
     return tuple(repair.as_missing() if repair.channel < ny else repair for repair in found)
+
+
+def without_clipping(repairs: Sequence[Repair]) -> tuple[Repair, ...]:
+    return tuple(repair for repair in repairs if repair.kind != "clipped")
 
 
 def with_repairs(problem: Problem, repairs: tuple[Repair, ...]) -> Problem:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.offers import ManyModes
 from ..core.problem import Problem
 from ..core.protocols import Structure
 from ..core.structure import BaseStructure, Blueprint
@@ -27,19 +28,21 @@ from .cautions import warn_of
 from .exploration import explore
 from .faults import with_faults_set_aside
 from .laplace import laplace_sample
+from .many_modes import sample_of_starts, with_mean_of_modes
+from .mode_search import Exploration
 from .plain_nuts import nuts_round
 from .posterior import Posterior
 from .rounds import ROUNDS, brief_sample, exact_sample, sample_in_rounds
 from .sample import Sample
 from .straightening import usual_density
 
-DEFAULT_DRAWS, FEWER_DRAWS = 500, 300
+DEFAULT_DRAWS, FEWER_DRAWS, INDEPENDENT_DRAWS = 500, 300, 100
 MAX_STORED = 5 * 10**7
 USUAL_STEPS, GRADIENTS_FOR_A_DRAW = 12, 2  # the first are gradients in a step of NUTS
 SAMPLERS = (None, "nuts", "laplace")
 SMALL_SIZE, SMALL_COST = 20, 20.0  # in coordinates, and in gradients of a small model
 USUAL_OPTIONS = NutsOptions()
-SEARCHING = "searching and compiling"
+SEARCHING, SAMPLING = "searching and compiling", "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
 def fit(
@@ -179,6 +182,10 @@ def run_sampler(
     ):
         evaluator, solver = _first_solver(problem)  # refuses an oversized fit before faults are looked for
         problem = with_faults_set_aside(problem)
+        if isinstance(problem.design.structure, ManyModes):
+            return _pooled_modes(
+                explore(problem, rng), chains, draws, sampler == "nuts" and options, rng, bar
+            )
         if problem.learned.repairs:
             evaluator, solver = _first_solver(problem)
         is_large = solver.size > SMALL_SIZE or gradient_cost(problem, evaluator) > SMALL_COST
@@ -196,7 +203,7 @@ def run_sampler(
             return exact_sample(found, chains, count, rng)
         if sampler == "laplace":
             return laplace_sample(found, chains, count, rng)
-        bar.bar_format = "{l_bar}{bar}| {elapsed}<{remaining}"
+        bar.bar_format = SAMPLING
         if sampler == "nuts":
             plain = nuts_round(found, chains, count, options, rng, bar)
             assert plain
@@ -206,6 +213,18 @@ def run_sampler(
             announce(found.solver)
         rounds = ROUNDS if draws is None else ((1, 1.0),)
         return (brief_sample if brief else sample_in_rounds)(found, chains, count, rounds, rng, bar)
+
+
+def _pooled_modes(
+    found: Exploration, chains: int, draws: int | None, nuts: Any, rng: Any, bar: Any
+) -> Sample:
+    """`nuts` has the options of that sampler, if the user asked for it."""
+    if not nuts:
+        return with_mean_of_modes(sample_of_starts(found, chains, draws or INDEPENDENT_DRAWS, rng), found)
+    bar.bar_format = SAMPLING
+    plain = nuts_round(found, chains, draws or DEFAULT_DRAWS, nuts, rng, bar)
+    assert plain
+    return with_mean_of_modes(plain.sample(found), found)
 
 
 def _first_solver(problem: Problem) -> tuple[str, Solver]:

@@ -11,23 +11,25 @@ import numpy as np
 from ..core.given import DISTURBANCE, START
 from ..core.problem import Problem
 from ..data.excitation import lone_step_row
-from ..data.feedback import detect_feedback
+from ..data.feedback import Feedback, detect_feedback
 from ..data.record import Data, as_records
-from ..errors import DataError, require_choice, require_count, require_number
+from ..errors import DataError, require_choice, require_count, require_flag, require_number
 from ..least_squares.candidate import Candidate
-from ..least_squares.rows import Rows, liveliest, sizes_of
+from ..least_squares.rows import Rows, liveliest_places, sizes_of
 from ..lti.model import Model
 from ..runtime.threads import float64, own_stream, progress_bar
 from ..runtime.waiting import limited, time_is_up
 from ..search.candidates import PLAINEST
 from ..search.explanation import explained, names_of
 from ..search.members import Ranking, rank
+from ..search.nonlinear.candidates import KIND
 from .arguments import EARLY, build_problem
 from .calls import call_with
 from .cautions import warn_of
 from .designs import repicked
 from .faults import with_faults_set_aside, with_repairs
 from .fit import SAMPLERS, run_sampler
+from .nonlinear import Winners, nonlinear_sample, nonlinear_winners
 from .pool import Member
 from .pooling import Share, draw_counts, pooled
 from .posterior import Posterior
@@ -51,6 +53,7 @@ WORSE = 1.5  # the factor by which its errors in simulation must then have grown
 def identify(
     data: Data | Sequence[Data],
     *,
+    nonlinear: bool = False,
     robust: bool | None = None,
     sampler: str | None = None,
     chains: int = 4,
@@ -67,6 +70,9 @@ def identify(
     ----------
     data
         A record, or a list of experiments on one plant.
+    nonlinear
+        Whether to weigh blocks around the linear model and nonlinear state-space models as well. The answer stays
+        linear unless they simulate held-out rows clearly better.
     robust
         Whether to set sensor faults aside. By default they are, if the record has any.
     sampler, chains, draws, seed, progress, time_limit
@@ -78,6 +84,7 @@ def identify(
         Its `pool` lists the structures that share its draws, and its `choice` says why the first of them leads.
     """
     records, began = as_records(data), time.monotonic()
+    nonlinear = require_flag("nonlinear", nonlinear)
     require_choice("robust", robust, (None, False, True))
     require_choice("progress", progress, (None, False, True))
     require_choice("sampler", sampler, SAMPLERS)
@@ -90,40 +97,69 @@ def identify(
             "longer record, or name a small structure yourself."
         )
     plain = with_faults_set_aside(build_problem(PLAINEST, records, robust=robust))
-    searched, first = liveliest(plain.cleaned, plain.scaling), records[0]
+    places = liveliest_places(plain.cleaned, plain.scaling)
+    searched = [plain.cleaned[index][rows] for index, rows in places]
     with (
         limited(time_limit and time_limit / 2),
         progress_bar(progress, desc="weighing models", bar_format="{desc}"),
     ):
         feedback = detect_feedback(searched)
-        ranking = rank(_rows_of(searched), feedback, first._channels)
+        ranking = rank(_rows_of(searched), feedback, records[0]._channels)
+        winners = nonlinear_winners(plain, ranking, places, seed) if nonlinear else None
         notes = [CUT_SHORT] if time_is_up() else []
-    every = [own.candidate for own in ranking.weighed]
-    names = names_of(every, first.output_names, first.input_names)
-    options = {"robust": robust, "inverse_temperature": "calibrated"}
-    calls = [call_with(candidate.structure, candidate.options | options) for candidate in every]
-    members = list(map(Member, names, (own.weight for own in ranking.members), calls))
 
-    left = time_limit and max(began + time_limit - time.monotonic(), time_limit / 100)
-    sample_leader = partial(
-        run_sampler, _problem_of(every[0], plain), chains, draws, seed, progress, left, sampler
-    )
-    sample, doubt = _pooled_sample(sample_leader, members, ranking, searched, seed)
+    def sample_of(problem: Problem) -> Sample:
+        left = time_limit and max(began + time_limit - time.monotonic(), time_limit / 100)
+        return run_sampler(problem, chains, draws, seed, progress, left, sampler, brief=True)
 
-    if doubt:
-        notes.append(REPLACED.format(doubt))
+    if isinstance(winners, Winners):
+        sample = nonlinear_sample(winners, sample_of, notes, seed)
+    else:
+        problem = _problem_of(ranking.weighed[0].candidate, plain)
+        if winners:
+            problem = repicked(problem, KIND.pick("linear"))
+            notes.append(winners)
+        sample = _linear_sample(partial(sample_of, problem), plain, ranking, searched, feedback, notes, seed)
     if sampler is None and sample.diagnostics.source == "laplace":
-        notes.append(FELL_BACK)
-    if unsearched := sum(map(len, records)) - (used := sum(map(len, searched))):
-        notes.append(f"The search used {used} rows, and left {unsearched} more to the leader's fit.")
-    choice = explained(ranking, names, calls, feedback, first.input_names, notes)
-    posterior = Posterior(replace(sample, choice=choice))
+        sample = _with_limit(sample, FELL_BACK)
+    posterior = Posterior(sample)
     warn_of(posterior, stacklevel=4)
     return posterior
 
 
+def _with_limit(sample: Sample, limit: str) -> Sample:
+    assert sample.choice
+    return replace(sample, choice=replace(sample.choice, limits=(*sample.choice.limits, limit)))
+
+
+def _linear_sample(
+    sample_leader: Callable[[], Sample],
+    plain: Problem,
+    ranking: Ranking,
+    searched: list[Data],
+    feedback: Feedback,
+    notes: list[str],
+    seed: int,
+) -> Sample:
+    first = plain.records[0]
+    every = [own.candidate for own in ranking.weighed]
+    names = names_of(every, first.output_names, first.input_names)
+    options = {"robust": plain.given.robust, "inverse_temperature": "calibrated"}
+    calls = [call_with(candidate.structure, candidate.options | options) for candidate in every]
+    members = list(map(Member, names, (own.weight for own in ranking.members), calls))
+
+    sample, doubt = _pooled_sample(sample_leader, members, ranking, searched, seed)
+
+    if doubt:
+        notes.append(REPLACED.format(doubt))
+    if unsearched := sum(map(len, plain.records)) - (used := sum(map(len, searched))):
+        notes.append(f"The search used {used} rows, and left {unsearched} more to the leader's fit.")
+    choice = explained(ranking, names, calls, feedback, first.input_names, notes)
+    return replace(sample, choice=choice)
+
+
 def _pooled_sample(
-    sample_leader: Callable[..., Sample],
+    sample_leader: Callable[[], Sample],
     members: list[Member],
     ranking: Ranking,
     records: list[Data],
@@ -142,7 +178,7 @@ def _pooled_sample(
 
     with ThreadPoolExecutor(1) as meanwhile:  # while the leader compiles
         followers = meanwhile.submit(shares, range(1, len(members)))
-        sample = sample_leader(brief=True)
+        sample = sample_leader()
     leader = Share(members[0], sample.model("mep"), [])
     doubt = None
     if weighed[0].candidate.rows.together.any():

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.draws import Draws
 from ..core.observations import NOISE_COUPLING, NOISE_SCALE
-from ..core.offers import LAG_SUMS, RECURSION, Guessing
+from ..core.offers import LAG_SUMS, RECURSION, Guessing, ManyModes
 from ..core.problem import Problem
+from ..core.protocols import Params
 from ..errors import DataError
 from ..runtime.programs import take_rows
 from ..sampling.density import Objective, objective
@@ -20,6 +22,7 @@ from ..solvers.scan import Solver
 from .straightening import mode_near
 
 ROUNDING_LIMIT = 0.01  # nats
+INITIAL = "initial states"  # the entry of a hint that has them
 
 
 class Exploration(NamedTuple):
@@ -41,6 +44,19 @@ class Exploration(NamedTuple):
     def model(self) -> Any:
         """The same in the user's units."""
         return self.problem.models(self.solver.draws(self.solver.points(self.modes[0].x[None])))[0]
+
+    @property
+    def best_mode_twice(self) -> Draws:
+        """The MAP and the MEP of pooled modes. Their mean is no model of the same structure, and the pool has it."""
+        x = min(self.modes, key=lambda mode: mode.potential).x
+        return self.solver.draws(self.solver.points(np.array([x, x])))
+
+    def hints(self, most: int) -> list[Params]:
+        """The parameters of so many modes. Where the modes are pooled, those of all, with their initial states."""
+        design, points = self.problem.design, (take_rows(self.at(mode.x), 0) for mode in self.modes)
+        if not isinstance(design.structure, ManyModes):
+            return [point.params for point in islice(points, most)]
+        return [own.params | {INITIAL: design.split(own.coefficients).initial} for own in points]
 
     def errors(self) -> Iterator[np.ndarray]:
         """Its scaled errors (rows, ny), a stretch at a time."""

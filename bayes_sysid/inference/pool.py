@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..lti.stack import Stack
+from ..search.nonlinear.blend import Blend, Fits
 
 DRAWS = 500  # of the whole pool, of which each member has its share
 
@@ -38,8 +39,8 @@ class Pool:
     """
 
     members: tuple[Member, ...]
-    stacks: tuple[Stack | None, ...]
-    mean: Stack | None
+    stacks: tuple[Stack | Fits | None, ...]
+    mean: Stack | Blend | None
     errors: np.ndarray | None
 
     def counts(self, total: int) -> list[int]:

@@ -208,7 +208,7 @@ def sample_of(value: Any) -> Sample:
 
 def main_estimate(posterior: Posterior) -> str:
     """The one that stands for a posterior in its verdict and its report. No single mode does for a pool."""
-    return "mep" if sample_of(posterior).is_pooled else "map"
+    return "mep" if sample_of(posterior).is_blended else "map"
 
 
 def main_model(posterior: Posterior) -> Model:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.draws import Draws
+from ..core.offers import ManyModes
 from ..runtime.waiting import limited, time_is_up
 from ..sampling.diagnostics import Diagnostics, worst_mixing
 from ..sampling.mixture import Mixture
@@ -51,9 +52,12 @@ class Round(NamedTuple):
     def sample(self, found: Exploration, share: float = 1.0) -> Sample:
         """`share` is that of a certificate's failure probability which this round may use."""
         problem, _, solver, modes = found
-        with limited(None):
-            mode = map_estimate(problem, solver, modes[: 1 if self.diagnostics.timed_out else None])
-        estimates = mode.joined(mean_estimate(problem, solver, np.concatenate(self.x), self.points))
+        if isinstance(problem.design.structure, ManyModes):
+            estimates = found.best_mode_twice
+        else:
+            with limited(None):
+                mode = map_estimate(problem, solver, modes[: 1 if self.diagnostics.timed_out else None])
+            estimates = mode.joined(mean_estimate(problem, solver, np.concatenate(self.x), self.points))
         prices = {"the round of sampling that was kept": -math.log(share)} if share < 1 else {}
         chains = self.draws.in_chains(len(self.x))
         return Sample(

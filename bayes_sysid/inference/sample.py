@@ -8,16 +8,17 @@ import numpy as np
 
 from ..core.coordinates import log_normal
 from ..core.draws import Draws
+from ..core.offers import ManyModes
 from ..core.problem import Problem
 from ..core.protocols import Params
 from ..errors import require_count, set_fields
-from ..lti.model import Model
 from ..lti.stack import Stack
 from ..runtime.threads import own_stream
 from ..sampling.diagnostics import Diagnostics
 from ..sampling.mixture import Mixture
 from ..sampling.normalizer import Normalizer, estimate_normalizer
 from ..search.choice import Choice
+from ..search.nonlinear.blend import Blend, Fits
 from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
 from .pool import DRAWS, Pool
@@ -47,7 +48,11 @@ class Sample:
     @property
     def follows_posterior(self) -> bool:
         """Whether a certificate may take the posterior's density for that of the draws."""
-        return self.diagnostics.converged and not self.imported and self.diagnostics.source != "laplace"
+        if self.imported or isinstance(
+            self.problem.design.structure, ManyModes
+        ):  # chains visit only a few of those
+            return False
+        return self.diagnostics.converged and not self.diagnostics.is_approximate
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,13 +76,20 @@ class Sample:
         """Whether the posterior has other draws than these."""
         return bool(self.pool and any(self.pool.stacks))
 
+    @property
+    def is_blended(self) -> bool:
+        """Whether no single mode stands for the posterior."""
+        return self.is_pooled or bool(self.pool and self.pool.mean)
+
     def models(self, count: int) -> list[Any]:
         """Up to `count` draws of the whole pool, the leader's first."""
         if not (self.pool and self.is_pooled):
             return self.problem.models(self.draws.spread_out(count))
         found = []
         for stack, size in zip(self.pool.stacks, self.pool.counts(count), strict=True):
-            if stack:
+            if isinstance(stack, Fits):
+                found += self._of_fits(stack.take(np.arange(size) * stack.size // size)) if size else []
+            elif stack:
                 found += [self._unstacked(stack, index % stack.size) for index in range(size)]
             else:
                 found += self.problem.models(self.draws.take(np.arange(size) * len(self.draws) // size))
@@ -87,12 +99,12 @@ class Sample:
         """The leader's "map", or the whole pool's "mep" or one "draw"."""
         return self.outsider(estimate, seed) or self.problem.models(self.point(estimate, seed))[0]
 
-    def outsider(self, estimate: str, seed: int = 0) -> Model | None:
+    def outsider(self, estimate: str, seed: int = 0) -> Any:
         """That model, if it is not the leader's `point`."""
-        if not (self.pool and self.is_pooled) or estimate not in ("mep", "draw"):
-            return None
-        if estimate == "mep":
+        if self.pool and estimate == "mep":
             return self.pool.mean and self._unstacked(self.pool.mean, 0)
+        if not (self.pool and self.is_pooled and estimate == "draw"):
+            return None
         rng = own_stream(require_count("seed", seed), "member")
         index = rng.choice(len(self.pool.members), p=[member.weight for member in self.pool.members])
         stack = self.pool.stacks[index]
@@ -105,8 +117,16 @@ class Sample:
         )
         return [self.model("map"), *(self._unstacked(stack, 0) for stack in stacks if stack)]
 
-    def _unstacked(self, stack: Stack, index: int) -> Model:
+    def _of_fits(self, fits: Fits) -> list[Any]:
+        assert self.pool and isinstance(self.pool.mean, Blend)
+        return fits.models(self.problem, self.pool.mean.noise, self.pool.mean.noise_cov)
+
+    def _unstacked(self, stack: Stack | Fits | Blend, index: int) -> Any:
         problem = self.problem
+        if isinstance(stack, Blend):
+            return stack.model(problem)
+        if isinstance(stack, Fits):
+            return self._of_fits(stack.take([index]))[0]
         model = stack.model(
             index, problem.records[0]._channels, problem.scaling.scale[problem.design.dims.ny :]
         )

@@ -33,7 +33,7 @@ def measured_statistics(sample: Sample) -> dict[str, np.ndarray]:
 def measured_diagnostics(sample: Sample) -> Diagnostics:
     """With the source of the draws, and with no count of divergences where no sampler kept one."""
     diagnostics, statistics = sample.diagnostics, sample.statistics
-    if diagnostics.source == "laplace":
+    if diagnostics.is_approximate:
         return diagnostics
     if _is_exact(sample):
         return replace(diagnostics, source="exact", divergences=None, transitions=0)

@@ -78,6 +78,8 @@ def parameter_lines(sample: Sample) -> str:
     if len(lines) > MOST_LINES:
         lines[MOST_LINES:] = [f"  and {len(lines) - MOST_LINES} more, which `summary()` lists"]
     whose = ", of the whole pool for the gains and otherwise of its leader" if sample.is_pooled else ""
+    if whose and not sample.problem.design.structure.is_linear:
+        whose = ", of the pool's leader"
     return "\n".join([f"Median and 90% interval{whose}:", *lines])
 
 

@@ -121,16 +121,23 @@ def late(signals: np.ndarray, rows: int) -> np.ndarray:
 
 def liveliest(records: Sequence[Data], scaling: Scaling) -> list[Data]:
     """At most `MOST_ROWS` rows of the longest records: the stretch of each in which the signals vary most."""
-    kept = sorted(records, key=len, reverse=True)[:MOST_RECORDS]
-    kept = [record for record in kept if 4 * len(record) > len(kept[0])]
-    size, sizes = MOST_ROWS // len(kept), np.split(scaling.scale, [kept[0].ny])
+    return [records[index][rows] for index, rows in liveliest_places(records, scaling)]
+
+
+def liveliest_places(records: Sequence[Data], scaling: Scaling) -> list[tuple[int, slice]]:
+    """The number of each of those records, and the rows of its stretch."""
+    kept = sorted(range(len(records)), key=lambda index: -len(records[index]))[:MOST_RECORDS]
+    kept = [index for index in kept if 4 * len(records[index]) > len(records[kept[0]])]
+    size, sizes = MOST_ROWS // len(kept), np.split(scaling.scale, [records[0].ny])
 
     def variety(part: Data) -> float:
         spreads = part.u.std(axis=0) / sizes[1] if part.nu else held(part.y).std(axis=0) / sizes[0]
         return float(np.sqrt(spreads).sum() * np.mean(~np.isnan(part.y)))
 
-    def stretches(record: Data) -> list[Data]:
+    def best_stretch(record: Data) -> slice:
         starts = np.unique(np.linspace(0, max(len(record) - size, 0), 30).astype(int))
-        return [record[start : start + size] for start in starts.tolist()]
+        return max(
+            (slice(start, start + size) for start in starts.tolist()), key=lambda rows: variety(record[rows])
+        )
 
-    return [max(stretches(record), key=variety) for record in kept]
+    return [(index, best_stretch(records[index])) for index in kept]

@@ -77,7 +77,15 @@ def require_room_for(count: int, order: int) -> None:
 
 
 def stacked(models: Sequence[JaxModel]) -> JaxModel:
-    """Linear models of different orders get further states that do nothing."""
+    """Linear models of different orders get further states that do nothing.
+
+    If nonlinear ones differ in form, each draw holds a model of every form, and gives all the weight to its own.
+    """
+    forms = list(dict.fromkeys(model.step for model in models))
+    if len(forms) > 1:
+        firsts = [next(model for model in models if model.step == form) for form in forms]
+        stacks = [stacked([own if own.step == first.step else first for own in models]) for first in firsts]
+        return mixed(stacks, np.array([[own.step == form for form in forms] for own in models], float))
 
     def table(*leaves: np.ndarray) -> np.ndarray:
         found = np.zeros((len(leaves), *np.max([np.shape(leaf) for leaf in leaves], axis=0).astype(int)))
@@ -87,6 +95,31 @@ def stacked(models: Sequence[JaxModel]) -> JaxModel:
 
     params, state = jax.tree.map(table, *((model.params, model.state) for model in models))
     return replace(models[0], params=params, state=state)
+
+
+def mixed(models: Sequence[JaxModel], weights: Any, shared: int = 0) -> JaxModel:
+    """Their weighted mean. They have so many first states in common, on which they all depend linearly."""
+    states = [models[0].state[..., :shared], *(model.state[..., shared:] for model in models)]
+    ends = np.cumsum([state.shape[-1] for state in states[:-1]]).tolist()
+    params = {"weights": np.asarray(weights), "members": [model.params for model in models]}
+    step = _MixedStep(tuple(model.step for model in models), tuple(ends))
+    return replace(models[0], params=params, state=np.concatenate(states, axis=-1), step=step)
+
+
+@dataclass(frozen=True)
+class _MixedStep:
+    steps: tuple[Callable[..., tuple[Any, Any]], ...]
+    ends: tuple[int, ...]
+
+    def __call__(self, params: dict[str, Any], state: Any, y: Any, u: Any, free: Any) -> tuple[Any, Any]:
+        shared, *states = jnp.split(state, self.ends)
+        members = zip(self.steps, params["members"], states, strict=True)
+        following, predictions = zip(
+            *(step(own, jnp.concatenate([shared, x]), y, u, free) for step, own, x in members), strict=True
+        )
+        common = params["weights"] @ jnp.stack([x[: len(shared)] for x in following])
+        apart = (x[len(shared) :] for x in following)
+        return jnp.concatenate([common, *apart]), params["weights"] @ jnp.stack(predictions)
 
 
 def _signal(name: str, values: Any, channels: int) -> jax.Array:

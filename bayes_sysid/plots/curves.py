@@ -16,7 +16,8 @@ DRAWS = 200
 def curves(posterior: Posterior, *, level: float = 0.9, ax: Any = None) -> Any:
     """What each block of a `HammersteinWiener` model makes of its argument, with a band.
 
-    A dotted line shows what no block would do. Marks along the bottom show the levels that an input was held at.
+    A dotted line shows what no block would do. Marks along the bottom show the levels that an input was held at. In a
+    pool, they are the leader's blocks.
 
     Parameters
     ----------
@@ -26,7 +27,8 @@ def curves(posterior: Posterior, *, level: float = 0.9, ax: Any = None) -> Any:
     if not (best := curves_of(sample_of(posterior).model("map"))):
         raise NotApplicableError("This model has no nonlinear block to draw. Fit a bs.HammersteinWiener.")
     level, first = require_number("level", level, 0, 1), posterior.records[0]
-    draws = zip(*map(curves_of, posterior.models(DRAWS)), strict=True)
+    sample = sample_of(posterior)
+    draws = zip(*map(curves_of, sample.problem.models(sample.draws.spread_out(DRAWS))), strict=True)
     axes = grid(ax, len(best), 1, size=(6.0, 3.6), sharex=False)
     for one, curve, others in zip(axes[:, 0], best, draws, strict=True):
         lower, upper = np.quantile([own.values for own in others], [(1 - level) / 2, (1 + level) / 2], axis=0)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import fft, special
 
 MAX_R_HAT = 1.01
+MAX_DISAGREEMENT = 1.05
 MIN_ESS = 400
 MAX_PARETO_K = 0.7
 MAX_DIVERGENT_SHARE = 0.005
@@ -28,6 +29,10 @@ class Diagnostics:
     your own samples without a sampler's statistics. Those of an unknown source never count as converged. The source
     "laplace" is approximate, and has no R-hat. Its `ess` is that of the importance weights, which pass their check if
     `pareto_k` is at most 0.7.
+
+    A `NonlinearStateSpace` is judged on its predictions alone. Its usual source is "starts": Gaussian draws about the
+    fits from several starts, which are approximate too. Their `r_hat` is the spread of a predicted output under all
+    starts over that under one, and passes if it is at most 1.05.
     """
 
     r_hat: float
@@ -48,6 +53,11 @@ class Diagnostics:
         return not self.problems
 
     @property
+    def is_approximate(self) -> bool:
+        """Whether the draws come from Gaussians, and not from chains."""
+        return self.source in ("laplace", "starts")
+
+    @property
     def problems(self) -> tuple[str, ...]:
         """Each failed check, with advice."""
         if self.source == "unknown":
@@ -60,6 +70,17 @@ class Diagnostics:
             return (
                 "The `time_limit` ran out, so a better model may have been missed, and the intervals may be far too "
                 "narrow. Allow more time, or fit a smaller model.",
+            )
+        if self.source == "starts":
+            if self.r_hat <= MAX_DISAGREEMENT:
+                return ()
+            why = (
+                "Only one start reached the best fit"
+                if self.modes == 1
+                else "The starts' predictions disagree"
+            )
+            return (
+                f"{why}, so the draws are approximate. Take the bands as rough, and test them on new rows.",
             )
         if self.pareto_k is not None:
             if self.pareto_k <= MAX_PARETO_K:
@@ -90,7 +111,7 @@ class Diagnostics:
         """The outcome of the checks, in a few words."""
         if self.source == "unknown":
             return "convergence NOT checked"
-        if self.source == "laplace":
+        if self.is_approximate:
             return "approximate" if self.converged else "approximate, NOT confirmed"
         if not self.converged:
             return "NOT converged"
@@ -104,6 +125,10 @@ class Diagnostics:
             return f"{lead}."
         if self.source == "exact" and self.converged:
             return f"{lead}: the posterior is Gaussian, so its draws are independent and no sampler ran."
+        if self.source == "starts":
+            if self.modes == 1:
+                return f"{lead}: Gaussian draws about one fit."
+            return f"{lead}: Gaussian draws about {self.modes} fits, whose predictions have R-hat {self.r_hat:.3f}."
         if self.source == "laplace":
             weights = f"Pareto k {self.pareto_k:.2f} and an ESS of {self.ess:.0f}"
             return f"{lead}: Gaussian draws, whose importance weights have {weights}."

@@ -1,6 +1,7 @@
 """Which disturbance a model's errors call for: none, a slow level in white noise, or a coloured one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from ..cleaning.readings import LAGS
 from ..core.protocols import Params
 from ..data.excitation import autocorrelation_sums
 from ..data.record import Data
-from ..least_squares.candidate import SLOW, noise_hint
-from ..least_squares.descent import COLOURED, Trial, best_descent, trial_at
+from ..least_squares.candidate import SLOW, noise_hint, noise_predictor
+from ..least_squares.descent import COLOURED, Trial, best_descent, covariance, trial_at
 from ..least_squares.rows import MOST_RECORDS, Rows
 from ..lti.colour import matter
+from ..lti.system import System
 
 EVIDENCE = (
     -np.log(BY_CHANCE) / 2
@@ -62,6 +64,15 @@ def noise_trials(errors: Sequence[Data]) -> tuple[str, list[Trial]]:
         trials, key=lambda kind: sum(trial.cost + EVIDENCE * trial.noise.size for trial in trials[kind])
     )
     return kind, trials[kind]
+
+
+def fitted_noise(errors: Data) -> tuple[System | None, np.ndarray]:
+    """The predictor of these errors, unless they are white, and the covariance of what it leaves."""
+    trials = noise_trials([errors])[1]
+    rows = replace(trials[0].rows, scored=np.concatenate([trial.rows.scored for trial in trials]))
+    sizes = rows.scaling.scale[: errors.ny]
+    noise_cov = covariance(np.vstack([trial.errors for trial in trials]), rows) * np.outer(sizes, sizes)
+    return noise_predictor(trials) if trials[0].noise.size else None, noise_cov
 
 
 def _is_white(trial: Trial) -> bool:

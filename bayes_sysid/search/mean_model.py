@@ -1,21 +1,18 @@
 """One model for a whole pool: the members' mean plant, with a disturbance that is fitted to what that leaves."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ..data.record import Data
 from ..data.scaling import Scaling
-from ..least_squares.candidate import noise_predictor
-from ..least_squares.descent import covariance
 from ..least_squares.rows import sizes_of
 from ..lti.average import mean_plant
 from ..lti.delays import Delayed
 from ..lti.model import Model
 from ..lti.predictors import as_predictor, cascade, model_in_units
 from ..lti.settling import settled_after
-from .colour import MOST_ROWS, noise_trials
+from .colour import MOST_ROWS, fitted_noise
 
 CLOSE = 0.005  # of the step response. A leader that is so near to the mean stands for it
 
@@ -36,17 +33,13 @@ def mean_model(models: Sequence[Model], weights: Sequence[float], records: Seque
     scaling, rest = Scaling(_operating_point(models, weights, record), scale), np.zeros(len(scale))
     alone = model_in_units(Delayed(as_predictor(plant), delays), rest, np.eye(ny), scaling, record._channels)
     errors = (record.y - alone.simulate(record, alone.start_from(record))) / scale[:ny]
-    trials, predictor = noise_trials([record._with_outputs(errors)])[1], as_predictor(plant)
-    if trials[0].noise.size:
-        predictor = cascade(predictor, noise_predictor(trials))
-    sizes = trials[0].rows.scaling.scale[:ny]
-    whitened = np.vstack([trial.errors for trial in trials]) * sizes[:, None]
-    scored = replace(trials[0].rows, scored=np.concatenate([trial.rows.scored for trial in trials]))
+    noise, noise_cov = fitted_noise(record._with_outputs(errors))
+    predictor = cascade(as_predictor(plant), noise)
     added = len(predictor.A) - len(plant.A)
     return model_in_units(
         Delayed(predictor, delays),
         rest,
-        covariance(whitened, scored),
+        noise_cov,
         scaling,
         record._channels,
         disturbance_states=added,

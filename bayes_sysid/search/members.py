@@ -75,11 +75,15 @@ def _hidden_misfit(candidate: Candidate) -> float:
 
 
 class Ranking(NamedTuple):
-    """All candidates, heaviest first, and the size of each output's held-out errors under the pool's mean."""
+    """All candidates, heaviest first, and the size of each output's held-out errors under the pool's mean.
+
+    `in_shape` has those errors (rows, ny) of the records end to end, in the data's units and less each block's mean.
+    """
 
     weighed: list[Weighed]
     errors: np.ndarray | None
     in_a_loop: bool
+    in_shape: np.ndarray | None = None
 
     @property
     def members(self) -> list[Weighed]:
@@ -106,7 +110,12 @@ def rank(rows: Rows, feedback: Feedback, channels: Channels) -> Ranking:
     if not simulates:
         return Ranking(weighed, None, in_a_loop)
     errors = root_mean_squares(np.tensordot(weights, [test.errors for test in tests], 1))
-    return Ranking(weighed, np.nan_to_num(errors) * rows.scaling.scale[: len(errors)], in_a_loop)
+    mean, scale = (
+        np.tensordot(weights, [test.in_shape for test in tests], 1),
+        rows.scaling.scale[: len(errors)],
+    )
+    by_row = np.vstack([mean[:, index, :length].T for index, length in enumerate(rows.lengths)])
+    return Ranking(weighed, np.nan_to_num(errors) * scale, in_a_loop, by_row * scale)
 
 
 def _only_a_loop_explains(scores: np.ndarray, sizes: np.ndarray, rows: Rows) -> bool:

@@ -19,10 +19,12 @@ from ..inference.designs import Layout, design_of
 from ..inference.pool import Member, Pool
 from ..inference.sample import Sample
 from ..lti.stack import Stack
+from ..lti.system import System
 from ..readers.request import ONLY_LISTED
 from ..sampling.diagnostics import Diagnostics
 from ..sampling.mixture import Mixture
 from ..search.choice import Choice
+from ..search.nonlinear.blend import Blend, Fits
 from .objects import built, description
 
 LABELS = ("output_names", "input_names", "output_units", "input_units", "time_unit")
@@ -148,18 +150,34 @@ def _record(y: np.ndarray, u: np.ndarray, saved: dict[str, Any]) -> Data:
 def _pool(pool: Pool) -> dict[str, Any]:
     return {
         "members": [member._asdict() for member in pool.members],
-        "stacks": [stack and stack._asdict() for stack in pool.stacks],
-        "mean": pool.mean and pool.mean._asdict(),
+        "stacks": list(map(_part, pool.stacks)),
+        "mean": _part(pool.mean),
         "errors": pool.errors,
     }
 
 
 def _pool_from(saved: dict[str, Any]) -> Pool:
-    members, stacks = (
-        (Member(**own) for own in saved["members"]),
-        (own and Stack(**own) for own in saved["stacks"]),
-    )
-    return Pool(tuple(members), tuple(stacks), saved["mean"] and Stack(**saved["mean"]), saved["errors"])
+    members, stacks = (Member(**own) for own in saved["members"]), map(_part_from, saved["stacks"])
+    return Pool(tuple(members), tuple(stacks), _part_from(saved["mean"]), saved["errors"])
+
+
+def _part(part: Stack | Fits | Blend | None) -> dict[str, Any] | None:
+    if isinstance(part, Blend):
+        return part._asdict() | {"centres": list(map(_part, part.centres))}
+    if isinstance(part, Fits):
+        return part._asdict() | {"structure": description(part.structure)}
+    return part._asdict() if part else None
+
+
+def _part_from(saved: dict[str, Any] | None) -> Any:
+    if not saved:
+        return None
+    if "centres" in saved:
+        centres, noise = tuple(map(_part_from, saved["centres"])), saved["noise"] and System(*saved["noise"])
+        return Blend(centres, saved["weights"], noise, saved["noise_cov"])
+    if "structure" in saved:
+        return Fits(built(saved["structure"]), saved["sites"], saved["offsets"])
+    return Stack(**saved)
 
 
 def _draws(draws: Draws) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import lead_in_of
 from bayes_sysid.core.prior_draws import draw_from_prior
 from bayes_sysid.families.blocks.kinds import Curve
-from bayes_sysid.families.blocks.ranges import COUNTS, Range, _price, rounded
+from bayes_sysid.families.recurrent.ranges import COUNTS, Range, _price, rounded
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.faults import with_faults_set_aside
 from bayes_sysid.storage.objects import built, description

@@ -42,8 +42,10 @@ def certified_draws(
         why = "The chains have not converged"
         if sample.imported:
             why = "The samples came from your own inference"
-        elif sample.diagnostics.source == "laplace":
+        elif sample.diagnostics.is_approximate:
             why = "The draws are approximate"
+        elif sample.diagnostics.converged:
+            why = "The chains visit only some of the modes"
         note = f"{why}, so fresh draws from a density fitted to them stand in. The certificate needs no convergence."
         origin = (
             f"draws from a density fitted to {'your samples' if sample.imported else 'the posterior'}{whose}"

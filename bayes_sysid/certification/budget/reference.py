@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from ...core.draws import Draws
 from ...core.given import Given, Learned, Picks
 from ...core.observations import NOISE_SITES
+from ...core.offers import ManyModes
 from ...core.problem import Problem
 from ...core.protocols import Params
 from ...data.record import Data
@@ -74,7 +75,8 @@ def learn_reference(lead_in: Problem, rng: np.random.Generator) -> Reference:
     except DataError as error:
         raise NotApplicableError(f"No model could be fitted to the lead-in. {error}") from None
     solver, mixture = found.solver, mixture_of(found.modes)
-    if solver.size:  # a short lead-in's posterior is not the Gaussian at its mode, so look around a little
+    # A short lead-in's posterior is not the Gaussian at its mode, so look around a little, unless that is dear.
+    if solver.size and not isinstance(lead_in.design.structure, ManyModes):
         chains = Chains(solver, mixture, 2, rng)
         chains.warm_up()
         mixture = chains.mixture

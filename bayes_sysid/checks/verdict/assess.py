@@ -102,7 +102,7 @@ def _measured(records: list[Data]) -> list[Data]:
 
 def _convergence(posterior: Posterior) -> Check:
     diagnostics = posterior.diagnostics
-    is_approximate = diagnostics.source == "laplace" and not diagnostics.timed_out
+    is_approximate = diagnostics.is_approximate and not diagnostics.timed_out
     if not diagnostics.converged:
         return Check("convergence", "care" if is_approximate else "bad", not_converged(posterior))
     if is_approximate:

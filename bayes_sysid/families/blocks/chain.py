@@ -24,11 +24,12 @@ from ...runtime.threads import float64
 from ..process.structure import ProcessModel
 from ..recurrent.model import Template
 from ..recurrent.planned import Planned
-from ..recurrent.states import linear_states
+from ..recurrent.ranges import picked_ranges
+from ..recurrent.states import linear_states, times
 from ..recurrent.structure import Rows
+from .kinds import Saturation
 from .linear_part import LinearPart
 from .model import BlockModel
-from .ranges import picked_ranges
 from .side import Side
 
 
@@ -82,6 +83,10 @@ class Chain(Planned, Guessing, Labelled):
     def searches_a_grid(self) -> bool:  # type: ignore[override]
         """Nothing is known of the user's own block, so the search then needs random starts as well."""
         return not any(block.has_own_names for block in (*self.inputs.blocks, *self.outputs.blocks))
+
+    @property
+    def may_stop_at_a_limit(self) -> bool:  # type: ignore[override]
+        return all(isinstance(block, Saturation) for block in self.outputs.blocks)
 
     def starts(self, signals: Sequence[np.ndarray], dims: Dims) -> list[Params]:
         scaled = [(z - self.scaling.center) / self.scaling.scale for z in signals]
@@ -174,7 +179,7 @@ class Chain(Planned, Guessing, Labelled):
         moved, before = self.inputs.moved(constants["inputs"], u, before)
         v = self._drive(constants, moved, earlier, age[0])
         prediction, after = self.outputs.moved(constants["outputs"], self._seen(constants, x, v), after)
-        x = _times(constants["A"], x) + _times(constants["B"], v)
+        x = times(constants["A"], x) + times(constants["B"], v)
         return State(x, before, after, earlier, age + 1).flat(), prediction
 
     def predictions(self, constants: Params, rows: Rows) -> jax.Array:
@@ -203,9 +208,7 @@ class Chain(Planned, Guessing, Labelled):
 
     def _seen(self, constants: Params, x: jax.Array, v: jax.Array) -> jax.Array:
         """What the linear part hands to the output blocks."""
-        return constants["bias"] + self.outputs.halves * (
-            _times(constants["C"], x) + _times(constants["D"], v)
-        )
+        return constants["bias"] + self.outputs.halves * (times(constants["C"], x) + times(constants["D"], v))
 
     def at_rest(self, constants: Params, u: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The steady outputs, and the slopes of the output and the input blocks there. Any play is left out."""
@@ -224,8 +227,3 @@ class Chain(Planned, Guessing, Labelled):
     ) -> BlockModel:
         named, constants, times = template
         return BlockModel(named, parts.offset, noise_cov, constants, self, units.channels, noise, times)
-
-
-def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Their product, in a form that XLA fuses into a row's other arithmetic."""
-    return (matrix * vector[None]).sum(axis=1)

@@ -16,7 +16,7 @@ from numpy.polynomial import chebyshev
 from ...core.protocols import Params
 from ...core.words import by_entry
 from ...runtime.traced import Traced
-from .ranges import Range
+from ..recurrent.ranges import Range
 
 DEGREE = 8  # of a smooth curve
 SHARES = np.linspace(0, 1, 5)  # of its range, at which its values are reported

@@ -12,9 +12,9 @@ import numpy as np
 import numpyro.distributions as dist
 
 from ...core.protocols import Params
+from ..recurrent.ranges import Range
 from ..recurrent.states import states_along
 from .kinds import Block
-from .ranges import Range
 
 
 @dataclass(frozen=True)

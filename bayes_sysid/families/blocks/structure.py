@@ -9,11 +9,11 @@ from ...core.structure import Blueprint, require_delays
 from ...errors import DataError, set_fields
 from ..named_priors import require_priors
 from ..process.structure import ProcessModel
+from ..recurrent.ranges import Range
 from ..state_space.structure import MAX_POLES, StateSpace
 from .chain import Chain
 from .kinds import KINDS, Block, OwnBlock
 from .linear_part import LinearPart
-from .ranges import Range
 from .side import Side
 
 WORDS = {"curve": "a curve", "saturation": "saturation", "dead_zone": "a dead zone", "backlash": "backlash"}

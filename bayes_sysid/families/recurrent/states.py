@@ -42,7 +42,12 @@ def _tangents(advance: Advance, primals: Any, tangents: Any) -> tuple[jax.Array,
 
 
 def _linear(_: None, state: jax.Array, row: tuple[jax.Array, jax.Array]) -> jax.Array:
-    return (row[0] * state[None]).sum(axis=1) + row[1]
+    return times(row[0], state) + row[1]
+
+
+def times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    """Their product, in a form that XLA fuses into a row's other arithmetic."""
+    return (matrix * vector[None]).sum(axis=1)
 
 
 def linear_states(A: jax.Array, pushes: jax.Array, age: jax.Array) -> jax.Array:

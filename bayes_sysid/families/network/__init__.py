@@ -1,0 +1,1 @@
+"""Nonlinear state-space models: a linear one plus a small network."""

@@ -1,0 +1,1 @@
+"""Fitting nonlinear candidates to their errors in simulation."""

@@ -1,0 +1,174 @@
+"""The nonlinear structures that are worth weighing for a record: blocks round its linear model, and networks."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.given import SELECTION, Choice, Pick, Picks
+from ...core.offers import Guess
+from ...core.problem import Problem
+from ...errors import DataError
+from ...families.blocks.structure import HammersteinWiener
+from ...families.network.structure import NonlinearStateSpace
+from ...families.process.structure import ProcessModel
+from ...families.state_space.candidates import most_states
+from ...families.state_space.structure import StateSpace
+from ...least_squares.candidate import Candidate, count_price
+from ...runtime.threads import in_threads
+from ...runtime.waiting import time_is_up
+from ...sampling.curved_gaussian import draws_near, narrowed_mode
+from ..held_out import root_mean_squares
+from .blend import Fits
+from .descent import Descent, Fit
+from .starts import HeldOut, best_fits, held_out
+
+KIND = Choice("whether the model is linear", "", {"linear": 0.5, "blocks": 0.25, "network": 0.25})
+BLOCKS = (("curve", None), ("saturation", None), ("dead_zone", None), ("backlash", None), (None, "curve"))
+SHAPES = ((1, 8), (2, 2))  # of a network, as its signals and its units: one sharp curve, or two smooth ones
+MOST_STATES, SURE_STATES = 8, 3  # the search may end from the second on
+WORTH = 0.05  # the share of the held-out errors that a further state must save
+HOPELESS = 3.0  # times the errors of the other shape
+
+Pose = Callable[[Any], Problem]
+
+
+class Curved(NamedTuple):
+    """A nonlinear structure's `fits`, best first. `price` is -ln of its weight among all of its `kind`."""
+
+    structure: Any
+    kind: str
+    price: float
+    descent: Descent
+    fits: list[Fit]
+    held: HeldOut
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Of each output's held-out errors."""
+        return root_mean_squares(self.held.in_shape.T)
+
+    @property
+    def size(self) -> float:
+        return float(np.exp(np.nanmean(np.log(self.sizes + 1e-300))))
+
+    @property
+    def picks(self) -> Picks:
+        return {SELECTION: Pick("", repr(self.structure), self.price), **KIND.pick(self.kind)}
+
+    @property
+    def guesses(self) -> list[Guess]:
+        return list(map(self.descent.guess, self.fits))
+
+    @property
+    def centres(self) -> Fits:
+        return self._plants(np.array([fit.x for fit in self.fits]))
+
+    def draws(self, count: int, rng: np.random.Generator) -> Fits:
+        """From a Gaussian about each of its fits in turn."""
+        descent, found = self.descent, []
+        for fit in self.fits:
+            costs = partial(descent.costs, widening=fit.widening)
+            mode = narrowed_mode(costs, fit.x, fit.precision, rng, np.flatnonzero(~descent.free))
+            found.append(draws_near(costs, mode, -(-count // len(self.fits)), rng))
+        return self._plants(np.vstack(found))
+
+    def _plants(self, x: np.ndarray) -> Fits:
+        return Fits.of(self.descent.problem, self.descent.draws(x, self.descent.sizes(self.fits[0])))
+
+
+def nonlinear_candidates(pose: Pose, linear: Sequence[Candidate], rng: np.random.Generator) -> list[Curved]:
+    """`pose` gives a structure's problem on the searched rows. The `linear` candidates come heaviest first."""
+    jobs = zip(_block_structures(linear), rng.spawn(len(BLOCKS)), strict=True)
+    found = in_threads(lambda job: _fitted(pose, *job[0], "blocks", job[1]), jobs)
+    first = NonlinearStateSpace(1, delay=_delays(linear[0]))
+    most = min(MOST_STATES, most_states(linear[0].rows))
+    return [*filter(None, found), *_networks(pose, first, most, rng)]
+
+
+def _block_structures(linear: Sequence[Candidate]) -> list[tuple[HammersteinWiener, float]]:
+    """With their prices. What a block would explain can hide a second lag, so there is one."""
+    base = next((own for own in linear if own.family == "process"), linear[0])
+    structure, price = base.structure, sum(pick.price for pick in base.picks.values()) + math.log(len(BLOCKS))
+    if isinstance(structure, ProcessModel) and structure.lags == 1:
+        structure = replace(structure, lags=2)
+    assert isinstance(structure, ProcessModel | StateSpace)
+    return [(HammersteinWiener(structure, *sides), price) for sides in BLOCKS]
+
+
+def _delays(leader: Candidate) -> Any:
+    """A row short of where its response to each input begins, since a network has feedthrough."""
+    steps = np.abs(leader.steps(int(leader.longest_delay) + 3)).max(axis=1)
+    delays = np.maximum((steps > 0).argmax(axis=0) - 1, 0).tolist()
+    return tuple(delays) if len(set(delays)) > 1 else delays[0]
+
+
+def _networks(pose: Pose, first: NonlinearStateSpace, most: int, rng: np.random.Generator) -> list[Curved]:
+    """Of each order for as long as that pays, and then the best with ever less delay, likewise."""
+    found: list[Curved] = []
+    last: dict[tuple[int, int], list[Guess]] = {shape: [] for shape in SHAPES}
+    for order in range(1, most + 1):
+        before = min((own.size for own in found), default=np.inf)
+        forms = [replace(first, order=order, signals=signals, units=units) for signals, units in last]
+        latest = [
+            _network(pose, form, rng, smaller) for form, smaller in zip(forms, last.values(), strict=True)
+        ]
+        found += (fitted := list(filter(None, latest)))
+        best = min((own.size for own in fitted), default=np.inf)
+        if not fitted or order >= SURE_STATES and best > (1 - WORTH) * before:
+            break
+        hopeful = [own for own in fitted if order < SURE_STATES or own.size < HOPELESS * best]
+        last = {(own.structure.signals, own.structure.units): own.guesses for own in hopeful}
+    while found and np.any((leader := min(found, key=lambda own: own.size)).structure.delay):
+        delays = np.maximum(np.subtract(leader.structure.delay, 1), 0).tolist()
+        if not (sooner := _network(pose, replace(leader.structure, delay=delays), rng)):
+            break
+        found.append(sooner)
+        if sooner.size > (1 - WORTH) * leader.size:
+            break
+    return found
+
+
+def _network(
+    pose: Pose, form: NonlinearStateSpace, rng: np.random.Generator, smaller: Sequence[Guess] = ()
+) -> Curved | None:
+    """Its delay is one number or a list, which doubles the choices."""
+    counts = form.order - 1, form.signals - 1, form.units - 1, *np.ravel(form.delay).tolist()
+    return _fitted(pose, form, sum(map(count_price, counts)) + math.log(2), "network", rng, smaller)
+
+
+def _fitted(
+    pose: Pose,
+    structure: Any,
+    price: float,
+    kind: str,
+    rng: np.random.Generator,
+    smaller: Sequence[Guess] = (),
+) -> Curved | None:
+    """None if the record is too short or too long for it, or if no start led anywhere."""
+    if time_is_up():
+        return None
+    try:
+        descent = Descent.of(pose(structure))
+    except DataError:
+        return None
+    import time, os
+
+    t = time.time()
+    fits = best_fits(descent, rng, smaller)
+    if os.environ.get("DBG"):
+        t1 = time.time()
+        c = Curved(structure, kind, price, descent, fits, held_out(descent, fits))
+        print(
+            structure,
+            len(fits),
+            descent.sizes(fits[0]),
+            c.sizes,
+            "tau %.1f %.1fs %.1fs" % (fits[0].widening, t1 - t, time.time() - t1),
+            flush=True,
+        )
+        return c
+    return Curved(structure, kind, price, descent, fits, held_out(descent, fits)) if fits else None
