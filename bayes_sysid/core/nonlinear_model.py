@@ -44,6 +44,7 @@ class NonlinearModel(ABC):
     noise_cov: np.ndarray
     fitted_to: Marks | None = None
     visited: np.ndarray | None = None  # the lowest and the highest value (2, nu) of the fitted inputs
+    fitted_inputs: np.ndarray | None = None  # a typical stretch of those
     _channels: Channels
     _disturbance_states = 0  # the first so many, which no input reaches
 

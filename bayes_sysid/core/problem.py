@@ -267,12 +267,23 @@ class Problem:
             found.append(
                 design.structure.model(plant, design.split(draws.coefficients[i]), noise_cov, units, noise)
             )
-            set_fields(found[-1], fitted_to=self.marks)
+            self.mark(found[-1])
             if design.structure.is_linear:
                 share_dynamics(found[-1], found[0])
-            else:
-                set_fields(found[-1], visited=self.visited)
         return found
+
+    def mark(self, model: Any) -> None:
+        """Tell a model what it was fitted to."""
+        set_fields(model, fitted_to=self.marks)
+        if not self.design.structure.is_linear:
+            set_fields(model, visited=self.visited, fitted_inputs=self._typical_inputs)
+
+    @cached_property
+    def _typical_inputs(self) -> np.ndarray:
+        """The stretch of the records, end to end, in which they vary most."""
+        u = np.vstack([record.u for record in self.cleaned])
+        stretches = np.array_split(u, 1 + len(u) // (2 * COMPARED_ROWS))
+        return max(stretches, key=lambda own: float((own.std(axis=0) / (u.std(axis=0) + 1e-300)).sum()))
 
     @property
     def impulse_lags(self) -> np.ndarray:

@@ -28,7 +28,7 @@ from ..sampling.mixture import Mixture
 from ..sampling.modes import Mode
 from ..search.held_out import root_mean_squares
 from ..search.nonlinear.blend import Blend, Fits
-from ..search.nonlinear.descent import Descent
+from ..search.nonlinear.descent import NEARLY_WHITE, Descent
 from ..search.nonlinear.starts import best_fits, held_out
 from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
@@ -40,7 +40,6 @@ from .sample import Sample
 
 WORK = 2 * 10**8  # the turns of a descent, times the size of the table of slopes
 TURNS = 10, 40  # their fewest and their most
-NEARLY_WHITE = 1.5  # a widening that is not worth making
 COMPARED = 40  # draws from each start
 
 

@@ -11,7 +11,7 @@ from ..core.draws import Draws
 from ..core.offers import ManyModes
 from ..core.problem import Problem
 from ..core.protocols import Params
-from ..errors import require_count, set_fields
+from ..errors import require_count
 from ..lti.stack import Stack
 from ..runtime.threads import own_stream
 from ..sampling.diagnostics import Diagnostics
@@ -130,7 +130,7 @@ class Sample:
         model = stack.model(
             index, problem.records[0]._channels, problem.scaling.scale[problem.design.dims.ny :]
         )
-        set_fields(model, fitted_to=problem.marks)
+        problem.mark(model)
         return model
 
     def centres(self) -> Params:

@@ -119,13 +119,8 @@ def late(signals: np.ndarray, rows: int) -> np.ndarray:
     return delayed
 
 
-def liveliest(records: Sequence[Data], scaling: Scaling) -> list[Data]:
-    """At most `MOST_ROWS` rows of the longest records: the stretch of each in which the signals vary most."""
-    return [records[index][rows] for index, rows in liveliest_places(records, scaling)]
-
-
 def liveliest_places(records: Sequence[Data], scaling: Scaling) -> list[tuple[int, slice]]:
-    """The number of each of those records, and the rows of its stretch."""
+    """At most `MOST_ROWS` rows of the longest records: each one's number, and the stretch in which it varies most."""
     kept = sorted(range(len(records)), key=lambda index: -len(records[index]))[:MOST_RECORDS]
     kept = [index for index in kept if 4 * len(records[index]) > len(records[kept[0]])]
     size, sizes = MOST_ROWS // len(kept), np.split(scaling.scale, [records[0].ny])

@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import __version__
 from ..atomic import FilePath, as_path, write_files
+from ..core.offers import ManyModes
 from ..errors import DataError
 from ..inference.arguments import require_structure
 from ..inference.idata import posterior_groups
@@ -223,6 +224,8 @@ def _responses(sample: Sample) -> np.ndarray:
     if structure.is_linear:
         return np.array([markov(model.predictor, 30) for model in estimates])
     head = sample.problem.records[0][: structure.memory + 30]
+    if isinstance(structure, ManyModes):  # the search for its start need not end alike on every machine
+        return np.array([model.predict(head, 1, model.to_jax().state) for model in estimates])
     return np.array([model.predict(head) for model in estimates])
 
 

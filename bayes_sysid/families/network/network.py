@@ -23,14 +23,16 @@ from jax import lax
 from ...core.given import Picks
 from ...core.offers import Guess, Labelled, ManyModes
 from ...core.protocols import Dims, Params
-from ...core.structure import Reads
+from ...core.structure import Coefficients, Reads, Units
 from ...data.record import Data
 from ...data.scaling import Scaling
+from ...lti.system import System
 from ..recurrent.model import Template
 from ..recurrent.planned import Planned
 from ..recurrent.ranges import Range, picked_ranges
 from ..recurrent.states import times
 from ..recurrent.structure import Rows
+from .model import NetworkModel
 from .sensitivities import free_run
 from .starts import Starts
 
@@ -49,6 +51,7 @@ class Network(Planned, ManyModes, Labelled):
     ranges: tuple[Range, ...] = ()  # of the outputs and then the inputs
 
     initial_std = 2.0
+    start_rows = 50
     may_stop_at_a_limit = True
     hyperparameters = (SCALE,)
     site_axes = {
@@ -162,6 +165,13 @@ class Network(Planned, ManyModes, Labelled):
             return self.step(constants, state, None, u, None)
 
         return free_run(step, constants, rows.start, (rows.u, rows.age == 0))
+
+    def model(
+        self, template: Any, parts: Coefficients, noise_cov: Any, units: Units, noise: System | None = None
+    ) -> NetworkModel:
+        return NetworkModel(
+            template.named, parts.offset, noise_cov, template.constants, self, units.channels, noise
+        )
 
 
 def features_of(constants: Params, z: jax.Array) -> jax.Array:

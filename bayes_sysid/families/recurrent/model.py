@@ -1,5 +1,6 @@
 """One draw of a nonlinear recursion, and what it predicts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -185,7 +186,7 @@ class PredictorModel(NonlinearModel):
             record._with_outputs(errors), horizon, noise, robust and bool(self._filter)
         )
         if horizon and horizon > 1 and self._structure.reads_outputs:
-            rows = _padded(states), _padded(self._copies(record.u, own))
+            rows = padded_rows(states), padded_rows(self._copies(record.u, own))
             ahead = _ahead(self._structure, self._constants, self.y_offset, *rows, min(horizon, len(y)))
             predicted = np.asarray(ahead)[: len(y)] + self.y_offset
         mean = predicted + added.mean
@@ -198,7 +199,7 @@ class PredictorModel(NonlinearModel):
         missing = np.isnan(y)
         rows = np.where(missing, self.y_offset + noise, y), self._copies(u, state), 1.0 * missing
         running = state[: self._structure.running_states]
-        states, predicted = _scan(self._structure, self._constants, running, *map(_padded, rows))
+        states, predicted = _scan(self._structure, self._constants, running, *map(padded_rows, rows))
         return np.asarray(states)[: len(y)], np.asarray(predicted)[: len(y)] + self.y_offset
 
     def _copies(self, u: np.ndarray, state: np.ndarray) -> np.ndarray:
@@ -217,24 +218,31 @@ class PredictorModel(NonlinearModel):
             return self._state_from(np.r_[still, initial], first.u[0]) if len(first) else self._whole_rest
         covariance, with_start = self._noise_covariances(seen)
         whitener = np.linalg.inv(np.linalg.cholesky(covariance))
+        initial, from_prior = self._start_prior(np.where(seen, first.y, np.nan), first.u)
 
         def white_errors(initial: np.ndarray) -> np.ndarray:
             state = self._state_from(np.r_[still, initial], first.u[0])[len(still) :]
             return whitener @ (first.y - self._along(first.y, first.u, state)[1])[seen]
 
         def residuals(initial: np.ndarray) -> np.ndarray:
-            return np.concatenate([white_errors(initial), initial / self._structure.initial_std])
+            return np.concatenate([white_errors(initial), from_prior(initial)])
 
         if not np.isfinite(residuals(initial)).all():
             return self._state_from(np.r_[still, initial], first.u[0])
         if len(initial):
             origin = self._origin(first.u[0])
             found = optimize.least_squares(
-                lambda z: residuals(z - origin), origin, jac="3-point", x_scale="jac", max_nfev=30
+                lambda z: residuals(z - origin), origin + initial, jac="3-point", x_scale="jac", max_nfev=30
             )
             initial = found.x - origin
         noise = with_start @ whitener.T @ white_errors(initial)
         return self._state_from(np.r_[noise[: len(still)], initial], first.u[0])
+
+    def _start_prior(
+        self, y: np.ndarray, u: np.ndarray
+    ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+        """A guess of the start's unknowns from the first rows, and the function that standardises them."""
+        return np.zeros(self._unknowns), lambda initial: initial / self._structure.initial_std
 
     def _origin(self, u: np.ndarray) -> np.ndarray:
         """The state itself is searched for where it can be, since the search sizes its steps by its values.
@@ -326,5 +334,5 @@ def _ahead(structure: Any, constants: Any, offset: Any, states: Any, u: Any, hor
     return step(older, u)[1]
 
 
-def _padded(rows: np.ndarray) -> np.ndarray:
+def padded_rows(rows: np.ndarray) -> np.ndarray:
     return rows[np.minimum(np.arange(padded_length(len(rows))), len(rows) - 1)]

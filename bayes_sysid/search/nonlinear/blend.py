@@ -9,7 +9,6 @@ from ...core.draws import Draws
 from ...core.problem import Problem
 from ...core.protocols import Params
 from ...core.structure import Coefficients, Units
-from ...errors import set_fields
 from ...families.recurrent.mean import MeanModel
 from ...lti.system import System
 from ...runtime.programs import map_rows, take_rows
@@ -48,7 +47,7 @@ class Fits(NamedTuple):
             for k, offset in enumerate(self.offsets)
         ]
         for model in models:
-            set_fields(model, fitted_to=leader.marks, visited=leader.visited)
+            leader.mark(model)
         return models
 
 
@@ -82,7 +81,7 @@ class Blend(NamedTuple):
     def model(self, leader: Problem) -> MeanModel:
         members = [model for own in self.centres for model in own.models(leader, self.noise, self.noise_cov)]
         mean = MeanModel.of(members, self.weights.tolist())
-        set_fields(mean, fitted_to=leader.marks, visited=leader.visited)
+        leader.mark(mean)
         return mean
 
 

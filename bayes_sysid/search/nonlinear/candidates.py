@@ -48,8 +48,8 @@ class Curved(NamedTuple):
 
     @property
     def sizes(self) -> np.ndarray:
-        """Of each output's held-out errors."""
-        return root_mean_squares(self.held.in_shape.T)
+        """Of the errors to expect of each output under new inputs."""
+        return np.hypot(root_mean_squares(self.held.in_shape.T), self.held.doubt)
 
     @property
     def size(self) -> float:
@@ -83,10 +83,10 @@ class Curved(NamedTuple):
 def nonlinear_candidates(pose: Pose, linear: Sequence[Candidate], rng: np.random.Generator) -> list[Curved]:
     """`pose` gives a structure's problem on the searched rows. The `linear` candidates come heaviest first."""
     jobs = zip(_block_structures(linear), rng.spawn(len(BLOCKS)), strict=True)
-    found = in_threads(lambda job: _fitted(pose, *job[0], "blocks", job[1]), jobs)
-    first = NonlinearStateSpace(1, delay=_delays(linear[0]))
+    blocks = list(filter(None, in_threads(lambda job: _fitted(pose, *job[0], "blocks", job[1]), jobs)))
+    first = NonlinearStateSpace(1, delay=_delays(min(linear, key=lambda own: own.score)))
     most = min(MOST_STATES, most_states(linear[0].rows))
-    return [*filter(None, found), *_networks(pose, first, most, rng)]
+    return [*blocks, *_networks(pose, first, most, min((own.size for own in blocks), default=np.inf), rng)]
 
 
 def _block_structures(linear: Sequence[Candidate]) -> list[tuple[HammersteinWiener, float]]:
@@ -106,12 +106,14 @@ def _delays(leader: Candidate) -> Any:
     return tuple(delays) if len(set(delays)) > 1 else delays[0]
 
 
-def _networks(pose: Pose, first: NonlinearStateSpace, most: int, rng: np.random.Generator) -> list[Curved]:
+def _networks(
+    pose: Pose, first: NonlinearStateSpace, most: int, to_beat: float, rng: np.random.Generator
+) -> list[Curved]:
     """Of each order for as long as that pays, and then the best with ever less delay, likewise."""
     found: list[Curved] = []
     last: dict[tuple[int, int], list[Guess]] = {shape: [] for shape in SHAPES}
     for order in range(1, most + 1):
-        before = min((own.size for own in found), default=np.inf)
+        before = min([to_beat, *(own.size for own in found)])
         forms = [replace(first, order=order, signals=signals, units=units) for signals, units in last]
         latest = [
             _network(pose, form, rng, smaller) for form, smaller in zip(forms, last.values(), strict=True)
@@ -122,7 +124,9 @@ def _networks(pose: Pose, first: NonlinearStateSpace, most: int, rng: np.random.
             break
         hopeful = [own for own in fitted if order < SURE_STATES or own.size < HOPELESS * best]
         last = {(own.structure.signals, own.structure.units): own.guesses for own in hopeful}
-    while found and np.any((leader := min(found, key=lambda own: own.size)).structure.delay):
+    while found and (leader := min(found, key=lambda own: own.size)).size < HOPELESS * to_beat:
+        if not np.any(leader.structure.delay):
+            break
         delays = np.maximum(np.subtract(leader.structure.delay, 1), 0).tolist()
         if not (sooner := _network(pose, replace(leader.structure, delay=delays), rng)):
             break
@@ -155,20 +159,5 @@ def _fitted(
         descent = Descent.of(pose(structure))
     except DataError:
         return None
-    import time, os
-
-    t = time.time()
     fits = best_fits(descent, rng, smaller)
-    if os.environ.get("DBG"):
-        t1 = time.time()
-        c = Curved(structure, kind, price, descent, fits, held_out(descent, fits))
-        print(
-            structure,
-            len(fits),
-            descent.sizes(fits[0]),
-            c.sizes,
-            "tau %.1f %.1fs %.1fs" % (fits[0].widening, t1 - t, time.time() - t1),
-            flush=True,
-        )
-        return c
     return Curved(structure, kind, price, descent, fits, held_out(descent, fits)) if fits else None

@@ -21,6 +21,7 @@ from ...core.protocols import Params
 from ...core.structure import Coefficients
 from ...core.tables import padded_length
 from ...data.excitation import autocorrelation_sums
+from ...data.record import Data
 from ...runtime.programs import compiled, take_rows
 from ...runtime.threads import checkpoint
 from ...runtime.waiting import time_is_up
@@ -28,6 +29,7 @@ from ...sampling.gauss_newton import FIRST_DAMPING, PATIENCE, damped_steps
 
 SETTLED = 2e-4  # the share by which a turn lowers the errors
 EXACT = 1e-7  # of an output's deviation. Smaller errors count as this size
+NEARLY_WHITE = 1.5  # a widening that is not worth making
 NUDGE = 1.3  # the factor by which a turn may change one of the prior's scales
 SCALES = 1e-4, 1.0  # their limits
 
@@ -64,6 +66,11 @@ class Descent:
         table = problem.design.table(problem.signals, padded_length(problem.rows))
         seen = ~np.isnan(problem.outputs)
         return cls(problem, jax.device_put(table), seen, seen)
+
+    def backwards(self) -> Descent:
+        """With each record's inputs in reverse. Their levels and their speed are as before, but their order is new."""
+        records = tuple(Data(np.zeros(own.y.shape), own.u[::-1], own.dt) for own in self.problem.records)
+        return Descent.of(replace(self.problem, records=records))
 
     def without(self, rows: np.ndarray) -> Descent:
         return replace(self, scored=self.seen & ~rows[:, None])

@@ -17,14 +17,20 @@ MOST_KEPT = 6
 HEATS = 20, 40  # turns. After each, a third of the fits drop out
 LAST_TURNS, REFIT_TURNS = 60, 15
 ALIKE = 0.05  # the share by which the runner-up's errors may exceed the best fit's in any case
+STRAY = 2.0  # times the usual distance from the median run
 FIRST_ROWS = 20  # of each record, which are always fitted, since they alone show its start
 
 
 class HeldOut(NamedTuple):
-    """Errors (rows, ny) in the data's units, with NaN where nothing was held out. `in_shape` lack each block's mean."""
+    """Errors (rows, ny) in the data's units, with NaN where nothing was held out. `in_shape` lack each block's mean.
+
+    A refit still remembers the block that it lacks, so those errors flatter a flexible model. `doubt` (ny,) shows that
+    flexibility: it is how far the refits' runs lie apart under new inputs.
+    """
 
     errors: np.ndarray
     in_shape: np.ndarray
+    doubt: np.ndarray
 
 
 def best_fits(descent: Descent, rng: np.random.Generator, smaller: Sequence[Guess] = ()) -> list[Fit]:
@@ -40,7 +46,7 @@ def best_fits(descent: Descent, rng: np.random.Generator, smaller: Sequence[Gues
         ),
         fits[: MOST_KEPT if has_many else 1],
     )
-    return _as_good(descent, [fit for fit in fits if fit.precision is not None])
+    return _in_agreement(descent, _as_good(descent, [fit for fit in fits if fit.precision is not None]))
 
 
 def _guesses(descent: Descent, rng: np.random.Generator, smaller: Sequence[Guess]) -> list[Guess]:
@@ -62,17 +68,27 @@ def _as_good(descent: Descent, fits: list[Fit]) -> list[Fit]:
     return [fit for fit, own, limit in zip(fits, behind, limits, strict=True) if own <= max(limit, 0.0)]
 
 
+def _in_agreement(descent: Descent, fits: list[Fit]) -> list[Fit]:
+    """Without any that goes its own way under new inputs, as one with a spare oscillation or equilibrium does."""
+    if len(fits) < 3:
+        return fits
+    runs = _runs_backwards(descent, fits) / descent.sizes(fits[0])
+    apart = np.sqrt(((runs - np.median(runs, axis=0)) ** 2).mean(axis=(1, 2)))
+    return [fit for fit, own in zip(fits, apart, strict=True) if own <= STRAY * np.median(apart) + 1]
+
+
 def held_out(descent: Descent, fits: Sequence[Fit]) -> HeldOut:
     """The first block is always fitted, as for a linear candidate."""
     ages = np.concatenate([np.arange(len(record)) for record in descent.problem.records])
     blocks = np.arange(len(ages)) * BLOCKS // len(ages)
     masks = [(blocks == block) & (ages >= FIRST_ROWS) for block in range(1, BLOCKS)]
 
-    def refitted(job: tuple[np.ndarray, Fit]) -> np.ndarray:
+    def refitted(job: tuple[np.ndarray, Fit]) -> Fit:
         unseen, fit = job
-        return descent.without(unseen).descended(fit._replace(damping=1e-4), REFIT_TURNS).errors
+        return descent.without(unseen).descended(fit._replace(damping=1e-4), REFIT_TURNS)
 
-    each = np.array(in_threads(refitted, [(mask, fit) for mask in masks for fit in fits]))
+    refits = in_threads(refitted, [(mask, fit) for mask in masks for fit in fits])
+    each, anew = np.array([fit.errors for fit in refits]), _runs_backwards(descent, refits)
     errors, in_shape = np.full((2, *descent.seen.shape), np.nan)
     for mask, own in zip(masks, np.split(each, len(masks)), strict=True):
         unseen = descent.seen & mask[:, None]
@@ -81,4 +97,9 @@ def held_out(descent: Descent, fits: Sequence[Fit]) -> HeldOut:
         in_shape = np.where(
             unseen, mean - mean.sum(axis=0, where=unseen) / np.maximum(unseen.sum(axis=0), 1), in_shape
         )
-    return HeldOut(errors, in_shape)
+    return HeldOut(errors, in_shape, np.sqrt(anew.var(axis=0).mean(axis=0)))
+
+
+def _runs_backwards(descent: Descent, fits: Sequence[Fit]) -> np.ndarray:
+    backwards = descent.backwards()
+    return np.array([backwards.at(fit.x).errors for fit in fits])

@@ -9,6 +9,7 @@ from ...lti.autoregression import whitening_filter
 from ..held_out import root_mean_squares
 from ..weights import weights_of
 from .candidates import Curved
+from .descent import NEARLY_WHITE
 
 GAIN = 0.02  # the least share of the linear pool's held-out errors that is worth a nonlinear model
 MOST_MEMBERS = 4
@@ -37,8 +38,11 @@ def surprise(errors: np.ndarray) -> float:
 
 
 def weighed(candidates: Sequence[Curved]) -> list[tuple[Curved, float]]:
-    """The heaviest, by the rule for linear ones. The evidence is that of their held-out errors."""
-    scores = np.array([surprise(own.held.in_shape) for own in candidates])
+    """The heaviest, by the rule for linear ones. Their held-out errors count as evidence only if some are white."""
+    some_are_true = min(candidates, key=lambda own: own.size).fits[0].widening < NEARLY_WHITE
+    scores = some_are_true * np.array(
+        [np.nansum(own.descent.seen.sum(axis=0) * np.log(own.sizes)) for own in candidates]
+    )
     nothing = np.zeros(len(candidates))
     weights = weights_of(scores, nothing, np.array([own.sizes for own in candidates]), nothing)
     kept = [k for k in np.argsort(-weights, kind="stable")[:MOST_MEMBERS] if weights[k]]
