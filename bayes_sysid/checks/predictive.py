@@ -14,7 +14,9 @@ from ..data.missing import has_gaps
 from ..data.record import Data, as_signal, matched, require_finite
 from ..errors import DataError, SysIdWarning, require_count, require_number
 from ..inference.posterior import Posterior, sample_of
+from ..lti.guarded_mean import guarded_mean
 from ..readers.index import index_of, require_even
+from ..search.nonlinear.blend import Blend
 from .bands import Band, summarize
 from .linear import as_linear, beyond_the_record
 from .runs import run_each, short_start_note, start_up_of, without_its_faults
@@ -190,6 +192,8 @@ def _band(
         scales = np.linalg.norm(observation.root(params), axis=-1) * sample.problem.output_scale
         deviations, df = np.broadcast_to(scales[:, None], means.shape), params["noise_df"]
     mean, lower, upper = summarize(means, deviations, level, robust=runs_freely and unstable > 0, df=df)
+    if sample.pool and isinstance(sample.pool.mean, Blend):
+        mean = guarded_mean(means, np.full(len(means), 1 / len(means)))
     if unstable and runs_freely:
         notes.append(
             f"{unstable:.1%} of the draws are unstable and diverge in a free run. They widen the band, and "
@@ -197,7 +201,7 @@ def _band(
         )
         warnings.warn(notes[-1], SysIdWarning, stacklevel=3 if kind == "forecast" else 4)
     if not posterior.diagnostics.converged:
-        notes.append("The chains have not converged or were not checked, so the band may be too narrow.")
+        notes.append("The draws have not passed their checks, so the band may be too narrow.")
     if not math.isclose(data.dt, fitted_dt := posterior.records[0].dt, rel_tol=1e-3):
         notes.append(f"The record has dt = {data.dt:g}, but the model was fitted at dt = {fitted_dt:g}.")
     if kind != "forecast":

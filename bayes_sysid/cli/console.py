@@ -24,7 +24,7 @@ PHRASES = {
     "dead_time=True": "--dead-time",
     "bs.identify(data) choose": "the command choose, by leaving out --model and --order",
     "bs.ProcessModel(integrator=True)": "--model process --integrator --lags 1",
-    "bs.HammersteinWiener": "--model process --input-block curve",
+    "bs.identify(data, nonlinear=True)": "--nonlinear with no model named",
     "generator=bs.Generator.from_data(data)": "--fit-generator",
     ", or `disturbance=` for a designed input, or `error_peak=` with `error_memory=`": "",
     'bs.StateSpace(order, noise="output")': "--noise output",

@@ -33,6 +33,8 @@ OF_STRUCTURE = (
     "integrator",
     "underdamped",
     "dead_time",
+    "signals",
+    "units",
 )
 BLOCK_FLAGS = ("input_block", "output_block")
 OF_FIT = {
@@ -73,7 +75,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
 def _fitted(args: Namespace, structures: list[Any], train: list[Data]) -> tuple[Posterior, Selection | None]:
     options = {name: getattr(args, name) for name in ("sampler", "chains", "draws", "seed", "time_limit")}
     if not structures:
-        return bs.identify(train, robust=args.robust, **options), None
+        return bs.identify(train, nonlinear=args.nonlinear, robust=args.robust, **options), None
     options |= {name: getattr(args, name) for name in (*OF_FIT, "robust")}
     options["inverse_temperature"] = args.temperature
     if len(structures) == 1:
@@ -109,6 +111,10 @@ def _refuse_hints(args: Namespace) -> None:
 
 def candidates(args: Namespace) -> list[Any]:
     """The structures to fit. There are none if the command is to choose."""
+    if args.nonlinear and (args.structure or args.model or args.order):
+        raise ValueError(
+            "--nonlinear lets the command choose the model. Leave it out, or leave out --model, --order and --structure."
+        )
     if args.structure is not None:
         for name in ("model", "order", "delay", *OF_STRUCTURE, *POLYNOMIALS, *BLOCK_FLAGS):
             if getattr(args, name) is not None:

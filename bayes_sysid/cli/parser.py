@@ -14,6 +14,7 @@ MODELS = {
     "armax": "ARMAX",
     "bj": "BoxJenkins",
     "process": "ProcessModel",
+    "network": "NonlinearStateSpace",
 }
 BLOCKS = ("curve", "saturation", "dead_zone", "backlash", "none")
 POLYNOMIALS = ("na", "nb", "nc", "nd", "nf")
@@ -68,8 +69,10 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "model", "Without --model and --order, the command chooses one."
     ).add_argument
+    add("--nonlinear", action="store_true", help="let it choose among nonlinear models as well")
     kinds = (
-        "state space (the default with --order), FIR, ARX, ARMAX, Box-Jenkins, or gain, lags and dead time"
+        "state space (the default with --order), FIR, ARX, ARMAX, Box-Jenkins, gain with lags and dead time, or "
+        "nonlinear state space"
     )
     add("--model", choices=MODELS, help=kinds)
     several = partial(add, nargs="+", type=_count_or_auto, metavar="N")
@@ -82,7 +85,11 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     delays = "extra dead time in samples (0), or 1,7 for one for each input; several values, or 'auto'"
     several("--delay", type=_delay, help=delays)
     add("--noise", choices=("innovation", "output"), help="for ss: with a noise model (default) or without")
-    add("--feedthrough", action="store_true", default=None, help="let u[t] act on y[t]")
+    add(
+        "--feedthrough",
+        action=argparse.BooleanOptionalAction,
+        help="let u[t] act on y[t] (only a network does)",
+    )
     add("--stable", action="store_true", help="keep only models whose plant is stable")
     add(
         "--robust",
@@ -111,6 +118,13 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         help="for fir and arx: the taps' prior (auto for fir, tc for arx)",
     )
     add("--max-pole", type=float, metavar="R", help="for ss, armax and bj: the predictor's largest pole")
+    add(
+        "--signals",
+        type=int,
+        metavar="N",
+        help="for network: the combinations of states and inputs that it bends (2)",
+    )
+    add("--units", type=int, metavar="N", help="for network: the tanh units on each of those (2)")
     for side, place in (("input", "before"), ("output", "after")):
         blocks = f"for process and ss: a nonlinear block {place} the model, or one for each {side}: {', '.join(BLOCKS)}"
         add(f"--{side}-block", nargs="+", choices=BLOCKS, metavar="BLOCK", help=blocks)

@@ -56,6 +56,7 @@ START = Choice("the kind of start", "steady", {False: 0.5, True: 0.5})
 EARLY_STEP = replace(START, weights={False: 0.9, True: 0.1})  # for structures that seldom meet a step test
 SPIKES = Choice("the handling of spikes", "robust", {False: 0.9, True: 0.1})
 DISTURBANCE = Choice("the kind of disturbance", "disturbance", {"white": 0.8, "slow": 0.1, "coloured": 0.1})
+KIND = Choice("whether the model is linear", "", {"linear": 0.5, "blocks": 0.25, "network": 0.25})
 SELECTION, TEMPERATURE = "the choice of structure", "the choice of temperature"
 
 

@@ -64,7 +64,7 @@ class Guess(NamedTuple):
 
 
 class ManyModes(ABC):
-    """Its parameters mean nothing alone, and it has many modes that predict alike. So fits from many starts are pooled."""
+    """Its parameters mean nothing alone, and many of its modes predict alike. So fits from many starts are pooled."""
 
     @abstractmethod
     def guesses(

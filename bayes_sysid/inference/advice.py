@@ -2,12 +2,21 @@
 
 from typing import Any
 
+from ..core.given import KIND
 from ..core.offers import Advising, ForStepTests
 from ..runtime.programs import take_rows
 from ..solvers.choice import is_sparse
 from .posterior import Posterior, sample_of
 
 IDENTIFY = "let bs.identify(data) choose"
+NONLINEAR = "bs.identify(data, nonlinear=True)"
+
+
+def for_nonlinearity(posterior: Posterior, otherwise: str) -> str:
+    """`otherwise` is what else can be done, as a command in lower case and without its full stop."""
+    if KIND.name in sample_of(posterior).problem.picks:
+        return f"No nonlinear model that the search tried does clearly better, so {otherwise}."
+    return f"Try {NONLINEAR}, or {otherwise}."
 
 
 def for_misfit(posterior: Posterior, onset: int = 0) -> str:
@@ -15,8 +24,10 @@ def for_misfit(posterior: Posterior, onset: int = 0) -> str:
     structure = sample_of(posterior).problem.design.structure
     if not structure.is_linear:
         return "Try a larger model, or one with a longer memory."
+    if KIND.name in sample_of(posterior).problem.picks:
+        return "No model that the search tried does clearly better, so look for a cause that the log lacks."
     if posterior.choice:
-        return "No model that the search tried does clearly better, so the plant may not be linear."
+        return f"No linear model that the search tried does clearly better, so try {NONLINEAR}."
     if isinstance(delay := _argument(posterior, "delay"), int) and onset > delay + 3:
         return (
             f"The response seems to begin only after about {onset} rows, so try delay={onset}, or {IDENTIFY}."

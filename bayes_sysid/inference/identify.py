@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ..core.given import DISTURBANCE, START
+from ..core.given import DISTURBANCE, KIND, START
 from ..core.problem import Problem
 from ..data.excitation import lone_step_row
 from ..data.feedback import Feedback, detect_feedback
@@ -22,7 +22,6 @@ from ..runtime.waiting import limited, time_is_up
 from ..search.candidates import PLAINEST
 from ..search.explanation import explained, names_of
 from ..search.members import Ranking, rank
-from ..search.nonlinear.candidates import KIND
 from .arguments import EARLY, build_problem
 from .calls import call_with
 from .cautions import warn_of

@@ -1,5 +1,6 @@
 """A nonlinear posterior as seen from one operating point."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from ..core.words import by_path
 from ..data.record import Data
+from ..errors import NotApplicableError, SysIdWarning
 from ..lti.model import Model
 from ..sampling.diagnostics import Diagnostics
 from .summary import interval_lines
 
 SHOWN = 200  # draws, over which it prints the gains
+MOST_UNSETTLED = 0.25  # of the draws
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,8 +51,23 @@ class Linearised:
         return self.source.draw(seed).linearised(self.u)
 
     def models(self, count: int = 200) -> list[Model]:
-        """Those of up to `count` draws, each about its own steady state."""
-        return [model.linearised(self.u) for model in self.source.models(count)]
+        """Those of up to `count` draws, each about its own steady state. It warns if a few have none."""
+        found, failures = [], []
+        for model in self.source.models(count):
+            try:
+                found.append(model.linearised(self.u))
+            except NotApplicableError as error:
+                failures.append(error)
+        if (share := len(failures) / (len(failures) + len(found))) > MOST_UNSETTLED:
+            raise failures[0]
+        if failures:
+            warnings.warn(
+                f"{share:.1%} of the draws do not settle at the input {self.u.tolist()}, and are left out. Any "
+                "probability at this operating point may be off by as much.",
+                SysIdWarning,
+                stacklevel=2,
+            )
+        return found
 
     def __repr__(self) -> str:
         first, models = self.records[0], self.models(SHOWN)

@@ -26,20 +26,20 @@ from ..sampling.diagnostics import Diagnostics
 from ..sampling.gauss_newton import descend_by_curvature
 from ..sampling.mixture import Mixture
 from ..sampling.modes import Mode
-from ..search.held_out import root_mean_squares
 from ..search.nonlinear.blend import Blend, Fits
-from ..search.nonlinear.descent import NEARLY_WHITE, Descent
-from ..search.nonlinear.starts import best_fits, held_out
+from ..search.nonlinear.descent import Descent
+from ..search.nonlinear.starts import best_fits, held_out, missed_by
 from ..solvers.choice import build_solver
 from ..solvers.scan import Solver
 from .calls import fit_call
 from .designs import Layout, design_of
 from .mode_search import INITIAL, Exploration, require_modes, with_matching_noise
-from .pool import Member, Pool
+from .pool import DRAWS, Member, Pool
 from .sample import Sample
 
 WORK = 2 * 10**8  # the turns of a descent, times the size of the table of slopes
 TURNS = 10, 40  # their fewest and their most
+NEARLY_WHITE = 1.5  # a widening that is not worth making
 COMPARED = 40  # draws from each start
 
 
@@ -69,7 +69,7 @@ def with_starts(problem: Problem, rng: np.random.Generator) -> Problem:
         raise DataError(
             "The model's errors are not finite at any start. Check the record for extreme values."
         )
-    errors = root_mean_squares(held_out(descent, fits).errors.T)
+    errors = missed_by([held_out(descent, fits)], [1.0])
     return hinted(problem, places, list(map(descent.guess, fits)), fits[0].widening, errors)
 
 
@@ -80,7 +80,7 @@ def hinted(
     widening: float,
     errors: np.ndarray,
 ) -> Problem:
-    """With `fits` to those places, and the size of their held-out `errors`. A given disturbance rules out a widening."""
+    """With `fits` to those places, and the size of their held-out `errors`. A given disturbance bars a widening."""
     hints = []
     for params, initial in fits:
         states = np.zeros((len(problem.records), initial.shape[1]))
@@ -89,9 +89,7 @@ def hinted(
         hints.append({**params, INITIAL: states})
     may_widen = problem.given.calibrated or problem.given.disturbance is None
     widening = widening if may_widen and widening > NEARLY_WHITE else 1.0
-    return problem.taught(
-        hints=tuple(hints), hints_suffice=True, widening=widening, held_out_errors=np.nan_to_num(errors)
-    )
+    return problem.taught(hints=tuple(hints), hints_suffice=True, widening=widening, held_out_errors=errors)
 
 
 def search_from_hints(problem: Problem, rng: np.random.Generator) -> Exploration:
@@ -168,7 +166,7 @@ def sample_of_starts(found: Exploration, chains: int, count: int, rng: np.random
 
 
 def _disagreement(found: Exploration, each: list[np.ndarray]) -> float:
-    """The spread of a predicted output under all starts, over that under one, at the worst output. NaN for one start."""
+    """A prediction's spread under all starts over that under one, at the worst output. NaN for one start."""
     if len(each) == 1:
         return np.nan
     first = found.problem.head(min(found.problem.rows, MOST_ROWS))
@@ -180,9 +178,13 @@ def _disagreement(found: Exploration, each: list[np.ndarray]) -> float:
 
 
 def with_mean_of_modes(sample: Sample, found: Exploration) -> Sample:
-    """As a pool of one member, which has the mean of its modes and the size of their held-out errors."""
+    """As a pool of one member, which has the mean of its modes and the size of their held-out errors.
+
+    If a disturbance would have spoilt the plant, the draws get that of the mean's errors.
+    """
     problem, solver = found.problem, found.solver
     centres = solver.draws(solver.points(np.array([mode.x for mode in found.modes])))
     mean = Blend.of(problem, [Fits.of(problem, centres)], [1.0], sample.estimates.noise_cov[0])
     member = Member(problem.design.structure.words, 1.0, fit_call(problem))
-    return replace(sample, pool=Pool((member,), (None,), mean, problem.learned.held_out_errors))
+    draws = Fits.of(problem, sample.draws.spread_out(DRAWS)) if problem.learned.misfit else None
+    return replace(sample, pool=Pool((member,), (draws,), mean, problem.learned.held_out_errors))

@@ -12,10 +12,10 @@ from ..least_squares.candidate import FOLLOWED
 from ..runtime.threads import own_stream
 from ..search.choice import Choice, Rival
 from ..search.explanation import distinct_names
-from ..search.held_out import root_mean_squares
 from ..search.members import Ranking
 from ..search.nonlinear.blend import Blend, Fits
 from ..search.nonlinear.candidates import Curved, nonlinear_candidates
+from ..search.nonlinear.starts import missed_by
 from ..search.nonlinear.weights import gain_over, surprise, weighed
 from .arguments import build_problem
 from .calls import call_with
@@ -82,7 +82,7 @@ def nonlinear_sample(
     """Only the leader is fitted in full. The others' draws come from Gaussians about their least-squares fits."""
     (candidates, weights), rng = zip(*winners.members, strict=True), own_stream(seed, "pool")
     leader, followers = candidates[0], candidates[1:]
-    errors = root_mean_squares(np.tensordot(weights, [own.held.errors for own in candidates], 1).T)
+    errors = missed_by([own.held for own in candidates], weights)
     problem = repicked(_problem_of(leader.structure, winners.plain), leader.picks)
     if isinstance(problem.design.structure, ManyModes):
         problem = hinted(problem, searched_places(problem), leader.guesses, leader.fits[0].widening, errors)
@@ -96,7 +96,7 @@ def nonlinear_sample(
         centres = [own, *(follower.centres for follower in followers)]
         mean = Blend.of(sample.problem, centres, weights, sample.estimates.noise_cov[0])
     counts = shares_of(weights, DRAWS)[1:]
-    stacks = (None, *(own.draws(count, rng) for own, count in zip(followers, counts, strict=True)))
+    stacks = (sample.pool.stacks[0] if sample.pool else None, *(own.draws(count, rng) for own, count in zip(followers, counts, strict=True)))
     others = sorted(
         (own for own in winners.every if all(own is not c for c in candidates)), key=lambda c: c.size
     )
@@ -104,7 +104,7 @@ def nonlinear_sample(
     names = distinct_names([own.structure.words for own in ranked])
     options = {"robust": problem.given.robust, "inverse_temperature": "calibrated"}
     calls = [call_with(own.structure, options) for own in ranked]
-    pool = Pool(tuple(map(Member, names, weights, calls)), stacks, mean, np.nan_to_num(errors))
+    pool = Pool(tuple(map(Member, names, weights, calls)), stacks, mean, errors)
 
     reasons = (
         f"It has {weights[0]:.0%} of the weight among {len(ranked)} nonlinear candidates, by how they simulate "

@@ -12,6 +12,7 @@ import numpy as np
 from ..core.design import Design
 from ..core.disturbance import SITES
 from ..core.draws import Draws
+from ..core.offers import ManyModes
 from ..core.problem import Problem
 from ..data.feedback import detect_feedback
 from ..runtime.programs import take_rows
@@ -26,6 +27,7 @@ from .straightening import mode_near
 CLEARLY_WORSE = 2.0  # the ratio of the plant's simulation errors to the plain fit's
 NEGLIGIBLE = 0.02  # of an output's deviation. A plant that errs by less has done what the record did
 WORSE = 1.2  # the ratio of those errors to the plain fit's on rows that it has not seen
+WORSE_NETWORK = 1.05  # the same for a model so flexible that it readily trades simulation for prediction
 LIMITS = (10.0, 3.0)  # on a disturbance's deviation over its innovations', which are tried in turn
 
 
@@ -45,7 +47,8 @@ def spoils_the_plant(disturbed: Exploration, plain: Exploration) -> bool:
     if not (_can_be_checked(disturbed) and may_stay_plain(plain)):
         return False
     unseen = np.sqrt(np.ma.masked_invalid(held_out_squares(plain)).mean(axis=0).filled(np.inf))
-    return bool((simulation_errors(disturbed.problem, disturbed.best) > WORSE * unseen).any())
+    allowed = WORSE_NETWORK if isinstance(plain.problem.design.structure, ManyModes) else WORSE
+    return bool((simulation_errors(disturbed.problem, disturbed.best) > allowed * unseen).any())
 
 
 def checked_against_plain_fit(found: Exploration) -> Exploration:

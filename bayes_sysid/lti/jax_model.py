@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .guarded_mean import guarded_mean
+
 MAX_ENTRIES = 5 * 10**7  # of a stack
 
 
@@ -98,7 +100,7 @@ def stacked(models: Sequence[JaxModel]) -> JaxModel:
 
 
 def mixed(models: Sequence[JaxModel], weights: Any, shared: int = 0) -> JaxModel:
-    """Their weighted mean. They have so many first states in common, on which they all depend linearly."""
+    """Their guarded mean. They have so many first states in common, which only their errors move."""
     states = [models[0].state[..., :shared], *(model.state[..., shared:] for model in models)]
     ends = np.cumsum([state.shape[-1] for state in states[:-1]]).tolist()
     params = {"weights": np.asarray(weights), "members": [model.params for model in models]}
@@ -117,9 +119,13 @@ class _MixedStep:
         following, predictions = zip(
             *(step(own, jnp.concatenate([shared, x]), y, u, free) for step, own, x in members), strict=True
         )
-        common = params["weights"] @ jnp.stack([x[: len(shared)] for x in following])
-        apart = (x[len(shared) :] for x in following)
-        return jnp.concatenate([common, *apart]), params["weights"] @ jnp.stack(predictions)
+        mean = guarded_mean(jnp.stack(predictions), params["weights"])
+        first, shown = (
+            jnp.concatenate([shared, states[0]]),
+            y + predictions[0] - mean,
+        )  # so it has the mean's errors
+        common = self.steps[0](params["members"][0], first, shown, u, free)[0][: len(shared)]
+        return jnp.concatenate([common, *(x[len(shared) :] for x in following)]), mean
 
 
 def _signal(name: str, values: Any, channels: int) -> jax.Array:

@@ -17,7 +17,7 @@ FIRST_DAMPING = 0.1
 def damped_steps(
     gradient: np.ndarray, hessian: np.ndarray, sizes: np.ndarray, damping: float
 ) -> Iterator[tuple[np.ndarray, float]]:
-    """Ever shorter steps, each with the damping for the next turn if it is taken. `sizes` are the coordinates' units."""
+    """Ever shorter steps, each with the next turn's damping if it is taken. `sizes` are the coordinates' units."""
     values, axes = np.linalg.eigh(hessian / np.outer(sizes, sizes))
     pull = axes.T @ (gradient / sizes)
     while damping < 1e6:

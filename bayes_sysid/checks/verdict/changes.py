@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...inference.advice import for_nonlinearity
 from ...inference.posterior import Posterior
 from ..linear import as_linear
 from .regression import Regression
@@ -50,12 +51,11 @@ def _in_time(posterior: Posterior, signals: Signals, weights: np.ndarray) -> Fin
 
 def _with_level(posterior: Posterior, signals: Signals, weights: np.ndarray) -> Finding:
     lead = "The plant is not linear: its gain changes between operating levels"
-    remedy = "Fit rows near the level at which it will work, or fit a curve with bs.HammersteinWiener."
+    remedy = for_nonlinearity(posterior, "fit rows near the level at which it will work")
     if not as_linear(posterior.map()):
         lead = (
             "The model misses a nonlinearity: the plant's gain departs from its own between operating levels"
         )
-        remedy = "Try another block or equation, or fit rows near the level at which it will work."
     check, size = _sized(posterior, signals, signals.by_level(weights), "levels", lead, remedy)
     return Finding(check, 1 - REACH * size, 1 + REACH * size)
 
@@ -87,8 +87,9 @@ def _backlash(posterior: Posterior, signals: Signals, weights: np.ndarray) -> Fi
     )
     if (factor - 1) * sizes[i, j] < CHANGED:
         return Finding(Check("backlash", "good", f"{text} That is little."))
-    remedy = f"A move that carries on acts up to {factor:.2g} times as strongly as the model says. Look at the valve."
-    return Finding(Check("backlash", "care", f"{text} {remedy}"), 1.0, factor)
+    effect = f"A move that carries on acts up to {factor:.2g} times as strongly as the model says."
+    remedy = for_nonlinearity(posterior, "have the valve mended")
+    return Finding(Check("backlash", "care", f"{text} {effect} {remedy}"), 1.0, factor)
 
 
 def _saturation(posterior: Posterior, signals: Signals, weights: np.ndarray) -> Finding | None:
@@ -106,7 +107,7 @@ def _saturation(posterior: Posterior, signals: Signals, weights: np.ndarray) -> 
     ends = "both ends" if lost[1 - end, i, j] > SATURATED else f"the {('lower', 'upper')[end]} end"
     text = (
         f"The plant saturates: {first.output_names[i]!r} answers {first.input_names[j]!r} far less at {ends} of its "
-        "range. Fit rows that keep clear of that, or test with smaller moves."
+        f"range. {for_nonlinearity(posterior, 'fit rows that keep clear of that')}"
     )
     return Finding(
         Check("saturation", "care", text), 1.0, 1 + float(np.maximum(lost[:, i, j], 0.0).mean()) / 2

@@ -66,4 +66,5 @@ class NonlinearStateSpace(Blueprint):
     @property
     def words(self) -> str:
         signals = "one signal" if self.signals == 1 else f"{self.signals} signals"
-        return f"a nonlinear state-space model of order {self.order}, with curves on {signals}"
+        delay = f" and a delay of {self.delay}" if self.delay else ""
+        return f"a nonlinear state-space model of order {self.order}{delay}, with curves on {signals}"

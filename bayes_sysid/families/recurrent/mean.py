@@ -1,8 +1,9 @@
-"""One model for several nonlinear ones: their mean response, with one disturbance for what that leaves."""
+"""One model for several nonlinear ones: their guarded mean, with one disturbance for what that leaves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...data.record import Data
 from ...errors import NotApplicableError
 from ...lti.average import mean_plant
 from ...lti.delays import Delayed
+from ...lti.guarded_mean import guarded, guarded_mean
 from ...lti.jax_model import JaxModel, mixed
 from ...lti.model import Model
 from ...lti.predictors import as_predictor, cascade
@@ -65,20 +67,35 @@ class MeanModel(PredictorModel):
         ends = np.cumsum([len(member._whole_rest) - self._disturbance_states for member in self.members])
         pairs = zip(self.members, np.split(state, ends[:-1]), strict=True)
         states, predictions = zip(*(member._along(y, u, own) for member, own in pairs), strict=True)
-        return np.hstack(states), np.tensordot(self.weights, predictions, 1)
+        return np.hstack(states), guarded_mean(np.array(predictions), np.array(self.weights))
 
     def _small_moves(self, u: np.ndarray) -> Model:
-        linear = [member._small_moves(u) for member in self.members]
-        if any(model.diverges for model in linear):
+        """Those of the members that settle, and not far from the others."""
+        found = [_settled(member, u) for member in self.members]
+        linear, weights = (
+            list(filter(None, found)),
+            np.compress([own is not None for own in found], self.weights),
+        )
+        if weights.sum() < 0.5:
             raise NotApplicableError(
-                f"At the constant input {u.tolist()} the model has no stable steady state."
+                f"At the constant input {u.tolist()} the model has no stable steady state. Try another level."
             )
+        levels, weights = np.array([model.y_offset for model in linear]), weights / weights.sum()
+        near = (guarded(levels, weights) == levels).all(axis=1) | (weights == weights.max())
+        y, linear = guarded_mean(levels, weights), list(compress(linear, near))
         scale = self._structure.scaling.scale
-        (A, B, C, D), delays = mean_plant(linear, self.weights, scale, ROWS)
+        (A, B, C, D), delays = mean_plant(linear, (weights[near] / weights[near].sum()).tolist(), scale, ROWS)
         outputs, inputs = scale[: self.ny, None], np.tile(scale[self.ny :], len(delays))
         plant = as_predictor(System(A, B / inputs, outputs * C, outputs * D / inputs))
-        y = np.dot(self.weights, [model.y_offset for model in linear])
         return self._as_model(Delayed(cascade(plant, self._filter), delays), y, u)
 
     def __repr__(self) -> str:
         return f"MeanModel(of {len(self.members)} fits, inputs={self.nu}, outputs={self.ny}, dt={self.dt:g})"
+
+
+def _settled(member: PredictorModel, u: np.ndarray) -> Model | None:
+    try:
+        linear = member._small_moves(u)
+    except NotApplicableError:
+        return None
+    return None if linear.diverges else linear

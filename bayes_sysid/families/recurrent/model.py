@@ -52,7 +52,7 @@ class PredictorModel(NonlinearModel):
     _filter: System | None = None  # the disturbance's predictor of the errors
 
     @property
-    def stable(self) -> None:
+    def stable(self) -> bool | None:
         """The package cannot tell."""
         return None
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.given import SELECTION, Choice, Pick, Picks
+from ...core.given import KIND, SELECTION, Pick, Picks
 from ...core.offers import Guess
 from ...core.problem import Problem
 from ...errors import DataError
@@ -23,13 +23,13 @@ from ...runtime.waiting import time_is_up
 from ...sampling.curved_gaussian import draws_near, narrowed_mode
 from ..held_out import root_mean_squares
 from .blend import Fits
-from .descent import Descent, Fit
+from .descent import Descent, Fit, memory_of
 from .starts import HeldOut, best_fits, held_out
 
-KIND = Choice("whether the model is linear", "", {"linear": 0.5, "blocks": 0.25, "network": 0.25})
 BLOCKS = (("curve", None), ("saturation", None), ("dead_zone", None), ("backlash", None), (None, "curve"))
 SHAPES = ((1, 8), (2, 2))  # of a network, as its signals and its units: one sharp curve, or two smooth ones
 MOST_STATES, SURE_STATES = 8, 3  # the search may end from the second on
+FREE_STATES = 2
 WORTH = 0.05  # the share of the held-out errors that a further state must save
 HOPELESS = 3.0  # times the errors of the other shape
 
@@ -37,7 +37,10 @@ Pose = Callable[[Any], Problem]
 
 
 class Curved(NamedTuple):
-    """A nonlinear structure's `fits`, best first. `price` is -ln of its weight among all of its `kind`."""
+    """A nonlinear structure's `fits`, best first. `price` is -ln of its weight among all of its `kind`.
+
+    Its held-out errors flatter it by the factor `optimism`.
+    """
 
     structure: Any
     kind: str
@@ -45,15 +48,21 @@ class Curved(NamedTuple):
     descent: Descent
     fits: list[Fit]
     held: HeldOut
+    optimism: float = 1.0
 
     @property
     def sizes(self) -> np.ndarray:
         """Of the errors to expect of each output under new inputs."""
-        return np.hypot(root_mean_squares(self.held.in_shape.T), self.held.doubt)
+        return self.optimism * np.hypot(root_mean_squares(self.held.in_shape.T), self.held.doubt)
 
     @property
     def size(self) -> float:
         return float(np.exp(np.nanmean(np.log(self.sizes + 1e-300))))
+
+    @property
+    def independent(self) -> float:
+        """How many independent errors would say as much as the record does."""
+        return float(self.descent.seen.sum() / memory_of(np.nan_to_num(self.held.errors)))
 
     @property
     def picks(self) -> Picks:
@@ -82,21 +91,24 @@ class Curved(NamedTuple):
 
 def nonlinear_candidates(pose: Pose, linear: Sequence[Candidate], rng: np.random.Generator) -> list[Curved]:
     """`pose` gives a structure's problem on the searched rows. The `linear` candidates come heaviest first."""
-    jobs = zip(_block_structures(linear), rng.spawn(len(BLOCKS)), strict=True)
-    blocks = list(filter(None, in_threads(lambda job: _fitted(pose, *job[0], "blocks", job[1]), jobs)))
+    structures, price = _block_structures(linear)
+    jobs = zip(structures, rng.spawn(len(BLOCKS)), strict=True)
+    blocks = list(filter(None, in_threads(lambda job: _fitted(pose, job[0], price, "blocks", job[1]), jobs)))
     first = NonlinearStateSpace(1, delay=_delays(min(linear, key=lambda own: own.score)))
-    most = min(MOST_STATES, most_states(linear[0].rows))
-    return [*blocks, *_networks(pose, first, most, min((own.size for own in blocks), default=np.inf), rng)]
+    if not blocks:
+        return []
+    most, best = min(MOST_STATES, most_states(linear[0].rows)), min(blocks, key=lambda own: own.size)
+    return [*blocks, *_networks(partial(_network, pose, rng, best.independent), first, most, best.size)]
 
 
-def _block_structures(linear: Sequence[Candidate]) -> list[tuple[HammersteinWiener, float]]:
-    """With their prices. What a block would explain can hide a second lag, so there is one."""
+def _block_structures(linear: Sequence[Candidate]) -> tuple[list[HammersteinWiener], float]:
+    """With the price of each. What a block would explain can hide a second lag, so there is one."""
     base = next((own for own in linear if own.family == "process"), linear[0])
     structure, price = base.structure, sum(pick.price for pick in base.picks.values()) + math.log(len(BLOCKS))
     if isinstance(structure, ProcessModel) and structure.lags == 1:
         structure = replace(structure, lags=2)
     assert isinstance(structure, ProcessModel | StateSpace)
-    return [(HammersteinWiener(structure, *sides), price) for sides in BLOCKS]
+    return [HammersteinWiener(structure, *sides) for sides in BLOCKS], price
 
 
 def _delays(leader: Candidate) -> Any:
@@ -107,7 +119,7 @@ def _delays(leader: Candidate) -> Any:
 
 
 def _networks(
-    pose: Pose, first: NonlinearStateSpace, most: int, to_beat: float, rng: np.random.Generator
+    network: Callable[..., Curved | None], first: NonlinearStateSpace, most: int, to_beat: float
 ) -> list[Curved]:
     """Of each order for as long as that pays, and then the best with ever less delay, likewise."""
     found: list[Curved] = []
@@ -115,10 +127,7 @@ def _networks(
     for order in range(1, most + 1):
         before = min([to_beat, *(own.size for own in found)])
         forms = [replace(first, order=order, signals=signals, units=units) for signals, units in last]
-        latest = [
-            _network(pose, form, rng, smaller) for form, smaller in zip(forms, last.values(), strict=True)
-        ]
-        found += (fitted := list(filter(None, latest)))
+        found += (fitted := list(filter(None, map(network, forms, last.values()))))
         best = min((own.size for own in fitted), default=np.inf)
         if not fitted or order >= SURE_STATES and best > (1 - WORTH) * before:
             break
@@ -128,7 +137,7 @@ def _networks(
         if not np.any(leader.structure.delay):
             break
         delays = np.maximum(np.subtract(leader.structure.delay, 1), 0).tolist()
-        if not (sooner := _network(pose, replace(leader.structure, delay=delays), rng)):
+        if not (sooner := network(replace(leader.structure, delay=delays))):
             break
         found.append(sooner)
         if sooner.size > (1 - WORTH) * leader.size:
@@ -137,11 +146,23 @@ def _networks(
 
 
 def _network(
-    pose: Pose, form: NonlinearStateSpace, rng: np.random.Generator, smaller: Sequence[Guess] = ()
+    pose: Pose,
+    rng: np.random.Generator,
+    independent: float,
+    form: NonlinearStateSpace,
+    smaller: Sequence[Guess] = (),
 ) -> Curved | None:
-    """Its delay is one number or a list, which doubles the choices."""
+    """A slow plant's record holds few `independent` errors, and further states can learn those by heart.
+
+    So the parameters beyond those of FREE_STATES pay as in Akaike's final prediction error.
+    """
     counts = form.order - 1, form.signals - 1, form.units - 1, *np.ravel(form.delay).tolist()
-    return _fitted(pose, form, sum(map(count_price, counts)) + math.log(2), "network", rng, smaller)
+    price = sum(map(count_price, counts)) + math.log(2)  # its delay is one number or a list
+    if not (found := _fitted(pose, form, price, "network", rng, smaller)):
+        return None
+    dims, plainer = found.descent.problem.design.dims, replace(form, order=min(form.order, FREE_STATES))
+    further = form.structure_for(dims).parameter_count - plainer.structure_for(dims).parameter_count
+    return found._replace(optimism=math.exp(min(further / independent, 100)))
 
 
 def _fitted(

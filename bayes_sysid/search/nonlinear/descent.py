@@ -29,7 +29,6 @@ from ...sampling.gauss_newton import FIRST_DAMPING, PATIENCE, damped_steps
 
 SETTLED = 2e-4  # the share by which a turn lowers the errors
 EXACT = 1e-7  # of an output's deviation. Smaller errors count as this size
-NEARLY_WHITE = 1.5  # a widening that is not worth making
 NUDGE = 1.3  # the factor by which a turn may change one of the prior's scales
 SCALES = 1e-4, 1.0  # their limits
 
@@ -104,7 +103,7 @@ class Descent:
         for _ in range(turns):
             checkpoint()
             if adapting and fit.precision is not None:
-                fit = self._rescaled(fit)._replace(widening=self._widening(fit))
+                fit = self._rescaled(fit)._replace(widening=memory_of(fit.errors * self.scored))
             before, fit = fit, self._turn(fit)
             gain = (self.cost(before, fit.widening) - self.cost(fit, fit.widening)) * fit.widening
             idle = idle + 1 if gain < SETTLED * self._counts.sum() else 0
@@ -143,15 +142,6 @@ class Descent:
                 return fit._replace(x=x, errors=trial.errors, damping=damping)
         return fit
 
-    def _widening(self, fit: Fit) -> float:
-        """How many errors say as much as one independent error would, from their correlations up to the first zero."""
-        times = []
-        for errors in (fit.errors * self.scored).T:
-            products = autocorrelation_sums(errors[:, None], max(len(errors) // 2, 1))[:, 0]
-            alike = products[: np.argmax(np.r_[products, -1.0] < 0)]
-            times.append(2 * alike.sum() / (products[0] + 1e-300) - 1)
-        return max(float(np.mean(times)), 1.0)
-
     def _rescaled(self, fit: Fit) -> Fit:
         """MacKay's rule: a scale's square is its weights' sum of squares, over how many of them the rows determine."""
         structure, sites = self.problem.design.structure, self.problem.coordinates.sites
@@ -182,6 +172,16 @@ class Descent:
         problem = self.problem
         names = *problem.design.structure.hyperparameters, *problem.observation.priors(problem.design.dims.ny)
         return ~np.pad(problem.coordinates.mask(names), (0, problem.design.count))
+
+
+def memory_of(errors: np.ndarray) -> float:
+    """How many errors (rows, ny) say as much as an independent one, from their correlations up to the first zero."""
+    times = []
+    for own in errors.T:
+        products = autocorrelation_sums(own[:, None], max(len(own) // 2, 1))[:, 0]
+        alike = products[: np.argmax(np.r_[products, -1.0] < 0)]
+        times.append(2 * alike.sum() / (products[0] + 1e-300) - 1)
+    return max(float(np.mean(times)), 1.0)
 
 
 def _coefficient_scales(design: Design) -> np.ndarray:

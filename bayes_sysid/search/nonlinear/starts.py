@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ...core.offers import Guess, ManyModes
 from ...runtime.threads import in_threads
@@ -25,12 +26,14 @@ class HeldOut(NamedTuple):
     """Errors (rows, ny) in the data's units, with NaN where nothing was held out. `in_shape` lack each block's mean.
 
     A refit still remembers the block that it lacks, so those errors flatter a flexible model. `doubt` (ny,) shows that
-    flexibility: it is how far the refits' runs lie apart under new inputs.
+    flexibility: it is how far the refits' runs lie apart under new inputs. `scatter` is the variance between the
+    refits on the rows that they lack.
     """
 
     errors: np.ndarray
     in_shape: np.ndarray
     doubt: np.ndarray
+    scatter: np.ndarray
 
 
 def best_fits(descent: Descent, rng: np.random.Generator, smaller: Sequence[Guess] = ()) -> list[Fit]:
@@ -89,15 +92,25 @@ def held_out(descent: Descent, fits: Sequence[Fit]) -> HeldOut:
 
     refits = in_threads(refitted, [(mask, fit) for mask in masks for fit in fits])
     each, anew = np.array([fit.errors for fit in refits]), _runs_backwards(descent, refits)
-    errors, in_shape = np.full((2, *descent.seen.shape), np.nan)
+    errors, in_shape, scatter = np.full((3, *descent.seen.shape), np.nan)
     for mask, own in zip(masks, np.split(each, len(masks)), strict=True):
         unseen = descent.seen & mask[:, None]
         mean = own.mean(axis=0)
-        errors = np.where(unseen, mean, errors)
+        errors, scatter = np.where(unseen, mean, errors), np.where(unseen, own.var(axis=0), scatter)
         in_shape = np.where(
             unseen, mean - mean.sum(axis=0, where=unseen) / np.maximum(unseen.sum(axis=0), 1), in_shape
         )
-    return HeldOut(errors, in_shape, np.sqrt(anew.var(axis=0).mean(axis=0)))
+    return HeldOut(errors, in_shape, np.sqrt(anew.var(axis=0).mean(axis=0)), scatter)
+
+
+def missed_by(held: Sequence[HeldOut], weights: Sequence[float]) -> np.ndarray:
+    """(ny,): the deviation that must be added to the fits' scatter, for a 90% band to hold 90% of the held-out rows."""
+    errors = np.tensordot(weights, [own.errors for own in held], 1)
+    scatter = np.tensordot(weights, [own.scatter + (own.errors - errors) ** 2 for own in held], 1)
+    lacking = np.ma.masked_invalid((errors / special.ndtri(0.95)) ** 2 - scatter)
+    return np.sqrt(
+        [max(np.quantile(own.compressed(), 0.9), 0.0) if own.count() else 0.0 for own in lacking.T]
+    )
 
 
 def _runs_backwards(descent: Descent, fits: Sequence[Fit]) -> np.ndarray:

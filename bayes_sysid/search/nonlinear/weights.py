@@ -7,12 +7,12 @@ import numpy as np
 from ...cleaning.chance import DECISIVE
 from ...lti.autoregression import whitening_filter
 from ..held_out import root_mean_squares
-from ..weights import weights_of
+from ..weights import NEGLIGIBLE
 from .candidates import Curved
-from .descent import NEARLY_WHITE
 
 GAIN = 0.02  # the least share of the linear pool's held-out errors that is worth a nonlinear model
 MOST_MEMBERS = 4
+TEMPERING, LEAST_POWER = 4, 4  # of a weight's power, which would be the number of independent errors
 
 
 def gain_over(linear: np.ndarray, errors: np.ndarray) -> float:
@@ -38,12 +38,9 @@ def surprise(errors: np.ndarray) -> float:
 
 
 def weighed(candidates: Sequence[Curved]) -> list[tuple[Curved, float]]:
-    """The heaviest, by the rule for linear ones. Their held-out errors count as evidence only if some are white."""
-    some_are_true = min(candidates, key=lambda own: own.size).fits[0].widening < NEARLY_WHITE
-    scores = some_are_true * np.array(
-        [np.nansum(own.descent.seen.sum(axis=0) * np.log(own.sizes)) for own in candidates]
-    )
-    nothing = np.zeros(len(candidates))
-    weights = weights_of(scores, nothing, np.array([own.sizes for own in candidates]), nothing)
-    kept = [k for k in np.argsort(-weights, kind="stable")[:MOST_MEMBERS] if weights[k]]
-    return [(candidates[k], float(weights[k] / weights[kept].sum())) for k in kept]
+    """The heaviest. The more independent errors the held-out rows hold, the more a small advantage counts."""
+    ranked = sorted(candidates, key=lambda own: own.size)[:MOST_MEMBERS]
+    power = max(ranked[0].independent / TEMPERING, LEAST_POWER)
+    weights = np.array([(ranked[0].size / own.size) ** power for own in ranked])
+    weights = weights[weights > NEGLIGIBLE]
+    return list(zip(ranked, (weights / weights.sum()).tolist(), strict=False))

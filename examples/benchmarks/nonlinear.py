@@ -1,0 +1,164 @@
+"""Measure the nonlinear figures of docs/benchmarks.md: python examples/benchmarks/nonlinear.py FOLDER [--only NAME ...]
+
+FOLDER holds `nonlinear/benchmarks.json` and its files. With `--peer PYTHON`, that interpreter runs jax-sysid as well.
+"""
+
+import argparse
+import resource
+import subprocess
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from nonlinear_plants import KINDS, experiment
+from nonlinear_records import NAMES, Benchmark, benchmark
+from plant_families import MAIN, case_of
+from systems import cold_pool, print_row, process_pool
+
+import bayes_sysid as bs
+
+SEEDS, LINEAR_SEEDS, PLANT_SEEDS = range(3), range(300, 308), (100, 101)
+PEER_STATES = dict(zip(NAMES, (2, 6, 2, 3), strict=True))  # those of the plants
+CERTIFIED = NAMES[:2]
+FULL = 10.0  # volts, at which a tank overflows
+
+
+def tank_rates(
+    x: jax.Array, u: jax.Array, pump: float, upper: float, lower: float, **others: float
+) -> jax.Array:
+    """The upper tank's level is in units of its height. Some of what runs over reaches the lower one."""
+    flows, spill = jnp.sqrt(jnp.maximum(x, 1e-3)), 0.2 * jnp.maximum(x[0] - 1, 0)
+    into = others["link"] * (upper * flows[0] + others["caught"] * spill)
+    return jnp.array([pump * u[0] - upper * flows[0] - spill, into - lower * flows[1]])
+
+
+def tanks_equation() -> bs.ODE:
+    rates = {name: dist.LogNormal(-4, 1.5) for name in ("pump", "upper", "lower")}
+    priors = rates | {"link": dist.LogNormal(2, 1), "caught": dist.Uniform(0, 1), "zero": dist.Normal(0, 2)}
+    return bs.ODE(
+        priors,
+        tank_rates,
+        lambda x, u, zero, **_: jnp.minimum(x[1:] + zero, FULL),
+        states=2,
+        initial=[0.5, 4.0],
+        initial_std=3.0,
+    )
+
+
+def scores(post: bs.Posterior, records: Benchmark) -> list[float]:
+    """The errors of the pool's mean on each test, and then the shares of their rows that the 90% band holds."""
+    errors, shares = [], []
+    for test in records.tests:
+        band = bs.simulate(post, records.shown(test))
+        errors.append(records.error(test, post.mep().simulate(records.shown(test))))
+        shares.append(100 * ((band.lower <= test.y) & (test.y <= band.upper))[records.window :].mean())
+    return errors + shares
+
+
+def certified(post: bs.Posterior, record: bs.Data, unit: float) -> list[float]:
+    """The bounds on the MAP's errors 1 and 10 steps ahead, each with the best linear model's on the same rows."""
+    linear, found = bs.identify(record), []
+    for horizon in (1, 10):
+        certificate = bs.certify(post, estimate="map", horizon=horizon)
+        errors = ((record.y - model.predict(record, horizon)) for model in (linear.map(), linear.mep()))
+        found += [certificate.rmse[0], min(np.sqrt(np.mean(own[-certificate.rows :] ** 2)) for own in errors)]
+    return [unit * value for value in found]
+
+
+def trial(folder: Path, name: str, seed: int) -> tuple[list[float], list[float]]:
+    warnings.simplefilter("ignore", bs.SysIdWarning)
+    records, began = benchmark(folder, name.replace("equation", "cascaded_tanks")), time.perf_counter()
+    if name == "equation":
+        post = bs.fit(tanks_equation(), records.train, seed=seed)
+    else:
+        post = bs.identify(records.train, nonlinear=True, seed=seed)
+    cost = [time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20]
+    bounds = certified(post, records.train[0], records.unit) if name in CERTIFIED and not seed else []
+    return scores(post, records) + cost, bounds
+
+
+def peer_trial(python: str, records: Benchmark, states: int, seed: int) -> list[float]:
+    tables = {f"train{k}": np.hstack([own.y, own.u]) for k, own in enumerate(records.train)}
+    tables |= {f"test{k}": np.hstack([records.shown(own).y, own.u]) for k, own in enumerate(records.tests)}
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "records.npz"), Path(folder, "runs.npz")
+        np.savez(source, **tables)
+        script, began = Path(__file__).with_name("jax_sysid_peer.py"), time.perf_counter()
+        subprocess.run(
+            [python, script, source, target, str(states), str(seed)], check=True, capture_output=True
+        )
+        return [*map(records.error, records.tests, np.load(target).values()), time.perf_counter() - began]
+
+
+def print_trials(name: str, rows: list[list[float]]) -> None:
+    for label, row in (*zip(SEEDS, rows, strict=True), ("median", np.median(rows, axis=0))):
+        print_row(name, label, *(f"{value:.3g}" for value in row))
+
+
+def public(folder: Path, name: str) -> None:
+    print_row("record", "seed", "errors", "bands hold, %", "seconds", "GB")
+    with cold_pool() as pool:
+        rows, bounds = zip(*(pool.submit(trial, folder, name, seed).result() for seed in SEEDS), strict=True)
+    print_trials(name, list(rows))
+    if bounds[0]:
+        print_row("bound and linear error, 1 and 10 steps ahead", *(f"{value:.3g}" for value in bounds[0]))
+
+
+def on_a_linear_plant(family: str, seed: int) -> tuple[float, float, bool]:
+    """The step response's errors without and with nonlinear candidates, and whether the answer stayed linear."""
+    case = case_of(family, seed)
+    plain, either = (bs.identify(case.data, nonlinear=flag).mep() for flag in (False, True))
+    stayed = isinstance(either, bs.Model)
+    models = plain, either if stayed else either.linearised(case.data.u.mean(axis=0))
+    return *(case.error(model.step(len(case.truth))) for model in models), stayed
+
+
+def on_a_nonlinear_plant(kind: str, seed: int) -> tuple[float, float, float]:
+    """The errors of both kinds of `identify`, in percent of the output's deviation, and what the band holds."""
+    train, test, truth = experiment(kind, seed)
+    plain, either = (bs.identify(train, nonlinear=flag) for flag in (False, True))
+    errors = (np.sqrt(np.mean((post.mep().simulate(test) - truth)[50:] ** 2)) for post in (plain, either))
+    return *(100 * error / truth.std() for error in errors), 100 * bs.simulate(either, test).coverage[0]
+
+
+def simulated(name: str) -> None:
+    with tempfile.TemporaryDirectory() as cache, process_pool(cache) as pool:
+        if name == "linear":
+            jobs = [(family, seed) for family in MAIN for seed in LINEAR_SEEDS]
+            plain, either, stayed = np.transpose(list(pool.map(on_a_linear_plant, *zip(*jobs, strict=True))))
+            print_row("errors over those of linear identify", f"{np.mean(either / plain):.3f}")
+            print_row("stayed linear", f"{stayed.sum():.0f} of {len(jobs)}")
+            return
+        print_row("plant", "seed", "linear error, %", "nonlinear error, %", "band holds, %")
+        jobs = [(kind, seed) for kind in KINDS for seed in PLANT_SEEDS]
+        for job, row in zip(jobs, pool.map(on_a_nonlinear_plant, *zip(*jobs, strict=True)), strict=True):
+            print_row(*job, *(f"{value:.3g}" for value in row))
+
+
+def main() -> None:
+    names = [*NAMES, "equation", "linear", "plants", "peer"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--peer", metavar="PYTHON")
+    args = parser.parse_args()
+    for name in args.only:
+        print(f"\n## {name}\n", flush=True)
+        if name in ("linear", "plants"):
+            simulated(name)
+        elif name != "peer":
+            public(args.folder / "nonlinear", name)
+        elif args.peer:
+            print_row("record", "seed", "errors", "seconds")
+            for record, states in PEER_STATES.items():
+                records = benchmark(args.folder / "nonlinear", record)
+                print_trials(record, [peer_trial(args.peer, records, states, seed) for seed in SEEDS])
+
+
+if __name__ == "__main__":
+    main()
