@@ -113,7 +113,7 @@ def candidates(args: Namespace) -> list[Any]:
     """The structures to fit. There are none if the command is to choose."""
     if args.nonlinear and (args.structure or args.model or args.order):
         raise ValueError(
-            "--nonlinear lets the command choose the model. Leave it out, or leave out --model, --order and --structure."
+            "--nonlinear lets the command choose. Leave it out, or leave out --model, --order and --structure."
         )
     if args.structure is not None:
         for name in ("model", "order", "delay", *OF_STRUCTURE, *POLYNOMIALS, *BLOCK_FLAGS):

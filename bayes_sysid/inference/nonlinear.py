@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,9 @@ from ..search.explanation import distinct_names
 from ..search.members import Ranking
 from ..search.nonlinear.blend import Blend, Fits
 from ..search.nonlinear.candidates import Curved, nonlinear_candidates
+from ..search.nonlinear.errors import surprise
 from ..search.nonlinear.starts import missed_by
-from ..search.nonlinear.weights import gain_over, surprise, weighed
+from ..search.nonlinear.weights import gain_over, is_clearly_better, outweighs_a_loop, weighed
 from .arguments import build_problem
 from .calls import call_with
 from .designs import repicked
@@ -26,10 +28,8 @@ from .pool import DRAWS, Member, Pool, shares_of
 from .sample import Sample
 
 Places = Sequence[tuple[int, slice]]
-STAYS_LINEAR = (
-    "None of {} nonlinear candidates simulates held-out rows clearly better, so the answer is linear."
-)
-IN_A_LOOP = "No nonlinear model was tried, since those are weighed in simulation, which a loop would bias."
+STAYS_LINEAR = "No nonlinear candidate simulates held-out rows clearly better, so the answer is linear."
+IN_A_LOOP = "The record seems to be of a loop, where only a far better nonlinear model counts, and none is."
 NO_INPUT = "No nonlinear model was tried, since those need an input."
 
 
@@ -44,21 +44,23 @@ class Winners(NamedTuple):
 
 def nonlinear_winners(plain: Problem, ranking: Ranking, places: Places, seed: int) -> Winners | str:
     """Or a sentence on why there are none. The linear `ranking` was made on those `places` of the `plain` problem."""
-    if ranking.in_a_loop or ranking.in_shape is None:
-        return IN_A_LOOP if plain.design.dims.nu else NO_INPUT
+    if ranking.in_shape is None:
+        return NO_INPUT
     plain = plain.taught(repairs=without_clipping(plain.learned.repairs or ()))
-    own_places = searched_places(plain)
+    own_places, rng = searched_places(plain), own_stream(seed, "nonlinear starts")
     every = nonlinear_candidates(
         lambda structure: plain_part(_problem_of(structure, plain), own_places),
         [own.candidate for own in ranking.weighed],
-        own_stream(seed, "nonlinear starts"),
+        rng,
     )
-    members = weighed(every) if every else []
-    linear = _spread(plain, places, ranking.in_shape)
-    mean = sum((weight * own.held.in_shape for own, weight in members), 0.0)
-    if members and (gain := gain_over(linear, _spread(plain, own_places, mean))):
-        return Winners(plain, members, every, gain)
-    return STAYS_LINEAR.format(len(every))
+    linear, spread = _spread(plain, places, ranking.in_shape), partial(_spread, plain, own_places)
+    if not (better := [own for own in every if is_clearly_better(own, linear, spread(own.held.in_shape))]):
+        return STAYS_LINEAR
+    members = weighed(better)
+    gain = gain_over(linear, spread(sum(weight * own.held.in_shape for own, weight in members)))
+    if ranking.in_a_loop and not outweighs_a_loop(gain, members[0][0], rng):
+        return IN_A_LOOP
+    return Winners(plain, members, every, gain)
 
 
 def _spread(problem: Problem, places: Places, values: Any) -> np.ndarray:
@@ -96,7 +98,10 @@ def nonlinear_sample(
         centres = [own, *(follower.centres for follower in followers)]
         mean = Blend.of(sample.problem, centres, weights, sample.estimates.noise_cov[0])
     counts = shares_of(weights, DRAWS)[1:]
-    stacks = (sample.pool.stacks[0] if sample.pool else None, *(own.draws(count, rng) for own, count in zip(followers, counts, strict=True)))
+    stacks = (
+        sample.pool.stacks[0] if sample.pool else None,
+        *(own.draws(count, rng) for own, count in zip(followers, counts, strict=True)),
+    )
     others = sorted(
         (own for own in winners.every if all(own is not c for c in candidates)), key=lambda c: c.size
     )

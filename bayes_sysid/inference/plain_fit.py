@@ -32,11 +32,20 @@ LIMITS = (10.0, 3.0)  # on a disturbance's deviation over its innovations', whic
 
 
 def may_stay_plain(plain: Exploration) -> bool:
-    """Whether calibration can stand in for a disturbance. In a loop the plain fit is biased."""
+    """Whether calibration can stand in for a disturbance. In a loop the plain fit is biased.
+
+    A nonlinear plant can look like a loop to the linear test, but a fit that leaves next to nothing has no bias.
+    """
     problem = plain.problem
     design, template = problem.design, take_rows(problem.templates(plain.best), 0)
     simulates = design.dims.nu and not design.reads(template).past_outputs
-    return bool(simulates and problem.observation.loss.quadratic) and not _in_a_loop(problem)
+    if not (simulates and problem.observation.loss.quadratic):
+        return False
+    if isinstance(design.structure, ManyModes):
+        spread = np.nanstd(problem.outputs, axis=0) / problem.output_scale
+        if (simulation_errors(problem, plain.best) < NEGLIGIBLE * spread).all():
+            return True
+    return not _in_a_loop(problem)
 
 
 def spoils_the_plant(disturbed: Exploration, plain: Exploration) -> bool:

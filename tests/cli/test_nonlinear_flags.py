@@ -23,6 +23,14 @@ def test_blocks_go_around_each_linear_candidate():
     ]
 
 
+def test_a_network_is_named_or_left_to_the_command():
+    found = named("--model network --order 3 --signals 1 --units 8 --no-feedthrough --delay 2")
+    assert found == [bs.NonlinearStateSpace(3, signals=1, units=8, feedthrough=False, delay=2)]
+    assert named("--nonlinear") == []
+    with pytest.raises(ValueError, match="lets the command choose"):
+        named("--nonlinear --order 2")
+
+
 def test_a_structure_comes_from_the_users_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "own.py").write_text("import bayes_sysid as bs\nmodel = bs.FIR(3)\n")

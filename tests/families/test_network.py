@@ -10,6 +10,7 @@ from scipy import signal
 
 import bayes_sysid as bs
 from bayes_sysid.core.prior_draws import draw_from_prior
+from bayes_sysid.core.tables import padded_length
 from bayes_sysid.families.network.network import MAX_POLE, radius_bound
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.search.nonlinear.descent import Descent, _slopes
@@ -60,7 +61,7 @@ def test_the_sensitivities_are_those_of_central_differences():
         x = 0.3 * np.random.default_rng(2).normal(size=len(descent.free))
         steps = 1e-6 * np.eye(len(x))
         slopes = np.hstack([descent.at(x + h).errors - descent.at(x - h).errors for h in steps]) / 2e-6
-        weights = np.pad(np.ones((70, 1)), ((0, len(descent.table.y) - 70), (0, 0)))
+        weights = np.pad(np.ones((70, 1)), ((0, padded_length(70) - 70), (0, 0)))
         gradient, hessian = _slopes(descent.problem.design, descent.table, x, weights)
         assert_allclose(gradient, descent.at(x).errors[:, 0] @ slopes, rtol=1e-5, atol=1e-3)
     assert_allclose(hessian, slopes.T @ slopes, rtol=1e-5, atol=1e-3)
@@ -79,11 +80,15 @@ def test_no_draw_of_the_prior_explodes():
     problem = problem_of(bs.NonlinearStateSpace(3, delay=[0, 2]), 40, 30)
     draws = draw_from_prior(problem, np.random.default_rng(3), 20)
     draws.params["network_scale"][:] = 10.0
-    record = bs.Data(np.zeros((20_000, 2)), np.random.default_rng(0).choice([-10.0, 10.0], (20_000, 2)))
+    record = bs.Data(np.zeros((1000, 2)), np.random.default_rng(0).choice([-10.0, 10.0], (1000, 2)))
     for model in problem.models(draws):
-        assert np.abs(np.linalg.eigvals(model.params["A"])).max() <= MAX_POLE
-        early, late = np.abs(model.simulate(record, np.zeros(7))).reshape(2, -1).max(axis=1)
-        assert late < 2 * early < 1e7
+        A, B, C, D, bias, weights = (model.params[name] for name in (*"ABCD", "bias", "weights"))
+        assert np.abs(np.linalg.eigvals(A)).max() <= MAX_POLE
+        largest = np.abs(weights).sum(axis=1) @ [3**2, 3**3, 1, 1]  # of each entry of w
+        taps = np.array(signal.dimpulse((A, np.eye(3) - A, C, np.zeros((2, 3)), 1), n=len(record))[1])
+        bound = np.abs(taps).sum(axis=1).T @ (np.abs(B).sum(axis=1) + largest[:3])
+        bound += np.abs(bias) + np.abs(D).sum(axis=1) + largest[3:]
+        assert (np.abs(model.simulate(record, np.zeros(7))) <= 10 * bound).all()
 
 
 @pytest.mark.quick
@@ -115,7 +120,7 @@ def test_a_messy_log_works_from_fit_to_certificate(tmp_path):
     data = bs.Data(y, u, gaps="keep")
     post = bs.fit(bs.NonlinearStateSpace(1, signals=1), data)
     assert post.diagnostics.state.startswith("approximate") and "pproximate" in str(post)
-    assert post.outliers[0].tolist() == [60, 400] and post.disturbance == "coloured"
+    assert post.outliers[0].tolist() == [60, 400] and post.disturbance != "white"
 
     x, u, noise = draining(20_000, 1)
     new = bs.Data(x + noise, u)

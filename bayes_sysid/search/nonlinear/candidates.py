@@ -13,6 +13,7 @@ from ...core.offers import Guess
 from ...core.problem import Problem
 from ...errors import DataError
 from ...families.blocks.structure import HammersteinWiener
+from ...families.network.network import Network
 from ...families.network.structure import NonlinearStateSpace
 from ...families.process.structure import ProcessModel
 from ...families.state_space.candidates import most_states
@@ -23,7 +24,8 @@ from ...runtime.waiting import time_is_up
 from ...sampling.curved_gaussian import draws_near, narrowed_mode
 from ..held_out import root_mean_squares
 from .blend import Fits
-from .descent import Descent, Fit, memory_of
+from .descent import Descent, Fit
+from .errors import memory_of
 from .starts import HeldOut, best_fits, held_out
 
 BLOCKS = (("curve", None), ("saturation", None), ("dead_zone", None), ("backlash", None), (None, "curve"))
@@ -31,7 +33,7 @@ SHAPES = ((1, 8), (2, 2))  # of a network, as its signals and its units: one sha
 MOST_STATES, SURE_STATES = 8, 3  # the search may end from the second on
 FREE_STATES = 2
 WORTH = 0.05  # the share of the held-out errors that a further state must save
-HOPELESS = 3.0  # times the errors of the other shape
+HOPELESS = 3.0  # times the errors of a rival
 
 Pose = Callable[[Any], Problem]
 
@@ -98,7 +100,7 @@ def nonlinear_candidates(pose: Pose, linear: Sequence[Candidate], rng: np.random
     if not blocks:
         return []
     most, best = min(MOST_STATES, most_states(linear[0].rows)), min(blocks, key=lambda own: own.size)
-    return [*blocks, *_networks(partial(_network, pose, rng, best.independent), first, most, best.size)]
+    return [*blocks, *_networks(partial(_network, pose, rng, best), first, most, best.size)]
 
 
 def _block_structures(linear: Sequence[Candidate]) -> tuple[list[HammersteinWiener], float]:
@@ -123,7 +125,7 @@ def _networks(
 ) -> list[Curved]:
     """Of each order for as long as that pays, and then the best with ever less delay, likewise."""
     found: list[Curved] = []
-    last: dict[tuple[int, int], list[Guess]] = {shape: [] for shape in SHAPES}
+    last: dict[tuple[int, int], Sequence[Guess]] = dict.fromkeys(SHAPES, ())
     for order in range(1, most + 1):
         before = min([to_beat, *(own.size for own in found)])
         forms = [replace(first, order=order, signals=signals, units=units) for signals, units in last]
@@ -148,21 +150,22 @@ def _networks(
 def _network(
     pose: Pose,
     rng: np.random.Generator,
-    independent: float,
+    block: Curved,
     form: NonlinearStateSpace,
     smaller: Sequence[Guess] = (),
 ) -> Curved | None:
-    """A slow plant's record holds few `independent` errors, and further states can learn those by heart.
+    """A slow plant's record holds few independent errors, as the best `block` shows, and states can learn those.
 
     So the parameters beyond those of FREE_STATES pay as in Akaike's final prediction error.
     """
+    dims, plainer = block.descent.problem.design.dims, replace(form, order=min(form.order, FREE_STATES))
+    further = Network(dims, form).parameter_count - Network(dims, plainer).parameter_count
+    if further / block.independent > math.log(HOPELESS):
+        return None
     counts = form.order - 1, form.signals - 1, form.units - 1, *np.ravel(form.delay).tolist()
     price = sum(map(count_price, counts)) + math.log(2)  # its delay is one number or a list
-    if not (found := _fitted(pose, form, price, "network", rng, smaller)):
-        return None
-    dims, plainer = found.descent.problem.design.dims, replace(form, order=min(form.order, FREE_STATES))
-    further = form.structure_for(dims).parameter_count - plainer.structure_for(dims).parameter_count
-    return found._replace(optimism=math.exp(min(further / independent, 100)))
+    found = _fitted(pose, form, price, "network", rng, smaller)
+    return found and found._replace(optimism=math.exp(further / block.independent))
 
 
 def _fitted(

@@ -20,12 +20,12 @@ from ...core.problem import Problem
 from ...core.protocols import Params
 from ...core.structure import Coefficients
 from ...core.tables import padded_length
-from ...data.excitation import autocorrelation_sums
 from ...data.record import Data
 from ...runtime.programs import compiled, take_rows
 from ...runtime.threads import checkpoint
 from ...runtime.waiting import time_is_up
 from ...sampling.gauss_newton import FIRST_DAMPING, PATIENCE, damped_steps
+from .errors import memory_of
 
 SETTLED = 2e-4  # the share by which a turn lowers the errors
 EXACT = 1e-7  # of an output's deviation. Smaller errors count as this size
@@ -172,16 +172,6 @@ class Descent:
         problem = self.problem
         names = *problem.design.structure.hyperparameters, *problem.observation.priors(problem.design.dims.ny)
         return ~np.pad(problem.coordinates.mask(names), (0, problem.design.count))
-
-
-def memory_of(errors: np.ndarray) -> float:
-    """How many errors (rows, ny) say as much as an independent one, from their correlations up to the first zero."""
-    times = []
-    for own in errors.T:
-        products = autocorrelation_sums(own[:, None], max(len(own) // 2, 1))[:, 0]
-        alike = products[: np.argmax(np.r_[products, -1.0] < 0)]
-        times.append(2 * alike.sum() / (products[0] + 1e-300) - 1)
-    return max(float(np.mean(times)), 1.0)
 
 
 def _coefficient_scales(design: Design) -> np.ndarray:

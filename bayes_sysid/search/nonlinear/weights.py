@@ -5,36 +5,52 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...cleaning.chance import DECISIVE
-from ...lti.autoregression import whitening_filter
+from ...core.offers import ManyModes
 from ..held_out import root_mean_squares
 from ..weights import NEGLIGIBLE
 from .candidates import Curved
+from .errors import surprise
 
 GAIN = 0.02  # the least share of the linear pool's held-out errors that is worth a nonlinear model
+FLEXIBILITY = 2.0  # nats for each parameter that the rows determine
+FAR_AHEAD = 0.7  # of the linear pool's held-out errors
+LOOP_SHARE = 1 / 3  # of those errors, which is the most that may be left if the record seems to be of a loop
 MOST_MEMBERS = 4
 TEMPERING, LEAST_POWER = 4, 4  # of a weight's power, which would be the number of independent errors
 
 
 def gain_over(linear: np.ndarray, errors: np.ndarray) -> float:
-    """The share of the `linear` pool's held-out errors (rows, ny) that these save, or 0 if that may be chance.
-
-    A flexible model can follow a drift by luck. So the errors must also be decisively smaller once both are whitened.
-    """
-    both = np.isfinite(linear + errors)
-    linear, errors = np.where(both, linear, np.nan), np.where(both, errors, np.nan)
+    """The share of the `linear` pool's held-out errors (rows, ny) that these save."""
+    linear, errors = _on_the_same_rows(linear, errors)
     ratios = root_mean_squares(errors.T) / (root_mean_squares(linear.T) + 1e-300)
-    gain = 1 - np.exp(np.ma.log(np.ma.masked_invalid(ratios)).mean())
-    return float(gain) if gain > GAIN and surprise(linear) - surprise(errors) > DECISIVE else 0.0
+    return float(1 - np.exp(np.ma.log(np.ma.masked_invalid(ratios)).mean()))
 
 
-def surprise(errors: np.ndarray) -> float:
-    """-ln of the likelihood of errors (rows, ny) under the best autoregression for each, but for a constant."""
-    total = 0.0
-    for column in errors.T:
-        if len(known := column[np.isfinite(column)]):
-            size = known.std() + 1e-300
-            total += len(known) * np.log(size / whitening_filter(known / size)[0])
-    return total
+def is_clearly_better(candidate: Curved, linear: np.ndarray, errors: np.ndarray) -> bool:
+    """A flexible model can follow a drift by luck, so its held-out `errors` must also be smaller once whitened.
+
+    Whitening hides a slow misfit, though. So less of that is asked of a candidate that is far ahead after all doubt.
+    """
+    gain, (before, after) = gain_over(linear, errors), map(surprise, _on_the_same_rows(linear, errors))
+    doubted = (1 - gain) * np.nanmean(candidate.sizes / (root_mean_squares(errors.T) + 1e-300))
+    price = 0.0 if doubted < FAR_AHEAD else FLEXIBILITY * candidate.fits[0].determined.sum()
+    return gain > GAIN and before - after > DECISIVE + price
+
+
+def _on_the_same_rows(linear: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(linear + errors), [linear, errors], np.nan)
+
+
+def outweighs_a_loop(gain: float, best: Curved, rng: np.random.Generator) -> bool:
+    """Whether a `gain` is too large to come from feedback, under which a biased model simulates best.
+
+    A network can also invert the controller, but so can the linear fit from which it starts.
+    """
+    problem, structure = best.descent.problem, best.descent.problem.design.structure
+    if gain < 1 - LOOP_SHARE or not isinstance(structure, ManyModes):
+        return gain >= 1 - LOOP_SHARE
+    linear = best.descent.started(structure.guesses(problem.records, 1, rng)[0])
+    return bool((best.sizes < LOOP_SHARE * linear.errors.std(axis=0, where=best.descent.seen)).any())
 
 
 def weighed(candidates: Sequence[Curved]) -> list[tuple[Curved, float]]:
