@@ -34,7 +34,7 @@ from .pooling import Share, draw_counts, pooled
 from .posterior import Posterior
 from .sample import Sample
 
-FEWEST_ROWS = 30
+FEWEST_ROWS, MOST_NONLINEAR = 30, 200_000
 # The search tries every disturbance and start on every structure, so none is more likely beforehand than another.
 ANY_DISTURBANCE = replace(
     DISTURBANCE, weights=dict.fromkeys(DISTURBANCE.weights, 1 / len(DISTURBANCE.weights))
@@ -94,6 +94,11 @@ def identify(
         raise DataError(
             f"Choosing a structure takes at least {FEWEST_ROWS} rows in one record, and there are {longest}. Use a "
             "longer record, or name a small structure yourself."
+        )
+    if nonlinear and sum(record.y.size for record in records) > MOST_NONLINEAR:
+        raise DataError(
+            f"With `nonlinear`, the outputs may have at most {MOST_NONLINEAR:,} values. Use a shorter stretch in which "
+            "the inputs visit all their levels."
         )
     plain = with_faults_set_aside(build_problem(PLAINEST, records, robust=robust))
     places = liveliest_places(plain.cleaned, plain.scaling)

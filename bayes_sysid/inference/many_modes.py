@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.given import Learned
 from ..core.losses import Quadratic
-from ..core.observations import Noise
+from ..core.observations import NOISE_SCALE, Noise
 from ..core.offers import Guess
 from ..core.problem import Problem
 from ..core.structure import Coefficients
@@ -111,7 +111,8 @@ def search_from_hints(problem: Problem, rng: np.random.Generator) -> Exploration
         x = descended(x, held, turns)
         if not np.isfinite(curvature := solver.curvature(x)).all():
             return None
-        return narrowed_mode(solver.potentials, x, curvature, job[1], np.flatnonzero(coordinates.mask(held)))
+        masks = (np.pad(coordinates.mask(names), (0, design.count)) for names in (held, (NOISE_SCALE,)))
+        return narrowed_mode(solver.potentials, x, curvature, job[1], *masks)
 
     hints = problem.learned.hints
     modes = filter(None, in_threads(mode_from, zip(hints, rng.spawn(len(hints)), strict=True)))

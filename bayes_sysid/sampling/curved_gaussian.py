@@ -15,18 +15,25 @@ Potentials = Callable[[np.ndarray], np.ndarray]
 
 
 def narrowed_mode(
-    potentials: Potentials, x: np.ndarray, precision: np.ndarray, rng: np.random.Generator, held: np.ndarray
+    potentials: Potentials,
+    x: np.ndarray,
+    precision: np.ndarray,
+    rng: np.random.Generator,
+    held: np.ndarray,
+    spared: np.ndarray,
 ) -> Mode:
     """Its weak directions are narrowed until its draws rise at most twice as far as a Gaussian's should.
 
     The directions that the rows determine keep their widths, and those are the ones that move a prediction. The
-    coordinates whose numbers are `held` hardly move.
+    coordinates in the mask `held` hardly move, and those that are `spared` are never narrowed.
     """
-    values, axes = np.linalg.eigh(precision + np.diag(STIFF * np.isin(np.arange(len(x)), held)))
+    values, axes = np.linalg.eigh(precision + np.diag(STIFF * held))
+    precision = axes * np.maximum(values, 1.0) @ axes.T
     least, standard = float(potentials(x[None])[0]), rng.standard_normal((PILOT, len(x)))
 
     def factor(index: int) -> np.ndarray:
-        return axes / np.sqrt(np.maximum(values, 1.0) + DAMPINGS[index])
+        values, axes = np.linalg.eigh(precision + np.diag(DAMPINGS[index] * ~spared))
+        return axes / np.sqrt(np.maximum(values, 1.0))
 
     low, high = 0, len(DAMPINGS) - 1
     while low < high:

@@ -22,24 +22,32 @@ from systems import cold_pool, print_row, process_pool
 
 import bayes_sysid as bs
 
-SEEDS, LINEAR_SEEDS, PLANT_SEEDS = range(3), range(300, 308), (100, 101)
+SEEDS, LINEAR_SEEDS = range(3), range(300, 308)
 PEER_STATES = dict(zip(NAMES, (2, 6, 2, 3), strict=True))  # those of the plants
 CERTIFIED = NAMES[:2]
-FULL = 10.0  # volts, at which a tank overflows
+FULL, SPILL = 10.0, 0.2  # the volts at which the lower tank overflows, and how fast any excess runs off
+PLAIN = {"disturbance": "white", "inverse_temperature": "calibrated", "sampler": "laplace"}
 
 
-def tank_rates(
-    x: jax.Array, u: jax.Array, pump: float, upper: float, lower: float, **others: float
-) -> jax.Array:
-    """The upper tank's level is in units of its height. Some of what runs over reaches the lower one."""
-    flows, spill = jnp.sqrt(jnp.maximum(x, 1e-3)), 0.2 * jnp.maximum(x[0] - 1, 0)
-    into = others["link"] * (upper * flows[0] + others["caught"] * spill)
-    return jnp.array([pump * u[0] - upper * flows[0] - spill, into - lower * flows[1]])
+def tank_rates(x: jax.Array, u: jax.Array, **k: jax.Array) -> jax.Array:
+    """The upper tank's level is in units of its height. Some of what runs over it reaches the lower one."""
+    x = jnp.maximum(x, 1e-3)
+    upper = k["upper"] * (jnp.sqrt(x[0]) + k["upper_slope"] * x[0])
+    lower = k["lower"] * (jnp.sqrt(x[1]) + k["lower_slope"] * x[1] / 2)
+    spills = SPILL * jnp.maximum(x - jnp.array([1, FULL - k["zero"]]), 0)
+    inflows = k["pump"] * (u[0] - k["threshold"]), k["link"] * (upper + k["caught"] * spills[0])
+    return jnp.array([inflows[0] - upper, inflows[1] - lower]) - spills
 
 
 def tanks_equation() -> bs.ODE:
-    rates = {name: dist.LogNormal(-4, 1.5) for name in ("pump", "upper", "lower")}
-    priors = rates | {"link": dist.LogNormal(2, 1), "caught": dist.Uniform(0, 1), "zero": dist.Normal(0, 2)}
+    priors = {
+        **dict.fromkeys(("pump", "upper", "lower"), dist.LogNormal(-4, 1.5)),
+        **dict.fromkeys(("upper_slope", "lower_slope"), dist.Normal(0, 0.3)),
+        "link": dist.LogNormal(2, 1),
+        "caught": dist.Uniform(0, 1),
+        "zero": dist.Normal(0, 2),
+        "threshold": dist.Normal(0, 1),
+    }
     return bs.ODE(
         priors,
         tank_rates,
@@ -74,7 +82,7 @@ def trial(folder: Path, name: str, seed: int) -> tuple[list[float], list[float]]
     warnings.simplefilter("ignore", bs.SysIdWarning)
     records, began = benchmark(folder, name.replace("equation", "cascaded_tanks")), time.perf_counter()
     if name == "equation":
-        post = bs.fit(tanks_equation(), records.train, seed=seed)
+        post = bs.fit(tanks_equation(), records.train, seed=seed, **PLAIN)
     else:
         post = bs.identify(records.train, nonlinear=True, seed=seed)
     cost = [time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20]
@@ -96,7 +104,7 @@ def peer_trial(python: str, records: Benchmark, states: int, seed: int) -> list[
 
 
 def print_trials(name: str, rows: list[list[float]]) -> None:
-    for label, row in (*zip(SEEDS, rows, strict=True), ("median", np.median(rows, axis=0))):
+    for label, row in (*enumerate(rows), ("median", np.median(rows, axis=0))):
         print_row(name, label, *(f"{value:.3g}" for value in row))
 
 
@@ -135,7 +143,7 @@ def simulated(name: str) -> None:
             print_row("stayed linear", f"{stayed.sum():.0f} of {len(jobs)}")
             return
         print_row("plant", "seed", "linear error, %", "nonlinear error, %", "band holds, %")
-        jobs = [(kind, seed) for kind in KINDS for seed in PLANT_SEEDS]
+        jobs = [(kind, seed) for seed, kind in enumerate(KINDS, 100)]
         for job, row in zip(jobs, pool.map(on_a_nonlinear_plant, *zip(*jobs, strict=True)), strict=True):
             print_row(*job, *(f"{value:.3g}" for value in row))
 
@@ -157,7 +165,8 @@ def main() -> None:
             print_row("record", "seed", "errors", "seconds")
             for record, states in PEER_STATES.items():
                 records = benchmark(args.folder / "nonlinear", record)
-                print_trials(record, [peer_trial(args.peer, records, states, seed) for seed in SEEDS])
+                seeds = SEEDS[:1] if record in CERTIFIED else SEEDS  # a long record takes minutes
+                print_trials(record, [peer_trial(args.peer, records, states, seed) for seed in seeds])
 
 
 if __name__ == "__main__":

@@ -101,6 +101,10 @@ def test_wrong_arguments_are_named_and_a_file_can_hold_the_structure():
         problem_of(structure, 40, nu=0)
     with pytest.raises(ValueError, match="fewer `signals` or `units`"):
         problem_of(bs.NonlinearStateSpace(12, signals=8, units=32), 40)
+    with pytest.raises(ValueError, match="is limited to"):
+        problem_of(bs.NonlinearStateSpace(12, signals=4, units=16), 20_000)
+    with pytest.raises(ValueError, match="at most 200,000 values"):
+        bs.identify(bs.Data(*np.random.default_rng(0).normal(size=(2, 200_001))), nonlinear=True)
 
 
 def draining(rows, seed, noise=0.02):

@@ -26,6 +26,7 @@ from ...core.protocols import Dims, Params
 from ...core.structure import Coefficients, Reads, Units
 from ...data.record import Data
 from ...data.scaling import Scaling
+from ...errors import DataError
 from ...lti.system import System
 from ..recurrent.model import Template
 from ..recurrent.planned import Planned
@@ -40,6 +41,7 @@ MAX_POLE = 0.9995
 REACH = 3.0  # of a signal, beyond which its square and its cube level off. A signal starts with the size 0.5
 POWERS = 2  # the features of a signal that are no tanh unit
 SQUARINGS = 18
+MAX_SLOPES = 4 * 10**7  # of the outputs' values by the parameters. A fit then needs under 4 GB
 SCALE = "network_scale"  # (2, 2): of the weights on the states and on the outputs, for the powers and for the units
 
 
@@ -71,6 +73,10 @@ class Network(Planned, ManyModes, Labelled):
     # What it takes from the record
 
     def first_form(self, records: Sequence[Data]) -> Picks:
+        if sum(map(len, records)) > (most := MAX_SLOPES // (self.dims.ny * self.parameter_count)):
+            raise DataError(
+                f"{self.blueprint} is limited to {most:,} rows. Fit a shorter stretch, or a smaller model."
+            )
         return picked_ranges(records)
 
     def formed(self, form: Any, rows: int) -> Network:

@@ -83,7 +83,7 @@ class Curved(NamedTuple):
         descent, found = self.descent, []
         for fit in self.fits:
             costs = partial(descent.costs, widening=fit.widening)
-            mode = narrowed_mode(costs, fit.x, fit.precision, rng, np.flatnonzero(~descent.free))
+            mode = narrowed_mode(costs, fit.x, fit.precision, rng, ~descent.free, np.zeros_like(descent.free))
             found.append(draws_near(costs, mode, -(-count // len(self.fits)), rng))
         return self._plants(np.vstack(found))
 
