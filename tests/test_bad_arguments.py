@@ -108,6 +108,7 @@ def calls(ss_posterior):
         bs.KernelRegression: {"kernel": "matern"},
         bs.Wiener: {"curve": "tanh", "limits": (0, 1)},
         bs.HammersteinWiener: {"linear": bs.ProcessModel()},
+        bs.NonlinearStateSpace: {},
         bs.ODE: {"priors": {"rate": dist.Normal()}, "derivative": max, "output": max},
         post.linearised: {"u": 1.0},
         bs.plots.curves: drawn,

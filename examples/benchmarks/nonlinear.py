@@ -25,6 +25,7 @@ import bayes_sysid as bs
 SEEDS, LINEAR_SEEDS = range(3), range(300, 308)
 PEER_STATES = dict(zip(NAMES, (2, 6, 2, 3), strict=True))  # those of the plants
 CERTIFIED = NAMES[:2]
+ROWS = 750  # of a linear plant's record. A short one makes a drift look more like a nonlinearity
 FULL, SPILL = 10.0, 0.2  # the volts at which the lower tank overflows, and how fast any excess runs off
 PLAIN = {"disturbance": "white", "inverse_temperature": "calibrated", "sampler": "laplace"}
 
@@ -120,7 +121,7 @@ def public(folder: Path, name: str) -> None:
 def on_a_linear_plant(family: str, seed: int) -> tuple[float, float, bool]:
     """The step response's errors without and with nonlinear candidates, and whether the answer stayed linear."""
     case = case_of(family, seed)
-    plain, either = (bs.identify(case.data, nonlinear=flag).mep() for flag in (False, True))
+    plain, either = (bs.identify(case.data[:ROWS], nonlinear=flag).mep() for flag in (False, True))
     stayed = isinstance(either, bs.Model)
     models = plain, either if stayed else either.linearised(case.data.u.mean(axis=0))
     return *(case.error(model.step(len(case.truth))) for model in models), stayed

@@ -58,6 +58,12 @@ CASES = {
     "known DC gain": (bs.StateSpace(1), NARROW, {"priors": {"dc_gain": dist.LogNormal(1.0, 0.1)}}, LAG_SUMS),
     "own linear structure": (Laguerre(2), NARROW, {}, RECURSION),
     "own nonlinear structure": (SaturatedLag(), [NARROW[:20], NARROW[20:]], {"offset": True}, SCAN),
+    "network with a disturbance": (
+        bs.NonlinearStateSpace(1, signals=1, units=1),
+        [NARROW[:20], NARROW[20:]],
+        {"disturbance": "slow"},
+        SCAN,
+    ),
     "state space": (bs.StateSpace(2, delay=1), WIDE, {}, LAG_SUMS),
     "output error, l1 loss": (
         bs.StateSpace(1, "output"),

@@ -96,11 +96,12 @@ def nonlinear_candidates(pose: Pose, linear: Sequence[Candidate], rng: np.random
     structures, price = _block_structures(linear)
     jobs = zip(structures, rng.spawn(len(BLOCKS)), strict=True)
     blocks = list(filter(None, in_threads(lambda job: _fitted(pose, job[0], price, "blocks", job[1]), jobs)))
-    first = NonlinearStateSpace(1, delay=_delays(min(linear, key=lambda own: own.score)))
+    likeliest = min(linear, key=lambda own: own.score)
+    first, needed = NonlinearStateSpace(1, delay=_delays(likeliest)), getattr(likeliest.structure, "order", 0)
     if not blocks:
         return []
     most, best = min(MOST_STATES, most_states(linear[0].rows)), min(blocks, key=lambda own: own.size)
-    return [*blocks, *_networks(partial(_network, pose, rng, best), first, most, best.size)]
+    return [*blocks, *_networks(partial(_network, pose, rng, best), first, needed, most, best.size)]
 
 
 def _block_structures(linear: Sequence[Candidate]) -> tuple[list[HammersteinWiener], float]:
@@ -121,9 +122,12 @@ def _delays(leader: Candidate) -> Any:
 
 
 def _networks(
-    network: Callable[..., Curved | None], first: NonlinearStateSpace, most: int, to_beat: float
+    network: Callable[..., Curved | None], first: NonlinearStateSpace, needed: int, most: int, to_beat: float
 ) -> list[Curved]:
-    """Of each order for as long as that pays, and then the best with ever less delay, likewise."""
+    """Of each order for as long as that pays, and then the best with ever less delay, likewise.
+
+    Until one is ahead, the order also rises to what a linear model `needed`.
+    """
     found: list[Curved] = []
     last: dict[tuple[int, int], Sequence[Guess]] = dict.fromkeys(SHAPES, ())
     for order in range(1, most + 1):
@@ -131,7 +135,8 @@ def _networks(
         forms = [replace(first, order=order, signals=signals, units=units) for signals, units in last]
         found += (fitted := list(filter(None, map(network, forms, last.values()))))
         best = min((own.size for own in fitted), default=np.inf)
-        if not fitted or order >= SURE_STATES and best > (1 - WORTH) * before:
+        sure = SURE_STATES if before < to_beat else max(SURE_STATES, needed)
+        if not fitted or order >= sure and best > (1 - WORTH) * before:
             break
         hopeful = [own for own in fitted if order < SURE_STATES or own.size < HOPELESS * best]
         last = {(own.structure.signals, own.structure.units): own.guesses for own in hopeful}
