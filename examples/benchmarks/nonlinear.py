@@ -9,6 +9,8 @@ import subprocess
 import tempfile
 import time
 import warnings
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -79,7 +81,7 @@ def certified(post: bs.Posterior, record: bs.Data, unit: float) -> list[float]:
     return [unit * value for value in found]
 
 
-def trial(folder: Path, name: str, seed: int) -> tuple[list[float], list[float]]:
+def trial(folder: Path, name: str, seed: int) -> list[float]:
     warnings.simplefilter("ignore", bs.SysIdWarning)
     records, began = benchmark(folder, name.replace("equation", "cascaded_tanks")), time.perf_counter()
     if name == "equation":
@@ -87,8 +89,10 @@ def trial(folder: Path, name: str, seed: int) -> tuple[list[float], list[float]]
     else:
         post = bs.identify(records.train, nonlinear=True, seed=seed)
     cost = [time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20]
-    bounds = certified(post, records.train[0], records.unit) if name in CERTIFIED and not seed else []
-    return scores(post, records) + cost, bounds
+    if name in CERTIFIED and not seed:
+        bounds = certified(post, records.train[0], records.unit)
+        print_row("bound and linear error, 1 and 10 steps ahead", *(f"{value:.3g}" for value in bounds))
+    return scores(post, records) + cost
 
 
 def peer_trial(python: str, records: Benchmark, states: int, seed: int) -> list[float]:
@@ -104,18 +108,19 @@ def peer_trial(python: str, records: Benchmark, states: int, seed: int) -> list[
         return [*map(records.error, records.tests, np.load(target).values()), time.perf_counter() - began]
 
 
-def print_trials(name: str, rows: list[list[float]]) -> None:
-    for label, row in (*enumerate(rows), ("median", np.median(rows, axis=0))):
-        print_row(name, label, *(f"{value:.3g}" for value in row))
+def print_trials(name: str, trials: Iterable[list[float]]) -> None:
+    """Each as soon as it ends."""
+    rows = []
+    for seed, row in enumerate(trials):
+        rows.append(row)
+        print_row(name, seed, *(f"{value:.3g}" for value in row))
+    print_row(name, "median", *(f"{value:.3g}" for value in np.median(rows, axis=0)))
 
 
 def public(folder: Path, name: str) -> None:
     print_row("record", "seed", "errors", "bands hold, %", "seconds", "GB")
     with cold_pool() as pool:
-        rows, bounds = zip(*(pool.submit(trial, folder, name, seed).result() for seed in SEEDS), strict=True)
-    print_trials(name, list(rows))
-    if bounds[0]:
-        print_row("bound and linear error, 1 and 10 steps ahead", *(f"{value:.3g}" for value in bounds[0]))
+        print_trials(name, pool.map(partial(trial, folder, name), SEEDS))
 
 
 def on_a_linear_plant(family: str, seed: int) -> tuple[float, float, bool]:
@@ -167,7 +172,7 @@ def main() -> None:
             for record, states in PEER_STATES.items():
                 records = benchmark(args.folder / "nonlinear", record)
                 seeds = SEEDS[:1] if record in CERTIFIED else SEEDS  # a long record takes minutes
-                print_trials(record, [peer_trial(args.peer, records, states, seed) for seed in seeds])
+                print_trials(record, map(partial(peer_trial, args.peer, records, states), seeds))
 
 
 if __name__ == "__main__":

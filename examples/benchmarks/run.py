@@ -1,7 +1,8 @@
-"""Measure every figure of docs/benchmarks.md: python examples/benchmarks/run.py [FOLDER] [--only STUDY ...]
+"""Measure the figures of docs/benchmarks.md: python examples/benchmarks/run.py [FOLDER] [--only STUDY ...]
 
 FOLDER holds the public records: `data/records.json` and `logs/logs.json`, each beside its files. Without it they are
-left out. The defaults were chosen on other seeds than those that are scored here.
+left out. `nonlinear.py` measures those of the nonlinear search. The defaults were chosen on other seeds
+than those that are scored here.
 """
 
 import argparse

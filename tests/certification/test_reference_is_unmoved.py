@@ -47,6 +47,7 @@ LESSONS = {
     "tilt_weight": 32.0,
     "repairs": (Repair("jump", 0, 0, np.array([7, 150]), np.array([3.0, -2.0])),),
     "misfit": True,
+    "held_out_errors": np.array([7.0]),
     "hints_suffice": True,
     "guide": (np.array([9.0, 9.0]),),
     "noise_floor": np.array([0.3]),
