@@ -41,10 +41,9 @@ def may_stay_plain(plain: Exploration) -> bool:
     simulates = design.dims.nu and not design.reads(template).past_outputs
     if not (simulates and problem.observation.loss.quadratic):
         return False
-    if isinstance(design.structure, ManyModes):
-        spread = np.nanstd(problem.outputs, axis=0) / problem.output_scale
-        if (simulation_errors(problem, plain.best) < NEGLIGIBLE * spread).all():
-            return True
+    has_many = isinstance(design.structure, ManyModes)
+    if has_many and (simulation_errors(problem, plain.best) < _negligible(problem)).all():
+        return True
     return not _in_a_loop(problem)
 
 
@@ -65,13 +64,13 @@ def checked_against_plain_fit(found: Exploration) -> Exploration:
     if time_is_up() or not _can_be_checked(found):
         return found
     problem = found.problem
-    spread = np.nanstd(problem.outputs, axis=0) / problem.output_scale
+    negligible = _negligible(problem)
     errors = simulation_errors(problem, found.best)
-    if (errors < NEGLIGIBLE * spread).all():
+    if (errors < negligible).all():
         return found
     plain = _plain_fit(found)
     least = simulation_errors(problem, found.at(plain))
-    allowed = np.maximum(CLEARLY_WORSE * least, NEGLIGIBLE * spread)
+    allowed = np.maximum(CLEARLY_WORSE * least, negligible)
     if not (errors > allowed).any() or _in_a_loop(problem):
         return found
     limits = np.full(len(errors), np.inf)
@@ -108,6 +107,11 @@ def without_disturbance(design: Design, draws: Draws) -> Draws:
     return replace(
         draws, params=draws.params | white, coefficients=design.join(parts._replace(initial=initial))
     )
+
+
+def _negligible(problem: Problem) -> np.ndarray:
+    """The size of each scaled output's errors that does not matter."""
+    return NEGLIGIBLE * (np.nanstd(problem.outputs, axis=0) / problem.output_scale)
 
 
 def _in_a_loop(problem: Problem) -> bool:

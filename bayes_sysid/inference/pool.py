@@ -35,7 +35,7 @@ class Pool:
     """The first of the `members` is the leader, and `stacks` has each one's draws. None stands for the sample's own.
 
     `mean` is None if the leader's MEP stands for the pool. `errors` has the size of each output's errors in simulating
-    held-out rows, in the data's units.
+    held-out rows, in the data's units. In a nonlinear pool it is the part that the scatter of the fits leaves.
     """
 
     members: tuple[Member, ...]

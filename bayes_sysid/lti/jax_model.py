@@ -120,10 +120,8 @@ class _MixedStep:
             *(step(own, jnp.concatenate([shared, x]), y, u, free) for step, own, x in members), strict=True
         )
         mean = guarded_mean(jnp.stack(predictions), params["weights"])
-        first, shown = (
-            jnp.concatenate([shared, states[0]]),
-            y + predictions[0] - mean,
-        )  # so it has the mean's errors
+        first = jnp.concatenate([shared, states[0]])
+        shown = y + predictions[0] - mean  # so that the first member has the mean's errors
         common = self.steps[0](params["members"][0], first, shown, u, free)[0][: len(shared)]
         return jnp.concatenate([common, *(x[len(shared) :] for x in following)]), mean
 

@@ -72,10 +72,8 @@ class MeanModel(PredictorModel):
     def _small_moves(self, u: np.ndarray) -> Model:
         """Those of the members that settle, and not far from the others."""
         found = [_settled(member, u) for member in self.members]
-        linear, weights = (
-            list(filter(None, found)),
-            np.compress([own is not None for own in found], self.weights),
-        )
+        linear = [own for own in found if own is not None]
+        weights = np.compress([own is not None for own in found], self.weights)
         if weights.sum() < 0.5:
             raise NotApplicableError(
                 f"At the constant input {u.tolist()} the model has no stable steady state. Try another level."

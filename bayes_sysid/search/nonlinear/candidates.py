@@ -96,10 +96,10 @@ def nonlinear_candidates(pose: Pose, linear: Sequence[Candidate], rng: np.random
     structures, price = _block_structures(linear)
     jobs = zip(structures, rng.spawn(len(BLOCKS)), strict=True)
     blocks = list(filter(None, in_threads(lambda job: _fitted(pose, job[0], price, "blocks", job[1]), jobs)))
-    likeliest = min(linear, key=lambda own: own.score)
-    first, needed = NonlinearStateSpace(1, delay=_delays(likeliest)), getattr(likeliest.structure, "order", 0)
     if not blocks:
         return []
+    likeliest = min(linear, key=lambda own: own.score)
+    first, needed = NonlinearStateSpace(1, delay=_delays(likeliest)), getattr(likeliest.structure, "order", 0)
     most, best = min(MOST_STATES, most_states(linear[0].rows)), min(blocks, key=lambda own: own.size)
     return [*blocks, *_networks(partial(_network, pose, rng, best), first, needed, most, best.size)]
 

@@ -47,8 +47,10 @@ def outweighs_a_loop(gain: float, best: Curved, rng: np.random.Generator) -> boo
     A network can also invert the controller, but so can the linear fit from which it starts.
     """
     problem, structure = best.descent.problem, best.descent.problem.design.structure
-    if gain < 1 - LOOP_SHARE or not isinstance(structure, ManyModes):
-        return gain >= 1 - LOOP_SHARE
+    if gain < 1 - LOOP_SHARE:
+        return False
+    if not isinstance(structure, ManyModes):
+        return True
     linear = best.descent.started(structure.guesses(problem.records, 1, rng)[0])
     return bool((best.sizes < LOOP_SHARE * linear.errors.std(axis=0, where=best.descent.seen)).any())
 
