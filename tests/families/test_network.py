@@ -62,9 +62,9 @@ def test_the_sensitivities_are_those_of_central_differences():
         steps = 1e-6 * np.eye(len(x))
         slopes = np.hstack([descent.at(x + h).errors - descent.at(x - h).errors for h in steps]) / 2e-6
         weights = np.pad(np.ones((70, 1)), ((0, padded_length(70) - 70), (0, 0)))
-        gradient, hessian = _slopes(descent.problem.design, descent.table, x, weights)
-        assert_allclose(gradient, descent.at(x).errors[:, 0] @ slopes, rtol=1e-5, atol=1e-3)
-    assert_allclose(hessian, slopes.T @ slopes, rtol=1e-5, atol=1e-3)
+        found, errors = _slopes(descent.problem.design, descent.table, x, weights)
+        assert_allclose(errors[:70], descent.at(x).errors[:, 0])
+    assert_allclose(np.asarray(found)[:70], slopes, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.quick

@@ -1,5 +1,7 @@
 """`identify(nonlinear=True)`: the pool's rules against hand-worked numbers, and whole searches."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -7,9 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
 import bayes_sysid as bs
+from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.lti.guarded_mean import guarded_mean
+from bayes_sysid.runtime.threads import float64
+from bayes_sysid.search.nonlinear.candidates import Curved, _networks
+from bayes_sysid.search.nonlinear.descent import Descent
 from bayes_sysid.search.nonlinear.errors import memory_of, surprise
-from bayes_sysid.search.nonlinear.starts import HeldOut, missed_by
+from bayes_sysid.search.nonlinear.starts import HeldOut, best_fits, held_out, missed_by
+from bayes_sysid.search.nonlinear.weights import outweighs_a_loop
 
 
 @pytest.mark.quick
@@ -39,6 +46,38 @@ def lagging(rows, seed, bend):
     x = signal.lfilter([0, 0.2], [1, -0.8], u + bend * u**2)
     clean = x + bend * x**2 / 2
     return bs.Data(clean + 0.02 * rng.normal(size=rows), u), clean[:, None]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("needed", "highest"), [(0, 3), (6, 7)])
+def test_the_order_rises_to_the_linear_models_although_no_state_pays_on_the_way(needed, highest):
+    def network(form, smaller=()):
+        return SimpleNamespace(structure=form, size=1.0 if form.order < 6 else 0.1, guesses=())
+
+    found = _networks(network, bs.NonlinearStateSpace(1), needed, 8, to_beat=0.9)
+    assert max(own.structure.order for own in found) == highest
+
+
+def candidate_for(data):
+    structure, rng = bs.NonlinearStateSpace(1), np.random.default_rng(0)
+    descent = Descent.of(build_problem(structure, [data], disturbance="white", robust=False))
+    fits = best_fits(descent, rng)
+    return Curved(structure, "network", 0.0, descent, fits, held_out(descent, fits))
+
+
+@pytest.mark.slow
+@pytest.mark.newest
+@float64
+def test_a_candidates_draws_stay_near_it_and_only_a_bend_outweighs_a_loop():
+    data, rng = lagging(400, 0, 0.4)[0], np.random.default_rng(1)
+    bent, straight = candidate_for(data), candidate_for(lagging(400, 0, 0.0)[0])
+    assert outweighs_a_loop(0.9, bent, rng)
+    assert not outweighs_a_loop(0.5, bent, rng) and not outweighs_a_loop(0.9, straight, rng)
+
+    widened = bent._replace(fits=[bent.fits[0]._replace(widening=100.0)])
+    draws = widened.draws(20, rng).models(bent.descent.problem, None, np.eye(1) * 0.02**2)
+    errors = [np.std((data.y - model.simulate(data))[20:]) for model in draws]
+    assert 0.018 < min(errors) < max(errors) < 0.04
 
 
 @pytest.mark.slow

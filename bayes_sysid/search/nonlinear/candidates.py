@@ -79,10 +79,10 @@ class Curved(NamedTuple):
         return self._plants(np.array([fit.x for fit in self.fits]))
 
     def draws(self, count: int, rng: np.random.Generator) -> Fits:
-        """From a Gaussian about each of its fits in turn."""
+        """From a Gaussian about each of its fits in turn. None is further from its fit than the errors to expect."""
         descent, found = self.descent, []
         for fit in self.fits:
-            costs = partial(descent.costs, widening=fit.widening)
+            costs = partial(descent.costs, fit, self.sizes)
             mode = narrowed_mode(costs, fit.x, fit.precision, rng, ~descent.free, np.zeros_like(descent.free))
             found.append(draws_near(costs, mode, -(-count // len(self.fits)), rng))
         return self._plants(np.vstack(found))

@@ -94,8 +94,16 @@ class Descent:
         """-ln of the posterior's density, but for a constant."""
         return float(self._counts @ np.log(self.sizes(fit)) / widening + (fit.x[self.free] ** 2).sum() / 2)
 
-    def costs(self, x: np.ndarray, widening: float) -> np.ndarray:
-        return np.array([self.cost(self.at(own), widening) for own in x])
+    def costs(self, fit: Fit, reach: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Of the rows of x, and infinite where an output's run is further than its `reach` from that of the `fit`.
+
+        A slight drift in the errors gives a large widening, under which a model that errs tenfold would cost little.
+        """
+        found = []
+        for near in map(self.at, x):
+            apart = self.sizes(near._replace(errors=near.errors - fit.errors))
+            found.append(np.inf if (apart > reach + self._floor).any() else self.cost(near, fit.widening))
+        return np.array(found)
 
     def descended(self, fit: Fit, turns: int, adapting: bool = False) -> Fit:
         """While `adapting`, the errors set the widening, and the evidence sets the scales of a prior that shrinks."""
@@ -128,7 +136,8 @@ class Descent:
     def _turn(self, fit: Fit) -> Fit:
         free, weights = self.free, self.scored / self.sizes(fit) / np.sqrt(fit.widening)
         weights = np.pad(weights, ((0, padded_length(len(weights)) - len(weights)), (0, 0)))
-        gradient, hessian = map(np.asarray, _slopes(self.problem.design, self.table, fit.x, weights))
+        slopes, errors = map(np.asarray, _slopes(self.problem.design, self.table, fit.x, weights))
+        gradient, hessian = errors @ slopes, slopes.T @ slopes  # NumPy knows that this is symmetric
         if not np.isfinite(hessian.sum() + gradient.sum()):
             return fit
         fit = fit._replace(precision=hessian * np.outer(free, free) + np.diag(1 + 1e-14 * np.diag(hessian)))
@@ -191,8 +200,5 @@ _errors = compiled(_simulated)
 
 @compiled
 def _slopes(design: Design, table: Any, x: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The gradient of half the weighted errors' sum of squares, and Gauss and Newton's guess of its Hessian."""
-    slopes, errors = jax.jacfwd(
-        lambda x: ((_simulated(design, table, x) * weights).ravel(),) * 2, has_aux=True
-    )(x)
-    return errors @ slopes, slopes.T @ slopes
+    """Those of the weighted errors, (values, coordinates), and those errors."""
+    return jax.jacfwd(lambda x: ((_simulated(design, table, x) * weights).ravel(),) * 2, has_aux=True)(x)

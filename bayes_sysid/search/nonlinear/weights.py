@@ -52,7 +52,8 @@ def outweighs_a_loop(gain: float, best: Curved, rng: np.random.Generator) -> boo
     if not isinstance(structure, ManyModes):
         return True
     linear = best.descent.started(structure.guesses(problem.records, 1, rng)[0])
-    return bool((best.sizes < LOOP_SHARE * linear.errors.std(axis=0, where=best.descent.seen)).any())
+    later = np.isfinite(best.held.errors)  # on the first rows its start, which is only a guess, still shows
+    return bool((best.sizes < LOOP_SHARE * linear.errors.std(axis=0, where=later)).any())
 
 
 def weighed(candidates: Sequence[Curved]) -> list[tuple[Curved, float]]:
