@@ -21,8 +21,11 @@ from .checks.scores import compare as compare
 from .checks.verdict.assess import assess as assess
 from .checks.whiteness import check_residuals as check_residuals
 from .control.dynamics import dynamics as dynamics
+from .control.experiment.design import design_experiment as design_experiment
 from .control.loop import closed_loop as closed_loop
+from .control.monitoring.monitor import monitor as monitor
 from .control.tuning import tune_pi as tune_pi
+from .control.tuning import tune_pid as tune_pid
 from .core.protocols import Dims as Dims
 from .core.protocols import LinearPredictor as LinearPredictor
 from .core.protocols import Predictor as Predictor
@@ -63,5 +66,6 @@ from .inference.selection import select as select
 from .lti.generator import Generator as Generator
 from .readers.summary import inspect_file as inspect_file
 from .reporting.page import report as report
+from .storage.handover import export as export
 from .storage.netcdf import load as load
 from .storage.netcdf import save as save

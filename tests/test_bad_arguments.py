@@ -102,6 +102,13 @@ def calls(ss_posterior):
         bs.ProcessModel: {},
         bs.spectrum: {"data": data},
         bs.tune_pi: {"posterior": post, "probability": 0.5, "draws": 2},
+        bs.tune_pid: {"posterior": post, "probability": 0.5, "draws": 2},
+        bs.design_experiment: {"posterior": post, "rows": 50},
+        functools.partial(bs.design_experiment): {"rows": 50, "amplitude": 1.0, "settling_time": 5.0},
+        bs.monitor: {"posterior": post, "data": data, "controller": 0.1},
+        bs.export: {"posterior": post, "path": "model.json"},
+        functools.partial(bs.simulate): {"posterior": post, "u": np.ones(4)},
+        exact.simulation_error: {"model": "map", "u": np.ones(4)},
         loop.step_band: {},
         bs.plots.loop_step: {"loop": loop, "ax": FRESH},
         bs.GreyBox: {"parameters": {"pole": dist.Normal()}, "matrices": lambda pole: (pole, 1, 1, 0)},
@@ -258,7 +265,9 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
         ("certification.sets.search.figures", "largest"),
         ("certification.sets.search.loops", "largest"),
         ("reporting.page", "gather"),
-        ("control.tuning", "_best_shape"),
+        ("control.tuning", "best_shape"),
+        ("control.experiment.design", "best_input"),
+        ("control.monitoring.monitor", "explained"),
     ]:
         monkeypatch.setattr(importlib.import_module(f"bayes_sysid.{module}"), name, stop)
     monkeypatch.setattr("bayes_sysid.inference.fit._compile_sampler", lambda solver: None)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from ..lti.guarded_mean import guarded_mean
 from ..markup import rendered
 
 HUGE = 1e150  # stands for a run that has overflowed, so that no arithmetic gives NaN
@@ -59,10 +60,11 @@ class Band:
 
 
 def summarize(
-    means: np.ndarray, deviations: np.ndarray, level: float, *, robust: bool, df: Any = None
+    means: np.ndarray, deviations: np.ndarray, level: float, *, centre: str, df: Any = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The centre and the limits of an equal mixture of normals. The draws are axis 0 of both arrays.
 
+    The `centre` is their "mean", their "median" or their "guarded" mean. Where a draw has overflowed it is the median.
     Given each draw's degrees of freedom `df`, they are Student's densities, and `deviations` are their scales.
     """
     shape, tail = means.shape[1:], (1 - level) / 2
@@ -73,7 +75,10 @@ def summarize(
         m, s = means[:, start : start + step], deviations[:, start : start + step]
         lost = ~((np.abs(m) < HUGE) & (s < HUGE))
         m, s = np.where(lost, 0.0, m), np.where(lost, HUGE, np.maximum(s, 1 / HUGE))
-        center = np.median(np.where(lost, HUGE, m), axis=0) if robust or lost.any() else m.mean(axis=0)
+        if centre == "median" or lost.any():
+            center = np.median(np.where(lost, HUGE, m), axis=0)
+        else:
+            center = guarded_mean(m, np.full(len(m), 1 / len(m))) if centre == "guarded" else m.mean(axis=0)
         found[:, start : start + step] = center, -_upper_limit(-m, s, tail, df), _upper_limit(m, s, tail, df)
     found = np.where(np.abs(found) > HUGE / 1e3, np.copysign(np.inf, found), found)
     center, lower, upper = found.reshape(3, *shape)

@@ -40,6 +40,17 @@ def at_usual_input(model: Fitted, records: Sequence[Data]) -> Model | None:
     return middle if weakest[0] >= FAINT else found[int(weakest.argmax())]
 
 
+def steady_point(model: Fitted, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs and the inputs at which it rests under the inputs `u`.
+
+    With an integrator it rests only at the inputs that balance it, so those take their place.
+    """
+    linear = model.linearised(u)
+    if not np.isfinite(gain := linear.dc_gain()).all():
+        return linear.y_offset, linear.u_offset
+    return linear.y_offset + gain @ (u - linear.u_offset), u
+
+
 def curves_of(model: Fitted) -> list[Curve]:
     return model.curves() if isinstance(model, NonlinearModel) else []
 

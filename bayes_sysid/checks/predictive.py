@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,14 @@ from ..core.fitted import Fitted
 from ..core.observations import StudentNoise
 from ..data.channels import Clock, channel_names, default_names, positions, require_same_step
 from ..data.missing import has_gaps
-from ..data.record import Data, as_signal, matched, require_finite
+from ..data.record import MAX_CHANNELS, Data, as_signal, matched, require_finite
 from ..errors import DataError, SysIdWarning, require_count, require_number
 from ..inference.posterior import Posterior, sample_of
-from ..lti.guarded_mean import guarded_mean
 from ..readers.index import index_of, require_even
+from ..readers.request import ONLY_LISTED
 from ..search.nonlinear.blend import Blend
 from .bands import Band, summarize
-from .linear import as_linear, beyond_the_record
+from .linear import as_linear, beyond_the_record, steady_point
 from .runs import run_each, short_start_note, start_up_of, without_its_faults
 
 DRAWS, FEWEST_DRAWS = 200, 10
@@ -49,8 +50,8 @@ def predict(posterior: Posterior, data: Data, horizon: int = 1, level: float = 0
     return _over_record(posterior, data, require_count("horizon", horizon, 1), level)
 
 
-def simulate(posterior: Posterior, data: Data, level: float = 0.9) -> Band:
-    """The free run that a record's inputs drive, with a band for the parameters and the noise.
+def simulate(posterior: Posterior, data: Data | None = None, level: float = 0.9, *, u: Any = None) -> Band:
+    """The free run that a record's inputs or planned ones drive, with a band for the parameters and the noise.
 
     Parameters
     ----------
@@ -60,13 +61,30 @@ def simulate(posterior: Posterior, data: Data, level: float = 0.9) -> Band:
         The record. Only the first rows of its outputs are used, for the initial state.
     level
         The band's probability at each row.
+    u
+        Planned inputs (N, nu), in place of a record. The plant then starts steady at their first row.
 
     Returns
     -------
     Band
         `mean`, `lower` and `upper` are (N, ny), in the outputs' units.
     """
-    return _over_record(posterior, data, None, level)
+    if (data is None) == (u is None):
+        raise ValueError("Give either a record as `data`, or planned inputs as `u`.")
+    if data is not None:
+        return _over_record(posterior, data, None, level)
+    fitted, level = sample_of(posterior).problem.records[0], require_number("level", level, 0, 1)
+    if not fitted.nu:
+        raise DataError("The model has no inputs, so `u` cannot drive it. Use bs.forecast.")
+    u = _given_inputs("u", u, fitted, fitted, None)
+    return _continued(
+        posterior, partial(_steady_history, u[0]), fitted, u, level, np.random.default_rng(0), []
+    )
+
+
+def _steady_history(u: np.ndarray, model: Fitted) -> Data:
+    y, u = (np.tile(levels, (max(model.fewest_rows, MAX_CHANNELS), 1)) for levels in steady_point(model, u))
+    return Data(y, u, missing=ONLY_LISTED)
 
 
 def forecast(
@@ -105,13 +123,29 @@ def forecast(
     u = _future_inputs(posterior.records[0], history, future_u, steps)
     if len(history) < (needed := max(sample_of(posterior).problem.design.structure.memory, 1)):
         raise DataError(f"The model reads {needed} past rows, but `history` has {len(history)}. Give more.")
-    models = _models(posterior, len(u) * history.ny)
-    notes += _warned_of_range(models[0], u, stacklevel=3)
+    return _continued(posterior, lambda _: history, history, u, level, rng, notes, "forecast")
+
+
+def _continued(
+    posterior: Posterior,
+    history_of: Callable[[Fitted], Data],
+    like: Data,
+    u: np.ndarray,
+    level: float,
+    rng: np.random.Generator,
+    notes: list[str],
+    kind: str = "simulation",
+) -> Band:
+    """Each draw goes on from its own history, which has the channels of the record `like`."""
+    models = _models(posterior, len(u) * like.ny)
+    notes += _warned_of_range(models[0], u, stacklevel=4)
     with warnings.catch_warnings(), np.errstate(over="ignore", invalid="ignore"):
-        warnings.simplefilter("ignore", SysIdWarning)  # the record's labels were checked once, above
-        means, variances = np.stack([model.continuation(history, u, rng) for model in models], axis=1)
+        warnings.simplefilter("ignore", SysIdWarning)  # the record's labels have been checked
+        means, variances = np.stack(
+            [model.continuation(history_of(model), u, rng) for model in models], axis=1
+        )
         deviations = np.sqrt(variances + _missed_variance(posterior, models, len(u), len(u)))
-    return _band(posterior, history, models, (means, deviations), level, "forecast", 0, notes)
+    return _band(posterior, like, models, (means, deviations), level, kind, None, notes)
 
 
 def _over_record(posterior: Posterior, data: Data, horizon: int | None, level: float) -> Band:
@@ -180,45 +214,49 @@ def _band(
     runs: Any,
     level: float,
     kind: str,
-    start: int,
+    start: int | None,
     notes: list[str],
 ) -> Band:
-    """`runs` holds the draws' means, and the deviations of their noise."""
+    """`runs` holds the draws' means, and the deviations of their noise. `start` is None if they follow `data`."""
     unstable = float(np.mean([model.diverges for model in models]))
     runs_freely = kind in ("simulation", "forecast")
     sample, (means, deviations), df = sample_of(posterior), runs, None
     params, observation = sample.draws.spread_out(len(models)).params, sample.problem.observation
-    if isinstance(observation, StudentNoise) and _misses_one_innovation(models[0], data, kind):
+    if isinstance(observation, StudentNoise) and _misses_one_innovation(
+        models[0], data, kind, means.shape[1]
+    ):
         scales = np.linalg.norm(observation.root(params), axis=-1) * sample.problem.output_scale
         deviations, df = np.broadcast_to(scales[:, None], means.shape), params["noise_df"]
-    mean, lower, upper = summarize(means, deviations, level, robust=runs_freely and unstable > 0, df=df)
-    if sample.pool and isinstance(sample.pool.mean, Blend):
-        mean = guarded_mean(means, np.full(len(means), 1 / len(means)))
+    is_blend = bool(sample.pool and isinstance(sample.pool.mean, Blend))
+    centre = "median" if runs_freely and unstable else "guarded" if is_blend else "mean"
+    mean, lower, upper = summarize(means, deviations, level, centre=centre, df=df)
     if unstable and runs_freely:
         notes.append(
             f"{unstable:.1%} of the draws are unstable and diverge in a free run. They widen the band, and "
             "`mean` is the draws' median. Judge an unstable plant by `predict`."
         )
-        warnings.warn(notes[-1], SysIdWarning, stacklevel=3 if kind == "forecast" else 4)
+        warnings.warn(notes[-1], SysIdWarning, stacklevel=4)
     if not posterior.diagnostics.converged:
         notes.append("The draws have not passed their checks, so the band may be too narrow.")
     if not math.isclose(data.dt, fitted_dt := posterior.records[0].dt, rel_tol=1e-3):
         notes.append(f"The record has dt = {data.dt:g}, but the model was fitted at dt = {fitted_dt:g}.")
-    if kind != "forecast":
+    if start is not None:
         notes += short_start_note(posterior.map(), start)
     coverage = None
-    if kind != "forecast" and len(data) > start:
+    if start is not None and len(data) > start:
         counts = (~np.isnan(data.y[start:])).sum(axis=0)
         inside = ((lower <= data.y) & (data.y <= upper))[start:].sum(axis=0)
         coverage = inside / np.where(counts, counts, np.nan)
-    return Band(mean, lower, upper, level, kind, data.output_names, coverage, start, unstable, tuple(notes))
+    return Band(
+        mean, lower, upper, level, kind, data.output_names, coverage, start or 0, unstable, tuple(notes)
+    )
 
 
-def _misses_one_innovation(model: Fitted, data: Data, kind: str) -> bool:
+def _misses_one_innovation(model: Fitted, data: Data, kind: str, rows: int) -> bool:
     """Whether no more than that stands between a prediction and its output."""
     if kind == "one-step prediction" and not has_gaps([data]):
         return True
-    variance = model.noise_variance(len(data), None)
+    variance = model.noise_variance(rows, None)
     return variance is not None and bool((variance == variance[0]).all())
 
 
@@ -244,21 +282,27 @@ def _future_inputs(fitted: Data, history: Data, future_u: Any, steps: int | None
             f"The model has inputs {list(history.input_names)}, and the forecast depends on them. Give "
             f"`future_u` with shape (steps, {nu})."
         )
-    if isinstance(future_u, Sized) and len(future_u) > MAX_STEPS:
+    return _given_inputs("future_u", future_u, fitted, history, steps)
+
+
+def _given_inputs(name: str, given: Any, fitted: Data, history: Data, steps: int | None) -> np.ndarray:
+    """In the model's order."""
+    nu = history.nu
+    if isinstance(given, Sized) and getattr(given, "ndim", 1) > 0 and len(given) > MAX_STEPS:
         raise DataError(
-            f"`future_u` has {len(future_u):,} rows, and a forecast's limit is {MAX_STEPS:,}. Give fewer."
+            f"`{name}` has {len(given):,} rows, and a forecast's limit is {MAX_STEPS:,}. Give fewer."
         )
-    u = as_signal("future_u", future_u)
+    u = as_signal(name, given)
     rows = len(u) if steps is None else require_count("steps", steps, 1, MAX_STEPS)
     if u.shape != (rows, nu):
-        raise DataError(f"`future_u` has shape {u.shape}. Give one row for each step: shape ({rows}, {nu}).")
-    names = channel_names("input", None, nu, future_u)
-    require_finite("future_u", u, names)
+        raise DataError(f"`{name}` has shape {u.shape}. Give one row for each step: shape ({rows}, {nu}).")
+    names = channel_names("input", None, nu, given)
+    require_finite(name, u, names)
     # `history` is already in the model's order, and may have names where the fit had none.
     owner = fitted if history.input_names == default_names("input", nu) else history
-    if step := require_even(index_of(future_u), "`future_u`", "Give a row for every step."):
+    if step := require_even(index_of(given), f"`{name}`", "Give a row for every step."):
         clock = fitted._channels.clock
         if clock and clock.index_step or fitted.time_unit == "s":
-            given = fitted._channels._replace(dt=step, clock=Clock(True, step))
-            require_same_step(given, fitted._channels, "`future_u`", "the model")
-    return u[:, positions(names, owner.input_names, "input", "`future_u`", "the model")]
+            channels = fitted._channels._replace(dt=step, clock=Clock(True, step))
+            require_same_step(channels, fitted._channels, f"`{name}`", "the model")
+    return u[:, positions(names, owner.input_names, "input", f"`{name}`", "the model")]

@@ -6,25 +6,12 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from enum import IntEnum
 
 from ..errors import DataError, NotApplicableError
 from . import memory
-from .console import Result, plain_warnings, say, with_flags
+from .console import Exit, Result, plain_warnings, say, with_flags
 from .parser import build_parser
 from .process import own_process, use_compilation_cache
-
-
-class Exit(IntEnum):
-    DONE = 0
-    FAILED = 1
-    USAGE = 2
-    BAD_FILE = 3
-    NOT_APPLICABLE = 4
-    NOT_WRITTEN = 5
-    NOT_CONVERGED = 6
-    INTERRUPTED = 130
-    PIPE_CLOSED = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with own_process() if argv is None else contextlib.nullcontext():
             result = _run(args, argv is None)
             result.show(args.json)
-        return Exit.DONE if result.converged else Exit.NOT_CONVERGED
+        return result.code
     except (KeyboardInterrupt, Exception) as error:
         return _fail(*_explained(error))
 

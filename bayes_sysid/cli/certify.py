@@ -1,8 +1,6 @@
 """`bayes-sysid certify`."""
 
-import json
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import bayes_sysid as bs
@@ -11,7 +9,7 @@ from ..data.record import Data
 from ..errors import DataError
 from ..lti.generator import Generator
 from .console import Result, with_flags
-from .files import own_structure, posterior_path
+from .files import own_structure, posterior_path, read_json
 
 NEEDED, OPTIONAL = {"A", "K", "C", "noise_cov"}, {"noise", "estimated"}
 
@@ -61,12 +59,7 @@ def read_memory(words: list[str] | None) -> Any:
 
 
 def read_generator(path: str, record: Data) -> Generator:
-    try:
-        given = json.loads(Path(path).read_bytes())
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{path} is not JSON ({error}).") from None
+    given = read_json(path)
     if not isinstance(given, dict) or not NEEDED <= given.keys() <= NEEDED | OPTIONAL:
         raise DataError(
             f"{path} must hold one object with the keys A, K, C and noise_cov, and optionally noise and "

@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import Any, NamedTuple, TextIO
 
 from .parser import every_flag
@@ -16,6 +17,8 @@ PHRASES = {
     "day_first=True": "--day-first",
     "day_first=False": "--no-day-first",
     "In Python, give it again: bs.load(path, structure=...)": "Give it again, with --structure FILE.py:NAME",
+    "it post.linearised(u=...) for": "--at with",
+    "force=True": "--even-if-bad",
     "robust=True": "--robust",
     "robust=False": "--no-robust",
     "feedthrough=True": "--feedthrough",
@@ -33,12 +36,26 @@ PHRASES = {
 }
 
 
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    USAGE = 2
+    BAD_FILE = 3
+    NOT_APPLICABLE = 4
+    NOT_WRITTEN = 5
+    NOT_CONVERGED = 6
+    TAKE_CARE = 7
+    BAD_CHANGE = 8
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+
 class Result(NamedTuple):
     """What a command found, in words and as values."""
 
     text: str
     values: dict[str, Any]
-    converged: bool = True  # False if the command ran a fit whose chains have not converged
+    code: Exit = Exit.DONE
 
     def show(self, as_json: bool) -> None:
         say(to_json(self.values) if as_json else self.text, sys.stdout)

@@ -2,13 +2,14 @@
 
 import copy
 import errno
+import json
 import math
 import os
 import re
 import runpy
 import secrets
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import numpy as np
 import bayes_sysid as bs
 
 from ..atomic import undisturbed, write_files
+from ..control.pid import PID, pid_from
 from ..data.channels import SAME_STEP, Clock
 from ..data.record import Data
 from ..errors import DataError, set_fields
@@ -122,6 +124,57 @@ def own_structure(args: Namespace) -> Any:
     if name not in names:
         raise DataError(f"{path} has no variable {name!r}. Assign the structure to that name.")
     return names[name]
+
+
+def linear_posterior(args: Namespace) -> Any:
+    """The saved one, at the operating point that --at gives."""
+    posterior = bs.load(posterior_path(args.posterior), structure=own_structure(args))
+    if args.at is None:
+        return posterior
+    if len(args.at) != len(names := posterior.records[0].input_names):
+        raise ValueError(
+            f"--at takes one level for each of the inputs {list(names)}, but has {len(args.at)}."
+        )
+    return posterior.linearised(args.at)
+
+
+def read_json(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not JSON ({error}).") from None
+
+
+def read_controller(path: str | None, record: Data) -> PID | None:
+    if path is None:
+        return None
+    settings = read_json(path)
+    try:
+        return pid_from(settings, record)
+    except ValueError as error:
+        raise DataError(f"{path}: {error}".replace("`", "")) from None  # these are keys, not flags
+
+
+def write_file(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_files({path: content})
+
+
+def write_table(path: Path, titles: Sequence[str], columns: Sequence[np.ndarray], **options: Any) -> None:
+    """As CSV, with the `options` of pandas."""
+    import pandas as pd
+
+    table = pd.DataFrame(dict(enumerate(columns))).set_axis(list(map(_as_text, titles)), axis=1)
+    text = table.to_csv(index=False, lineterminator="\n", **options)
+    encoding = "ascii" if text.isascii() else "utf-8-sig"  # Excel needs the mark to show a unit such as °C
+    write_file(path, text.encode(encoding, "replace"))
+
+
+def _as_text(title: str) -> str:
+    """No formula may start a title, or follow a mark at which a spreadsheet could cut it."""
+    return re.sub(r'((?:^|[;,])[\s"]*)([=+\-@])', r"\1'\2", " ".join(title.split()))
 
 
 def check_writable(paths: Iterable[Path], force: bool, sources: Iterable[str | Path | None]) -> None:

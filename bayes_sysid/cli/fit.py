@@ -2,10 +2,13 @@
 
 import dataclasses
 import itertools
+import math
 import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
+
+import numpyro.distributions as dist
 
 import bayes_sysid as bs
 
@@ -17,9 +20,9 @@ from ..reporting.findings import gather
 from ..reporting.page import render
 from ..reporting.terminal import as_text
 from ..storage.netcdf import to_bytes
-from .console import Result, to_json, with_flags
+from .console import Exit, Result, to_json, with_flags
 from .files import POSTERIOR_FILE, check_writable, own_structure, read_records, write_results
-from .parser import MODELS, POLYNOMIALS
+from .parser import BOUNDS, MODELS, POLYNOMIALS
 from .process import import_meanwhile
 
 FILES = (POSTERIOR_FILE, "summary.json", "report.html")
@@ -46,7 +49,7 @@ OF_FIT = {
 
 
 def run(args: Namespace, warned: list[str]) -> Result:
-    structures = candidates(args)
+    structures, priors = candidates(args), _priors(args)
     paths = [] if args.out is None else [Path(args.out, name) for name in FILES]
     check_writable(paths, args.force, [args.file])
     records = read_records(args)
@@ -58,7 +61,7 @@ def run(args: Namespace, warned: list[str]) -> Result:
 
     if paths:
         import_meanwhile("bayes_sysid.plots", "matplotlib.backends.backend_svg", "pandas")
-    posterior, selection = _fitted(args, structures, train)
+    posterior, selection = _fitted(args, structures, priors, train)
     claim = {name: getattr(args, name) for name in ("confidence", "estimate", "horizon", "seed")}
     findings = gather(posterior, records, selection=selection, **claim)
 
@@ -69,20 +72,38 @@ def run(args: Namespace, warned: list[str]) -> Result:
         contents = to_bytes(posterior), f"{to_json({**values, 'warnings': warned})}\n".encode(), page
         write_results(dict(zip(paths, contents, strict=True)), args.force)
         text += f"\n\nWrote {', '.join(map(str, paths))}"
-    return Result(text, values, posterior.diagnostics.converged)
+    return Result(text, values, Exit.DONE if posterior.diagnostics.converged else Exit.NOT_CONVERGED)
 
 
-def _fitted(args: Namespace, structures: list[Any], train: list[Data]) -> tuple[Posterior, Selection | None]:
+def _fitted(
+    args: Namespace, structures: list[Any], priors: dict[str, Any] | None, train: list[Data]
+) -> tuple[Posterior, Selection | None]:
     options = {name: getattr(args, name) for name in ("sampler", "chains", "draws", "seed", "time_limit")}
     if not structures:
         return bs.identify(train, nonlinear=args.nonlinear, robust=args.robust, **options), None
     options |= {name: getattr(args, name) for name in (*OF_FIT, "robust")}
-    options["inverse_temperature"] = args.temperature
+    options |= {"inverse_temperature": args.temperature, "priors": priors}
     if len(structures) == 1:
         return bs.fit(structures[0], train, **options), None
     selection = bs.select(structures, train, **options)
     _warn_of_the_edge(selection.best.structure, structures)
     return selection.best, selection
+
+
+def _priors(args: Namespace) -> dict[str, Any] | None:
+    """Uniform between the bounds that were given."""
+    priors = {}
+    for flag, name in BOUNDS.items():
+        if (ends := getattr(args, flag.replace("-", "_"))) is None:
+            continue
+        if args.model != "process" or args.input_block or args.output_block:
+            raise ValueError(
+                f"--{flag} is for --model process, without blocks. Name that model, or leave it out."
+            )
+        if not -math.inf < ends[0] < ends[1] < math.inf or name != "gain" and ends[0] < 0:
+            raise ValueError(f"--{flag} takes two finite numbers, the lower first. No time is negative.")
+        priors[name] = dist.Uniform(*ends)
+    return priors or None
 
 
 def _warn_of_the_edge(best: Any, structures: list[Any]) -> None:

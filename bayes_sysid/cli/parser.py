@@ -18,6 +18,7 @@ MODELS = {
 }
 BLOCKS = ("curve", "saturation", "dead_zone", "backlash", "none")
 POLYNOMIALS = ("na", "nb", "nc", "nd", "nf")
+BOUNDS = {"gain-bounds": "gain", "lag-bounds": "time_constant", "dead-time-bounds": "dead_time"}
 AGAIN = "needed again if the fit had one"
 EPILOG = """\
 example:
@@ -27,9 +28,10 @@ example:
 exit codes:
   0    done, perhaps with warnings      5    the results could not be written
   1    out of memory, or a bug          6    done, but the fit has not converged
-  2    a wrong flag or value            130  interrupted
-  3    a file cannot be used            141  the output pipe was closed
-  4    the certificate does not apply"""
+  2    a wrong flag or value            7    monitor: take care
+  3    a file cannot be used            8    monitor: a bad change
+  4    the analysis does not apply      130  interrupted
+                                        141  the output pipe was closed"""
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -110,6 +112,9 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     flag("--integrator", help="for process: add an integrator")
     flag("--underdamped", help="for process: let two of the lags oscillate")
     add("--dead-time", action=argparse.BooleanOptionalAction, help="for process: estimate one (the default)")
+    for name, quantity in BOUNDS.items():
+        known = f"for process: what you know of each {quantity.replace('_', ' ')}, in the record's units"
+        add(f"--{name}", nargs=2, type=float, metavar=("LOW", "HIGH"), help=known)
     for name in POLYNOMIALS:
         add(f"--{name}", type=int, metavar="N", help=f"the order of {name[1].upper()}(q), if not --order")
     add(
@@ -198,9 +203,65 @@ def _report(parser: argparse.ArgumentParser) -> None:
     _posterior(parser)
     parser.add_argument("file", metavar="FILE", nargs="?", help="a record whose unfitted rows are scored")
     _claim(parser, "of the certificate")
+    _controller(parser, "show its loop, in place of a tuning")
     _out(parser, "HTML", "the page to write")
     _columns(parser)
     _reader(parser)
+
+
+def _tune(parser: argparse.ArgumentParser) -> None:
+    _linear_posterior(parser)
+    add = parser.add_argument
+    add("--pi", action="store_true", help="leave the derivative out")
+    add("--max-sensitivity", type=float, default=1.6, metavar="PEAK", help="lower is calmer (1.6)")
+    add("--probability", type=_probability, default=0.95, metavar="P", help="of staying within that (0.95)")
+    noise = "the deviation by which noise may move each input (5%% of its range in the record)"
+    add("--max-noise", nargs="+", type=float, metavar="SIZE", help=noise)
+    for side in ("output", "input"):
+        add(f"--{side}", metavar="NAME", help=f"the {side} of a single loop, with all others open")
+    add("--even-if-bad", action="store_true", help="tune a model that the verdict calls bad")
+    _out(parser, "JSON", "write the settings, for --controller of monitor and report", required=False)
+
+
+def _design(parser: argparse.ArgumentParser) -> None:
+    _linear_posterior(parser, nargs="?")
+    parser.add_argument("--rows", type=int, default=600, metavar="N", help="the test's length (600)")
+    each = partial(parser.add_argument, nargs="+", type=float, metavar="SIZE")
+    each("--amplitude", help="how far each input may move either way (half of its range in the record)")
+    each("--rate-limit", help="how far each input may move in a unit of time")
+    each("--output-limit", help="how far each output may be expected to move")
+    each(
+        "--centre",
+        metavar="LEVEL",
+        help="the inputs' levels at the start (the model's operating point, or 0)",
+    )
+    add = parser.add_argument_group("without a posterior").add_argument
+    add("--settling-time", type=float, metavar="TIME", help="roughly how long a step response takes")
+    add("--kind", choices=("binary", "multisine"), help="(binary)")
+    add("--inputs", nargs="+", metavar="NAME", help="one name for each input")
+    add("--dt", type=float, help="the time between two rows (1)")
+    _out(parser, "CSV", "the table to write")
+
+
+def _monitor(parser: argparse.ArgumentParser) -> None:
+    _linear_posterior(parser)
+    parser.add_argument("file", metavar="FILE", help="the new record, of the open or the closed loop")
+    _controller(parser, "say whether its loop is still within its limit")
+    parser.add_argument(
+        "--max-sensitivity", type=float, metavar="PEAK", help="that limit (the controller's, or 2)"
+    )
+    _columns(parser)
+    _reader(parser)
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    _linear_posterior(parser)
+    add = parser.add_argument
+    add("--estimate", choices=("map", "mep"), help="the mode or the mean (the one that the verdict judged)")
+    add("--draws", type=int, default=0, metavar="N", help="add so many draws of the plant")
+    table = "add the step response with its band, until it settles or for so many rows"
+    add("--step-response", nargs="?", type=int, const=True, default=False, metavar="ROWS", help=table)
+    _out(parser, "FILE", "one or more, each ending in .mat or .json", nargs="+")
 
 
 def _inspect(parser: argparse.ArgumentParser) -> None:
@@ -214,13 +275,31 @@ COMMANDS = {
     "certify": ("bound the prediction error of a saved posterior", _certify),
     "predict": ("write a saved posterior's predictions, with bands, as CSV", _predict),
     "report": ("write the HTML report of a saved posterior", _report),
+    "tune": ("tune a PID controller on a saved posterior", _tune),
+    "design": ("write the inputs for the next test, as CSV", _design),
+    "monitor": ("say what has changed since a saved posterior was fitted", _monitor),
+    "export": ("write a saved posterior's model for MATLAB, or as JSON", _export),
     "inspect": ("list what is in a file", _inspect),
 }
 
 
-def _posterior(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("posterior", metavar="POSTERIOR", help="a saved posterior, or the folder of a fit")
+def _posterior(parser: argparse.ArgumentParser, **options: Any) -> None:
+    parser.add_argument(
+        "posterior", metavar="POSTERIOR", help="a saved posterior, or the folder of a fit", **options
+    )
     _own_structure(parser, AGAIN)
+
+
+def _linear_posterior(parser: argparse.ArgumentParser, **options: Any) -> None:
+    _posterior(parser, **options)
+    point = "for a nonlinear model: each input's level at the operating point"
+    parser.add_argument("--at", nargs="+", type=float, metavar="LEVEL", help=point)
+
+
+def _controller(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument(
+        "--controller", metavar="JSON", help=f"PID settings, as `tune` writes them: {purpose}"
+    )
 
 
 def _own_structure(parser: argparse.ArgumentParser, purpose: str) -> None:
@@ -246,8 +325,10 @@ def _confidence(parser: argparse.ArgumentParser, of: str) -> None:
     parser.add_argument("--confidence", type=_probability, default=0.95, metavar="P", help=f"{of} (0.95)")
 
 
-def _out(parser: argparse.ArgumentParser, name: str, purpose: str, required: bool = True) -> None:
-    parser.add_argument("--out", metavar=name, required=required, help=purpose)
+def _out(
+    parser: argparse.ArgumentParser, name: str, purpose: str, required: bool = True, **options: Any
+) -> None:
+    parser.add_argument("--out", metavar=name, required=required, help=purpose, **options)
     parser.add_argument("--force", action="store_true", help="overwrite earlier results")
 
 

@@ -1,21 +1,18 @@
 """`bayes-sysid predict`."""
 
-import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import bayes_sysid as bs
 
-from ..atomic import write_files
 from ..checks.bands import Band
 from ..data.record import Data
 from ..reporting.findings import labelled
 from .console import Result
-from .files import as_selected, check_writable, own_structure, posterior_path, read_records_like
+from .files import as_selected, check_writable, own_structure, posterior_path, read_records_like, write_table
 
 
 def run(args: Namespace, warned: list[str]) -> Result:
@@ -30,11 +27,9 @@ def run(args: Namespace, warned: list[str]) -> Result:
         horizon = 1 if args.horizon is None else args.horizon
         bands = [bs.predict(posterior, record, horizon, level=args.confidence) for record in selected]
 
-    table = pd.concat(map(_table, range(len(records)), records, bands))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    text = table.to_csv(index=False, lineterminator="\n")
-    encoding = "ascii" if text.isascii() else "utf-8-sig"  # Excel needs the mark to show a unit such as °C
-    write_files({out: text.encode(encoding, "replace")})
+    tables = list(map(_table, range(len(records)), records, bands))
+    columns = zip(*([values for _, values in table] for table in tables), strict=True)
+    write_table(out, [title for title, _ in tables[0]], list(map(np.concatenate, columns)))
     values = {
         "kind": bands[0].kind,
         "level": args.confidence,
@@ -47,17 +42,11 @@ def run(args: Namespace, warned: list[str]) -> Result:
     return Result("\n".join([*map(str, bands), f"Wrote {out}"]), values)
 
 
-def _table(index: int, record: Data, band: Band) -> pd.DataFrame:
+def _table(index: int, record: Data, band: Band) -> list[tuple[str, Any]]:
     rows = np.arange(len(record))
     columns: list[tuple[str, Any]] = [("record", np.full(len(rows), index)), ("row", rows)]
     columns.append((labelled(["time"], [record.time_unit])[0], rows * record.dt))
     parts = {"measured": record.y, "predicted": band.mean, "lower": band.lower, "upper": band.upper}
     for i, name in enumerate(labelled(record.output_names, record.output_units)):
         columns += [(f"{part} {name}", values[:, i]) for part, values in parts.items()]
-    frame = pd.DataFrame(dict(enumerate(values for _, values in columns)))
-    return frame.set_axis([_as_text(title) for title, _ in columns], axis=1)
-
-
-def _as_text(title: str) -> str:
-    """No title starts with a formula, and none may follow a mark at which a spreadsheet could cut it."""
-    return re.sub(r'([;,][\s"]*)([=+\-@])', r"\1'\2", " ".join(title.split()))
+    return columns

@@ -1,7 +1,6 @@
 """The controllers that a loop can be closed with, as sampled systems."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,71 +11,18 @@ from ..lti.arrays import as_array
 from ..lti.model import Model
 from ..lti.system import System
 from ..lti.wiring import static
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class PIController:
-    """u = gain (e + the integral of e / integral_time), with e = setpoint - y, in the record's units.
-
-    `loops` names each loop's output and input. With one loop the other fields are numbers, and with several they
-    are arrays in that order. `peak_sensitivity` is the loop's for each draw that it was tuned on, and `probability`
-    the share of those that are stable and within `max_sensitivity`.
-    """
-
-    gain: Any
-    integral_time: Any
-    loops: tuple[tuple[str, str], ...]
-    max_sensitivity: float
-    probability: float
-    peak_sensitivity: np.ndarray
-    warnings: tuple[str, ...]
-
-    @property
-    def integral_gain(self) -> Any:
-        """`gain` over `integral_time`, which says how fast a load is removed."""
-        return self.gain / self.integral_time
-
-    def to_control(self) -> Any:
-        """A continuous `control.StateSpace`, from the loops' errors to their inputs."""
-        gains, rates = (np.diag(np.atleast_1d(values)) for values in (self.gain, self.integral_gain))
-        return require_extra("control", "control", "`to_control`").ss(
-            0 * gains, np.eye(len(gains)), rates, gains
-        )
-
-    def __repr__(self) -> str:
-        settings = zip(self.loops, np.atleast_1d(self.gain), np.atleast_1d(self.integral_time), strict=True)
-        return "\n".join(
-            [
-                *(
-                    f"PI from {y!r} to {u!r}: gain {gain:.4g}, integral time {time:.4g}"
-                    for (y, u), gain, time in settings
-                ),
-                f"The peak sensitivity is at most {self.max_sensitivity:g} for {self.probability:.1%} of "
-                f"{len(self.peak_sensitivity)} posterior draws. Its median is "
-                f"{np.median(self.peak_sensitivity):.3g}.",
-                "This is an estimate, not a guarantee: it leaves out dynamics that the structure lacks.",
-                *(f"WARNING: {text}" for text in self.warnings),
-            ]
-        )
-
-
-def sampled_pi(gains: np.ndarray, rates: np.ndarray) -> System:
-    """Separate PI loops by Tustin's rule. `rates` are the integral gains for each row, and one of 0 needs no state."""
-    integrating = np.eye(len(gains))[rates != 0]
-    return System(
-        np.eye(len(integrating)), integrating, rates[:, None] * integrating.T, np.diag(gains + rates / 2)
-    )
+from .pid import PID, continuous_system
 
 
 def as_controller(controller: Any, plant: Model) -> System:
-    if isinstance(controller, PIController):
-        return _wired_pi(controller, plant)
+    if isinstance(controller, PID):
+        return _wired_pid(controller, plant)
     if hasattr(controller, "dt"):
         system = _state_space(controller)
     else:
         system = static(np.atleast_2d(as_array("controller", controller)))
     if system.A.size and is_continuous(controller):
-        system = System(*scipy.signal.cont2discrete(tuple(system), plant.dt, "bilinear")[:4])
+        system = _by_tustin(system, plant.dt)
     elif system.A.size:
         _require_dt(controller, plant.dt)
     if system.D.shape != (plant.nu, plant.ny):
@@ -93,7 +39,11 @@ def is_continuous(controller: Any) -> bool:
     return isinstance(controller, scipy.signal.lti) or getattr(controller, "dt", None) == 0
 
 
-def _wired_pi(controller: PIController, plant: Model) -> System:
+def _by_tustin(system: System, dt: float) -> System:
+    return System(*scipy.signal.cont2discrete(tuple(system), dt, "bilinear")[:4]) if system.A.size else system
+
+
+def _wired_pid(controller: PID, plant: Model) -> System:
     """By name. One loop fits a plant with one output and one input whatever their names."""
     outputs, inputs = zip(*controller.loops, strict=True)
     if len(outputs) == plant.ny == plant.nu == 1:
@@ -104,9 +54,7 @@ def _wired_pi(controller: PIController, plant: Model) -> System:
             f"{list(plant.output_names)} and the inputs {list(plant.input_names)}. Tune one for this plant."
         )
     reads, drives = np.equal.outer(outputs, plant.output_names), np.equal.outer(plant.input_names, inputs)
-    A, B, C, D = sampled_pi(
-        np.atleast_1d(controller.gain), np.atleast_1d(controller.integral_gain) * plant.dt
-    )
+    A, B, C, D = _by_tustin(continuous_system(controller), plant.dt)
     return System(A, B @ reads, drives @ C, drives @ D @ reads)
 
 

@@ -1,11 +1,7 @@
-"""The PI controller with the most integral action that most of the posterior's plants can bear (docs/control.md)."""
-
-from __future__ import annotations
+"""The PI or PID controller with the most integral action that most draws can bear (docs/control.md)."""
 
 import math
 import warnings
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,85 +13,16 @@ from ..checks.verdict.result import Verdict
 from ..errors import NotApplicableError, SysIdWarning, require_flag, require_number
 from ..inference.linearised import Linearised
 from ..inference.posterior import Posterior, sample_of
+from ..lti.arrays import positive_array
 from ..lti.model import Model
-from ..lti.nyquist import encircles_nothing, loop_angles, pole_turns
-from .controllers import PIController
-from .margins import sensitivities
+from .pid import Tuning
+from .pid_search import Plants, best_shape, detuned
 from .steady import steady_behaviour
 
 SEARCH_DRAWS = 60  # on which the shape of the controller is chosen. Its strength is then set on all
 TOO_WIDE = 0.5  # of the integral gain that a typical draw alone would allow
 UNLIKE_SIZES = 30.0
-
-
-@dataclass(frozen=True, eq=False)
-class Plants:
-    """The draws' responses (draws, angles, loops, loops), with each loop's own path on the diagonal, and their poles.
-
-    A setting is (2, loops): the gains, and the integral gains for each row.
-    """
-
-    responses: np.ndarray
-    poles: np.ndarray
-    angles: np.ndarray
-    limit: float
-
-    @classmethod
-    def of(cls, models: list[Model], outputs: list[int], inputs: list[int], limit: float) -> Plants:
-        each = [_poles(model, outputs, inputs) for model in models]
-        poles = np.array([np.pad(own, (0, max(map(len, each)) - len(own))) for own in each])
-        angles = loop_angles(
-            poles[:: -(-len(poles) // 8)].ravel(),
-            max(model.delayed.longest + model.delayed.order for model in models),
-        )
-        angles = np.union1d(angles, np.geomspace(1e-4, 1, 250))
-        responses = [model.frequency_response(angles / model.dt)[:, outputs][..., inputs] for model in models]
-        return cls(np.array(responses), poles, angles, limit)
-
-    def with_gains(self, low: float, high: float) -> Plants:
-        """Half of the draws at each end of a range of gains, in an order that `some` does not follow."""
-        factors = np.random.default_rng(0).permutation(np.resize([low, high], len(self.poles)))
-        return replace(self, responses=self.responses * factors[:, None, None, None])
-
-    def some(self, count: int) -> Plants:
-        step = -(-len(self.poles) // count)
-        return replace(self, responses=self.responses[::step], poles=self.poles[::step])
-
-    def peaks(self, setting: np.ndarray) -> np.ndarray:
-        """Each draw's peak sensitivity, which is infinite if its loop is unstable."""
-        controller = setting[0] + setting[1] / (2j * np.tan(self.angles[:, None] / 2))  # by Tustin's rule
-        gains, difference = sensitivities(self.responses * controller[:, None])
-        integrators = (1 - np.exp(-1j * self.angles)) ** np.count_nonzero(setting[1])
-        stable = encircles_nothing(difference * integrators * self.turns)
-        return np.where(stable, gains.max(axis=1), np.inf)
-
-    @cached_property
-    def turns(self) -> np.ndarray:
-        return pole_turns(self.poles, self.angles)
-
-    def strongest(self, setting: np.ndarray, misses: int, steps: int) -> float:
-        """The largest c for which at most `misses` draws fail under the gains times c and integral gains times c^2.
-
-        That is the way to detune a PI controller which suits an integrator too. The result is 0 if there is none.
-        """
-
-        def holds(c: float) -> bool:
-            return int(np.sum(self.peaks(detuned(setting, c)) > self.limit)) <= misses
-
-        low = next(
-            (c for c in (*1.3 ** -np.arange(8), 1.3, 1.7, *0.1 * 3.0 ** -np.arange(8)) if holds(c)), 0.0
-        )
-        high = 1.3 * low
-        while 0 < high < 1e3 and holds(high):
-            low, high = high, 1.3 * high
-        for _ in range(steps if low else 0):
-            middle = math.sqrt(low * high)
-            low, high = (middle, high) if holds(middle) else (low, middle)
-        return low
-
-
-def detuned(setting: np.ndarray, c: float) -> np.ndarray:
-    return setting * [[c], [c * c]]
+NOISE_SHARE = 0.05  # of an input's range in the fitted records, by which noise may move it by default
 
 
 def tune_pi(
@@ -107,7 +34,7 @@ def tune_pi(
     input: str | int | None = None,
     draws: int = 500,
     force: bool = False,
-) -> PIController:
+) -> Tuning:
     """The PI controller with the largest integral gain that most of the posterior's plants can bear.
 
     A square plant gets one loop for each output, paired by the relative gains and tuned together. If `assess` finds
@@ -130,13 +57,69 @@ def tune_pi(
 
     Returns
     -------
-    PIController
+    Tuning
         Its `gain` is in input units per output unit, and its `integral_time` in the record's unit of time. If no
         controller will do, the gain is 0, and a warning says so.
     """
+    return _warned(tuned(posterior, max_sensitivity, probability, output, input, draws, force))
+
+
+def tune_pid(
+    posterior: Posterior | Linearised,
+    max_sensitivity: float = 1.6,
+    probability: float = 0.95,
+    *,
+    max_noise: Any = None,
+    output: str | int | None = None,
+    input: str | int | None = None,
+    draws: int = 500,
+    force: bool = False,
+) -> Tuning:
+    """The PID controller with the largest integral gain that most of the posterior's plants, and the valve, can bear.
+
+    The derivative is filtered, and its time is at most a quarter of the integral time.
+
+    Parameters
+    ----------
+    posterior, max_sensitivity, probability, output, input, draws, force
+        As in `tune_pi`.
+    max_noise
+        The largest deviation by which the sensors' noise may move each loop's input, in that input's unit. By default
+        it is 5% of the range that the input covered in the fitted records.
+
+    Returns
+    -------
+    Tuning
+        It has `gain`, `integral_time`, `derivative_time` and `filter_time`. The last two are 0 if a derivative gains
+        nothing.
+    """
+    options = {"derivative": True, "max_noise": max_noise}
+    return _warned(tuned(posterior, max_sensitivity, probability, output, input, draws, force, **options))
+
+
+def _warned(tuning: Tuning) -> Tuning:
+    for message in tuning.warnings:
+        warnings.warn(message, SysIdWarning, stacklevel=3)
+    return tuning
+
+
+def tuned(
+    posterior: Posterior | Linearised,
+    max_sensitivity: float = 1.6,
+    probability: float = 0.95,
+    output: str | int | None = None,
+    input: str | int | None = None,
+    draws: int = 500,
+    force: bool = False,
+    *,
+    derivative: bool = False,
+    max_noise: Any = None,
+    verdict: Verdict | None = None,
+) -> Tuning:
+    """The work of both tuners, which raises no warning. `verdict` is the posterior's, if the caller has it."""
     limit = require_number("max_sensitivity", max_sensitivity, 1)
-    probability = require_number("probability", probability, 0, 1)
-    models, record = require_linear_draws(posterior, draws, "`tune_pi`"), posterior.records[0]
+    probability, force = require_number("probability", probability, 0, 1), require_flag("force", force)
+    models, record = require_linear_draws(posterior, draws, "Tuning"), posterior.records[0]
     if len(models) * (1 - probability) < 1 - 1e-9:
         raise ValueError(
             f"{len(models)} draws cannot show a `probability` of {probability:g}. Lower it, or raise `draws` here "
@@ -144,95 +127,49 @@ def tune_pi(
         )
     posterior = source_of(posterior)
     outputs, inputs = _loops(posterior, models, output, input)
-    verdict = assess(posterior)
-    if not require_flag("force", force) and verdict.level == "bad":
+    max_noise = _noise_limits(posterior, inputs, max_noise) if derivative else np.full(len(inputs), np.inf)
+    verdict = verdict or assess(posterior)
+    if verdict.level == "bad" and not force:
         reasons = " ".join(check.text for check in verdict.checks if check.level == "bad")
         raise NotApplicableError(
             f"The model is not yet fit for use, so no controller was tuned. {reasons} To tune it all the same, pass "
             "force=True."
         )
-    plants = Plants.of(models, outputs, inputs, limit).with_gains(*verdict.gain_range)
-    setting = _best_shape(plants.some(SEARCH_DRAWS), probability)
+    plants = Plants.of(models, outputs, inputs, limit, max_noise).with_gains(*verdict.gain_range)
+    setting = best_shape(plants.some(SEARCH_DRAWS), probability, derivative)
     # The draws are a sample, so fewer of them may fail than the probability alone would allow.
     strength = plants.strongest(setting, int(stats.binom.ppf(0.1, len(models), 1 - probability)), 10)
     cautions = _about_width(strength, plants.strongest(setting, len(models) // 2, 6), probability)
     cautions += _failed_checks(posterior, verdict, outputs)
-    for message in cautions:
-        warnings.warn(message, SysIdWarning, stacklevel=2)
 
-    gains, rates = setting = detuned(setting, strength) + 0.0
-    times = gains / rates * record.dt if strength else np.full(len(gains), np.inf)
+    gains, rates, derivatives, lags = setting = detuned(setting, strength)
     peaks = plants.peaks(setting)
-    loops = tuple(
-        (record.output_names[i], record.input_names[j]) for i, j in zip(outputs, inputs, strict=True)
-    )
-    return PIController(
-        gain=gains.item() if len(loops) == 1 else gains,
-        integral_time=times.item() if len(loops) == 1 else times,
-        loops=loops,
+    of_each_loop = {
+        "gain": gains,
+        "integral_time": gains / rates * record.dt if strength else np.full(len(gains), np.inf),
+        "derivative_time": derivatives * record.dt,
+        "filter_time": lags * record.dt,
+        "noise": plants.noise(setting),
+        "max_noise": max_noise,
+    }
+    return Tuning(
+        **{name: values.item() if len(gains) == 1 else values for name, values in of_each_loop.items()},
+        loops=tuple(
+            (record.output_names[i], record.input_names[j]) for i, j in zip(outputs, inputs, strict=True)
+        ),
         max_sensitivity=limit,
         probability=float(np.mean(peaks <= limit)),
         peak_sensitivity=peaks,
         warnings=tuple(cautions),
+        _record=record[:1],
     )
 
 
-def _best_shape(plants: Plants, probability: float) -> np.ndarray:
-    """From each loop's best setting alone, the simplex method raises the product of the integral gains."""
-    loops, misses = plants.responses.shape[-1], int((1 - probability) * len(plants.poles))
-    start = np.transpose([_alone(plants.some(7), k) for k in range(loops)])
-    if not plants.strongest(start, misses, 0):
-        misses = len(plants.poles) // 2
-    best: dict[str, Any] = {"cost": math.inf, "setting": start, "strength": 1.0}
-
-    def cost(x: np.ndarray) -> float:
-        setting = detuned(start * np.exp(np.r_[0.0, x]).reshape(2, loops), best["strength"])
-        if not (c := plants.strongest(setting, misses, 6)):
-            return 1e3
-        setting = detuned(setting, c)
-        if (value := -np.log(np.abs(setting[1])).sum()) < best["cost"]:
-            best.update(cost=value, setting=setting, strength=best["strength"] * c)
-        return value
-
-    simplex = -0.5 * np.eye(2 * loops, 2 * loops - 1, -1)
-    options = {"initial_simplex": simplex, "xatol": 0.03, "fatol": 0.01, "maxfev": 30 * loops**2}
-    optimize.minimize(cost, simplex[0], method="Nelder-Mead", options=options)
-    return best["setting"]
-
-
-def _alone(plants: Plants, loop: int) -> np.ndarray:
-    """The best setting on a coarse grid for most of these few draws, with the other loops open."""
-    responses = plants.responses[:, :, loop, loop]
-    # The poles of the other paths stay in the test, and an integrator among them would fail it.
-    single = replace(plants, responses=responses[..., None, None], poles=_without_others(plants, responses))
-    sizes, found = np.median(np.abs(responses), axis=0), [(0.0, 0.0, 1e-9, 1e-12)]
-    for crossover in np.geomspace(2e-4, 2.0, 25):
-        for lead in np.geomspace(0.1, 20, 8):  # the integral time, times that frequency
-            gain = 1 / max(np.interp(crossover, plants.angles, sizes) * math.hypot(1, 1 / lead), 1e-300)
-            for setting in np.outer([1, -1], [gain, gain * crossover / lead]):
-                share = np.mean(single.peaks(setting[:, None]) <= plants.limit)
-                found.append((min(float(share), 0.7), abs(setting[1]), setting[0], setting[1]))
-    return np.array(max(found)[2:])
-
-
-def _without_others(plants: Plants, responses: np.ndarray) -> np.ndarray:
-    """The poles, with only as many at 1 as this path's response shows."""
-    growth = np.log(np.abs(responses[:, 0] / responses[:, 1] + 1e-300)) / np.log(
-        plants.angles[1] / plants.angles[0]
-    )
-    at_one = plants.poles == 1
-    return np.where(
-        at_one & (at_one.cumsum(axis=1) > np.nan_to_num(growth).round()[:, None]), 0.0, plants.poles
-    )
-
-
-def _poles(model: Model, outputs: list[int], inputs: list[int]) -> np.ndarray:
-    """The plant's, less the integrators of a process model that these loops do not see."""
-    poles = model.delayed_plant.poles().astype(complex)
-    if model.continuous:
-        integrates = model.continuous.denominators[outputs][:, inputs, -1] == 0
-        poles[np.flatnonzero(poles == 1)[integrates.any(axis=1).sum() :]] = 0.0
-    return poles
+def _noise_limits(posterior: Posterior, inputs: list[int], given: Any) -> np.ndarray:
+    if given is not None:
+        return positive_array("max_noise", given, len(inputs))
+    low, high = sample_of(posterior).problem.visited
+    return NOISE_SHARE * (high - low)[inputs]
 
 
 def _loops(
@@ -270,12 +207,12 @@ def _about_width(strength: float, typical: float, probability: float) -> list[st
     advice = "Fit a longer record, or one with larger moves of the input."
     if not typical:
         return [
-            "No PI controller was found that keeps the peak sensitivity under the limit, so this one does nothing. The "
-            "posterior may be too wide to tell the sign of the gain, or the plant may need more than PI control."
+            "No controller was found that keeps within the limits, so this one does nothing. The posterior may be too "
+            "wide to tell the sign of the gain, or the plant may need another kind of control."
         ]
     if not strength:
         return [
-            f"The posterior is too wide: no PI controller suits {probability:.0%} of its draws, so this one does "
+            f"The posterior is too wide: no controller suits {probability:.0%} of its draws, so this one does "
             f"nothing. {advice}"
         ]
     if (share := (strength / typical) ** 2) < TOO_WIDE:

@@ -21,7 +21,7 @@ MOST_UNSETTLED = 0.25  # of the draws
 class Linearised:
     """The result of `Posterior.linearised`: the linear models for small moves about the steady inputs `u`.
 
-    `dynamics`, `closed_loop`, `tune_pi` and the plots of responses take it in place of a posterior. Everything else
+    The functions for control, `export` and the plots of responses take it in place of a posterior. Everything else
     takes its `source`, which is the nonlinear posterior.
     """
 

@@ -149,7 +149,7 @@ class Posterior:
         return self._sample.models(require_count("count", count, 1))
 
     def linearised(self, u: Any) -> "Posterior | Linearised":
-        """The linear models for small moves about the steady inputs `u`, for `dynamics`, `closed_loop` and `tune_pi`.
+        """The linear models for small moves about the steady inputs `u`, for `dynamics`, `closed_loop` and tuning.
 
         `u` has one level for each input. A linear posterior is the same at every level, and returns itself.
         """
@@ -196,7 +196,7 @@ def sample_of(value: Any) -> Sample:
     """The inside of a posterior, for the rest of the package."""
     if isinstance(value, Linearised):
         raise ValueError(
-            "A linearised posterior is for `dynamics`, `closed_loop`, `tune_pi` and the plots of responses. For this, "
+            "A linearised posterior is for the functions of control, `export` and the plots of responses. For this, "
             "give the nonlinear posterior, which is its `source`."
         )
     if not isinstance(value, Posterior):

@@ -24,3 +24,12 @@ def as_array(name: str, values: Any, shape: tuple[int, ...] | None = None) -> np
             raise ValueError(f"`{name}` has shape {array.shape}, but the other arguments call for {shape}.")
     array.flags.writeable = False
     return array
+
+
+def positive_array(name: str, values: Any, count: int) -> np.ndarray:
+    """(count,), from one number for all or from one for each."""
+    array = as_array(name, values)
+    if array.shape not in ((), (1,), (count,)) or not ((array > 1e-100) & (array < 1e100)).all():
+        each = f", or {count} of them" if count > 1 else ""
+        raise ValueError(f"`{name}` must be a positive number{each}, but is {values!r}.")
+    return array * np.ones(count)

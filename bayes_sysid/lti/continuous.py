@@ -1,4 +1,4 @@
-"""A process model's transfer functions in continuous time."""
+"""A plant's transfer functions in continuous time, with their dead times."""
 
 import warnings
 from dataclasses import dataclass
@@ -27,6 +27,11 @@ class ContinuousModel:
     output_names: tuple[str, ...]
     input_names: tuple[str, ...]
 
+    def polynomials(self, output: int = 0, input: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """One path's numerator and denominator, without the padding."""
+        path = self._path(output, input)
+        return _trimmed(self.numerators[path]), _trimmed(self.denominators[path])
+
     def to_control(self, *, pade_order: int | None = None) -> Any:
         """A continuous `control.StateSpace` of all paths.
 
@@ -42,10 +47,13 @@ class ContinuousModel:
         """One path as a continuous `scipy.signal.TransferFunction`. `pade_order` is as in `to_control`."""
         from .transfer import TransferFunction  # scipy.signal is slow to import
 
-        ny, nu = self.dead_times.shape
-        path = require_count("output", output, 0, ny - 1), require_count("input", input, 0, nu - 1)
+        path = self._path(output, input)
         orders = self._pade_orders([path], pade_order)
         return TransferFunction.of(*self._rational(path, orders[path]))
+
+    def _path(self, output: int, input: int) -> Path:
+        ny, nu = self.dead_times.shape
+        return require_count("output", output, 0, ny - 1), require_count("input", input, 0, nu - 1)
 
     def _pade_orders(self, paths: list[Path], given: int | None) -> dict[Path, int]:
         delayed = [path for path in paths if self.dead_times[path] and self.numerators[path].any()]

@@ -23,6 +23,7 @@ from .jax_model import JaxModel, linear_step
 from .kalman import Feedback
 from .noise import variance_ahead
 from .plant_errors import less_the_best_start
+from .polynomial_form import Polynomials, armax, box_jenkins, has_its_own_noise
 from .run import Run
 from .simulator import Simulator, Start
 from .start_up import fewest_rows
@@ -328,13 +329,24 @@ class Model:
         return export.to_scipy(self.plant, self.dt)
 
     def to_continuous(self) -> ContinuousModel:
-        """A process model's transfer functions in continuous time, with their dead times beside them."""
-        if self.continuous is None:
-            raise NotApplicableError(
-                "Only a model that was fitted as a bs.ProcessModel has a continuous-time form. Use `to_control` or "
-                "`to_scipy` for the sampled one."
-            )
-        return self.continuous
+        """The transfer functions in continuous time, with their dead times beside them.
+
+        Under inputs that are held between rows, they give this model's outputs at every row. A model without such a
+        form, as an FIR model is, raises `NotApplicableError`.
+        """
+        from .unsampled import unsampled  # scipy.signal is slow to import
+
+        return self.continuous or unsampled(self.delayed_plant, self.channels)
+
+    def polynomials(self) -> Polynomials:
+        """A, B, C, D and F of the form A(q) y = B(q) / F(q) u + C(q) / D(q) e.
+
+        A is the identity if the noise has poles of its own alone, as in an FIR or a Box-Jenkins model. Otherwise D and
+        F are 1, as in an ARX or an ARMAX model.
+        """
+        if has_its_own_noise(self.delayed, self._K, self.noise_model):
+            return box_jenkins(self.delayed_plant, self.noise_model)
+        return armax(self.delayed_predictor)
 
     def to_mat(self, path: str | os.PathLike[str]) -> None:
         """Write A, B, C, D, K, Ts, the operating point and `noise_cov` to a MATLAB file, atomically."""

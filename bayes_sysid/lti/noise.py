@@ -2,11 +2,19 @@
 
 import numpy as np
 
+from .kalman import Feedback
+from .system import System, markov
+
 
 def noise_scale(cov: np.ndarray | None, ny: int) -> np.ndarray:
     """The deviation of each output's innovations, or 1 where that is unknown or zero."""
     scale = np.ones(ny) if cov is None else np.sqrt(np.diag(cov))
     return np.where(scale > 0, scale, 1.0)
+
+
+def innovation_taps(noise: Feedback, lags: int) -> np.ndarray:
+    """(lags, ny, ny): the filter that takes the noise back to its innovations."""
+    return markov(System(noise.A - noise.K @ noise.C, noise.K, -noise.C, np.eye(len(noise.C))), lags)
 
 
 def variance_ahead(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ..checks.linear import curves_of
 from ..checks.runs import has_free_run
+from ..control.loop import ClosedLoop
 from ..data.record import Data
 from ..errors import SysIdWarning
 from ..inference.posterior import Posterior
@@ -32,7 +33,7 @@ class Picture(NamedTuple):
         return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
 
 
-def pictures(findings: Findings) -> dict[str, list[Picture]]:
+def pictures(findings: Findings, loop: ClosedLoop | None) -> dict[str, list[Picture]]:
     """The pictures of each section."""
     from .. import plots
 
@@ -70,6 +71,9 @@ def pictures(findings: Findings) -> dict[str, list[Picture]]:
         found["frequency"].append(
             _draw(bode, 2 * ny, nu, "Frequency response. Where it is shaded, the input had next to no power.")
         )
+    if loop and loop.stable.any():
+        caption = "The closed loop's response to a unit step in the setpoint, with no noise and no limit on the input."
+        found["control"] = [_draw(partial(plots.loop_step, loop), ny, ny, caption)]
     return found
 
 

@@ -1,6 +1,7 @@
 """The report: one HTML page that needs no network and runs no script."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from .. import __version__
 from ..atomic import FilePath, as_path, write_files
 from ..certification.certificate import Certificate
 from ..checks.linear import as_linear, linear_draws
+from ..control.loop import closed_loop
 from ..core.words import in_words
 from ..data.record import Data, as_records
 from ..errors import require_count, require_number
@@ -16,6 +18,7 @@ from ..inference.summary import intervals, member_lines, named_draws
 from ..lti.model import Model
 from ..markup import rendered
 from . import answers
+from .control import control_section
 from .figures import pictures
 from .findings import Findings, describe, gather, labelled
 from .plant import DRAWS, path_name, steady_of
@@ -29,11 +32,12 @@ def report(
     *,
     data: Data | Sequence[Data] | None = None,
     certificate: Certificate | None = None,
+    controller: Any = None,
     confidence: float = 0.95,
     title: str | None = None,
     seed: int = 0,
 ) -> None:
-    """Write a self-contained HTML page with the plant, its held-out scores, the verdict and the guarantee.
+    """Write a self-contained HTML page with the plant, its held-out scores, the verdict, a tuning and the guarantee.
 
     Parameters
     ----------
@@ -45,6 +49,9 @@ def report(
         A test record, or the whole record of which a part was fitted. Only rows after the fitted ones are scored.
     certificate
         The one to show. Without it, the sequential one is made at `confidence`.
+    controller
+        The one whose closed loop is shown, as for `closed_loop`. Without it, a linear plant with one input and one
+        output gets that of `tune_pid`.
     confidence, seed
         As in `certify`.
     title
@@ -55,24 +62,28 @@ def report(
     confidence = require_number("confidence", confidence, 0, 1)
     if certificate is not None and not isinstance(certificate, Certificate):
         raise ValueError(f"`certificate` must come from `bs.certify`, not be a {type(certificate).__name__}.")
+    if controller is not None:
+        closed_loop(posterior, controller, draws=1)  # a wrong one is refused before the long work
     records = () if data is None else as_records(data)
     horizon = certificate.horizon if certificate else 1
     findings = gather(
         posterior, records, confidence=confidence, seed=seed, horizon=horizon, certificate=certificate
     )
-    write_files({target: render(findings, title=title)})
+    write_files({target: render(findings, title=title, controller=controller)})
 
 
 def render(
     findings: Findings,
     *,
     title: str | None = None,
+    controller: Any = None,
     warnings: Sequence[str] = (),
     spelled: Callable[[str], str] = str,
 ) -> bytes:
     """`spelled` puts advice in the reader's terms. Of the `warnings`, those that the verdict lacks are shown."""
     posterior, verdict = findings.posterior, findings.verdict._spelled(spelled)
     ranking, said = findings.selection.ranking if findings.selection else (), " ".join(verdict.reasons)
+    control = control_section(findings, controller)
     page = rendered(
         "report.html",
         title=f"Model of {', '.join(posterior.records[0].output_names)}" if title is None else str(title),
@@ -82,7 +93,8 @@ def render(
         warnings=[text for text in warnings if text.partition(".")[0] not in said],
         prediction=answers.prediction(findings),
         guarantee=answers.guarantee(findings),
-        pictures=pictures(findings),
+        control=control,
+        pictures=pictures(findings, control.loop),
         ranking=[
             (in_words(c.structure), f"{c.log_evidence:.1f}", f"{c.probability:.1%}", f"{c.weight:.1%}")
             for c in ranking

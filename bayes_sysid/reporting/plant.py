@@ -11,17 +11,18 @@ from ..checks.verdict.response import LONGEST_LAG, MOST_PATHS
 from ..control.dynamics import modes_of, padded_table
 from ..control.steady import Steady, steady_behaviour
 from ..data.record import Data
+from ..data.units import one_time, ratio_unit, time_unit
 from ..errors import NotApplicableError
 from ..inference.posterior import Posterior, sample_of
 from ..inference.summary import named_draws, pooled_gains
 from ..lti.model import Model
+from ..lti.settling import rise_and_dead_time
 
 DRAWS = 200
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)  # shares of an input's range, at which a nonlinear model's gain is listed
 LEVEL_DRAWS = 100
 MOST_STATES = 24  # of a model whose poles are listed
 SHOWN = 3  # time constants, and modes
-RISEN = 1 - np.exp(-1)
 
 
 class Reading(NamedTuple):
@@ -102,10 +103,6 @@ def path_name(record: Data, i: int, j: int) -> str:
     return f"{record.input_names[j]} to {record.output_names[i]}"
 
 
-def time_unit(record: Data) -> str:
-    return record.time_unit or ("samples" if record.dt == 1 else "")
-
-
 def _of_process(posterior: Posterior, steady: Steady) -> dict[str, list[Reading]]:
     sample, first = sample_of(posterior), posterior.records[0]
     design, derived, time = sample.problem.design, sample.problem.derived(sample.draws), time_unit(first)
@@ -148,11 +145,8 @@ def _of_steps(posterior: Posterior, models: list[Model], steady: Steady) -> dict
 
 
 def _times(first: Data, sizes: np.ndarray) -> list[Reading]:
-    """Of step responses (draws, lags). The dead time is where the steepest early tangent meets zero."""
-    risen = (sizes >= RISEN * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
-    slopes = np.diff(sizes, axis=1, prepend=0.0) * (np.arange(sizes.shape[1]) <= risen[:, None])
-    steepest = np.arange(len(sizes)), slopes.argmax(axis=1)
-    dead_time = np.maximum(steepest[1] - sizes[steepest] / np.maximum(slopes[steepest], 1e-300), 0.0)
+    """Of step responses (draws, lags)."""
+    risen, dead_time = rise_and_dead_time(sizes)
     named = {"time to 63%": risen, "apparent dead time": dead_time}
     return [Reading.of(name, rows * first.dt, time_unit(first)) for name, rows in named.items()]
 
@@ -170,16 +164,11 @@ def _of_poles(first: Data, models: list[Model], integrators: int) -> list[Readin
 
 
 def _gain(first: Data, i: int, j: int, draws: np.ndarray, integrates: bool) -> Reading:
-    output, source = first.output_units[i], first.input_units[j]
-    unit = f"{output} per {source}" if output and source else ""
+    unit = ratio_unit(first.output_units[i], first.input_units[j])
     if integrates:
-        return Reading.of("slope", draws, f"{unit} per {_one_time(first)}".strip())
+        return Reading.of("slope", draws, f"{unit} per {one_time(first)}".strip())
     return Reading.of("gain", draws, unit)
 
 
 def _rate(record: Data) -> str:
-    return f"rad per {_one_time(record)}"
-
-
-def _one_time(record: Data) -> str:
-    return record.time_unit or ("sample" if record.dt == 1 else "unit of time")
+    return f"rad per {one_time(record)}"

@@ -7,11 +7,12 @@ import numpy as np
 
 from ..checks.verdict.response import MOST_PATHS, Response
 from ..core.words import in_words
+from ..data.units import time_unit
 from ..inference.posterior import sample_of
 from ..inference.summary import choice_lines
 from . import answers
 from .findings import Findings, describe
-from .plant import path_name, time_unit
+from .plant import path_name
 
 WIDTH = 100
 TIMES = 5  # at which the step response is listed

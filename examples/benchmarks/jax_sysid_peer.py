@@ -38,8 +38,8 @@ def main(source: str, target: str, states: int, seed: int) -> None:
         states,
         1,
         1,
-        state_fcn=jax.jit(lambda x, u, weights: layer(weights[:5], x, u)),
-        output_fcn=jax.jit(lambda x, u, weights: layer(weights[5:], x, u)),
+        state_fcn=jax.jit(lambda x, u, params: layer(params[:5], x, u)),
+        output_fcn=jax.jit(lambda x, u, params: layer(params[5:], x, u)),
     )
     weights = first_weights(states, states, rng) + first_weights(1, states, rng)
     weights[0][:, :states] = 0.5 * np.eye(states)

@@ -103,7 +103,7 @@ def peer_trial(python: str, records: Benchmark, states: int, seed: int) -> list[
         np.savez(source, **tables)
         script, began = Path(__file__).with_name("jax_sysid_peer.py"), time.perf_counter()
         subprocess.run(
-            [python, script, source, target, str(states), str(seed)], check=True, capture_output=True
+            [python, script, source, target, str(states), str(seed)], check=True, stdout=subprocess.DEVNULL
         )
         return [*map(records.error, records.tests, np.load(target).values()), time.perf_counter() - began]
 

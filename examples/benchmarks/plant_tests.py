@@ -71,9 +71,9 @@ class TruePlant:
         self.response = np.fft.rfft(taps[1 - self.integrates :][:TAPS], axis=0)[kept]
         self.response /= self.difference[:, None, None] ** self.integrates
 
-    def peak(self, gains: np.ndarray, rates: np.ndarray) -> float:
-        """Infinite unless the loop is stable, which the phase of det(I + loop) shows."""
-        loop = self.response * (gains + rates * (1 / self.difference[:, None] - 0.5))[:, None]
+    def peak(self, gains: np.ndarray, rates: np.ndarray, more: np.ndarray | float = 0.0) -> float:
+        """Infinite unless the loop is stable, which the phase of det(I + loop) shows. `more` adds to the controller."""
+        loop = self.response * (gains + rates * (1 / self.difference[:, None] - 0.5) + more)[:, None]
         difference = np.eye(len(gains)) + loop
         phase = np.unwrap(
             np.angle(np.linalg.det(difference) * self.difference ** (len(gains) + self.integrates))

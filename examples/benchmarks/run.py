@@ -15,6 +15,7 @@ import bands
 import calibration
 import certificates
 import no_choices
+import on_the_plant
 import process
 import records
 import rough
@@ -30,6 +31,9 @@ SIMULATED = {
     "valves": valves.report,
     "rough": rough.report,
     "identify": no_choices.report,
+    "control": on_the_plant.tuning_and_monitoring,
+    "design": on_the_plant.designing,
+    "free-run": on_the_plant.guaranteeing,
     "certificates": certificates.report,
     "calibration": calibration.report,
 }

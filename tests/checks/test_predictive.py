@@ -20,7 +20,7 @@ def with_models(monkeypatch, *models):
 def test_limits_are_quantiles_of_the_mixture(level):
     rng = np.random.default_rng(0)
     means, deviations = rng.standard_cauchy((50, 40)) ** 3, np.exp(3 * rng.standard_normal((50, 40)))
-    _, lower, upper = summarize(means, deviations, level, robust=False)
+    _, lower, upper = summarize(means, deviations, level, centre="mean")
     assert_allclose(stats.norm.cdf(lower, means, deviations).mean(axis=0), (1 - level) / 2, rtol=2e-4)
     assert_allclose(stats.norm.sf(upper, means, deviations).mean(axis=0), (1 - level) / 2, rtol=2e-4)
 

@@ -52,7 +52,7 @@ def folder(fitted):
 
 @pytest.fixture
 def no_pictures(monkeypatch):
-    monkeypatch.setattr(page, "pictures", lambda findings: {})
+    monkeypatch.setattr(page, "pictures", lambda findings, loop: {})
 
 
 @pytest.fixture

@@ -85,7 +85,7 @@ def test_the_tuner_warns_of_a_wide_posterior_and_of_failed_checks(post):
 
     with pytest.warns(bs.SysIdWarning, match="too wide: the controller has only"):
         assert bs.tune_pi(with_gains([1, 1, 1, 4]), draws=40).gain < 0
-    with pytest.warns(bs.SysIdWarning, match="too wide: no PI controller"):
+    with pytest.warns(bs.SysIdWarning, match="too wide: no controller"):
         assert bs.tune_pi(with_gains([1, 1, 1, -1]), draws=40).gain == 0
     with pytest.warns(bs.SysIdWarning, match="failed a check.*not converged"):
         bs.tune_pi(unconverged(post), draws=20, force=True)

@@ -9,7 +9,9 @@ import numpy as np
 
 from ...checks.runs import checked_model
 from ...control.controllers import as_controller
-from ...errors import NotApplicableError, require_choice, require_count
+from ...data.record import as_signal
+from ...data.units import one_time
+from ...errors import DataError, NotApplicableError, require_choice, require_count
 from ...lti.arrays import as_array
 from ...lti.model import Model
 from ...lti.norms import h2_norm
@@ -31,6 +33,7 @@ from .search.loops import search_loop
 POINT_ESTIMATES = ("map", "mep", "draw")
 EXCESS_RISK_SHARE = 0.1  # of the failure probability, when the noise is declared
 MAX_BAND_LAGS = 10**4
+MAX_INPUT_VALUES = 10**6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,6 +135,26 @@ class ConfidenceSet:
         if self._proved and self._responses_proved:
             return Figure(self._proved.plant_distance(self._model(estimate).plant), True)
         return self._searched_error(estimate, of)
+
+    def simulation_error(self, model: str | Model, u: Any) -> Figure:
+        """A limit on how far the plant's response to `u` lies from the model's, with no noise and from rest.
+
+        `model` is "map", "mep", "draw" or any `Model`. `u` (rows, nu) has the inputs' departures from their resting
+        levels, and is taken as zero afterwards. The value is the root of the squared errors' sum over all outputs and
+        all time, so divide it by the root of the rows to limit their root mean square. It is infinite unless the model
+        and every plant in the set are stable. Any number of models and inputs may be tried.
+        """
+        plant, u = self._model(model).plant, as_signal("u", u)
+        if u.shape[1] != plant.B.shape[1] or not 0 < u.size <= MAX_INPUT_VALUES:
+            raise DataError(
+                f"`u` has shape {u.shape}. Give a column for each of the model's {plant.B.shape[1]} inputs, and at "
+                f"most {MAX_INPUT_VALUES:,} values."
+            )
+        if not self._proved:
+            raise NotApplicableError(
+                "A free run's error is proved only for FIR and ARX, and for a set with a `memory`. Give the set one."
+            )
+        return Figure(self._proved.free_run_error(plant, as_array("u", u)), True)
 
     def hankel_error(
         self, estimate: str | Model = "map", block_rows: int = 10, block_columns: int = 10
@@ -242,7 +265,6 @@ class ConfidenceSet:
         else:
             found = search_loop(self._explorer, system) if self._searchable else LoopFinding("unbounded")
         frequency = float(found.angle) / record.dt
-        per = record.time_unit or ("sample" if record.dt == 1 else "unit of time")
         return LoopCertificate(
             stable=found.fault is None,
             peak_sensitivity=found.peak,
@@ -250,7 +272,7 @@ class ConfidenceSet:
             guarantee=self.guarantee and self._proved is not None,
             confidence=self.confidence,
             frequency=None if math.isnan(frequency) else frequency,
-            advice=advice(found, f"{frequency:.3g} rad/{per}"),
+            advice=advice(found, f"{frequency:.3g} rad/{one_time(record)}"),
             assumed=self.assumed,
             warnings=self.warnings,
         )

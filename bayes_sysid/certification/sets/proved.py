@@ -13,6 +13,7 @@ from ...lti.predictors import as_predictor
 from ...lti.system import System, markov
 from ...lti.wiring import static
 from .discs import FIRST_EDGES, Cover, Family
+from .free_run import free_run_limit
 from .loop import LoopFinding
 from .tap_set import TapSet, all_of, powered
 
@@ -80,6 +81,14 @@ class ProvedFigures:
         central, cover = self._stable_cover
         squares = ((cover.whole.radius * self._gains) ** 2).sum(axis=(1, 2))
         return h2_norm(difference(central, plant)) + math.sqrt(2 * cover.half_widths @ squares / np.pi)
+
+    def free_run_error(self, plant: System, u: np.ndarray) -> float:
+        """The largest norm by which a member's response to `u` differs from that of `plant`."""
+        if self._stable_cover is None:
+            return math.inf
+        central, cover = self._stable_cover
+        ends = cover.angles[:, None] + np.outer(cover.half_widths, [-1, 1])
+        return free_run_limit(plant, central, ends, cover.whole.radius * self._gains, u)
 
     def loop(self, controller: System) -> LoopFinding:
         sy, su = np.split(self.tap_set.deviations, [self.tap_set.ny])

@@ -17,8 +17,8 @@ from ...data.record import Data
 from ...lti.across_gaps import filtered
 from ...lti.autoregression import EXACT, whitening_filter
 from ...lti.model import Model
-from ...lti.noise import noise_scale
-from ...lti.system import System, markov, observability
+from ...lti.noise import innovation_taps, noise_scale
+from ...lti.system import observability
 from ..whiteness import one_step_errors
 
 CLEAR = 5.0  # nats of evidence. By chance a group gains so much about once in 1,000 times
@@ -100,7 +100,7 @@ def _through_noise_filter(model: Model, record: Data, signals: np.ndarray, gaps:
     (rows, ny), feedback, delay = record.y.shape, model.noise_model, model.delayed.longest
     table = np.concatenate([signals, np.eye(ny)[:, None] * np.ones((rows, 1))])
     if len(feedback.A):
-        taps = markov(System(feedback.A - feedback.K @ feedback.C, feedback.K, -feedback.C, np.eye(ny)), rows)
+        taps = innovation_taps(feedback, rows)
         size = fft.next_fast_len(2 * rows, real=True)
         spectrum = np.einsum("fij,kfj->kfi", fft.rfft(taps, size, axis=0), fft.rfft(table, size, axis=1))
         table = fft.irfft(spectrum, size, axis=1)[:, :rows]

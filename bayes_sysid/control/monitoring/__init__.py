@@ -1,0 +1,1 @@
+"""Checking new data against a posterior, to say what has changed."""
