@@ -8,7 +8,7 @@ import numpy as np
 import bayes_sysid as bs
 
 from ..reporting.findings import labelled
-from .console import Result
+from .console import Result, with_flags
 from .files import check_writable, linear_posterior, posterior_path, write_table
 
 OPTIONS = ("rate_limit", "output_limit", "centre", "settling_time", "kind", "inputs", "dt", "seed")
@@ -29,4 +29,6 @@ def run(args: Namespace, warned: list[str]) -> Result:
         titles = labelled(titles, [posterior.records[0].time_unit, *posterior.records[0].input_units])
     write_table(out, titles, [np.arange(len(plan.u)) * plan.dt, *plan.u.T], float_format="%.12g")
     values = {name: getattr(plan, name) for name in ("dt", "input_names", "step", "width", "expected_width")}
-    return Result(f"{plan}\nWrote {out}", {"rows": len(plan.u), **values, "files": [str(out)]})
+    return Result(
+        f"{with_flags(str(plan))}\nWrote {out}", {"rows": len(plan.u), **values, "files": [str(out)]}
+    )

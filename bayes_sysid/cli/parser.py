@@ -227,7 +227,7 @@ def _design(parser: argparse.ArgumentParser) -> None:
     _linear_posterior(parser, nargs="?")
     parser.add_argument("--rows", type=int, default=600, metavar="N", help="the test's length (600)")
     each = partial(parser.add_argument, nargs="+", type=float, metavar="SIZE")
-    each("--amplitude", help="how far each input may move either way (half of its range in the record)")
+    each("--amplitude", help="how far each input may move either way (within its range in the record)")
     each("--rate-limit", help="how far each input may move in a unit of time")
     each("--output-limit", help="how far each output may be expected to move")
     each(

@@ -13,6 +13,7 @@ from ..lti.arrays import as_array
 from ..lti.system import System
 
 SETTINGS = ("gain", "integral_time", "derivative_time", "filter_time")
+PARALLEL = ("integral_gain", "derivative_gain")
 AT_THE_LIMIT = 0.97
 USUAL_LIMIT = 2.0  # on the peak sensitivity, for a controller that states none
 
@@ -51,7 +52,7 @@ def pid_from(settings: Any, record: Data) -> PID:
     """From what `Tuning.to_dict` gave, or from a user's own settings. No `integral_time` means no integral action."""
     if not isinstance(settings, dict) or "gain" not in settings:
         raise ValueError(f"It must hold one object with the key gain, and usually {', '.join(SETTINGS[1:])}.")
-    known = {part.name for part in fields(Tuning)} | {"integral_gain", "derivative_gain", "files"}
+    known = {part.name for part in fields(Tuning)} | {*PARALLEL, "files"}
     for name in settings.keys() - known:
         raise ValueError(f"The key {name!r} means nothing. The settings are {', '.join(SETTINGS)}.")
     only = [[*record.output_names, *record.input_names]]
@@ -66,9 +67,12 @@ def pid_from(settings: Any, record: Data) -> PID:
             "No time may be negative, and a derivative_time needs a filter_time, such as a tenth of it."
         )
     limit = require_number("max_sensitivity", settings.get("max_sensitivity", USUAL_LIMIT), 1)
-    return PID(
-        gain, np.where(integral > 0, integral, np.inf), derivative, lag, tuple(map(tuple, loops)), limit
-    )
+    integral = np.where(integral > 0, integral, np.inf)
+    pid = PID(gain, integral, derivative, lag, tuple(map(tuple, loops)), limit)
+    for name in settings.keys() & set(PARALLEL):
+        if not np.allclose(as_array(name, settings[name], gain.shape), getattr(pid, name), rtol=1e-3, atol=0):
+            raise ValueError(f"The {name} does not follow from {', '.join(SETTINGS[:3])}. Give those alone.")
+    return pid
 
 
 def continuous_system(pid: PID) -> System:
@@ -104,8 +108,7 @@ class Tuning(PID):
     def to_dict(self) -> dict[str, Any]:
         """Plain values, without each draw's sensitivity."""
         names = [part.name for part in fields(self) if part.name not in ("peak_sensitivity", "_record")]
-        names += ["integral_gain", "derivative_gain"]
-        return {name: np.asarray(getattr(self, name)).tolist() for name in names}
+        return {name: np.asarray(getattr(self, name)).tolist() for name in (*names, *PARALLEL)}
 
     def __repr__(self) -> str:
         lines = []
@@ -119,7 +122,7 @@ class Tuning(PID):
 
 def settings_in_words(pid: PID, record: Data) -> dict[str, dict[str, dict[str, str]]]:
     """For each loop and each form, the values with their units."""
-    names, found = (*SETTINGS, "integral_gain", "derivative_gain"), {}
+    names, found = SETTINGS + PARALLEL, {}
     units = dict(
         zip(record.output_names + record.input_names, record.output_units + record.input_units, strict=True)
     )

@@ -35,7 +35,6 @@ def monitored(rig: Rig, post: bs.Posterior, closed: bool, rng: np.random.Generat
         named = [own for own in change.changed if own in CAUSES]
         found[cause] = named == [cause] if cause in CAUSES else change.level != "good"
         if cause in CAUSES:
-            found[f"{cause}, unseen"] = not named
             found[f"{cause}, denied"] = not named and cause not in change.unknown
     return found
 

@@ -50,6 +50,7 @@ def test_two_loops_are_tuned_together(mimo_posterior):
         ([], "one object"),
         ({"gain": 1, "Ti": 5}, "'Ti' means nothing"),
         ({"gain": 1, "derivative_time": 5}, "needs a filter_time"),
+        ({"gain": 1, "integral_gain": 0.1}, "does not follow"),
         ({"gain": "high"}, "real numbers"),
         ({"gain": 1, "loops": "heat"}, "Name the output"),
     ],

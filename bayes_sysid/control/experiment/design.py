@@ -43,6 +43,7 @@ class Plan:
     width: np.ndarray | None = None
     expected_width: np.ndarray | None = None
     _record: Data | None = None
+    _output_limit: Any = None
 
     def to_frame(self) -> Any:
         """A pandas table of the inputs, whose index is the time."""
@@ -65,8 +66,13 @@ class Plan:
         return "\n".join(lines + (self._forecast(record) if record else []))
 
     def _forecast(self, record: Data) -> list[str]:
-        moves = zip(record.output_names, record.output_units, np.abs(self.response).max(axis=0), strict=True)  # type: ignore[arg-type]
-        lines = [f"  {name!r} should move by up to {amount(most, unit, 3)}." for name, unit, most in moves]
+        assert self.response is not None
+        lines, moves = [], np.abs(self.response).max(axis=0)
+        for i, name in enumerate(record.output_names):
+            limited = ", which is its `output_limit`" if moves[i] > 0.99 * self._output_limit[i] else ""
+            lines.append(
+                f"  {name!r} should move by up to {amount(moves[i], record.output_units[i], 3)}{limited}."
+            )
         lines.append("The half-width of the step response's 90% band, as a share of the response:")
         size, now, then = np.linalg.norm(np.array([self.step, self.width, self.expected_width]), axis=1)
         for i, j in np.argwhere(size > 0):
@@ -98,15 +104,16 @@ def design_experiment(
     rows
         The test's length.
     amplitude
-        How far each input may move from its `centre`, either way: one number, or one for each input. By default it is
-        half of the range that the input covered in the fitted records.
+        How far each input may move from its `centre`, either way: one number, or one for each input. By default the
+        test stays within the range that the input covered in the fitted records.
     rate_limit
         How fast each input may move, in its unit for each unit of time.
     output_limit
         How far each output may be expected to move. By default only an output that integrates has a limit, which is
         half of its range in the fitted records.
     centre
-        The inputs' levels, at which the test starts. By default they are the model's operating point, or else 0.
+        The inputs' levels, at which the test starts. By default they are the model's operating point, or 0 without a
+        posterior. Without an `amplitude`, they are the middle of that range if the plant can rest there.
     settling_time, kind, inputs, dt
         Only without a posterior: roughly how long a step response takes, "binary" (the default) or "multisine", the
         number of inputs or their names, and the time between two rows.
@@ -176,24 +183,15 @@ def _designed(
 ) -> Plan:
     models, records = require_linear_draws(posterior, DRAWS, "A designed test"), posterior.records
     first, longest, best = records[0], max(map(len, records)), posterior.map()
-    if amplitude is None:
-        amplitude = np.ptp(np.vstack([record.u for record in records]), axis=0) / 2
-    amplitude = positive_array("amplitude", amplitude, first.nu)
-    rate, centre = _rates(rate_limit, amplitude, first.dt), _centre(centre, best.u_offset)
     steps = Steps.of(models, longest, max(longest, min(rows, PERIOD)))
-    limit = (
-        np.ptp(np.ma.masked_invalid(np.vstack([record.y for record in records])), axis=0).filled(np.inf) / 2
-    )
-    limit = np.where(steps.integrates.any(axis=1), limit, np.inf)
-    if output_limit is not None:
-        limit = positive_array("output_limit", output_limit, first.ny)
+    has_point = isinstance(posterior, Linearised) or steps.integrates.any()
+    centre, amplitude = _levels(records, best.u_offset, has_point, centre, amplitude)
+    rate, limit = _rates(rate_limit, amplitude, first.dt), _output_limits(records, steps, output_limit)
 
     mean = steps.mean(max(rows, longest))
     lags = settled_after(mean[: min(longest, steps.lags)])
-    period, impulses = (
-        min(rows, max(PERIOD, SETTLINGS * lags)),
-        np.diff(mean * amplitude, axis=0, prepend=0.0),
-    )
+    period = min(rows, max(PERIOD, SETTLINGS * lags))
+    impulses = np.diff(mean * amplitude, axis=0, prepend=0.0)
 
     def response(u: np.ndarray) -> np.ndarray:
         return signal.fftconvolve(impulses[: len(u)], u[:, None], axes=0)[: len(u)].sum(axis=-1)
@@ -209,16 +207,30 @@ def _designed(
         u = allowed(np.resize(np.vstack([u, -u]), (rows, first.nu)))
     width = np.ptp(np.quantile(draws[:, :lags], [0.05, 0.95], axis=0), axis=0)
     expected = width * learning.shares_left(u[:period], lags)
-    return Plan(
-        centre + amplitude * u,
-        first.dt,
-        first.input_names,
-        response(u),
-        mean[:lags],
-        width,
-        expected,
-        first[:1],
-    )
+    forecast = response(u), mean[:lags], width, expected
+    return Plan(centre + amplitude * u, first.dt, first.input_names, *forecast, first[:1], limit)
+
+
+def _levels(
+    records: Sequence[Data], point: np.ndarray, has_point: bool, centre: Any, amplitude: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the amplitude. Without an amplitude, the test stays within the range of the fitted inputs."""
+    if amplitude is not None:
+        return _centre(centre, point), positive_array("amplitude", amplitude, len(point))
+    low, high = np.quantile(np.vstack([record.u for record in records]), [0, 1], axis=0)
+    centre = _centre(centre, point if has_point else (low + high) / 2)
+    if not ((low < centre) & (centre < high)).all():
+        raise ValueError(
+            "The test's centre is not within the range of the fitted inputs, so give `amplitude`."
+        )
+    return centre, np.minimum(centre - low, high - centre)
+
+
+def _output_limits(records: Sequence[Data], steps: Steps, given: Any) -> np.ndarray:
+    if given is not None:
+        return positive_array("output_limit", given, records[0].ny)
+    y = np.vstack([record.y for record in records])
+    return np.where(steps.integrates.any(axis=1), (np.nanmax(y, axis=0) - np.nanmin(y, axis=0)) / 2, np.inf)
 
 
 def _rates(given: Any, amplitude: np.ndarray, dt: float) -> np.ndarray:

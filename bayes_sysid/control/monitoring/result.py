@@ -127,7 +127,7 @@ class Change:
         )
 
         if move.cause in RATIOS:
-            size, lower, upper = (f"{value - 1:+.0%}" for value in (move.size, move.lower, move.upper))
+            size, lower, upper = (f"{value - 1:+z.0%}" for value in (move.size, move.lower, move.upper))
         else:
             size, lower, upper = (
                 f"{move.size:+.3g} {unit}".rstrip(),
