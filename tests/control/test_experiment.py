@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import linalg, signal
 
 import bayes_sysid as bs
-from bayes_sysid.control.experiment.learning import Learning
+from bayes_sysid.control.experiment.learning import Doubt, Learning
 from bayes_sysid.control.experiment.signals import within_rate
 
 
@@ -14,7 +14,9 @@ def learning():
     rng = np.random.default_rng(0)
     taps = rng.normal(size=(50, 3)) @ rng.normal(size=(3, 3))
     steps = np.pad(taps, ((0, 0), (0, 37))).cumsum(axis=1)[..., None, None]
-    return Learning(steps, 10, bs.Model(0.6, 0, 1, 0, 0.6, noise_cov=4.0), 40, 1.0), np.cov(taps.T)
+    return Learning(
+        Doubt.of(steps, 10), bs.Model(0.6, 0, 1, 0, 0.6, noise_cov=4.0).noise_model, 40, 1.0
+    ), np.cov(taps.T)
 
 
 def test_the_forecast_is_that_of_bayesian_regression(learning):
@@ -24,8 +26,8 @@ def test_the_forecast_is_that_of_bayesian_regression(learning):
     )
     after = np.linalg.inv(linalg.block_diag(np.linalg.inv(prior), 0) + table.T @ table)[:3, :3]
     sums = np.tril(np.ones((3, 3)))
-    expected = np.sqrt(np.diag(sums @ after @ sums.T) / np.diag(sums @ prior @ sums.T))
-    assert_allclose(learning.shares_left(u[:, None], 3).ravel(), expected, rtol=1e-6)
+    expected = np.sqrt(np.diag(sums @ after @ sums.T))
+    assert_allclose(learning.deviations(u[:, None], 3).ravel(), expected, rtol=1e-6)
 
 
 def test_the_descent_follows_the_costs_slope(learning):

@@ -15,13 +15,15 @@ from ...errors import require_choice, require_count, require_number
 from ...inference.linearised import Linearised
 from ...inference.posterior import Posterior
 from ...lti.arrays import as_array, positive_array
-from ...lti.settling import settled_after
+from ...lti.settling import rise_and_dead_time, settled_after
 from ..steps import Steps
-from .learning import Learning, best_input
+from .learning import Doubt, Learning, best_input
 from .signals import binary_sequence, multisine, within_rate
 
 FEWEST_ROWS, MOST_ROWS = 20, 10**6
-DRAWS = 200
+DRAWS, NOISES = 200, 20  # the forecast is a mean over so many draws of the noise
+HOLDS_TO_RISE = 8
+WIDTH = 3.29  # of a 90% band, in deviations
 PERIOD, SETTLINGS = 1500, 8  # a longer test repeats so many rows, or settling times if that is more
 KINDS = {"binary": binary_sequence, "multisine": multisine}
 
@@ -201,14 +203,25 @@ def _designed(
         return u / max((np.abs(response(u)) / limit).max(), 1.0) if np.isfinite(limit).any() else u
 
     draws = steps.over(max(period, lags))
-    learning = Learning(draws * amplitude, lags, best, period, rows / period / source_of(posterior).widening)
-    u = best_input(learning, lags, allowed, rng)
+    doubt, times = Doubt.of(draws * amplitude, lags), rows / period / source_of(posterior).widening
+    u = best_input(
+        Learning(doubt, best.noise_model, period, times), lags, _hold(mean[:lags], rows), allowed, rng
+    )
     if rows > period:  # every other period is turned over, which brings an integrator back
         u = allowed(np.resize(np.vstack([u, -u]), (rows, first.nu)))
     width = np.ptp(np.quantile(draws[:, :lags], [0.05, 0.95], axis=0), axis=0)
-    expected = width * learning.shares_left(u[:period], lags)
+    noises = [model.noise_model for model in steps.models[:: 1 + len(steps.models) // NOISES]]
+    deviations = [Learning(doubt, noise, period, times).deviations(u[:period], lags) for noise in noises]
+    expected = np.minimum(width, WIDTH * np.mean(deviations, axis=0) / amplitude)
     forecast = response(u), mean[:lags], width, expected
     return Plan(centre + amplitude * u, first.dt, first.input_names, *forecast, first[:1], limit)
+
+
+def _hold(step: np.ndarray, rows: int) -> int:
+    """The shortest that is of use to the quickest path. Shorter ones would only wear the valve."""
+    paths = np.abs(step).reshape(len(step), -1).T
+    risen, dead_time = rise_and_dead_time(paths[paths.any(axis=1)])
+    return int(np.clip((risen - dead_time).min(initial=rows) / HOLDS_TO_RISE, 1, rows / FEWEST_ROWS))
 
 
 def _levels(

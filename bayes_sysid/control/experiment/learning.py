@@ -10,13 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, linalg
 
-from ...lti.model import Model
+from ...lti.kalman import Feedback
 from ...lti.noise import innovation_taps
 from .signals import random_switches
 
 DIRECTIONS, MOST_DIRECTIONS = 12, 72  # for each path, and in all
 HOLDS = 2.0 ** np.arange(-5, 1.5, 0.5)  # of the starts, in settling times
+REGULARITIES = 1, 4, 50
 HEATS = (6, 8), (2, 50)  # so many inputs get so many turns
+
+Allowed = Callable[[np.ndarray], np.ndarray]
 
 
 class Trial(NamedTuple):
@@ -28,30 +31,36 @@ class Trial(NamedTuple):
     cov: np.ndarray
 
 
-class Learning:
-    """For tests that repeat `period` rows so many `times`. `steps` is (draws, at least `period` lags, ny, nu).
+class Doubt(NamedTuple):
+    """The main `directions` (count, lags, ny, nu) in which step responses differ, and the variance of each."""
 
-    Their first `lags` count, with each output in units of its own response. `noise` lends its noise model.
-    """
+    directions: np.ndarray
+    variances: np.ndarray
 
-    def __init__(self, steps: np.ndarray, lags: int, noise: Model, period: int, times: float) -> None:
-        (count, _, ny, nu), self.period = steps.shape, period
+    @classmethod
+    def of(cls, steps: np.ndarray, lags: int) -> "Doubt":
+        """The first `lags` of the draws' `steps` count, with each output in units of its own response."""
+        count, _, ny, nu = steps.shape
         sizes = np.sqrt((steps[:, :lags] ** 2).mean(axis=(0, 1)).sum(axis=-1, keepdims=True)) + 1e-300
         apart = (steps - steps.mean(axis=0)) / np.sqrt(count - 1)
         table = (apart[:, :lags] / sizes).reshape(count, -1)
-        variances, mixes = (part[..., ::-1] for part in np.linalg.eigh(table @ table.T))
         kept = min(DIRECTIONS * ny * nu, MOST_DIRECTIONS)
-        self.variances, self.directions = variances[:kept], np.tensordot(mixes[:, :kept].T, apart, 1)
+        variances, mixes = (part[..., ::-1][..., :kept] for part in np.linalg.eigh(table @ table.T))
+        return cls(np.tensordot(mixes.T, apart, 1), variances)
 
-        self.size = fft.next_fast_len(2 * period, real=True)
-        root = np.linalg.cholesky(noise.noise_model.cov / times)
-        taps = np.linalg.solve(root, innovation_taps(noise.noise_model, period))
+
+class Learning:
+    """For tests that repeat `period` rows so many `times`, under that `noise`."""
+
+    def __init__(self, doubt: Doubt, noise: Feedback, period: int, times: float) -> None:
+        self.directions, self.variances = doubt
+        self.period, self.size = period, fft.next_fast_len(2 * period, real=True)
+        taps = np.linalg.solve(np.linalg.cholesky(noise.cov / times), innovation_taps(noise, period))
         impulses = np.diff(self.directions[:, :period], axis=1, prepend=0.0)
-        white = fft.irfft(
-            fft.rfft(taps, self.size, axis=0) @ fft.rfft(impulses, self.size, axis=1), self.size, axis=1
-        )
-        self.spectra = fft.rfft(white[:, :period].transpose(3, 0, 2, 1), self.size)  # (nu, directions, ny, f)
-        self.levels = linalg.orth(taps.cumsum(axis=0).transpose(1, 0, 2).reshape(-1, ny))  # which are unknown
+        product = fft.rfft(taps, self.size, axis=0) @ fft.rfft(impulses, self.size, axis=1)
+        white = fft.irfft(product, self.size, axis=1)[:, :period]
+        self.spectra = fft.rfft(white.transpose(3, 0, 2, 1), self.size)  # (nu, directions, ny, frequencies)
+        self.levels = linalg.orth(np.hstack(taps.cumsum(axis=0).T).T)  # what the unknown offsets would add
 
     def trial(self, u: np.ndarray) -> Trial:
         spectrum = (self.spectra * fft.rfft(u.T, self.size)[:, None, None]).sum(axis=0)
@@ -67,32 +76,33 @@ class Learning:
         slopes = fft.irfft(spectrum, self.size)[:, : self.period].T
         return slopes / (np.sqrt((slopes**2).mean(axis=0)) + 1e-300)
 
-    def shares_left(self, u: np.ndarray, lags: int) -> np.ndarray:
-        """(lags, ny, nu): the step response's deviation after that test, over its deviation now."""
+    def deviations(self, u: np.ndarray, lags: int) -> np.ndarray:
+        """Those of the step response (lags, ny, nu) after that test."""
         directions = self.directions[:, :lags]
-        after = (np.tensordot(self.trial(u).cov, directions, 1) * directions).sum(axis=0)
-        return np.sqrt(np.maximum(after, 0.0) / ((directions**2).sum(axis=0) + 1e-300))
+        return np.sqrt(np.abs((np.tensordot(self.trial(u).cov, directions, 1) * directions).sum(axis=0)))
 
 
 def best_input(
-    learning: Learning, lags: int, allowed: Callable[[np.ndarray], np.ndarray], rng: np.random.Generator
+    learning: Learning, lags: int, hold: int, allowed: Allowed, rng: np.random.Generator
 ) -> np.ndarray:
-    """Descents from the best of many random ones. `allowed` takes any input to a near one within the limits."""
+    """Descents from the best of many random ones, for a plant that settles in so many `lags`.
+
+    Each level is held for at least `hold` rows. `allowed` takes any input to a near one within the limits.
+    """
     rows, inputs = learning.period, len(learning.spectra)
-    holds = np.unique(np.clip(HOLDS * lags, 1, rows / 2))
-    starts = [random_switches(rows, inputs, hold, kind, rng) for hold in holds for kind in (1, 4, 50)]
-    trials = [learning.trial(allowed(u)) for u in starts]
+    blocks = np.arange(rows) // hold
+
+    def descended(best: Trial, turns: int) -> Trial:
+        step = 8.0
+        for _ in range(turns):
+            slopes = np.add.reduceat(learning.downhill(best), np.arange(0, rows, hold))[blocks] / hold
+            trial = learning.trial(allowed(np.clip(best.u + step * slopes, -1, 1)))
+            best, step = (trial, min(2 * step, 1e3)) if trial.cost < best.cost else (best, step / 4)
+        return best
+
+    holds = np.unique(np.clip(HOLDS * lags, hold, max(rows / 2, hold)))
+    starts = [random_switches(rows, inputs, own, kind, rng) for own in holds for kind in REGULARITIES]
+    trials = [learning.trial(allowed(u[blocks * hold])) for u in starts]
     for count, turns in HEATS:
-        hopeful = sorted(trials, key=lambda trial: trial.cost)[:count]
-        trials = [_descended(learning, trial, allowed, turns) for trial in hopeful]
-    return min(trials, key=lambda trial: trial.cost).u
-
-
-def _descended(
-    learning: Learning, best: Trial, allowed: Callable[[np.ndarray], np.ndarray], turns: int
-) -> Trial:
-    step = 8.0
-    for _ in range(turns):
-        trial = learning.trial(allowed(np.clip(best.u + step * learning.downhill(best), -1, 1)))
-        best, step = (trial, min(2 * step, 1e3)) if trial.cost < best.cost else (best, step / 4)
-    return best
+        trials = [descended(trial, turns) for trial in sorted(trials, key=lambda own: own.cost)[:count]]
+    return min(trials, key=lambda own: own.cost).u
