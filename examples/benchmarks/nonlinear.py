@@ -145,7 +145,11 @@ def simulated(name: str) -> None:
         if name == "linear":
             jobs = [(family, seed) for family in MAIN for seed in LINEAR_SEEDS]
             plain, either, stayed = np.transpose(list(pool.map(on_a_linear_plant, *zip(*jobs, strict=True))))
-            print_row("errors over those of linear identify", f"{np.mean(either / plain):.3f}")
+            print_row(
+                "errors over those of linear identify, mean and largest",
+                np.mean(either / plain),
+                max(either / plain),
+            )
             print_row("stayed linear", f"{stayed.sum():.0f} of {len(jobs)}")
             return
         print_row("plant", "seed", "linear error, %", "nonlinear error, %", "band holds, %")

@@ -16,7 +16,7 @@ from bayes_sysid.search.nonlinear.candidates import Curved, _networks
 from bayes_sysid.search.nonlinear.descent import Descent
 from bayes_sysid.search.nonlinear.errors import memory_of, surprise
 from bayes_sysid.search.nonlinear.starts import HeldOut, best_fits, held_out, missed_by
-from bayes_sysid.search.nonlinear.weights import outweighs_a_loop
+from bayes_sysid.search.nonlinear.weights import is_clearly_better, outweighs_a_loop
 
 
 @pytest.mark.quick
@@ -56,6 +56,14 @@ def test_the_order_rises_to_the_linear_models_although_no_state_pays_on_the_way(
 
     found = _networks(network, bs.NonlinearStateSpace(1), needed, 8, to_beat=0.9)
     assert max(own.structure.order for own in found) == highest
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("size", "is_better"), [(0.6, True), (3.0, False)])
+def test_smaller_errors_count_for_nothing_if_new_inputs_would_scatter_the_fits(size, is_better):
+    linear = np.random.default_rng(0).normal(size=(500, 1))
+    candidate = SimpleNamespace(sizes=np.array([size]), fits=[SimpleNamespace(determined=np.ones(10))])
+    assert is_clearly_better(candidate, linear, linear / 2) == is_better
 
 
 def candidate_for(data):

@@ -14,6 +14,7 @@ from .errors import surprise
 GAIN = 0.02  # the least share of the linear pool's held-out errors that is worth a nonlinear model
 FLEXIBILITY = 2.0  # nats for each parameter that the rows determine
 FAR_AHEAD = 0.7  # of the linear pool's held-out errors
+FAR_BEHIND = 2.0
 LOOP_SHARE = 1 / 3  # of those errors, which is the most that may be left if the record seems to be of a loop
 MOST_MEMBERS = 4
 TEMPERING, LEAST_POWER = 4, 4  # of a weight's power, which would be the number of independent errors
@@ -30,11 +31,12 @@ def is_clearly_better(candidate: Curved, linear: np.ndarray, errors: np.ndarray)
     """A flexible model can follow a drift by luck, so its held-out `errors` must also be smaller once whitened.
 
     Whitening hides a slow misfit, though. So less of that is asked of a candidate that is far ahead after all doubt.
+    One that is far behind then has only learned a stray value or a drift by heart.
     """
     gain, (before, after) = gain_over(linear, errors), map(surprise, _on_the_same_rows(linear, errors))
     doubted = (1 - gain) * np.nanmean(candidate.sizes / (root_mean_squares(errors.T) + 1e-300))
     price = 0.0 if doubted < FAR_AHEAD else FLEXIBILITY * candidate.fits[0].determined.sum()
-    return gain > GAIN and before - after > DECISIVE + price
+    return gain > GAIN and doubted < FAR_BEHIND and before - after > DECISIVE + price
 
 
 def _on_the_same_rows(linear: np.ndarray, errors: np.ndarray) -> np.ndarray:
