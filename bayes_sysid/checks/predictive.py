@@ -83,7 +83,7 @@ def simulate(posterior: Posterior, data: Data | None = None, level: float = 0.9,
 
 
 def _steady_history(u: np.ndarray, model: Fitted) -> Data:
-    y, u = (np.tile(levels, (max(model.fewest_rows, MAX_CHANNELS), 1)) for levels in steady_point(model, u))
+    y, u = (np.tile(levels, (max(model.initial_rows, MAX_CHANNELS), 1)) for levels in steady_point(model, u))
     return Data(y, u, missing=ONLY_LISTED)
 
 

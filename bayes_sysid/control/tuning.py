@@ -22,6 +22,7 @@ from .steady import steady_behaviour
 SEARCH_DRAWS = 60  # on which the shape of the controller is chosen. Its strength is then set on all
 TOO_WIDE = 0.5  # of the integral gain that a typical draw alone would allow
 UNLIKE_SIZES = 30.0
+FAILED_A_CHECK = "The model has failed a check, so this controller may not suit the plant."
 NOISE_SHARE = 0.05  # of an input's range in the fitted records, by which noise may move it by default
 
 
@@ -224,11 +225,7 @@ def _about_width(strength: float, typical: float, probability: float) -> list[st
 
 
 def _failed_checks(posterior: Posterior, verdict: Verdict, outputs: list[int]) -> list[str]:
-    messages = [
-        f"The model has failed a check, so this controller may not suit the plant. {check.text}"
-        for check in verdict.checks
-        if check.level != "good"
-    ]
+    messages = [f"{FAILED_A_CHECK} {check.text}" for check in verdict.checks if check.level != "good"]
     if (gains := verdict.gain_range) != (1.0, 1.0):
         messages.append(
             f"The controller allows for a gain of {gains[0]:.2g} to {gains[1]:.2g} times the model's."

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from ..control.dynamics import spread
 from ..control.loop import ClosedLoop, closed_loop
 from ..control.pid import PID, Tuning, claim_in_words, noise_in_words, settings_in_words
-from ..control.tuning import tuned
+from ..control.tuning import FAILED_A_CHECK, tuned
 from .findings import Findings
 
 LOOP_DRAWS = 40
@@ -22,43 +22,38 @@ class Control(NamedTuple):
 
 def control_section(findings: Findings, controller: Any) -> Control:
     """Without a `controller`, a single loop is tuned."""
-    posterior, record = findings.posterior, findings.posterior.records[0]
-    if controller is None:
-        if not record.nu:
-            return Control([])
-        if reason := _why_not_tuned(findings):
-            return Control([reason])
-        try:
-            controller = tuned(posterior, derivative=True, verdict=findings.verdict)
-        except ValueError as error:
-            return Control([str(error)])
-        if not controller.gain:
-            return Control([controller.warnings[0]])
+    if controller is not None:
+        return _of_loop(findings, controller)
+    if not findings.posterior.records[0].nu:
+        return Control([])
+    if reason := _why_not_tuned(findings):
+        return Control([reason])
+    try:
+        tuning = tuned(findings.posterior, derivative=True, verdict=findings.verdict)
+        return _of_loop(findings, tuning) if tuning.gain else Control([tuning.warnings[0]])
+    except (ValueError, ArithmeticError) as error:  # a tuning is not worth losing a fit for
+        return Control([f"No controller was tuned. {error}"])
 
-    loop, lines = closed_loop(posterior, controller, draws=LOOP_DRAWS), []
-    settings: dict[str, dict[str, str]] = {}
+
+def _of_loop(findings: Findings, controller: Any) -> Control:
+    loop, settings = closed_loop(findings.posterior, controller, draws=LOOP_DRAWS), {}
     if isinstance(controller, PID):
-        for title, forms in settings_in_words(controller, record).items():
-            settings |= {f"{title}, {form}": values for form, values in forms.items()}
-    for name, gain, phase in zip(loop.inputs, loop.gain_margin_db.T, loop.phase_margin_deg.T, strict=True):
-        lines.append(
-            f"At {name!r} the gain margin is {spread(gain)} dB, and the phase margin {spread(phase)} degrees."
-        )
-    if not isinstance(controller, Tuning):
-        stable = f"The loop is stable for {loop.stable_probability:.0%} of {len(loop.stable)} draws."
-        return Control(
-            [*lines, f"{stable} Its peak sensitivity is {spread(loop.peak_sensitivity)}.", *loop.notes],
-            settings,
-            loop,
-        )
-    lines += [noise_in_words(controller, k) for k in range(len(controller.loops))]
-    said = " ".join(findings.verdict.reasons)
-    cautions = [
-        text for text in controller.warnings if text.partition(". ")[2] not in said or ". " not in text
+        for title, forms in settings_in_words(controller, findings.posterior.records[0]).items():
+            settings.update({f"{title}, {form}": values for form, values in forms.items()})
+    lines = [
+        f"At {name!r} the gain margin is {spread(gain)} dB, and the phase margin {spread(phase)} degrees."
+        for name, gain, phase in zip(loop.inputs, loop.gain_margin_db.T, loop.phase_margin_deg.T, strict=True)
     ]
+    if isinstance(controller, Tuning):
+        lines += [noise_in_words(controller, k) for k in range(len(controller.loops))]
+        lines += claim_in_words(controller)
+        lines += [text for text in controller.warnings if not text.startswith(FAILED_A_CHECK)]
+    else:
+        lines.append(f"The loop is stable for {loop.stable.sum()} of {len(loop.stable)} draws.")
+        lines += [f"Its peak sensitivity is {spread(loop.peak_sensitivity)}.", *loop.notes]
     if findings.verdict.level != "good":
-        cautions.append("The model has failed a check above, so this controller may not suit the plant.")
-    return Control([*lines, *claim_in_words(controller), *cautions], settings, loop)
+        lines.append(FAILED_A_CHECK)
+    return Control(lines, settings, loop)
 
 
 def _why_not_tuned(findings: Findings) -> str:

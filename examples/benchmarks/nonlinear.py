@@ -28,6 +28,7 @@ SEEDS, LINEAR_SEEDS = range(3), range(300, 308)
 PEER_STATES = dict(zip(NAMES, (2, 6, 2, 3), strict=True))  # those of the plants
 CERTIFIED = NAMES[:2]
 ROWS = 750  # of a linear plant's record. A short one makes a drift look more like a nonlinearity
+LENGTHS = 20_000, 200_000
 FULL, SPILL = 10.0, 0.2  # the volts at which the lower tank overflows, and how fast any excess runs off
 PLAIN = {"disturbance": "white", "inverse_temperature": "calibrated", "sampler": "laplace"}
 
@@ -140,6 +141,15 @@ def on_a_nonlinear_plant(kind: str, seed: int) -> tuple[float, float, float]:
     return *(100 * error / truth.std() for error in errors), 100 * bs.simulate(either, test).coverage[0]
 
 
+def on_many_rows(rows: int) -> list[float]:
+    """The seconds and the memory that a hardening spring takes."""
+    plant, excitation, _ = KINDS["spring"](rng := np.random.default_rng(0))
+    y = plant(u := excitation(rows))
+    data, began = bs.Data(y + 0.01 * y.std() * rng.normal(size=rows), u), time.perf_counter()
+    bs.identify(data, nonlinear=True)
+    return [time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20]
+
+
 def simulated(name: str) -> None:
     with tempfile.TemporaryDirectory() as cache, process_pool(cache) as pool:
         if name == "linear":
@@ -159,7 +169,7 @@ def simulated(name: str) -> None:
 
 
 def main() -> None:
-    names = [*NAMES, "equation", "linear", "plants", "peer"]
+    names = [*NAMES, "equation", "linear", "plants", "rows", "peer"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
@@ -169,6 +179,10 @@ def main() -> None:
         print(f"\n## {name}\n", flush=True)
         if name in ("linear", "plants"):
             simulated(name)
+        elif name == "rows":
+            with cold_pool() as pool:
+                for rows, cost in zip(LENGTHS, pool.map(on_many_rows, LENGTHS), strict=True):
+                    print_row(rows, *(f"{value:.3g}" for value in cost))
         elif name != "peer":
             public(args.folder / "nonlinear", name)
         elif args.peer:

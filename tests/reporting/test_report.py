@@ -52,13 +52,21 @@ def test_the_page_leads_with_the_plant_and_needs_no_network(ss_posterior, certif
     gain = np.quantile([draw.dc_gain().item() for draw in ss_posterior.models(200)], 0.5, method="nearest")
     lead = (
         rf"The plant.*gain\s+{gain:.3g}.*dead time.*Step response.*the held-out rows\s+{fit:.1f}% fit in simulation.*"
-        rf"Every check passed.*What is guaranteed\?\s+Loss at most {certificate.bound:.4g} .*last sample.*Details"
+        rf"Every check passed.*A controller.*standard form.*parallel form.*closed loop's response.*"
+        rf"What is guaranteed\?\s+Loss at most {certificate.bound:.4g} .*last sample.*Details"
     )
     assert "StateSpace(" not in page.text and "details" in page.tags
     assert re.search(lead, page.text, re.DOTALL)
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert not page.tags & {"script", "link"} and "url(" not in page.text
-    assert len(page.pictures) == 4
+    assert len(page.pictures) == 5
+    assert re.search(rf"gain\s+{bs.tune_pid(ss_posterior).gain:.4g}\s", page.text)
+
+
+def test_a_given_controller_is_judged(ss_posterior, certificate, tmp_path):
+    bs.report(ss_posterior, tmp_path / "page.html", certificate=certificate, controller=100.0)
+    page = Page(tmp_path / "page.html")
+    assert "stable for 0 of 40 draws" in page.text and "standard form" not in page.text
 
 
 def test_names_stay_text_with_two_outputs(mimo_posterior, certificate, tmp_path):

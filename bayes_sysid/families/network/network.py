@@ -41,7 +41,7 @@ MAX_POLE = 0.9995
 REACH = 3.0  # of a signal, beyond which its square and its cube level off. A signal starts with the size 0.5
 POWERS = 2  # the features of a signal that are no tanh unit
 SQUARINGS = 18
-MAX_SLOPES = 4 * 10**7  # of the outputs' values by the parameters, which a fit holds in memory at once
+MAX_SLOPES = 25 * 10**6  # of the outputs' values by the parameters. Each million takes about 0.1 GB
 SCALE = "network_scale"  # (2, 2): of the weights on the states and on the outputs, for the powers and for the units
 
 
