@@ -34,7 +34,7 @@ class Plan:
 
     The other arrays are None without a posterior. `response` (rows, ny) is how far the outputs should move. `step` is
     the mean step response (lags, ny, nu), and `width` is that of its 90% band now. `expected_width` is the band's
-    once the old records and the new one are fitted together.
+    once the old records and the new one are fitted together. It is None for a linearised posterior.
     """
 
     u: np.ndarray
@@ -61,10 +61,9 @@ class Plan:
         lines = [f"A test of {len(self.u)} rows{f', which takes {length}' * (self.dt != 1)}."]
         for name, unit, own in zip(self.input_names, units, self.u.T, strict=True):
             turns = np.count_nonzero(np.diff(np.sign(own[own != own[0]] - own[0])))
-            span = f"{own.min():.4g} and {amount(own.max(), unit)}"
-            lines.append(
-                f"  {name!r} starts at {own[0]:.4g}, stays between {span}, and changes sides {turns} times."
-            )
+            span = f"stays between {own.min():.4g} and {amount(own.max(), unit)}"
+            times = "once" if turns == 1 else f"{turns} times"
+            lines.append(f"  {name!r} starts at {own[0]:.4g}, {span}, and reverses {times}.")
         return "\n".join(lines + (self._forecast(record) if record else []))
 
     def _forecast(self, record: Data) -> list[str]:
@@ -75,11 +74,17 @@ class Plan:
             lines.append(
                 f"  {name!r} should move by up to {amount(moves[i], record.output_units[i], 3)}{limited}."
             )
+        if self.expected_width is None:
+            return [
+                *lines,
+                "The plant is not linear, so that holds only for small moves, and no band is forecast.",
+            ]
         lines.append("The half-width of the step response's 90% band, as a share of the response:")
         size, now, then = np.linalg.norm(np.array([self.step, self.width, self.expected_width]), axis=1)
         for i, j in np.argwhere(size > 0):
-            shares = f"{now[i, j] / size[i, j] / 2:.1%} now, and about {then[i, j] / size[i, j] / 2:.1%} afterwards"
-            lines.append(f"  {record.input_names[j]!r} to {record.output_names[i]!r}: {shares}")
+            before, after = (f"{float(f'{50 * own[i, j] / size[i, j]:.2g}'):g}%" for own in (now, then))
+            path = f"{record.input_names[j]!r} to {record.output_names[i]!r}"
+            lines.append(f"  {path}: {before} now, and about {after} afterwards")
         return [*lines, "That is an estimate, for a fit of the old and the new record together."]
 
 
@@ -213,7 +218,7 @@ def _designed(
     noises = [model.noise_model for model in steps.models[:: 1 + len(steps.models) // NOISES]]
     deviations = [Learning(doubt, noise, period, times).deviations(u[:period], lags) for noise in noises]
     expected = np.minimum(width, WIDTH * np.mean(deviations, axis=0) / amplitude)
-    forecast = response(u), mean[:lags], width, expected
+    forecast = response(u), mean[:lags], width, None if isinstance(posterior, Linearised) else expected
     return Plan(centre + amplitude * u, first.dt, first.input_names, *forecast, first[:1], limit)
 
 

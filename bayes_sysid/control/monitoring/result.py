@@ -71,8 +71,7 @@ class Change:
     @property
     def level(self) -> str:
         """It is "good", "care" or "bad", as for a verdict."""
-        is_bad = self._is_far if self.within_limit is None else not self._loop_is_within(FAR_BEYOND)
-        if is_bad:
+        if self._is_far or self.peak_sensitivity is not None and not self._loop_is_within(FAR_BEYOND):
             return "bad"
         return "care" if self._is_harmed or self._is_blind or self.within_limit is False else "good"
 
