@@ -22,6 +22,9 @@ from .steady import steady_behaviour
 SEARCH_DRAWS = 60  # on which the shape of the controller is chosen. Its strength is then set on all
 TOO_WIDE = 0.5  # of the integral gain that a typical draw alone would allow
 UNLIKE_SIZES = 30.0
+DERIVATIVE_RISK = (
+    0.5  # of the risk allowed. A derivative acts where the record says least, and the prior most
+)
 FAILED_A_CHECK = "The model has failed a check, so this controller may not suit the plant."
 NOISE_SHARE = 0.05  # of an input's range in the fitted records, by which noise may move it by default
 
@@ -139,7 +142,8 @@ def tuned(
     plants = Plants.of(models, outputs, inputs, limit, max_noise).with_gains(*verdict.gain_range)
     setting = best_shape(plants.some(SEARCH_DRAWS), probability, derivative)
     # The draws are a sample, so fewer of them may fail than the probability alone would allow.
-    strength = plants.strongest(setting, int(stats.binom.ppf(0.1, len(models), 1 - probability)), 10)
+    risk = (1 - probability) * (DERIVATIVE_RISK if derivative else 1.0)
+    strength = plants.strongest(setting, int(stats.binom.ppf(0.1, len(models), risk)), 10)
     cautions = _about_width(strength, plants.strongest(setting, len(models) // 2, 6), probability)
     cautions += _failed_checks(posterior, verdict, outputs)
 

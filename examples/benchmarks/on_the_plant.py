@@ -12,7 +12,7 @@ from truths import gain_limit, tightest_memory
 
 import bayes_sysid as bs
 
-SEEDS = range(500, 540)
+SEEDS, TUNING_SEEDS = range(500, 540), range(600, 640)
 TEST_ROWS, RANDOM_TESTS = 600, 3
 S4_ROWS = (1000, 2000, 10_000)
 
@@ -79,7 +79,7 @@ def guaranteed(rows: int, seed: int) -> list[float]:
 
 def tuning_and_monitoring(pool: Executor) -> None:
     for kind in KINDS:
-        trials = list(pool.map(tuned_and_monitored, [kind] * len(SEEDS), SEEDS))
+        trials = list(pool.map(tuned_and_monitored, [kind] * len(TUNING_SEEDS), TUNING_SEEDS))
         table = {name: np.array([trial[name] for trial in trials]) for name in trials[0]}
         ratios = np.nanquantile(table.pop("ratio"), [0.0, 0.1, 0.5]).round(2)
         print_row(

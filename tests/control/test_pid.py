@@ -14,7 +14,7 @@ def as_written(pid):
 
 def test_a_pid_beats_the_pi_and_suits_the_true_plant(rig, rig_posterior, pid):
     assert pid.integral_gain / bs.tune_pi(rig_posterior, draws=200).integral_gain > 1.5
-    assert 1.4 < rig.peak(pid) <= 1.6 and pid.probability >= 0.95
+    assert 1.4 < rig.peak(pid) <= 1.6 and pid.probability >= 0.975
     assert 0 < pid.filter_time <= pid.derivative_time <= pid.integral_time / 4 + 1e-9
     assert f"integral time {pid.integral_time:.4g} s" in str(pid)
     assert f"Ki {pid.gain / pid.integral_time:.4g} % per °C per s" in str(pid)
