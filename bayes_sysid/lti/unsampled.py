@@ -57,11 +57,9 @@ def _of_path(path: Path) -> tuple[np.ndarray, np.ndarray, float] | None:
     first = int(not system.D.any())
     steps = np.array([steps_at(system, range(lag, lag + 1)).item() for lag in lags + first])
 
-    (A, B, _, _), scales = (
-        balanced(canonical_form([1.0], below))
-        if len(rates)
-        else ((np.zeros((0, 0)), np.zeros((0, 1)), 0, 0), 1.0)
-    )
+    A, B, scales = np.zeros((0, 0)), np.zeros((0, 1)), np.ones(0)
+    if len(rates):
+        (A, B, _, _), scales = balanced(canonical_form([1.0], below))
     held = np.pad(np.hstack([A, B]), ((0, 1), (0, 0)))
     counts = 1 / (np.maximum.accumulate(np.abs(steps)) + 1e-9 * np.abs(steps).max() + 1e-300)
     later = linalg.expm(lags[:, None, None] * held)

@@ -191,7 +191,7 @@ def _designed(
     models, records = require_linear_draws(posterior, DRAWS, "A designed test"), posterior.records
     first, longest, best = records[0], max(map(len, records)), posterior.map()
     steps = Steps.of(models, longest, max(longest, min(rows, PERIOD)))
-    has_point = isinstance(posterior, Linearised) or steps.integrates.any()
+    has_point = isinstance(posterior, Linearised) or bool(steps.integrates.any())
     centre, amplitude = _levels(records, best.u_offset, has_point, centre, amplitude)
     rate, limit = _rates(rate_limit, amplitude, first.dt), _output_limits(records, steps, output_limit)
 

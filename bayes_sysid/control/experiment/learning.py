@@ -60,7 +60,8 @@ class Learning:
         product = fft.rfft(taps, self.size, axis=0) @ fft.rfft(impulses, self.size, axis=1)
         white = fft.irfft(product, self.size, axis=1)[:, :period]
         self.spectra = fft.rfft(white.transpose(3, 0, 2, 1), self.size)  # (nu, directions, ny, frequencies)
-        self.levels = linalg.orth(np.hstack(taps.cumsum(axis=0).T).T)  # what the unknown offsets would add
+        # What the unknown offsets would add
+        self.levels = linalg.orth(taps.cumsum(axis=0).swapaxes(0, 1).reshape(-1, len(noise.cov)))
 
     def trial(self, u: np.ndarray) -> Trial:
         spectrum = (self.spectra * fft.rfft(u.T, self.size)[:, None, None]).sum(axis=0)

@@ -68,10 +68,12 @@ def monitor(
     reach, moves, findings = np.ptp(np.vstack([fitted.u, data.u]), axis=0), [], []
     for i, old in enumerate(main_model(source_of(posterior)).plant_errors(fitted).T):
         old = old[np.isfinite(old)]
-        if (output := _output(steps, data, i, Noise.steady(old), reach)) is None:
-            notes.append(
-                f"No input clearly moves {data.output_names[i]!r} in this model, so it is not checked."
-            )
+        output = _output(steps, data, i, Noise.steady(old), reach)
+        checked = {path.source for path in output.paths} if output else set()
+        for j in sorted(set(np.flatnonzero(steps.table[:, :, i].any(axis=(0, 1)))) - checked):
+            path = f"{fitted.input_names[j]!r} to {fitted.output_names[i]!r}"
+            notes.append(f"The model shows no clear response from {path}, so that path is not checked.")
+        if output is None:
             continue
         own, story = explained(output)
         findings.append(found := Found(i, own, story, *all_sizes(own, story)))
