@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -18,10 +19,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code. A call with `argv` changes no setting and keeps no cache."""
     try:
         try:
-            args = build_parser().parse_args(argv)
+            with contextlib.redirect_stdout(io.StringIO()) as shown:  # argparse would hide a closed pipe
+                args = build_parser().parse_args(argv)
         except SystemExit as stop:
-            if sys.stdout:
-                sys.stdout.flush()
+            if text := shown.getvalue().rstrip():
+                say(text, sys.stdout)
             return int(stop.code or 0)
         with own_process() if argv is None else contextlib.nullcontext():
             result = _run(args, argv is None)
