@@ -40,15 +40,17 @@ def at_usual_input(model: Fitted, records: Sequence[Data]) -> Model | None:
     return middle if weakest[0] >= FAINT else found[int(weakest.argmax())]
 
 
-def steady_point(model: Fitted, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The outputs and the inputs at which it rests under the inputs `u`.
-
-    With an integrator it rests only at the inputs that balance it, so those take their place.
-    """
+def steady_outputs(model: Fitted, u: np.ndarray) -> np.ndarray:
+    """Those at which it rests under the inputs `u`. A path that integrates adds nothing."""
     linear = model.linearised(u)
-    if not np.isfinite(gain := linear.dc_gain()).all():
-        return linear.y_offset, linear.u_offset
-    return linear.y_offset + gain @ (u - linear.u_offset), u
+    return linear.y_offset + np.nan_to_num(linear.dc_gain(), posinf=0.0, neginf=0.0) @ (u - linear.u_offset)
+
+
+def steady_point(model: Fitted, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs and the inputs at which it rests. An input that is integrated takes the level that balances it."""
+    linear = model.linearised(u)
+    u = np.where(np.isfinite(linear.dc_gain()).all(axis=0), u, linear.u_offset)
+    return steady_outputs(model, u), u
 
 
 def curves_of(model: Fitted) -> list[Curve]:

@@ -7,6 +7,7 @@ from plant_tests import Path as TruePath
 from plants import TWO_BY_TWO, record_of
 
 import bayes_sysid as bs
+from bayes_sysid.checks.linear import steady_outputs, steady_point
 from bayes_sysid.control.monitoring.paths import Path
 
 
@@ -101,3 +102,10 @@ def test_the_path_is_named_among_several(mimo_posterior):
     ]
     assert [(move.cause, move.input) for move in moved] == [("gain", "u1")] * 2
     assert_allclose([move.size for move in moved], 0.6, atol=0.06)
+
+
+def test_an_integrator_leaves_the_levels_of_other_paths_as_they_are():
+    tank = bs.Model(np.diag([1.0, 0.5]), [[0.1, 0.0], [1.0, 2.0]], np.eye(2), 0, u_offset=[3.0, 1.0])
+    u = np.array([5.0, 2.0])
+    assert_allclose(steady_outputs(tank, u), [0.0, 2 * 2 + 4 * 1], atol=1e-5)
+    assert_allclose(steady_point(tank, u), [[0.0, 4 * 1], [3.0, 2.0]], atol=1e-5)

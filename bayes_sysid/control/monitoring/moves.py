@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...checks.linear import steady_point
+from ...checks.linear import steady_outputs
 from ...data.record import Data
 from ..steps import Steps
 from .output import SHORTEST_STRETCH, Noise, Output, Story
@@ -67,7 +67,7 @@ def of_offset(found: Found, data: Data, steps: Steps, first: np.ndarray, before:
     last = output.rows >= (max(story.shifts, default=0) + output.rows[-1]) / 2
     now, levels = (
         np.median(errors[last]),
-        np.array([steady_point(model, first)[0][i] for model in steps.models]),
+        np.array([steady_outputs(model, first)[i] for model in steps.models]),
     )
     doubt = levels + output.spread[:, last].mean(axis=1) * np.sqrt(len(levels) - 1)
     size = float(now - levels.mean())
