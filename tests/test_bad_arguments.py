@@ -270,8 +270,6 @@ def test_bad_values_get_a_clear_error_or_a_sound_result(calls, tmp_path, monkeyp
         ("control.monitoring.monitor", "explained"),
     ]:
         monkeypatch.setattr(importlib.import_module(f"bayes_sysid.{module}"), name, stop)
-    monkeypatch.setattr("bayes_sysid.inference.fit._compile_sampler", lambda solver: None)
-    monkeypatch.setattr("bayes_sysid.inference.fit._announce_wait", lambda solver, **_: False)
     monkeypatch.setattr("bayes_sysid.plots.responses.DRAWS", 5)
     monkeypatch.setattr("bayes_sysid.inference.selection._trial", stop)
     monkeypatch.chdir(tmp_path)

@@ -100,8 +100,6 @@ def test_a_wrong_value_for_any_flag_gives_an_error_line(command, monkeypatch, tm
         module, _, function = f"bayes_sysid.{name}".rpartition(".")
         monkeypatch.setattr(__import__(module, fromlist=[function]), function, accept)
     monkeypatch.setattr(bs.Posterior, "models", accept)
-    monkeypatch.setattr("bayes_sysid.inference.fit._compile_sampler", accept)
-    monkeypatch.setattr("bayes_sysid.inference.fit._announce_wait", accept)
     monkeypatch.chdir(tmp_path)
     saved, record = str(ROOT / "tests/fixtures/format1.nc"), str(ROOT / "examples/heater.csv")
     base = {

@@ -17,7 +17,7 @@ from ..families.kernel.structure import KernelRegression
 from ..families.taps.regression import Regression
 from ..inference.posterior import Posterior, sample_of
 from ..lti.arrays import as_array
-from ..runtime.programs import take_rows
+from ..runtime.batches import take_rows
 from ..runtime.threads import float64
 from .assumption_tests import require_every_row
 from .certificate import Certificate, announced

@@ -66,14 +66,17 @@ def import_meanwhile(*modules: str) -> None:
 
 
 def use_compilation_cache(enabled: bool) -> None:
-    """Turn JAX's cache of compiled programs on or off. Only for a process that ends with the command."""
+    """Turn the cache of traced and compiled programs on or off. Only for a process that ends with the command."""
     import jax
+
+    from ..runtime import kept_traces
 
     folder = cache_folder() if enabled else None
     usable = folder is not None and _made_private(folder)
     jax.config.update("jax_enable_compilation_cache", usable)
     if folder is not None and usable:
         _date_entries(folder)
+        kept_traces.folder = folder
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
         if "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ:

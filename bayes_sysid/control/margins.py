@@ -109,9 +109,8 @@ def peak_sensitivity(loop: Response, angles: np.ndarray) -> float:
     """Of a stable loop. The grid is refined around its highest point."""
     for _ in range(3):
         gains = sensitivities(loop(angles))[0]
-        low, high = angles[np.clip(gains.argmax() + np.array([-1, 1]), 0, len(angles) - 1)]
-        angles = np.r_[low + (high - low) * ZOOM, angles[gains.argmax()]]
-        angles.sort()
+        around = angles[np.clip(gains.argmax() + np.arange(-1, 2), 0, len(angles) - 1)]
+        angles = np.interp(ZOOM, [0.0, 0.5, 1.0], around)
     return float(gains.max())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..runtime.programs import take_rows
+from ..runtime.batches import take_rows
 from .protocols import Params
 
 

@@ -13,7 +13,7 @@ from numpyro.distributions.transforms import LowerCholeskyAffine
 from scipy import special
 
 from ..lti.predictors import filled
-from ..runtime.programs import map_rows, take_rows
+from ..runtime.batches import map_rows, take_rows
 from ..runtime.traced import Traced
 from .losses import Loss, Quadratic
 from .protocols import Params
@@ -60,7 +60,7 @@ class GivenCovariance:
             return self.program(own)[-1]
         if np.ndim(own[name]) == examples[name].ndim:
             return self(take_rows(jax.tree.map(np.asarray, own), None))[0]
-        return map_rows(_given_covariance, self, own)
+        return map_rows(_given_covariance, self, own, light=True)
 
 
 jax.tree_util.register_static(GivenCovariance)

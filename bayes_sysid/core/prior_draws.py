@@ -11,7 +11,7 @@ from numpyro import handlers
 from scipy.special import softmax
 
 from ..errors import NotApplicableError, SysIdWarning
-from ..runtime.programs import map_rows
+from ..runtime.batches import map_rows
 from ..runtime.threads import float64
 from .draws import Draws
 from .joint import PriorModel

@@ -22,7 +22,7 @@ from ..lti.assembly import share_dynamics
 from ..lti.kalman import Feedback, fed_states
 from ..lti.predictors import further_ahead
 from ..lti.system import observability, spectral_radius
-from ..runtime.programs import map_rows, take_rows
+from ..runtime.batches import map_rows, take_rows
 from .coordinates import Coordinates
 from .derived import Derived
 from .design import Design
@@ -209,7 +209,7 @@ class Problem:
         return [record.rows(0, 4000) for record in self.signals]
 
     def templates(self, draws: Draws) -> Any:
-        return map_rows(_template, self.design.undelayed(), draws.params, np.zeros(len(draws)))
+        return map_rows(_template, self.design.undelayed(), draws.params, np.zeros(len(draws)), light=True)
 
     def residuals(self, draws: Draws, first: int = 0) -> Iterator[np.ndarray]:
         """Scaled errors (draws, rows, ny) on the records' rows taken end to end, from row `first` on.
@@ -300,7 +300,9 @@ class Problem:
         if not self.design.count:
             return draws.params
         context = self.design, self.scaling.scale
-        return draws.params | map_rows(_coefficient_site, context, draws.params, draws.coefficients)
+        return draws.params | map_rows(
+            _coefficient_site, context, draws.params, draws.coefficients, light=True
+        )
 
     def quantities(self, draws: Draws) -> dict[str, np.ndarray]:
         """The responses and every parameter: what the chains must agree on. Of many modes, only predictions."""
@@ -330,7 +332,9 @@ class Problem:
 
     def log_priors(self, x: np.ndarray) -> tuple[Params, np.ndarray, np.ndarray]:
         """The parameters at the coordinates x, the log density of x before the prior's tilt, and the tilt."""
-        params, untilted, tilt = map_rows(_log_priors, self.design.undelayed(), x[:, : self.coordinates.size])
+        params, untilted, tilt = map_rows(
+            _log_priors, self.design.undelayed(), x[:, : self.coordinates.size], light=True
+        )
         return params, untilted, self.learned.tilt_weight * tilt
 
 

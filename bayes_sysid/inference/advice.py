@@ -4,7 +4,7 @@ from typing import Any
 
 from ..core.given import KIND
 from ..core.offers import Advising, ForStepTests
-from ..runtime.programs import take_rows
+from ..runtime.batches import take_rows
 from ..solvers.choice import is_sparse
 from .posterior import Posterior, sample_of
 

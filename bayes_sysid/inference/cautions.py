@@ -11,7 +11,7 @@ from ..data.excitation import excitation_warning, opens_with_a_lone_step
 from ..data.feedback import QUIET, detect_feedback
 from ..errors import ConvergenceWarning, SysIdWarning
 from ..lti.colour import are_coloured
-from ..runtime.programs import take_rows
+from ..runtime.batches import take_rows
 from ..runtime.threads import float64
 from .advice import for_convergence
 from .faults import fault_places, faults_to_repair

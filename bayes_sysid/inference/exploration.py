@@ -8,7 +8,7 @@ import numpy as np
 from ..core.offers import Formed, ManyModes
 from ..core.problem import Problem
 from ..errors import DataError, SysIdWarning
-from ..runtime.programs import take_rows
+from ..runtime.batches import take_rows
 from ..runtime.threads import float64
 from ..runtime.waiting import time_is_up
 from ..solvers.choice import needs_filter

@@ -1,9 +1,6 @@
 """From a structure and records to a posterior."""
 
-import timeit
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +11,9 @@ from ..core.protocols import Structure
 from ..core.structure import BaseStructure, Blueprint
 from ..data.record import Data
 from ..errors import require_choice, require_count
-from ..runtime.threads import cores, float64, on_this_device, progress_bar
-from ..runtime.waiting import announced, limited, signs_of_life
-from ..sampling.chains import WARMUP
-from ..sampling.density import objective
+from ..runtime.threads import float64, progress_bar
+from ..runtime.waiting import limited, signs_of_life
 from ..sampling.numpyro_nuts import NutsOptions
-from ..sampling.nuts import compile_chain
 from ..solvers.choice import MANY_COEFFICIENTS, build_solver, choice_across_gaps, gradient_cost
 from ..solvers.scan import Solver
 from .arguments import build_problem
@@ -34,15 +28,13 @@ from .plain_nuts import nuts_round
 from .posterior import Posterior
 from .rounds import ROUNDS, brief_sample, exact_sample, sample_in_rounds
 from .sample import Sample
-from .straightening import usual_density
 
 DEFAULT_DRAWS, FEWER_DRAWS, INDEPENDENT_DRAWS = 500, 300, 100
 MAX_STORED = 5 * 10**7
-USUAL_STEPS, GRADIENTS_FOR_A_DRAW = 12, 2  # the first are gradients in a step of NUTS
 SAMPLERS = (None, "nuts", "laplace")
 SMALL_SIZE, SMALL_COST = 20, 20.0  # in coordinates, and in gradients of a small model
 USUAL_OPTIONS = NutsOptions()
-SEARCHING, SAMPLING = "searching and compiling", "{l_bar}{bar}| {elapsed}<{remaining}"
+SEARCHING, SAMPLING = "searching and compiling", "{l_bar}{bar}| {elapsed}"
 
 
 def fit(
@@ -173,7 +165,6 @@ def run_sampler(
     most = MAX_STORED // (chains * (problem.design.count + problem.coordinates.size + 100))
     draws = None if draws is None else require_count("draws", draws, 8, most)
     require_choice("progress", progress, (None, False, True))
-    announce = partial(_announce_wait, chains=chains, draws=draws or DEFAULT_DRAWS)
 
     with (
         limited(time_limit),
@@ -191,12 +182,7 @@ def run_sampler(
         is_large = solver.size > SMALL_SIZE or gradient_cost(problem, evaluator) > SMALL_COST
         if sampler is None and brief and is_large:
             sampler = "laplace"
-        with ThreadPoolExecutor(1) as pool:
-            jobs: list[Callable[[Solver], Any]] = (
-                [_compile_points] if sampler else [_compile_sampler, announce]
-            )
-            early = [pool.submit(on_this_device(float64(job)), solver) for job in jobs]
-            found = calibrated(explore(problem, rng, solver))
+        found = calibrated(explore(problem, rng, solver))
         is_slow = found.problem.design.count > MANY_COEFFICIENTS
         count = draws or (FEWER_DRAWS if is_slow and not sampler else DEFAULT_DRAWS)
         if not found.solver.size:
@@ -208,9 +194,6 @@ def run_sampler(
             plain = nuts_round(found, chains, count, options, rng, bar)
             assert plain
             return plain.sample(found)
-        _compile_sampler(found.solver)
-        if not any(job.result() for job in early) and found.solver is not solver:
-            announce(found.solver)
         rounds = ROUNDS if draws is None else ((1, 1.0),)
         return (brief_sample if brief else sample_in_rounds)(found, chains, count, rounds, rng, bar)
 
@@ -230,22 +213,3 @@ def _pooled_modes(
 def _first_solver(problem: Problem) -> tuple[str, Solver]:
     evaluator = choice_across_gaps(problem, problem.design.evaluator)
     return evaluator, build_solver(problem, evaluator)
-
-
-def _compile_sampler(solver: Solver) -> None:
-    if solver.size:
-        compile_chain(usual_density(solver))
-
-
-def _compile_points(solver: Solver) -> None:
-    solver.points(np.zeros((1, solver.size)))
-
-
-def _announce_wait(solver: Solver, chains: int, draws: int) -> bool:
-    """Time a gradient, and tell whether a long wait had to be announced."""
-    if not solver.size:
-        return False
-    f, x = objective(solver), np.zeros(solver.size)
-    seconds = min(timeit.repeat(lambda: f(x), number=1, repeat=3))  # the first call may compile
-    gradients = USUAL_STEPS * sum(WARMUP) + GRADIENTS_FOR_A_DRAW * draws
-    return announced(seconds * gradients * chains / min(cores(), chains))

@@ -15,7 +15,8 @@ from ..core.prior_draws import draw_from_prior
 from ..core.problem import Problem
 from ..core.protocols import Params
 from ..errors import require_count
-from ..runtime.programs import compiled, take_rows
+from ..runtime.batches import take_rows
+from ..runtime.programs import compiled
 from ..runtime.threads import float64, own_stream
 from .idata import Group, container, draws_group, posterior_groups, with_labels
 from .posterior import Posterior, sample_of

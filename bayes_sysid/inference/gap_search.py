@@ -73,7 +73,6 @@ def _polished(problem: Problem, near: Exploration, rng: np.random.Generator, wid
         x, mode = start
         return minimize_near(f, x, linalg.block_diag(mode.factor, np.eye(solver.size - len(mode.x))))
 
-    f(starts[0])  # compile before the threads start
     modes = modes_among(
         in_threads(descend, zip(starts, near.modes, strict=False)), partial(mode_near, solver)
     )

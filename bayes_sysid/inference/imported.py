@@ -18,7 +18,7 @@ from ..core.structure import BaseStructure
 from ..data.record import Data
 from ..errors import SysIdWarning
 from ..lti.arrays import as_array
-from ..runtime.programs import map_rows
+from ..runtime.batches import map_rows
 from ..runtime.threads import float64
 from ..sampling.mixture import Mixture
 from ..solvers.choice import build_solver

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.draws import Draws
 from ..core.observations import NOISE_SCALE, NOISE_SITES
 from ..core.problem import Problem
-from ..runtime.programs import take_rows
+from ..runtime.batches import take_rows
 from ..solvers.scan import Point, Solver
 from .matching import nearest_offset
 from .variables import step_lags

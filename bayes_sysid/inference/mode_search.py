@@ -13,7 +13,7 @@ from ..core.offers import LAG_SUMS, RECURSION, Guessing, ManyModes
 from ..core.problem import Problem
 from ..core.protocols import Params
 from ..errors import DataError
-from ..runtime.programs import take_rows
+from ..runtime.batches import take_rows
 from ..sampling.density import Objective, objective
 from ..sampling.gauss_newton import descend_by_curvature
 from ..sampling.modes import Mode, descend_from, find_modes, modes_among
@@ -118,7 +118,7 @@ def search(
     if suffice and (modes := modes_among([descend(starts[0])], partial(mode_near, solver))):
         return modes
     multimodal = design.states > 0 and not briefly
-    return find_modes(f, descend, starts, scatter, multimodal, partial(mode_near, solver), len(from_grid))
+    return find_modes(descend, starts, scatter, multimodal, partial(mode_near, solver), len(from_grid))
 
 
 def downhill(

@@ -15,7 +15,7 @@ from ..core.draws import Draws
 from ..core.offers import ManyModes
 from ..core.problem import Problem
 from ..data.feedback import detect_feedback
-from ..runtime.programs import take_rows
+from ..runtime.batches import take_rows
 from ..runtime.threads import in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.density import objective

@@ -9,7 +9,7 @@ import numpy as np
 from ..runtime.waiting import time_is_up
 from ..sampling.modes import mixture_of
 from ..sampling.numpyro_nuts import NutsOptions
-from ..sampling.nuts import Trace
+from ..sampling.trace import Trace
 from ..solvers.choice import gradient_cost
 from .laplace import laplace_sample
 from .mode_search import Exploration

@@ -8,9 +8,9 @@ import numpy as np
 from ..runtime.waiting import time_is_up
 from ..sampling.atlas import Atlas
 from ..sampling.chains import WARMUP, Chains
-from ..sampling.diagnostics import MAX_DIVERGENT_SHARE
 from ..sampling.mixture import Mixture
-from ..sampling.nuts import Trace
+from ..sampling.sampler import CARRYING
+from ..sampling.trace import Trace
 from ..sampling.walkers import LONGEST_WARMUP, Walkers
 from ..solvers.charts import Charts
 from ..solvers.choice import MANY_COEFFICIENTS, gradient_cost
@@ -20,7 +20,6 @@ from .straightening import best_view, usually_straightened
 
 LARGEST_ATLAS = 150  # coordinates. Each patch holds a matrix of this side
 FEWEST_TO_GROW = 200  # draws, of which a third are held out
-CHEAP_RUN = 6e4  # gradients. A further run on the mixture that should take fewer is tried before an atlas
 PATIENCE = 8  # by which walkers may take longer over a costly gradient, since their rounds learn more
 
 
@@ -44,19 +43,16 @@ class Runner:
             and solver.size <= LARGEST_ATLAS
         )
         self.has_wall = False  # whether the unit circle is at a finite distance in the walkers' charts
-        self.walked: Trace | None = None  # their last run
         self.visited: np.ndarray | None = None  # by the chains' last run, in their own coordinates
 
     def run(self, count: int, thin: int, last: bool, bar: Any) -> Trace | None:
         """Warm up and sample, after learning from the run before. Any but the `last` may be given up."""
         chains = self.chains
-        if self.walked:
-            diverged = self.walked.diverging.sum() > MAX_DIVERGENT_SHARE * self.transitions
-            if diverged and self.has_wall:
-                self._start_walkers(self.walked.x[:, -1], poles=False)
-            else:
-                self.stretch *= 2
-        elif self.visited is not None and (chains.work * thin < CHEAP_RUN or not self._walks()):
+        if self.walkers and self.has_wall and self.walkers.has_diverged:
+            self._start_walkers(np.vstack([walker.point.x for walker in self.walkers.walkers]), poles=False)
+        elif self.walkers:
+            self.stretch *= 1 if self.walkers.has_given_up else 2
+        elif self.visited is not None and (self._was_unlucky(thin) or not self._walks()):
             chains.learn(self.visited)
         if not self.walkers:
             bar.reset(len(chains.states) * thin * (sum(WARMUP) + count))
@@ -69,8 +65,7 @@ class Runner:
             self.walkers.warm_up(self.stretch)
             self.walkers.may_give_up = not last
             walked = self.walkers.sample(count, self.stretch)
-            self.walked = None if self.walkers.has_given_up else walked
-            return self.walked
+            return None if self.walkers.has_given_up else walked
         trace = chains.sample(count, thin)
         self.visited = np.concatenate(trace.x)
         return trace._replace(x=self.view.bent(self.visited).reshape(trace.x.shape))
@@ -92,6 +87,10 @@ class Runner:
         """A mixture that resembles the draws x."""
         mixture = self.view.bent_mixture(self.chains.mixture, x)
         return mixture.grown(x, self.rng) if self.walkers and len(x) >= FEWEST_TO_GROW else mixture
+
+    def _was_unlucky(self, thin: int) -> bool:
+        """Whether the first run failed on a mixture that seems to be a good map."""
+        return thin == 2 and self.chains.efficiency > 0 and self.chains.jump_rate > CARRYING
 
     def _walks(self) -> bool:
         """Hand over to walkers, if that can be done. With several outputs, only the wall rules out the echelon form."""

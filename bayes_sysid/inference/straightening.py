@@ -54,11 +54,6 @@ def usually_straightened(solver: Solver) -> bool:
     return ny > 1 and can_straighten_poles(solver) or ny > 2 and can_straighten_noise(solver)
 
 
-def usual_density(solver: Solver) -> Solver | Straightened:
-    """One that shares its compiled code with the density that will probably be sampled."""
-    return Straightened.about(solver, np.zeros(solver.size)) if usually_straightened(solver) else solver
-
-
 def mode_near(solver: Solver, x: np.ndarray) -> Mode:
     """Newton's method is slow on a curved ridge, so it runs where that is straight. The mode is still that of x."""
     if not usually_straightened(solver):
@@ -145,6 +140,6 @@ def _nearness(view: View) -> tuple[float, float]:
     weights, means, factors = zip(*[(mode.log_mass, mode.x, mode.factor) for mode in view.modes], strict=True)
     gaussians = Mixture.of(softmax(weights), means, factors, 1e4)
     z = gaussians.sample(np.random.default_rng(0), TRIALS)
-    log_weights = np.maximum(-view.density.gradients(z)[0], -1e100) - gaussians.log_density(z)
+    log_weights = np.fmax(-view.density.potentials(z), -1e100) - gaussians.log_density(z)
     log_weights = np.maximum(log_weights, np.median(log_weights) - WORST)
     return log_weights.mean(), log_weights.std()

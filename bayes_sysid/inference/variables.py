@@ -12,7 +12,7 @@ from ..core.problem import Problem
 from ..core.protocols import Params
 from ..lti.delays import realised
 from ..lti.predictors import plant_of
-from ..runtime.programs import map_rows
+from ..runtime.batches import map_rows
 
 STEP_POINTS = 64
 MAX_STEP_LAGS = {True: 2**20, False: 2**13}  # by whether a state allows long leaps
@@ -86,7 +86,7 @@ def _matrices(problem: Problem, derived: Derived) -> dict[str, np.ndarray]:
 
 def own_quantities(design: Design, draws: Draws) -> dict[str, np.ndarray]:
     """Those that the user's structure derives from its parameters."""
-    return map_rows(_own_quantities, design, draws.params) if design.structure.quantities else {}
+    return map_rows(_own_quantities, design, draws.params, light=True) if design.structure.quantities else {}
 
 
 def _own_quantities(design: Design, params: Params) -> dict[str, jax.Array]:

@@ -1,138 +1,101 @@
-"""Compiling functions, and running one over any number of rows."""
+"""Compiling functions. Each is traced and compiled once for each kind of arguments, whichever thread asks first."""
 
-import gc
 import threading
 from collections.abc import Callable
-from functools import cache, partial, wraps
-from pathlib import Path
-from typing import Any, TypeVar
-from weakref import WeakSet
+from functools import cache, lru_cache, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import jax
-import numpy as np
 
-from .threads import checkpoint, float64, in_threads
+from .kept_traces import kept
 
 T = TypeVar("T")
-BATCH = 128
 
-# Each applies to our own functions alone, and changes speed only. The first two keep a chain's small operations
-# on one core, where handing them between XLA's threads would take the cores from the other chains. The third
+# Each applies to our own functions alone, and changes speed only. The first three keep a chain's small operations
+# on one core, where handing them between XLA's threads would take the cores from the other chains. The fourth
 # keeps matrix products from YNNPACK, whose calls cost more than small products do and gain nothing on large ones.
-# The last picks the older code generator where JAX still has it, which compiles twice as fast.
-COMPILER_OPTIONS: dict[str, bool | str] = {
+# The rest shorten the compiling. The last picks the older code generator where JAX still has it.
+COMPILER_OPTIONS: dict[str, bool | int | str] = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_parallel_codegen_split_count": 4,
+    "xla_llvm_disable_expensive_passes": True,
     **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 10, 3) else {}),
 }
 TRACING = threading.RLock()  # threads that trace in turn share the traces of inner functions
-MOST_MAPPED = 0.8  # a share of the allowed memory mappings
-FEWEST_PROGRAMS = 20  # that are always kept, so that one fit never forgets its own over and over
+# A program with a posterior's density takes up to a thousand memory mappings, and XLA ends the process when Linux
+# allows no more, at 65,530. So only the latest programs stay in memory.
+MOST_PROGRAMS, MOST_LIGHT = 36, 200
 
 
-def compiled(function: Callable[..., T], static: int = 0) -> Callable[..., T]:
-    """`jax.jit`, with the first `static` arguments static."""
+class Call(NamedTuple):
+    """All that a trace depends on."""
 
-    @cache
-    def jitted() -> Any:
-        @wraps(function)
-        def in_turn(*args: Any) -> T:
-            with TRACING:
-                _programs.make_room()
-                return function(*args)
+    function: Callable[..., Any]
+    static: tuple[Any, ...]
+    tree: Any
+    types: tuple[Any, ...]
+    is_double: bool
 
-        _programs.caches.add(jitted)
-        return jax.jit(in_turn, static_argnums=range(static), compiler_options=known_options())
+
+def compiled(function: Callable[..., T], static: int = 0, light: bool = False) -> Callable[..., T]:
+    """`jax.jit`, with the first `static` arguments static.
+
+    A `light` function is short and has no long loop, so its machine code is not worth optimising.
+    """
 
     @wraps(function)
     def run(*args: Any) -> T:
-        return jitted()(*args)
+        leaves, tree = jax.tree.flatten(args[static:])
+        call = Call(function, args[:static], tree, tuple(map(jax.typeof, leaves)), jax.enable_x64.value)
+        with _FINDING:
+            program = (_light_program if light else _program)(call)
+        return program(leaves)
 
     return run
 
 
-class _Programs:
-    """Each program takes hundreds of memory mappings, and XLA ends the process when Linux allows no more."""
+class _Program:
+    def __init__(self, call: Call, **options: Any) -> None:
+        self.call, self.options, self.lock = call, options, threading.Lock()
+        self.jitted: Any = None
 
-    def __init__(self) -> None:
-        self.caches: WeakSet[Any] = WeakSet()
-        self.count = 0
-
-    def make_room(self) -> None:
-        """For one more, by forgetting all of ours if need be. Those in use live until their calls return."""
-        self.count += 1
-        if self.count > FEWEST_PROGRAMS and share_of_mappings() > MOST_MAPPED:
-            for jitted in list(self.caches):
-                jitted.cache_clear()
-            self.count = 0
-            gc.collect()
-
-
-_programs = _Programs()
+    def __call__(self, leaves: list[Any]) -> Any:
+        if self.jitted is None:
+            with self.lock:
+                if self.jitted is None:
+                    options = known_options() and known_options() | self.options
+                    jitted = jax.jit(kept(_on_leaves(self.call), self.call), compiler_options=options)
+                    found, self.jitted = jitted(*leaves), jitted
+                    return found
+        return self.jitted(*leaves)
 
 
-def share_of_mappings() -> float:
-    """Of those that Linux allows this process. Elsewhere it is 0."""
-    try:
-        used, allowed = (
-            Path(name).read_bytes() for name in ("/proc/self/maps", "/proc/sys/vm/max_map_count")
-        )
-    except OSError:
-        return 0.0
-    return used.count(b"\n") / int(allowed)
+def _on_leaves(call: Call) -> Callable[..., Any]:
+    def program(*leaves: Any) -> Any:
+        with TRACING:
+            return call.function(*call.static, *call.tree.unflatten(leaves))
+
+    program.__name__ = getattr((*call.static, call.function)[0], "__name__", "program")  # for JAX's logs
+    return program
+
+
+_FINDING = threading.Lock()
+_program = lru_cache(MOST_PROGRAMS)(_Program)
+
+
+@lru_cache(MOST_LIGHT)
+def _light_program(call: Call) -> _Program:
+    return _Program(call, xla_backend_optimization_level=0)
 
 
 @cache
-def known_options() -> dict[str, bool | str]:
+def known_options() -> dict[str, bool | int | str]:
     """None of them, if this JAX has dropped one. That costs only speed."""
     try:
         jax.jit(lambda x: x, compiler_options=COMPILER_OPTIONS).lower(0).compile()
     except jax.errors.JaxRuntimeError:
         return {}
     return COMPILER_OPTIONS
-
-
-@float64
-def map_rows(function: Callable[..., Any], context: Any, *arrays: Any) -> Any:
-    """Stack `function(context, *row)` over the rows, as NumPy. Any number of rows shares one compilation.
-
-    Each of `arrays` may also be a dict or a tuple of arrays.
-    """
-    count = len(jax.tree.leaves(arrays)[0])
-
-    def run(start: int) -> Any:
-        checkpoint()
-        size = min(BATCH, count - start)
-        rows = jax.tree.map(lambda a: padded(a[start : start + size]), arrays)
-        tables = _batch(function, context, size, rows)
-        return jax.tree.map(lambda table: np.asarray(table)[:size], tables)
-
-    if count <= BATCH:
-        return run(0)
-    starts = range(0, count, BATCH)
-    pieces = [run(0), *in_threads(run, starts[1:])]  # the first call compiles, and must do so only once
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
-
-
-def padded(rows: np.ndarray) -> np.ndarray:
-    table = np.zeros((BATCH, *rows.shape[1:]), rows.dtype)
-    table[: len(rows)] = rows
-    return table
-
-
-@partial(compiled, static=1)
-def _batch(function: Callable[..., Any], context: Any, count: Any, arrays: Any) -> Any:
-    one = jax.jit(function)  # traced once for both the shapes and the loop
-    shapes = one.eval_shape(context, *take_rows(arrays, 0))
-
-    def fill(row: Any, out: Any) -> Any:
-        values = one(context, *take_rows(arrays, row))
-        return jax.tree.map(lambda table, value: table.at[row].set(value), out, values)
-
-    empty = jax.tree.map(lambda s: jax.numpy.zeros((BATCH, *s.shape), s.dtype), shapes)
-    return jax.lax.fori_loop(0, count, fill, empty)
-
-
-def take_rows(tables: Any, rows: Any) -> Any:
-    return jax.tree.map(lambda table: table[rows], tables)

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from ..errors import require_number
 
 LONG_WAIT = 120.0  # seconds
-ADVICE = "With a time limit (time_limit=, or --time-limit) it would return what there is."
+ADVICE = " With a time limit (time_limit=, or --time-limit) it would return what there is."
 
 # These notes depend on the clock, so they are no warnings, which a program may have turned into errors.
 log = logging.getLogger("bayes_sysid")
@@ -39,18 +39,13 @@ def has_deadline() -> bool:
     return deadline.get() < math.inf
 
 
-def announced(seconds: float) -> bool:
-    """Say so if the wait will be long, and no limit will cut it short."""
-    if long := seconds > LONG_WAIT and not has_deadline():
-        log.warning(
-            "This fit may take roughly %.0f minutes, or more if it has to try again. %s", seconds / 60, ADVICE
-        )
-    return long
-
-
 @contextlib.contextmanager
 def signs_of_life(stage: Callable[[], str]) -> Iterator[None]:
-    """Name the `stage` after a long wait, and again each time that the wait has doubled."""
+    """Name the `stage` after a long wait, and again each time that the wait has doubled.
+
+    The rest of the wait is not forecast, since it depends on how many rounds the chains will need.
+    """
+    advice = "" if has_deadline() else ADVICE
     done, began = threading.Event(), time.monotonic()
 
     def watch() -> None:
@@ -58,7 +53,10 @@ def signs_of_life(stage: Callable[[], str]) -> Iterator[None]:
             if done.wait(began + LONG_WAIT * 2**doublings - time.monotonic()):
                 return
             log.warning(
-                "The fit has run for %.0f minutes, and is %s.", (time.monotonic() - began) / 60, stage()
+                "The fit has run for %.0f minutes, and is %s.%s",
+                (time.monotonic() - began) / 60,
+                stage(),
+                advice,
             )
 
     threading.Thread(target=watch, daemon=True).start()

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ..lti.system import triangular_factor
+from ..runtime.batches import BATCH
 from ..runtime.threads import in_threads
 from .density import LogDensity
 from .mixture import Mixture, moved_towards
@@ -39,8 +40,11 @@ class Charts(Protocol):
     def with_centre(self, x: np.ndarray) -> Self:
         """With one more chart, which suits the neighbourhood of x."""
 
-    def landed(self, k: int, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The x of each row in chart k, and the potential there of `densities[k]`."""
+    def mapped(self, k: int, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The x of each row in chart k, and ln |det dx / dz|. They are NaN outside the chart."""
+
+    def potentials(self, x: np.ndarray) -> np.ndarray:
+        """Of the posterior of x."""
 
     def located(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """z (charts, rows, size), and ln |det dx / dz| (charts, rows) up to a term that is the same for all charts."""
@@ -53,6 +57,11 @@ class Places(NamedTuple):
     stretch: np.ndarray  # a chart's potential plus this is the potential against the shared measure
     standard: np.ndarray  # z, whitened by the patch
     scores: np.ndarray  # ln of the patch's weight times its density, up to a constant
+
+    @property
+    def total(self) -> np.ndarray:
+        """ln of the atlas's density at each point, up to that constant."""
+        return logsumexp(self.scores, axis=0)
 
 
 class Points(NamedTuple):
@@ -93,14 +102,13 @@ class Atlas(NamedTuple):
         return Places(z, stretch, standard, np.where(np.isfinite(scores), scores, -np.inf))
 
     def weighed(self, x: np.ndarray, potential: np.ndarray) -> Points:
-        return Points(x, potential, -potential - logsumexp(self.places(x).scores, axis=0))
+        return Points(x, potential, -potential - self.places(x).total)
 
     def at(self, x: np.ndarray) -> Points:
         """Each point is evaluated in the chart that covers it best."""
-        places, potentials = self.places(x), []
-        for row, k in enumerate(np.argmax(places.scores, axis=0)):
-            potentials.append(self.charts.landed(k, places.z[k, row, None])[1][0] + places.stretch[k, row])
-        return self.weighed(x, np.array(potentials))
+        places = self.places(x)
+        which = np.argmax(places.scores, axis=0)
+        return self._landed(which, places.z[which, np.arange(len(x))])
 
     def sample(self, rng: np.random.Generator, count: int) -> Points:
         """Independent draws. Those outside the posterior have no weight."""
@@ -114,17 +122,21 @@ class Atlas(NamedTuple):
 
     def _landed(self, which: np.ndarray, z: np.ndarray) -> Points:
         """Each row of z is in the chart that `which` gives."""
+        x, log_jacobian = np.zeros_like(z), np.zeros(len(z))
+        for k in np.unique(which):
+            x[which == k], log_jacobian[which == k] = self.charts.mapped(k, z[which == k])
         drawn = Points(np.zeros_like(z), np.full(len(z), np.inf), np.full(len(z), -np.inf))
 
-        def land(k: int) -> None:
-            rows = np.flatnonzero(which == k)
-            x, potential = self.charts.landed(k, z[rows])
-            if (inside := np.isfinite(potential)).any():
-                rows, x, places = rows[inside], x[inside], self.places(x[inside])
-                drawn.x[rows], drawn.potential[rows] = x, potential[inside] + places.stretch[k]
-                drawn.log_weight[rows] = -drawn.potential[rows] - logsumexp(places.scores, axis=0)
+        def weigh(rows: np.ndarray) -> None:
+            potential = self.charts.potentials(x[rows]) - log_jacobian[rows]
+            if len(rows := rows[inside := np.isfinite(potential)]):
+                places = self.places(x[rows])
+                potential = potential[inside] + places.stretch[which[rows], np.arange(len(rows))]
+                drawn.x[rows], drawn.potential[rows] = x[rows], potential
+                drawn.log_weight[rows] = -potential - places.total
 
-        in_threads(land, np.unique(which))
+        usable = np.flatnonzero(np.isfinite(x.sum(axis=1) + log_jacobian))
+        in_threads(weigh, (usable[start : start + BATCH] for start in range(0, len(usable), BATCH)))
         return drawn._replace(log_weight=np.where(np.isfinite(drawn.log_weight), drawn.log_weight, -np.inf))
 
     def refit(self, x: np.ndarray, weights: np.ndarray) -> Self:

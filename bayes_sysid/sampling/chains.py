@@ -7,22 +7,24 @@ import numpy as np
 
 from ..runtime.threads import in_threads
 from ..runtime.waiting import has_deadline, time_is_up
+from .chain import State, run_chain
 from .density import LogDensity, typical_offset
+from .importance import HOPELESS, adapted
 from .mixture import MAX_COMPONENTS, Mixture
-from .nuts import Plan, State, Trace, run_chain
-from .sampler import Sampler
+from .sampler import EVEN, Sampler
+from .trace import Plan, Trace
 
 WARMUP = (15, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
 ODDS, MOST_TRIES = 2.0, 32  # on a jump, at which further tries are not worth their cost; for each jump
 CAUTIOUS = 0.93  # the acceptance to which steps are tuned once warm-up has seen divergences
-LONG_PATH = 30  # gradients in a step of NUTS, on a posterior with one mode
+LONG_PATH = 16  # gradients in a step of NUTS
 
 
 class Chains(Sampler):
     """The chains' positions and their shared mixture, from one stretch of sampling to the next."""
 
     def __init__(self, density: LogDensity, mixture: Mixture, count: int, rng: np.random.Generator) -> None:
-        super().__init__(density.gradient_in_values, acceptance=0.85, tries=1)
+        super().__init__(acceptance=0.85, tries=1)
         self.density, self.mixture, self.rng = density, mixture, rng
         self.most_steps = math.inf  # the mean length of a path in warm-up, beyond which that is given up
         self.states = [self._start(index % len(mixture.means)) for index in range(count)]
@@ -30,9 +32,9 @@ class Chains(Sampler):
     def _start(self, k: int) -> State:
         mean, size = self.mixture.means[k], self.density.size
         away = 1.2 * self.mixture.factors[k] @ self.rng.standard_normal(size)
-        share, value, gradient = typical_offset(self.density, mean, away)
+        share, value = typical_offset(self.density, mean, away)
         steps = np.full(MAX_COMPONENTS, -np.log(size) / 4)
-        return State(mean + share * away, np.asarray(value), gradient, steps)
+        return State(mean + share * away, value, steps)
 
     def warm_up(self, stretch: int = 1, give_up: Callable[[], bool] = lambda: False) -> bool:
         """`give_up` is asked if paths are long and few jumps land, so that the mixture is evidently a poor map.
@@ -41,31 +43,46 @@ class Chains(Sampler):
         """
         first, second, third = (stretch * count for count in WARMUP)
         self.is_wary = True
+        self._weigh()
         self._adapt(first)
         if self.path_length > 2 * self.most_steps:
             return False
         learning = self._adapt(second)
         if self.path_length > self.most_steps:
             return False
-        long = LONG_PATH if len(self.mixture.means) == 1 else LONG_PATH / 2
-        if time_is_up() or self.path_length > long and self.jump_rate < 0.5 and give_up():
+        if time_is_up() or self._struggles and give_up():
             return True
-        return self._settle(learning, third)
+        if not self.efficiency:
+            visited = learning.x.reshape(-1, self.density.size)
+            self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
+        goes_on = self._settle(learning, third)
+        if goes_on and self._struggles:
+            give_up()
+        return goes_on
+
+    @property
+    def _struggles(self) -> bool:
+        return self.path_length > LONG_PATH and self.jump_rate < 0.5 and not self.efficiency
+
+    def _weigh(self) -> None:
+        """Fit the mixture by importance weights, unless a whole run has shown more of the posterior than they would."""
+        self.efficiency = 0.0
+        if self.work:
+            return
+        found = adapted(self.density, self.mixture, self.rng)
+        if found.efficiency > HOPELESS:
+            self.mixture = found.mixture
+        if found.efficiency > EVEN:
+            self.efficiency, self.jump_rate = found.efficiency, found.jump_rate
 
     def _settle(self, learning: Trace, count: int) -> bool:
-        """Refit the mixture to the points of `learning`, and tune the step sizes on it. The result is `warm_up`'s."""
-        old_mixture, old_rate = self.mixture, self.jump_rate
-        did_carry = self.jumps_carry and self.tries == 1
-        visited = learning.x.reshape(-1, self.density.size)
-        self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
+        """Tune the step sizes on the final mixture. The result is `warm_up`'s."""
         settling = self._adapt(count)
         if self.path_length > self.most_steps:
             return False
         if _diverges_late(learning) or _diverges_late(settling):
             self.acceptance = CAUTIOUS
             self._adapt(count)
-        if did_carry and self.jump_rate < old_rate:  # few points blur a shape that was right
-            self.mixture, self.jump_rate, self.tries = old_mixture, old_rate, 1
         self.is_wary = self.acceptance == CAUTIOUS
         steps = np.mean([state.log_steps for state in self.states], axis=0)
         self.states = [state._replace(log_steps=steps) for state in self.states]
@@ -80,7 +97,10 @@ class Chains(Sampler):
         self.states = [state._replace(log_steps=steps) for state in self.states]
 
     def _adapt(self, count: int) -> Trace:
+        expected = self.jump_rate
         trace = self.follow(self.plan(3 / (3 + np.arange(count)) ** 0.75))
+        if self.jump_rate < 0.6 * expected:  # NUTS has found what the importance weights missed
+            self.efficiency = 0.0
         if trace.steps.any():
             self.path_length = float(trace.steps.mean(where=trace.steps > 0))
             self.tries = self._tries_after(trace)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, special
 
+from ..runtime.threads import in_threads
+
 MAX_R_HAT = 1.01
 MAX_DISAGREEMENT = 1.05
 MIN_ESS = 400
@@ -148,18 +150,18 @@ class Diagnostics:
 
 def worst_mixing(quantities: Mapping[str, np.ndarray]) -> tuple[float, float, str]:
     """The largest R-hat, the smallest bulk ESS and whose R-hat it is, over arrays (chains, draws, ...)."""
-    r_hat, ess, worst = 0.0, np.inf, ""
+    names, tables = [], []
     for name, values in quantities.items():
         series = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
         if not np.isfinite(series).all():
             return np.inf, 0.0, name
-        series = series[np.ptp(series, axis=(1, 2)) > 0]
-        for start in range(0, len(series), 64):
-            r_hats, sizes = mixing(series[start : start + 64])
-            ess = min(ess, float(sizes.min()))
-            if r_hats.max() > r_hat:
-                r_hat, worst = float(r_hats.max()), name
-    return (r_hat, ess, worst) if worst else (np.inf, 0.0, "every quantity")
+        tables.append(series[np.ptp(series, axis=(1, 2)) > 0])
+        names += [name] * len(tables[-1])
+    if not names:
+        return np.inf, 0.0, "every quantity"
+    parts = np.array_split(np.concatenate(tables), 1 + len(names) // 16)
+    r_hats, sizes = np.hstack(in_threads(mixing, parts))
+    return float(r_hats.max()), float(sizes.min()), names[r_hats.argmax()]
 
 
 def mixing(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,19 +3,19 @@
 A point's weight is the posterior's density there over the map's. All weights here are logarithms.
 """
 
-from typing import Any
-
 import numpy as np
 
 
-def chosen_try(weights: np.ndarray, gumbel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One try along the last axis, drawn by weight with `gumbel` noise, and the summed weight of its rivals."""
-    chosen = np.argmax(weights + gumbel, axis=-1)
-    is_chosen = np.arange(weights.shape[-1]) == chosen[..., None]
-    return chosen, np.logaddexp.reduce(np.where(is_chosen, -np.inf, weights), axis=-1)
+def chosen_tries(weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """For weights (jumps, tries): the try that each jump chooses, and the weight below which a chain takes it.
 
-
-def lands(weights: Any, rivals: Any, slack: Any) -> Any:
-    """In NumPy or JAX. `weights` are the present point's and the chosen try's, and `slack` is an exponential draw."""
-    back, forth = weights.__array_namespace__().logaddexp(weights, rivals)
-    return back - slack < forth
+    Neither depends on where the chain is, so both are found for many jumps at once.
+    """
+    chosen = np.argmax(weights + rng.gumbel(size=weights.shape), axis=1)
+    rivals = np.logaddexp.reduce(
+        np.where(np.arange(weights.shape[1]) == chosen[:, None], -np.inf, weights), axis=1
+    )
+    # It lands if its own weight and the rivals' sum to less than this.
+    most = np.logaddexp.reduce(weights, axis=1) + rng.exponential(size=len(weights))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return chosen, np.where(np.isfinite(most), most + np.log1p(-np.exp(rivals - most)), -np.inf)

@@ -5,6 +5,7 @@ which keeps the chain reversible. This is the within-orbit adaptation of Bou-Rab
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,12 +19,9 @@ DIVERGENT = 1000.0  # nats, as in NumPyro
 class Phase(NamedTuple):
     x: Any
     momentum: Any
-    potential: Any
     gradient: Any
-
-    @property
-    def energy(self) -> Any:
-        return self.potential + (self.momentum**2).sum() / 2
+    energy: Any  # infinite where it cannot be computed
+    notes: Any = None  # whatever else `leapfrog` finds there
 
 
 class Step(NamedTuple):
@@ -34,19 +32,22 @@ class Step(NamedTuple):
 
 
 def split_step(leapfrog: Callable[[Any, Phase], Phase], size: Any, start: Phase, has_edge: bool) -> Step:
-    """If the density `has_edge`, an infinite potential marks it, and shorter steps would meet it too."""
+    """If the density `has_edge`, an infinite energy marks it, and shorter steps would meet it too.
+
+    A step of no `size` only evaluates the density.
+    """
 
     def attempt(search: tuple[Any, Step]) -> tuple[Any, Step]:
         """One loop tries both ways, so that `leapfrog` is compiled once. `halvings` is -1 on the way out."""
         halvings, found = search
         back = found.halvings >= 0
-        origin = _choose(back, found.end, start)
+        origin = choose(back, found.end, start)
         used, end = _in_parts(leapfrog, jnp.where(back, -size, size), 1 << halvings, origin)
-        outside = has_edge & jnp.isinf(end.potential)
-        settled = (jnp.abs(end.energy - origin.energy) < TOLERANCE) | outside
+        outside = has_edge & jnp.isinf(end.energy)
+        settled = (jnp.abs(end.energy - origin.energy) < TOLERANCE) | outside | (size == 0)
         arrived = ~back & (settled | (halvings == MOST_HALVINGS))
         found = Step(
-            _choose(back, found.end, end),
+            choose(back, found.end, end),
             found.gradients + used,
             jnp.where(arrived, halvings, found.halvings),
             jnp.where(back, settled, outside),
@@ -64,13 +65,13 @@ def split_step(leapfrog: Callable[[Any, Phase], Phase], size: Any, start: Phase,
 def _in_parts(
     leapfrog: Callable[[Any, Phase], Phase], size: Any, parts: Any, start: Phase
 ) -> tuple[Any, Phase]:
-    """The number of parts that were taken, which is less if the potential became infinite, and the end."""
+    """The number of parts that were taken, which is less if the energy became infinite, and the end."""
     return jax.lax.while_loop(
-        lambda now: (now[0] < parts) & jnp.isfinite(now[1].potential),
+        lambda now: (now[0] == 0) | (now[0] < parts) & jnp.isfinite(now[1].energy),
         lambda now: (now[0] + 1, leapfrog(size / parts, now[1])),
         (0, start),
     )
 
 
-def _choose(condition: Any, one: Phase, other: Phase) -> Phase:
-    return Phase(*[jnp.where(condition, *pair) for pair in zip(one, other, strict=True)])
+def choose(condition: Any, one: Phase, other: Phase) -> Phase:
+    return jax.tree.map(partial(jnp.where, condition), one, other)

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from ..lti.system import triangular_factor
 
@@ -14,7 +14,7 @@ MAX_COMPONENTS = 8
 
 
 class Mixture(NamedTuple):
-    """Component k is means[k] + factors[k] @ t. `inverses` are those of `factors`. Works in NumPy and JAX."""
+    """Component k is means[k] + factors[k] @ t. `inverses` are those of `factors`."""
 
     log_weights: Any
     means: Any
@@ -32,17 +32,19 @@ class Mixture(NamedTuple):
         return cls(log_weights, means, factors, np.linalg.inv(factors), np.linalg.slogdet(factors)[1], tails)
 
     def component_scores(self, x: Any) -> Any:
-        """ln of each weight times its density at x (..., d), up to a constant that all components share."""
-        xp, offsets = x.__array_namespace__(), x[..., None, :] - self.means
-        return self.scores_of(xp.einsum("kij,...kj->...ki", self.inverses, offsets))
+        """ln of each weight times its density at one point x, or at each row, up to a constant that all components share."""
+        standard = (np.atleast_2d(x) - self.means[:, None]) @ self.inverses.mT
+        return self.scores_of(standard.swapaxes(0, 1)).reshape(*x.shape[:-1], len(self.means))
 
     def scores_of(self, standard: Any) -> Any:
         """The same, from a point's t (..., components, d) in each component."""
-        spread = standard.__array_namespace__().log1p((standard**2).sum(axis=-1) / self.df)
+        spread = np.log1p(np.vecdot(standard, standard) / self.df)
         return self.log_weights - self.log_dets - (self.df + standard.shape[-1]) / 2 * spread
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        return logsumexp(self.component_scores(x), axis=-1) + student_constant(float(self.df), x.shape[-1])
+        return np.logaddexp.reduce(self.component_scores(x), axis=-1) + student_constant(
+            float(self.df), x.shape[-1]
+        )
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return self.labelled_sample(rng, count)[1]
@@ -69,8 +71,12 @@ class Mixture(NamedTuple):
         """With one more component that spans the others. In its metric NUTS crosses what lies between them."""
         count, middle = len(self.means), self.means.mean(axis=0)
         root = triangular_factor(np.vstack([*self.factors.mT, 1.5 * (self.means - middle)])) / np.sqrt(count)
-        weights = np.append(np.exp(self.log_weights), 0.25)
-        return Mixture.of(weights, [*self.means, middle], [*self.factors, root.T], self.df)
+        return self.with_component(0.25, middle, root.T)
+
+    def with_component(self, weight: float, mean: np.ndarray, factor: np.ndarray) -> Mixture:
+        """The others' weights sum to 1 beside it."""
+        weights = np.append(np.exp(self.log_weights), weight)
+        return Mixture.of(weights, [*self.means, mean], [*self.factors, factor], self.df)
 
     def padded(self) -> Mixture:
         """The same density with `MAX_COMPONENTS` components, so that all mixtures share compiled code."""
@@ -78,17 +84,17 @@ class Mixture(NamedTuple):
         log_weights = np.where(np.arange(MAX_COMPONENTS) < len(self.means), self.log_weights[index], -np.inf)
         return Mixture._make([log_weights, *[part[index] for part in self[1:5]], self.df])
 
-    def refit(self, points: np.ndarray, trust: float, turns: int = 1) -> Mixture:
-        """EM towards `points`. Each component's present shape counts as `trust` points, so none collapses."""
+    def refit(self, points: np.ndarray, trust: float, turns: int = 1, counts: Any = 1.0) -> Mixture:
+        """EM towards `points` with `counts`. A component's present shape counts as `trust`, so none collapses."""
         fitted = self
         for _ in range(turns):
-            shares = softmax(fitted.component_scores(points), axis=-1)
+            shares = softmax(fitted.component_scores(points), axis=-1) * np.reshape(counts, (-1, 1))
             means, factors = [], []
             for k, share in enumerate(shares.T):
                 middle, factor = moved_towards((points - self.means[k]) @ self.inverses[k].T, share, trust)
                 means.append(self.means[k] + self.factors[k] @ middle)
                 factors.append(self.factors[k] @ factor * np.sign(np.diag(factor)))
-            weights = shares.mean(axis=0)
+            weights = shares.sum(axis=0) / shares.sum()
             fitted = Mixture.of(weights + 0.05 / len(weights), means, factors, self.df)  # visit them all
         return fitted
 
@@ -103,8 +109,7 @@ class Mixture(NamedTuple):
             worst = np.argsort(best.log_density(train))[: max(len(train) // 5, 1)]
             seed = train[rng.choice(worst)]
             parent = np.argmax(best.component_scores(seed))
-            weights = np.append(np.exp(best.log_weights), 0.2)
-            trial = Mixture.of(weights, [*best.means, seed], [*best.factors, best.factors[parent]], self.df)
+            trial = best.with_component(0.2, seed, best.factors[parent])
             for _ in range(4):
                 trial = trial.refit(train, size, 3)
             if trial.log_density(points[held]).mean() > best.log_density(points[held]).mean() + 0.02:

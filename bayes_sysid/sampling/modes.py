@@ -29,7 +29,6 @@ class Mode(NamedTuple):
 
 
 def find_modes(
-    f: Objective,
     descend: Callable[[np.ndarray], tuple[float, np.ndarray]],
     starts: list[np.ndarray],
     scatter: Callable[[], np.ndarray],
@@ -41,7 +40,6 @@ def find_modes(
 
     The last `trusted` starts come from wide searches of their own. If they all end at the best mode, that is enough.
     """
-    f(starts[0])  # compile before the threads start
     ends = in_threads(descend, starts) if trusted else []
     if ends and max(value for value, _ in ends[-trusted:]) < min(value for value, _ in ends) + 0.1:
         return modes_among(ends, measure)
@@ -104,7 +102,7 @@ def laplace_mode(gradients: Gradients, x: np.ndarray, widest: np.ndarray, shape:
 
     (value, gradient), factor = f(x), 1e-3 * np.eye(len(x)) if shape is None else shape
     for turn in range(25):
-        ahead, behind = (gradients(x + side * factor.T) for side in (0.3, -0.3))
+        ahead, behind = in_threads(gradients, (x + 0.3 * factor.T, x - 0.3 * factor.T))
         blocked = ~np.isfinite(ahead[0] + behind[0])
         if blocked.any():
             factor = factor * np.where(blocked, 0.1, 1.0)

@@ -13,10 +13,11 @@ from numpyro.infer import NUTS
 from numpyro.infer.util import ParamInfo
 
 from ..errors import require_count, require_flag, require_number
-from ..runtime.programs import BATCH, compiled
+from ..runtime.batches import BATCH
+from ..runtime.programs import compiled
 from ..runtime.threads import checkpoint
 from ..runtime.waiting import time_is_up
-from .density import LogDensity, typical_offset
+from .density import LogDensity, objective, typical_offset
 
 FEWEST_DRAWS = 8  # that a chain returns after its time has run out
 STATISTICS = ("lp", "acceptance_rate", "diverging", "n_steps", "step_size", "energy")
@@ -93,8 +94,9 @@ def run_nuts(
 
 def _start(density: LogDensity, frame: Frame, rng: np.random.Generator) -> ParamInfo:
     z = rng.standard_normal(density.size)
-    share, value, gradient = typical_offset(density, frame.centre, frame.factor @ z)
-    return ParamInfo(share * z, np.asarray(value), gradient @ frame.factor)
+    z *= typical_offset(density, frame.centre, frame.factor @ z)[0]
+    value, gradient = objective(density)(frame.centre + frame.factor @ z)
+    return ParamInfo(z, np.asarray(value), gradient @ frame.factor)
 
 
 def _kernel(

@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..runtime.waiting import limited
-from .nuts import Plan, Trace
+from .trace import Plan, Trace
 
-LANDINGS = 1.5  # among as many jumps as cost one gradient. With more, jumps carry the chains
+GRADIENT_IN_VALUES = (
+    6.0  # how many values of a density cost as much as a gradient. Counted, so that a seed repeats
+)
+CARRYING, CARRYING_IF_EVEN = 0.5, 0.25  # shares of the jumps that must land, if they are to carry the chains
+EVEN = 0.3  # the efficiency of importance weights from which the map is taken to cover the posterior's tails
 STILL = 0.03  # the chance that no jump lands between two draws, if they do
 WARY = 6.0  # times the jumps' work, which NUTS gets in warm-up and after a divergence
 FEWEST_DRAWS = 25  # that a chain returns after its time has run out
@@ -19,9 +23,10 @@ FEWEST_DRAWS = 25  # that a chain returns after its time has run out
 class Sampler(ABC):
     """A subclass draws the map of the posterior as it warms up, and moves the chains on it."""
 
-    def __init__(self, gradient_in_values: float, acceptance: float, tries: int) -> None:
-        self.gradient_in_values, self.acceptance, self.tries = gradient_in_values, acceptance, tries
+    def __init__(self, acceptance: float, tries: int) -> None:
+        self.acceptance, self.tries = acceptance, tries
         self.jump_rate = 0.0
+        self.efficiency = 0.0  # of the map's importance weights, if that is known
         self.path_length = 1.0  # gradients in a step of NUTS, in warm-up
         self.is_wary = False
         self.transitions = 0  # the steps of NUTS in the last sample, among which its divergences count
@@ -35,14 +40,15 @@ class Sampler(ABC):
     @property
     def jumps_carry(self) -> bool:
         """A jump needs no gradient. Where enough of them land, NUTS is needed only for the tails."""
-        return self.jump_rate * self.gradient_in_values > LANDINGS
+        return self.jump_rate > (CARRYING_IF_EVEN if self.efficiency > EVEN else CARRYING)
 
     @property
     def period(self) -> int:
-        """How many iterations share one step of NUTS. Their jumps cost as much as it does."""
+        """How many iterations share one step of NUTS. Their jumps cost as much as it does, or more if they are even."""
         if not self.jumps_carry:
             return 1
-        jumps = self.path_length * self.gradient_in_values / self.tries
+        jumps = self.path_length * GRADIENT_IN_VALUES / self.tries
+        jumps *= max(self.efficiency / (1 - min(self.efficiency, 0.8)) / EVEN * (1 - EVEN), 1.0)
         return max(round(jumps / WARY if self.is_wary else jumps), 2)
 
     def plan(self, gains: np.ndarray) -> Plan:
@@ -53,7 +59,7 @@ class Sampler(ABC):
         stays = float(np.clip(1 - self.jump_rate, STILL, 1 - STILL))
         repeats = min(round(math.log(STILL) / math.log(stays)), self.period)
         trace = self.follow(self.plan(np.zeros(draws * thin * repeats)), repeats)
-        self.work = trace.steps.sum() + trace.steps.size * self.tries / self.gradient_in_values
+        self.work = trace.steps.sum() + trace.steps.size * self.tries / GRADIENT_IN_VALUES
         if (reached := trace.x.shape[1] // (thin * repeats)) < min(draws, FEWEST_DRAWS):
             self.transitions = 0
             with limited(None):  # a jump is quick, where a step of NUTS may take a hundred gradients

@@ -1,6 +1,6 @@
 """Chains that follow an `Atlas`, and draw it as they warm up.
 
-An iteration jumps to one of many independent draws from the atlas, as in `nuts.py`. It may then pick a patch k with
+An iteration jumps to one of many independent draws from the atlas, as in `chain.py`. It may then pick a patch k with
 a probability r_k(x), and take a step of NUTS on the posterior in that patch's chart and metric. That step stands with
 the probability r_k(new) / r_k(old). Both moves leave the posterior invariant whatever the atlas is.
 """
@@ -10,19 +10,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax, logsumexp, softmax
 
-from ..runtime.threads import checkpoint, in_threads
+from ..runtime.threads import in_threads
 from ..runtime.waiting import time_is_up
 from .atlas import Atlas, Places, Points
-from .jumps import chosen_try, lands
-from .mixture import MAX_COMPONENTS
-from .nuts import NO_STEP, Plan, State, Trace, nuts_step
+from .diagnostics import MAX_DIVERGENT_SHARE
+from .jumps import chosen_tries
+from .nuts import Step, nuts_step
 from .sampler import Sampler
+from .trace import Plan, Trace
 
 STAGES, STAGE_LENGTH = 8, 20
 LONGEST_WARMUP = STAGES * STAGE_LENGTH
 NEW_PATCHES = 16  # after each stage
 SCOUTS = 64  # draws from each new patch. Without them the atlas would follow a ridge by one patch a stage
-TRIES = 32  # for each jump
+TRIES, FEWEST_TRIES = 32, 16  # for each jump
+ODDS = 5.0  # on a jump. After warm-up the tries are cut, as long as they leave these
+RAREST = 7  # iterations of warm-up for each step of NUTS
 MOSTLY, NEARLY_ALWAYS = 0.75, 0.88  # shares of the jumps that land
 NEGLIGIBLE = 0.01  # a share of the posterior
 STUCK = 50  # draws without a jump
@@ -42,16 +45,18 @@ class Walkers(Sampler):
     """Its points are x, in no chart."""
 
     def __init__(self, atlas: Atlas, starts: np.ndarray, rng: np.random.Generator) -> None:
-        super().__init__(atlas.charts.densities[0].gradient_in_values, ACCEPTANCE, TRIES)
+        super().__init__(ACCEPTANCE, TRIES)
         self.atlas, self.rng = atlas, rng
-        self.may_give_up = False  # once a walker is stuck, since the atlas then has a hole
-        self.has_given_up = False
+        self.may_give_up = (
+            False  # once a walker is stuck, since the atlas then has a hole, or too many steps diverge
+        )
+        self.has_given_up = self.has_diverged = False  # in the last run
         self.walkers = [Walker(atlas.at(x[None]), -1.0 - np.log(len(x)) / 4) for x in starts]
         self.seen: tuple[Points, Points] | None = None  # tried and visited, since the atlas last changed
 
     def warm_up(self, stretch: int = 1) -> None:
         """Stages of drawing the atlas, until jumps nearly always land and new patches find no more of the posterior."""
-        count, rates, settled = stretch * STAGE_LENGTH, [0.0], 0
+        count, rates, settled, self.tries = stretch * STAGE_LENGTH, [0.0], 0, TRIES
         for stage in range(STAGES):
             if time_is_up() or settled == 2:
                 self.report((STAGES - stage) * count * len(self.walkers))
@@ -59,22 +64,28 @@ class Walkers(Sampler):
             before = self.atlas
             if self.seen:
                 self._redraw(*self.seen)
-            moves = np.arange(count) % (2 if self.jump_rate > MOSTLY else 1) == 0
+            moves = np.arange(count) % (min(self.period, RAREST) if self.jump_rate > MOSTLY else 2) == 0
             tried, visited, trace = self._run(moves, 3 / (3 + np.arange(count) + stage * count / 4) ** 0.75)
             rates.append(trace.jumped.mean())
             self.jump_rate, self.path_length = (rates[-1] + rates[-2]) / 2, trace.steps[:, moves].mean()
             complete = self.seen and rates[-1] > NEARLY_ALWAYS and _share_missed(before, tried) < NEGLIGIBLE
             self.seen, settled = (tried, visited), settled + 1 if complete else 0
+        odds = self.jump_rate / max(1 - self.jump_rate, 0.01)  # which grow about in proportion to the tries
+        if stretch == 1:
+            self.tries = max(int(TRIES * ODDS / max(odds, ODDS)), FEWEST_TRIES)
 
     def follow(self, plan: Plan, repeats: int = 1) -> Trace:
         pieces, visited, idle = [], [], np.zeros(len(self.walkers))
+        allowed = MAX_DIVERGENT_SHARE * len(self.walkers) * plan.moves.sum()
         for start in range(0, len(plan.moves), STAGE_LENGTH):
             part = slice(start, start + STAGE_LENGTH)
             tried, path, trace = self._run(plan.moves[part], plan.gains[part], repeats)
             pieces.append(trace)
             visited.append(path.heaviest(2))
             idle = np.where(trace.jumped.any(axis=1), 0, idle + STAGE_LENGTH)
-            self.has_given_up = self.may_give_up and idle.max() > STUCK * repeats
+            allowed -= trace.diverging.sum()
+            self.has_diverged = allowed < 0
+            self.has_given_up = self.may_give_up and (self.has_diverged or idle.max() > STUCK * repeats)
             if self.has_given_up or time_is_up():
                 break
         self.seen = tried, Points.joined(visited).heaviest(POOL)
@@ -85,21 +96,23 @@ class Walkers(Sampler):
         count = len(self.walkers)
         tried = self.atlas.sample(self.rng, count * len(moves) * self.tries)
 
+        chosen, limits = chosen_tries(tried.log_weight.reshape(-1, self.tries), self.rng)
+        chosen += self.tries * np.arange(len(chosen))
+
         def walk(chain: tuple[Walker, np.ndarray, np.random.Generator]) -> tuple[Walker, Points, np.ndarray]:
             (walker, own, rng), path, rows = chain, [], []
-            for move, gain, choices in zip(moves, gains, own, strict=True):
-                checkpoint()
-                landing = _jump(walker.point, tried.take(choices), rng)
-                walker = walker._replace(point=landing or walker.point)
-                row = np.array(NO_STEP)
+            for move, gain, jump in zip(moves, gains, own, strict=True):
+                if jumped := walker.point.log_weight[0] < limits[jump]:
+                    walker = walker._replace(point=tried.take([chosen[jump]]))
+                step = Step()
                 if move and not time_is_up():
-                    walker, row = _step(self.atlas, walker, gain, rng)
+                    walker, step = _step(self.atlas, walker, gain, rng)
                 path.append(walker.point)
-                rows.append([*walker.point.potential, *row, landing is not None])
+                rows.append([*walker.point.potential, *step, jumped])
                 self.report(1 / repeats)
             return walker, Points.joined(path), np.array(rows)
 
-        shares = np.arange(len(tried.x)).reshape(count, len(moves), self.tries)
+        shares = np.arange(len(chosen)).reshape(count, len(moves))
         results = in_threads(walk, zip(self.walkers, shares, self.rng.spawn(count), strict=True))
         self.walkers, paths, rows = map(list, zip(*results, strict=True))
         trace = Trace(np.array([path.x for path in paths]), *np.transpose(rows, (2, 0, 1)))
@@ -134,28 +147,19 @@ def _share_missed(atlas: Atlas, tried: Points) -> float:
     return np.exp(best.log_weight[missed] - total).sum()
 
 
-def _jump(point: Points, tries: Points, rng: np.random.Generator) -> Points | None:
-    """Where it lands, or None if it is refused."""
-    chosen, rivals = chosen_try(tries.log_weight, rng.gumbel(size=len(tries.x)))
-    weights = np.append(point.log_weight, tries.log_weight[chosen])
-    return tries.take([chosen]) if lands(weights, rivals, rng.exponential()) else None
-
-
-def _step(atlas: Atlas, walker: Walker, gain: float, rng: np.random.Generator) -> tuple[Walker, np.ndarray]:
-    """With the `Trace` from `acceptance` to `step_size`."""
+def _step(atlas: Atlas, walker: Walker, gain: float, rng: np.random.Generator) -> tuple[Walker, Step]:
     (point, log_step), here = walker, atlas.places(walker.point.x)
     k = int(np.argmax(_log_chances(here) + rng.gumbel(size=len(here.z))))
-    z, steps = here.z[k, 0], np.full(MAX_COMPONENTS, log_step)
-    start = State(z, np.asarray(point.potential[0] - here.stretch[k, 0]), np.full_like(z, np.nan), steps)
-    end, row = nuts_step(atlas.charts.densities[k], atlas.patches.component(k), start, rng, gain, ACCEPTANCE)
+    patch = atlas.patches.component(k).padded()
+    z, potential, step = nuts_step(atlas.charts.densities[k], patch, 0, here.z[k, 0], np.exp(log_step), rng)
 
-    x, potential = atlas.charts.landed(k, end.x[None])
-    if np.isfinite(potential[0]):
+    x = atlas.charts.mapped(k, z[None])[0]
+    if np.isfinite(x.sum() + potential):
         there = atlas.places(x)
         if _log_chances(here)[k] - _log_chances(there)[k] < rng.exponential():
-            potential = potential + there.stretch[k]
-            point = Points(x, potential, -potential - logsumexp(there.scores, axis=0))
-    return Walker(point, float(end.log_steps[0])), row
+            shared = potential + there.stretch[k]
+            point = Points(x, shared, -shared - there.total)
+    return Walker(point, log_step + gain * (step.acceptance - ACCEPTANCE)), step
 
 
 def _log_chances(place: Places) -> np.ndarray:

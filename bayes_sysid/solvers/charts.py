@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..runtime.programs import map_rows
+from ..runtime.batches import map_rows
 from .straightened import Straightened
 
 WIDEST_OFFSET = 0.8
@@ -29,12 +29,11 @@ class Charts(NamedTuple):
         centred = self.first.centred_at(x) if self.first.echelon else None
         return self._replace(densities=(*self.densities, centred or self.first))
 
-    def landed(self, k: int, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        x, log_jacobian = self.densities[k].bent_alone(z)
-        potential, stable = np.full(len(z), np.inf), np.isfinite(x.sum(axis=1) + log_jacobian)
-        if stable.any():
-            potential[stable] = self.first.solver.potentials(x[stable]) - log_jacobian[stable]
-        return x, potential
+    def mapped(self, k: int, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.densities[k].mapped(z)
+
+    def potentials(self, x: np.ndarray) -> np.ndarray:
+        return self.first.solver.potentials(x)
 
     def located(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         first, count = self.first, len(self.densities)

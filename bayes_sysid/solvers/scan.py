@@ -24,9 +24,11 @@ from ..core.joint import STATIC
 from ..core.observations import NOISE_SCALE, Observation
 from ..core.protocols import Params
 from ..lti.kalman import Feedback
-from ..runtime.programs import compiled, map_rows, take_rows
+from ..runtime.batches import map_rows, take_rows
+from ..runtime.programs import compiled
 from ..runtime.threads import float64
-from ..sampling.density import potential_and_gradient
+from ..sampling.density import LogDensity
+from ..sampling.evaluation import VALUES, evaluate
 from .conditional import Conditional, misfit, updated
 
 
@@ -61,8 +63,8 @@ class Point(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Solver:
-    """A `LogDensity`. Its switches are arrays, so that every setting shares one compiled program."""
+class Solver(LogDensity):
+    """Its switches are arrays, so that every setting shares one compiled program."""
 
     design: Design = field(metadata=STATIC)
     stable: bool = field(metadata=STATIC)
@@ -105,9 +107,9 @@ class Solver:
         return self.stable or any(prior.support != real for prior in self.design.prior.knowledge.values())
 
     @property
-    def gradient_in_values(self) -> float:
-        """It is more where the rows are filtered, since the way back must store and revisit each."""
-        return 6.0 if self.gaps or self.design.structure.rows_run else 3.0
+    def extras(self) -> int:
+        """The `noise` and the `coefficients` of a `Point`."""
+        return 2 * self.design.count
 
     @property
     def tails(self) -> float | None:
@@ -128,14 +130,12 @@ class Solver:
 
     def potential(self, x: jax.Array) -> jax.Array:
         """-ln of the unnormalised density of x, whose integral is the evidence of the scaled outputs."""
-        zero = jnp.zeros(self.design.count)
-        return self._point(x, zero, zero).potential
+        return self.detailed(x, jnp.zeros(self.extras))[0]
 
-    def potentials(self, x: np.ndarray) -> np.ndarray:
-        return self.points(x).potential
-
-    def gradients(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return map_rows(potential_and_gradient, self, x)
+    @jax.jit  # so that it is traced once for all coordinates
+    def detailed(self, x: jax.Array, extras: jax.Array) -> tuple[jax.Array, Point]:
+        point = self._point(x, *jnp.split(extras, 2))
+        return point.potential, jax.lax.stop_gradient(point)
 
     @float64
     def curvature(self, x: np.ndarray) -> np.ndarray:
@@ -144,12 +144,11 @@ class Solver:
 
     def points(self, x: np.ndarray, *, noise: Any = None, coefficients: Any = None) -> Point:
         """For each row of x, in NumPy. What x lacks at its end is taken as zero."""
-        x, zeros = np.pad(x, ((0, 0), (0, self.size - x.shape[1]))), np.zeros((len(x), self.design.count))
         if not self.size and noise is None and coefficients is None:  # nothing varies from row to row
-            only = map_rows(Solver._point, self, x[:1], zeros[:1], zeros[:1])
-            return take_rows(only, np.zeros(len(x), int))
+            return take_rows(evaluate(self, x[:1], VALUES).details, np.zeros(len(x), int))
+        x, zeros = np.pad(x, ((0, 0), (0, self.size - x.shape[1]))), np.zeros((len(x), self.design.count))
         given = [zeros if array is None else array for array in (noise, coefficients)]
-        return map_rows(Solver._point, self, x, *given)
+        return evaluate(self, np.hstack([x, *given]), VALUES).details
 
     def draws(self, point: Point) -> Draws:
         """The models at some points."""

@@ -19,7 +19,8 @@ from ..core.even_poles import EvenPoles
 from ..core.observations import NOISE_COUPLING, NOISE_SCALE
 from ..core.structure import PoleChart
 from ..lti.predictors import filled
-from ..runtime.programs import map_rows
+from ..runtime.batches import map_rows
+from ..sampling.density import LogDensity, where_finite
 from .scan import Solver
 
 
@@ -34,8 +35,8 @@ def can_straighten_noise(solver: Solver) -> bool:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Straightened:
-    """A `LogDensity` with the same integral as the solver's. A block that is None stays as it is in x."""
+class Straightened(LogDensity):
+    """It has the same integral as the solver's. A block that is None stays as it is in x."""
 
     solver: Solver
     echelon: Any
@@ -75,16 +76,12 @@ class Straightened:
         """A path that runs into unstable poles has taken too long a step, and counts as divergent."""
         return self.solver.has_edge
 
-    @property
-    def gradient_in_values(self) -> float:
-        return self.solver.gradient_in_values
-
     def potential(self, z: jax.Array) -> jax.Array:
         x, log_jacobian = self._bent(z)
         return self.solver.potential(x) - log_jacobian
 
     def potentials(self, z: np.ndarray) -> np.ndarray:
-        x, log_jacobian, _ = self._mapped(z, 0 * z, 0.0)
+        x, log_jacobian = self.mapped(z)
         return self.solver.potentials(np.nan_to_num(x)) - log_jacobian
 
     def gradients(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,19 +93,17 @@ class Straightened:
 
     def _gradients(self, z: np.ndarray, volume: float) -> tuple[np.ndarray, np.ndarray]:
         """By the chain rule, so that the solver's program is not compiled again. `volume` weighs the Jacobian."""
-        x, log_jacobian, _ = self._mapped(z, 0 * z, 0.0)
+        x, log_jacobian = self.mapped(z)
         values, slopes = self.solver.gradients(np.nan_to_num(x))
-        values, slopes = values - volume * log_jacobian, self._mapped(z, slopes, -volume)[2]
-        good = np.isfinite(values + slopes.sum(axis=1))
-        return np.where(good, values, np.inf), np.where(good[:, None], slopes, 0.0)
+        return where_finite(values - volume * log_jacobian, self._with_slopes(z, slopes, -volume)[2])
 
     def bent(self, z: np.ndarray) -> np.ndarray:
         """The x of each row."""
-        return self._mapped(z, 0 * z, 0.0)[0]
+        return self.mapped(z)[0]
 
     def derivative(self, z: np.ndarray) -> np.ndarray:
         """dx / dz at one point."""
-        return self._mapped(np.tile(z, (len(z), 1)), np.eye(len(z)), 0.0)[2]
+        return self._with_slopes(np.tile(z, (len(z), 1)), np.eye(len(z)), 0.0)[2]
 
     def straight(self, x: np.ndarray) -> np.ndarray:
         """The z of one point, or of each row."""
@@ -127,22 +122,23 @@ class Straightened:
     def poles(self, x: np.ndarray) -> np.ndarray:
         return _value(self.sites[self.chart.site], x)
 
-    def bent_alone(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """x and ln |det dx / dz|. This is faster than `bent`, but takes a compilation of its own."""
-        return map_rows(_bent, (self.solver.design.prior, self.echelon, self.whitener), z)
+    def mapped(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """x and ln |det dx / dz| for each row."""
+        return self._with_slopes(z, np.zeros(z.shape), 0.0)[:2]
 
-    def _mapped(self, z: np.ndarray, slopes: np.ndarray, volume: float) -> Any:
-        """x, ln |det dx / dz|, and the gradient of slopes @ x + volume x that logarithm."""
+    def _with_slopes(self, z: np.ndarray, slopes: np.ndarray, volume: float) -> Any:
+        """The same two, and the gradient of slopes @ x + volume x that logarithm."""
         context = self.solver.design.prior, self.echelon, self.whitener
-        return map_rows(_pulled_back, context, z, slopes, np.full(len(z), volume))
+        return map_rows(_pulled_back, context, np.column_stack([z, slopes, np.full(len(z), volume)]))
 
     def _bent(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         return _bent((self.solver.design.prior, self.echelon, self.whitener), z)
 
 
-def _pulled_back(context: Any, z: jax.Array, slopes: jax.Array, volume: jax.Array) -> Any:
-    found, pull_back = jax.vjp(lambda z: _bent(context, z), z)
-    return *found, *pull_back((slopes, volume))
+def _pulled_back(context: Any, row: jax.Array) -> Any:
+    z, pulls = jnp.split(row, [len(row) // 2])
+    found, back = jax.vjp(lambda z: _bent(context, z), z)
+    return *found, jax.lax.cond(pulls.any(), lambda: back((pulls[:-1], pulls[-1]))[0], lambda: 0 * z)
 
 
 def _bent(context: Any, z: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -22,7 +22,7 @@ from bayes_sysid.core.problem import Problem
 from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.fit import run_sampler
-from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.runtime.batches import take_rows
 from bayes_sysid.sampling.numpyro_nuts import NutsOptions
 from bayes_sysid.solvers.choice import rough_noise
 

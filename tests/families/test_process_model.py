@@ -16,7 +16,7 @@ from bayes_sysid.core.draws import Draws
 from bayes_sysid.core.offers import LAG_SUMS
 from bayes_sysid.data.scaling import Scaling
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.runtime.batches import take_rows
 from bayes_sysid.solvers.choice import quadratic_sums
 
 DT, FINE = 0.5, 20

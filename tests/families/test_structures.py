@@ -23,7 +23,7 @@ from bayes_sysid.families.taps.kernels import tap_prior
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.lti.orthonormal import coordinates, pair
 from bayes_sysid.lti.polynomials import stable_polynomial
-from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.runtime.batches import take_rows
 
 pytestmark = pytest.mark.quick
 

@@ -15,7 +15,7 @@ from bayes_sysid.core import tables
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.runtime.batches import take_rows
 from bayes_sysid.search.colour import disturbance_for
 
 SPIKES = [100, 333]

@@ -8,9 +8,10 @@ from helpers import flat
 from plants import armax_record
 
 import bayes_sysid as bs
-from bayes_sysid.inference import laplace, rounds
+from bayes_sysid.inference import rounds
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.fit import run_sampler
+from bayes_sysid.sampling.importance import flattened
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +46,9 @@ def test_its_certificate_speaks_of_fresh_draws_of_known_density(quick):
 @pytest.mark.quick
 def test_weights_that_rest_on_a_few_draws_are_flattened():
     log_weights = np.r_[50 * np.random.default_rng(0).normal(size=1000), -np.inf]
-    weights = laplace._flattened(log_weights)
+    weights = flattened(log_weights)
     assert 1 / (weights @ weights) == pytest.approx(200, rel=0.05) and weights[-1] == 0
-    np.testing.assert_allclose(laplace._flattened(np.log([1.0, 3.0])), [0.25, 0.75])
+    np.testing.assert_allclose(flattened(np.log([1.0, 3.0])), [0.25, 0.75])
 
 
 def test_a_brief_run_that_would_exceed_its_budget_falls_back_on_it(monkeypatch):

@@ -10,6 +10,7 @@ from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.noise_floor import may_need_floor
 from bayes_sysid.inference.posterior import sample_of
+from bayes_sysid.inference.runner import Runner
 from bayes_sysid.inference.straightening import for_integration, mode_near
 from bayes_sysid.sampling.density import objective
 from bayes_sysid.sampling.mixture import Mixture
@@ -43,7 +44,8 @@ def test_all_charts_of_an_atlas_give_one_density(mimo_posterior):
         for centre in 0.5 * rng.normal(size=(3, solver.size)):
             charts = charts.with_centre(centre)
         z, stretch = charts.located(x)
-        back, potentials = map(np.array, zip(*[charts.landed(k, z[k]) for k in range(3)], strict=True))
+        back = [charts.mapped(k, z[k])[0] for k in range(3)]
+        potentials = np.array([charts.densities[k].potentials(z[k]) for k in range(3)])
     np.testing.assert_allclose(back, [x] * 3, atol=1e-8)
     assert np.ptp(potentials + stretch, axis=0).max() < 1e-6
 
@@ -53,9 +55,7 @@ def test_a_spare_pole_at_the_unit_circle_converges_on_an_atlas_and_is_certified_
     tmp_path, monkeypatch
 ):
     plant, structure, data = trial(34)
-    monkeypatch.setattr(
-        "bayes_sysid.inference.runner.CHEAP_RUN", 0
-    )  # so that a failed run hands over at once
+    monkeypatch.setattr(Runner, "_was_unlucky", lambda *_: False)  # so that a failed run hands over at once
     post = bs.fit(structure, data[:ROWS])
     assert structure.order > plant.order and post.diagnostics.converged
     assert post.idata.sample_stats["jumped"].mean() > 0.75

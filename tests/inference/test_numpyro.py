@@ -15,7 +15,7 @@ from pooled_gain import LAG, RECORDS
 from scipy import signal, stats
 
 import bayes_sysid as bs
-from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.runtime.batches import take_rows
 from bayes_sysid.sampling.diagnostics import mixing
 
 

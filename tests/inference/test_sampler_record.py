@@ -9,7 +9,7 @@ from plants import A, lag_record
 
 import bayes_sysid as bs
 from bayes_sysid.inference.sampler_record import OF_ONE_STEP
-from bayes_sysid.sampling.nuts import Trace
+from bayes_sysid.sampling.trace import Trace
 
 
 @pytest.fixture(scope="module")

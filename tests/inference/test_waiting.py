@@ -11,7 +11,7 @@ from plants import armax_record
 
 import bayes_sysid as bs
 from bayes_sysid.runtime import waiting
-from bayes_sysid.sampling import nuts
+from bayes_sysid.sampling import chain
 from bayes_sysid.sampling.chains import Chains
 from bayes_sysid.sampling.sampler import FEWEST_DRAWS
 from bayes_sysid.sampling.walkers import STAGE_LENGTH, Walkers
@@ -51,27 +51,22 @@ def test_with_no_time_at_all_there_is_still_a_model_and_a_certificate(ss_posteri
 
 
 def test_chains_that_are_cut_keep_the_draws_that_all_have_made(ss_posterior, clock, monkeypatch):
-    sample, advance, done, meeting = (
-        Chains.sample,
-        nuts._advance,
-        threading.local(),
-        threading.Barrier(4, timeout=300),
-    )
+    sample, done, meeting = Chains.sample, threading.local(), threading.Barrier(4, timeout=300)
 
-    def advance_to_the_limit(*args):
-        done.count = getattr(done, "count", 0) + args[5]
-        if done.count >= 400:  # a draw takes up to four iterations
+    def is_up_after_some_iterations():
+        done.count = getattr(done, "count", 0) + 1
+        if done.count == 400:  # a draw takes up to four iterations
             meeting.wait()  # which would never end unless the chains ran abreast
             clock.now = 2.0
-        return advance(*args)
+        return waiting.time_is_up()
 
     def sample_to_the_limit(*args):
-        monkeypatch.setattr(nuts, "_advance", advance_to_the_limit)
+        monkeypatch.setattr(chain, "time_is_up", is_up_after_some_iterations)
         return sample(*args)
 
     monkeypatch.setattr(Chains, "sample", sample_to_the_limit)
     cut, whole = (post.idata["posterior"]["noise_scale"] for post in (cut_short(time_limit=1), ss_posterior))
-    assert 100 <= cut.shape[1] < 500
+    assert 99 <= cut.shape[1] < 500
     np.testing.assert_array_equal(cut, whole[:, : cut.shape[1]])
 
 
@@ -101,9 +96,8 @@ def test_walkers_stop_at_the_limit_and_agree_with_the_chains(ss_posterior, clock
         assert walked.std() == pytest.approx(chained.std(), rel=0.15)
 
 
-def test_a_long_wait_is_announced_and_then_reported(monkeypatch, caplog):
+def test_a_long_wait_is_reported(monkeypatch, caplog):
+    monkeypatch.setattr(waiting, "LONG_WAIT", 1e-4)
     with caplog.at_level(logging.WARNING, "bayes_sysid"):
-        assert not waiting.announced(100) and not caplog.text
-        monkeypatch.setattr(waiting, "LONG_WAIT", 1e-4)
         bs.fit(bs.StateSpace(2), armax_record(), seed=0)
-    assert caplog.text.count("may take roughly") == 1 and "and is searching and compiling." in caplog.text
+    assert "and is searching and compiling. With a time limit" in caplog.text

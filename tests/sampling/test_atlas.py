@@ -1,5 +1,6 @@
 """Walkers and their atlas, on a thin curved ridge whose moments are known."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -8,19 +9,20 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayes_sysid.runtime.programs import map_rows
 from bayes_sysid.sampling import walkers
 from bayes_sysid.sampling.atlas import Atlas
-from bayes_sysid.sampling.density import potential_and_gradient
+from bayes_sysid.sampling.density import LogDensity
 from bayes_sysid.sampling.mixture import Mixture
 
 
-class Ridge(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Ridge(LogDensity):
     """x0 is standard normal, and x1 is normal about its square. The chart is bent along x0, and sheared at `centre`."""
 
     centre: Any
     width: Any
-    size, has_edge, gradient_in_values = 2, False, 3.0
+    size = 2
 
     def bent(self, z):
         away = z.__array_namespace__().sinh(z[..., 0])
@@ -29,9 +31,6 @@ class Ridge(NamedTuple):
     def potential(self, z):
         x0, x1 = self.bent(z)
         return x0**2 / 2 + ((x1 - x0**2) / self.width) ** 2 / 2 - jnp.log(jnp.cosh(z[0]))
-
-    def gradients(self, z):
-        return map_rows(potential_and_gradient, self, z)
 
 
 class RidgeCharts(NamedTuple):
@@ -42,8 +41,11 @@ class RidgeCharts(NamedTuple):
     def with_centre(self, x):
         return self._replace(densities=(*self.densities, Ridge(np.asarray(x[0]), np.asarray(self.width))))
 
-    def landed(self, k, z):
-        return np.column_stack(self.densities[k].bent(z)), self.densities[k].gradients(z)[0]
+    def mapped(self, k, z):
+        return np.column_stack(self.densities[k].bent(z)), np.log(np.cosh(z[:, 0]))
+
+    def potentials(self, x):
+        return x[:, 0] ** 2 / 2 + ((x[:, 1] - x[:, 0] ** 2) / self.width) ** 2 / 2
 
     def located(self, x):
         centres = np.array([[density.centre] for density in self.densities])
@@ -74,12 +76,9 @@ def assert_on_the_ridge(x, width, tolerance):
 
 
 def test_jumps_keep_the_density_whatever_the_atlas():
-    atlas, rng, path = poor_atlas(), np.random.default_rng(0), []
-    point, tried = atlas.at(np.zeros((1, 2))), atlas.sample(rng, 60_000)
-    for rows in np.arange(60_000).reshape(-1, 4):
-        point = walkers._jump(point, tried.take(rows), rng) or point
-        path.append(point.x[0])
-    assert_on_the_ridge(np.array(path), 1.0, 0.06)
+    chains = walkers.Walkers(poor_atlas(), np.zeros((1, 2)), np.random.default_rng(0))
+    chains.tries = 4
+    assert_on_the_ridge(chains._run(np.zeros(15_000, bool), np.zeros(15_000))[2].x[0], 1.0, 0.06)
 
 
 @pytest.mark.slow

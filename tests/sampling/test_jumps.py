@@ -1,44 +1,38 @@
 """The mixture, and jumps with several tries, on densities whose answers are known."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
-from bayes_sysid.runtime.programs import map_rows
+from bayes_sysid.sampling.chain import State, run_chain
 from bayes_sysid.sampling.chains import Chains
-from bayes_sysid.sampling.density import potential_and_gradient
-from bayes_sysid.sampling.mixture import MAX_COMPONENTS, Mixture
-from bayes_sysid.sampling.nuts import Plan, State, Trace, run_chain
+from bayes_sysid.sampling.density import LogDensity
+from bayes_sysid.sampling.importance import adapted
+from bayes_sysid.sampling.mixture import Mixture
 from bayes_sysid.sampling.sampler import Sampler
+from bayes_sysid.sampling.trace import Plan, Trace
 
 
-class TwoHills(NamedTuple):
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class TwoHills(LogDensity):
     """A fifth of the mass is at -4 with the deviation 0.5, and the rest at 3 with the deviation 1."""
 
-    size, has_edge, gradient_in_values = 1, False, 3.0
+    size = 1
 
     def potential(self, x):
         return -jnp.logaddexp(np.log(0.2 / 0.5) - 2 * (x[0] + 4) ** 2, np.log(0.8) - (x[0] - 3) ** 2 / 2)
-
-    def gradients(self, x):
-        return map_rows(potential_and_gradient, self, x)
-
-    def potentials(self, x):
-        return self.gradients(x)[0]
 
 
 def test_more_tries_jump_more_often_and_keep_the_density():
     wrong, count, rates = Mixture.of([0.7, 0.3], [[-3.0], [4.0]], [[[2.0]], [[2.0]]]), 8000, []
     for tries in (1, 4):
         with jax.enable_x64(True):
-            start = State(
-                np.zeros(1),
-                *(part[0] for part in TwoHills().gradients(np.zeros((1, 1)))),
-                np.zeros(MAX_COMPONENTS),
-            )
+            start = State(np.zeros(1), TwoHills().potentials(np.zeros((1, 1)))[0], np.zeros(2))
             plan = Plan(np.zeros(count, bool), np.zeros(count), 0.8, tries)
             trace = run_chain(TwoHills(), wrong, start, np.random.default_rng(0), plan, lambda _: None)[1]
         x = trace.x[100:, 0]
@@ -63,15 +57,39 @@ class Recorder(Sampler):
 
 
 @pytest.mark.parametrize(
-    ("rate", "ratio", "is_wary", "iterations", "steps"),
-    [(0.4, 3, False, 100, 100), (0.4, 6, False, 700, 15), (0.7, 3, False, 300, 13), (0.7, 3, True, 300, 75)],
+    ("rate", "efficiency", "is_wary", "iterations", "steps"),
+    [
+        (0.4, 0, False, 100, 100),
+        (0.4, 0.301, False, 700, 15),
+        (0.7, 0, False, 300, 7),
+        (0.7, 0, True, 300, 38),
+    ],
 )
-def test_jumps_and_steps_of_nuts_share_the_work(rate, ratio, is_wary, iterations, steps):
-    """0.6^7 and 0.3^3 are about 3%. A path of 8 gradients costs as much as 24 or 48 jumps."""
-    sampler = Recorder(ratio, 0.8, 1)
-    sampler.jump_rate, sampler.path_length, sampler.is_wary = rate, 8.0, is_wary
+def test_jumps_and_steps_of_nuts_share_the_work(rate, efficiency, is_wary, iterations, steps):
+    """0.6^7 and 0.3^3 are about 3%. A path of 8 gradients costs as much as 48 jumps."""
+    sampler = Recorder(0.8, 1)
+    sampler.jump_rate, sampler.efficiency, sampler.path_length, sampler.is_wary = (
+        rate,
+        efficiency,
+        8.0,
+        is_wary,
+    )
     assert sampler.sample(100).x.shape == (1, 100, 1) and sampler.transitions == steps
-    assert sampler.work == pytest.approx(8 * steps + iterations / ratio)
+    assert sampler.work == pytest.approx(8 * steps + iterations / 6)
+
+
+def test_importance_weights_mend_a_mixture_and_say_how_good_it_is():
+    wrong, x = Mixture.of([1.0], [[0.0]], [[[5.0]]]), np.linspace(-40, 40, 80_001)[:, None]
+    target = 0.2 * stats.norm.pdf(x[:, 0], -4, 0.5) + 0.8 * stats.norm.pdf(x[:, 0], 3)
+    exact = []
+    for turns in (1, 6):
+        found = adapted(TwoHills(), wrong, np.random.default_rng(0), turns)
+        exact.append(1 / np.trapezoid(target**2 / np.exp(found.mixture.log_density(x)), x[:, 0]))
+        assert found.efficiency == pytest.approx(exact[-1], abs=0.05)
+        plan, start = Plan(np.zeros(4000, bool), np.zeros(4000), 0.8), State(x[0], np.inf, np.zeros(8))
+        trace = run_chain(TwoHills(), found.mixture, start, np.random.default_rng(1), plan, lambda _: None)[1]
+        assert found.jump_rate == pytest.approx(trace.jumped.mean(), abs=0.05)
+    assert exact[0] < 0.4 and exact[1] > 0.75
 
 
 @pytest.mark.parametrize(("last", "goes_on"), [(20, True), (40, False)])

@@ -19,7 +19,7 @@ from bayes_sysid.core.draws import Draws
 from bayes_sysid.core.joint import joint_model
 from bayes_sysid.core.offers import LAG_SUMS, RECURSION, SCAN
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.runtime.batches import take_rows
 from bayes_sysid.sampling.density import objective
 from bayes_sysid.solvers.choice import KALMAN, build_solver
 

@@ -19,7 +19,7 @@ from bayes_sysid.families.taps.sums import factored_rows, normal_equations
 from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.lti.system import System
-from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.runtime.batches import take_rows
 from bayes_sysid.sampling.density import objective
 from bayes_sysid.solvers.gaussian import from_gram, from_rows
 

@@ -15,7 +15,7 @@ from bayes_sysid.core.draws import Draws
 from bayes_sysid.core.gaps import Gaps
 from bayes_sysid.core.joint import joint_model
 from bayes_sysid.inference.arguments import build_problem
-from bayes_sysid.runtime.programs import take_rows
+from bayes_sysid.runtime.batches import take_rows
 from bayes_sysid.solvers.choice import build_solver, choice_across_gaps
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ...data.scaling import Scaling, Signals
 from ...lti.model import Model
 from ...lti.system import triangular_factor
-from ...runtime.programs import take_rows
+from ...runtime.batches import take_rows
 from ..budget.change_of_measure import Budget
 from ..scored_rows import ScoredRows
 from .fading_memory import FadingMemory, channel_delays, envelope, scaled_weights, tail_sum

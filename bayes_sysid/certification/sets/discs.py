@@ -15,7 +15,7 @@ import numpy as np
 
 from ...lti.predictors import plant_of
 from ...lti.system import System
-from ...runtime.programs import take_rows
+from ...runtime.batches import take_rows
 from .ellipsoid import Ellipsoid, longest_axis
 
 FIRST_EDGES = np.unique(np.r_[np.linspace(0, np.pi, 65), np.geomspace(1e-4, 1, 33)])

@@ -18,7 +18,7 @@ from ...core.tables import require_room
 from ...data.record import Data
 from ...data.scaling import Signals
 from ...lti.system import System
-from ...runtime.programs import map_rows
+from ...runtime.batches import map_rows
 from .model import PredictorModel, Template, late_inputs
 from .states import states_along
 

@@ -11,7 +11,7 @@ from ...core.protocols import Params
 from ...core.structure import Coefficients, Units
 from ...families.recurrent.mean import MeanModel
 from ...lti.system import System
-from ...runtime.programs import map_rows, take_rows
+from ...runtime.batches import map_rows, take_rows
 from ..colour import MOST_ROWS, fitted_noise
 
 
@@ -38,7 +38,7 @@ class Fits(NamedTuple):
     def models(self, leader: Problem, noise: System | None, noise_cov: np.ndarray) -> list[Any]:
         dims, form = leader.design.dims, leader.given.settled(leader.picks).form
         structure = self.structure.structure_for(dims).formed(form, max(map(len, leader.records)))
-        templates = map_rows(_template, structure, self.sites)
+        templates = map_rows(_template, structure, self.sites, light=True)
         units = Units(dims, leader.scaling, leader.records[0]._channels)
         models = [
             structure.model(

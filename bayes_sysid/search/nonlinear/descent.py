@@ -21,7 +21,8 @@ from ...core.protocols import Params
 from ...core.structure import Coefficients
 from ...core.tables import padded_length
 from ...data.record import Data
-from ...runtime.programs import compiled, take_rows
+from ...runtime.batches import take_rows
+from ...runtime.programs import compiled
 from ...runtime.threads import checkpoint
 from ...runtime.waiting import time_is_up
 from ...sampling.gauss_newton import FIRST_DAMPING, PATIENCE, damped_steps

@@ -15,7 +15,7 @@ from ....families.taps.regression import Regression
 from ....inference.sample import Sample
 from ....lti.delays import Delayed
 from ....lti.system import System
-from ....runtime.programs import map_rows, take_rows
+from ....runtime.batches import map_rows, take_rows
 from ....runtime.threads import cores, float64, in_threads
 from ....solvers.choice import LAG_SUMS
 from ..level_set import LevelSet

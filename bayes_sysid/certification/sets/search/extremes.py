@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import spatial
 
-from ....runtime.programs import take_rows
+from ....runtime.batches import take_rows
 from .explorer import Members, SetExplorer
 from .goals import Anchor, Goal, Measure
 from .slices import Member
