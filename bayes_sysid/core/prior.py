@@ -106,7 +106,14 @@ def _coordinates(prior: Prior) -> Coordinates:
 
 def fingerprint(prior: dist.Distribution) -> tuple[Any, ...]:
     """Its numbers, and what it computes from them unless that is plain from its type."""
-    numbers = [(leaf.shape, leaf.tobytes()) for leaf in map(np.asarray, jax.tree.leaves(prior))]
-    plain = type(prior) in (dist.Normal, dist.LogNormal, dist.Uniform)
-    formula = "" if plain else Traced(prior.log_prob, np.zeros(prior.shape())).digest
-    return type(prior).__name__, prior.shape(), formula, *numbers
+    if type(prior) in (dist.Normal, dist.LogNormal, dist.Uniform):
+        numbers = [np.asarray(getattr(prior, name)) for name in sorted(prior.arg_constraints)]
+        return type(prior).__name__, prior.shape(), *((own.shape, own.tobytes()) for own in numbers)
+    # NumPyro's order of the leaves changes from one process to the next. The formula tells which is which.
+    leaves = sorted((leaf.shape, leaf.tobytes()) for leaf in map(np.asarray, jax.tree.leaves(prior)))
+    return (
+        type(prior).__name__,
+        prior.shape(),
+        Traced(prior.log_prob, np.zeros(prior.shape())).digest,
+        *leaves,
+    )

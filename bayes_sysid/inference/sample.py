@@ -1,7 +1,7 @@
 """What a posterior holds. Certificates, checks and storage see a posterior through this alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ from ..solvers.scan import Solver
 from .pool import DRAWS, Pool
 from .straightening import for_integration
 
+KEPT_COUNTS, MOST_KEPT = 4, 500  # of the lists of models that are kept, and of the models in each
+
 
 @dataclass(eq=False, repr=False)
 class Sample:
@@ -40,6 +42,7 @@ class Sample:
     built_solver: Solver | None = None
     choice: Choice | None = None  # why `identify` chose the structure
     pool: Pool | None = None  # whose leader this is
+    _kept: dict[int, list[Any]] = field(default_factory=dict, init=False)
 
     @property
     def draws(self) -> Draws:
@@ -82,7 +85,15 @@ class Sample:
         return self.is_pooled or bool(self.pool and self.pool.mean)
 
     def models(self, count: int) -> list[Any]:
-        """Up to `count` draws of the whole pool, the leader's first."""
+        """Up to `count` draws of the whole pool, the leader's first. A report asks for the same few many times."""
+        if count > MOST_KEPT:
+            return self._models(count)
+        if (found := self._kept.get(count)) is None:
+            found = self._models(count)
+            self._kept = dict([*self._kept.items(), (count, found)][-KEPT_COUNTS:])
+        return list(found)
+
+    def _models(self, count: int) -> list[Any]:
         if not (self.pool and self.is_pooled):
             return self.problem.models(self.draws.spread_out(count))
         found = []
@@ -155,4 +166,4 @@ class Sample:
 
     def __getstate__(self) -> dict[str, Any]:
         """What can be rebuilt stays behind when a posterior is sent to another process."""
-        return {**self.__dict__, "built_solver": None}
+        return {**self.__dict__, "built_solver": None, "_kept": {}}

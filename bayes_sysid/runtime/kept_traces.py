@@ -3,11 +3,9 @@
 import contextlib
 import hashlib
 import io
-import os
 import pickle
-import tempfile
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -17,6 +15,8 @@ import numpy as np
 import numpyro
 import scipy
 
+from ..atomic import write_files
+
 # A trace that runs any other code is not kept, since that code could change unseen.
 VERSIONED = ("bayes_sysid", "builtins", "copyreg", "jax", "jaxlib", "numpy", "numpyro")
 
@@ -25,7 +25,7 @@ folder: Path | None = None  # only the command sets it. It must be private, sinc
 
 def kept(program: Callable[..., Any], call: Any) -> Callable[..., Any]:
     """The same function of arrays, from its trace on the disk if it may have one."""
-    if folder is None or not (name := _name_of(call)):
+    if folder is None or _has_a_distribution(call.tree) or not (name := _name_of(call)):
         return program
     path = folder / f"{name}-cache"  # so named, it counts towards the limit on JAX's cache
     try:
@@ -35,8 +35,16 @@ def kept(program: Callable[..., Any], call: Any) -> Callable[..., Any]:
         serialized, tree = _traced(program, call.types)
         exported = jax.export.deserialize(serialized)
         with contextlib.suppress(OSError):
-            _write(path, pickle.dumps((serialized, tree)))
-    return lambda *leaves: tree.unflatten(exported.call(*leaves))
+            (folder / f"{name}-atime").touch()
+            write_files({path: pickle.dumps((serialized, tree))})
+    return wraps(program)(lambda *leaves: tree.unflatten(exported.call(*leaves)))
+
+
+def _has_a_distribution(tree: Any) -> bool:
+    """NumPyro's order of its leaves changes from one process to the next."""
+    node = tree.node_data()
+    is_one = node is not None and issubclass(node[0], numpyro.distributions.Distribution)
+    return is_one or any(map(_has_a_distribution, tree.children()))
 
 
 def _traced(program: Callable[..., Any], types: Any) -> tuple[bytearray, Any]:
@@ -50,13 +58,6 @@ def _traced(program: Callable[..., Any], types: Any) -> tuple[bytearray, Any]:
 
     examples = [jax.ShapeDtypeStruct(own.shape, own.dtype, weak_type=own.weak_type) for own in types]
     return jax.export.export(jax.jit(flat))(*examples).serialize(), trees[0]
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.with_name(path.name.replace("-cache", "-atime")).touch()
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-    os.replace(file.name, path)
 
 
 def _name_of(call: Any) -> str | None:

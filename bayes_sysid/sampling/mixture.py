@@ -32,7 +32,7 @@ class Mixture(NamedTuple):
         return cls(log_weights, means, factors, np.linalg.inv(factors), np.linalg.slogdet(factors)[1], tails)
 
     def component_scores(self, x: Any) -> Any:
-        """ln of each weight times its density at one point x, or at each row, up to a constant that all components share."""
+        """ln of each weight times its density at x, or at each row of it, up to a constant that all share."""
         standard = (np.atleast_2d(x) - self.means[:, None]) @ self.inverses.mT
         return self.scores_of(standard.swapaxes(0, 1)).reshape(*x.shape[:-1], len(self.means))
 
