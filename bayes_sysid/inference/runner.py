@@ -34,6 +34,7 @@ class Runner:
         self.view = best_view(solver, found.modes)
         self.chains = Chains(self.view.density, self.view.first_mixture(solver.tails), chains, rng)
         self.chains.most_steps = steps
+        self.chains.spares_gradients = bool(solver.gaps or solver.design.structure.rows_run)
         self.walkers: Walkers | None = None
         self.stretch = 1  # the walkers' thinning, which stays as it is after a run that was given up
         self.may_walk = (

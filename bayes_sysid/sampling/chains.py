@@ -11,12 +11,13 @@ from .chain import State, run_chain
 from .density import LogDensity, typical_offset
 from .importance import HOPELESS, adapted
 from .mixture import MAX_COMPONENTS, Mixture
-from .sampler import EVEN, Sampler
+from .sampler import CARRYING, EVEN, Sampler
 from .trace import Plan, Trace
 
 WARMUP = (15, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
 ODDS, MOST_TRIES = 2.0, 32  # on a jump, at which further tries are not worth their cost; for each jump
 CAUTIOUS = 0.93  # the acceptance to which steps are tuned once warm-up has seen divergences
+SCOUTING, LARGEST_SCOUTED = 100, 20  # further iterations to learn a difficult shape, of so many coordinates
 LONG_PATH = 16  # gradients in a step of NUTS
 
 
@@ -53,8 +54,7 @@ class Chains(Sampler):
         if time_is_up() or self._struggles and give_up():
             return True
         if not self.efficiency:
-            visited = learning.x.reshape(-1, self.density.size)
-            self.mixture = self.mixture.refit(visited, trust=10 + self.density.size**2 / 2)
+            self._redraw(learning, stretch * SCOUTING)
         goes_on = self._settle(learning, third)
         if goes_on and self._struggles:
             give_up()
@@ -72,8 +72,18 @@ class Chains(Sampler):
         found = adapted(self.density, self.mixture, self.rng)
         if found.efficiency > HOPELESS:
             self.mixture = found.mixture
-        if found.efficiency > EVEN:
+        if found.efficiency > EVEN and found.jump_rate > CARRYING:
             self.efficiency, self.jump_rate = found.efficiency, found.jump_rate
+
+    def _redraw(self, learning: Trace, count: int) -> None:
+        """Fit the mixture to the chains' points. If jumps seldom land, it may take more points and more components."""
+        size = self.density.size
+        if self.jump_rate > CARRYING or self.work or size > LARGEST_SCOUTED:
+            self.mixture = self.mixture.refit(np.concatenate(learning.x), trust=10 + size**2 / 2)
+            return
+        self.jump_rate, self.tries = 0.0, 1  # so that each iteration takes a step of NUTS
+        self.learn(np.vstack([*learning.x, *self._adapt(count).x]))
+        self._weigh()
 
     def _settle(self, learning: Trace, count: int) -> bool:
         """Tune the step sizes on the final mixture. The result is `warm_up`'s."""
@@ -99,7 +109,7 @@ class Chains(Sampler):
     def _adapt(self, count: int) -> Trace:
         expected = self.jump_rate
         trace = self.follow(self.plan(3 / (3 + np.arange(count)) ** 0.75))
-        if self.jump_rate < 0.6 * expected:  # NUTS has found what the importance weights missed
+        if self.jump_rate < 0.7 * expected:  # NUTS has found what the importance weights missed
             self.efficiency = 0.0
         if trace.steps.any():
             self.path_length = float(trace.steps.mean(where=trace.steps > 0))

@@ -13,7 +13,7 @@ from .trace import Plan, Trace
 GRADIENT_IN_VALUES = (
     6.0  # how many values of a density cost as much as a gradient. Counted, so that a seed repeats
 )
-CARRYING, CARRYING_IF_EVEN = 0.5, 0.25  # shares of the jumps that must land, if they are to carry the chains
+CARRYING = 0.5  # the share of the jumps that must land, if they are to carry the chains
 EVEN = 0.3  # the efficiency of importance weights from which the map is taken to cover the posterior's tails
 STILL = 0.03  # the chance that no jump lands between two draws, if they do
 WARY = 6.0  # times the jumps' work, which NUTS gets in warm-up and after a divergence
@@ -26,7 +26,8 @@ class Sampler(ABC):
     def __init__(self, acceptance: float, tries: int) -> None:
         self.acceptance, self.tries = acceptance, tries
         self.jump_rate = 0.0
-        self.efficiency = 0.0  # of the map's importance weights, if that is known
+        self.efficiency = 0.0  # of the map's importance weights, if they are even
+        self.spares_gradients = False  # whether half as many landings will do even if they are not
         self.path_length = 1.0  # gradients in a step of NUTS, in warm-up
         self.is_wary = False
         self.transitions = 0  # the steps of NUTS in the last sample, among which its divergences count
@@ -40,7 +41,7 @@ class Sampler(ABC):
     @property
     def jumps_carry(self) -> bool:
         """A jump needs no gradient. Where enough of them land, NUTS is needed only for the tails."""
-        return self.jump_rate > (CARRYING_IF_EVEN if self.efficiency > EVEN else CARRYING)
+        return self.jump_rate > (CARRYING / 2 if self.efficiency or self.spares_gradients else CARRYING)
 
     @property
     def period(self) -> int:
