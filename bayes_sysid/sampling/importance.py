@@ -18,7 +18,8 @@ PILOT, TURNS = 512, 6  # draws in a turn
 GOOD = 0.8  # an efficiency at which no more turns are taken
 HOPELESS = 0.03  # and one below which half of the turns are enough
 SPREAD = 0.2  # the least share of the draws that flattened weights leave
-NEAR = 25  # of the heaviest draws, to which a new component is fitted
+STRETCH, LARGEST_PROBED = 3.5, 30  # the second is in coordinates
+NEW_POINTS = 25  # that the draws for a new component count as
 
 
 class Adapted(NamedTuple):
@@ -38,13 +39,14 @@ def log_weights_of(density: LogDensity, mixture: Mixture, x: np.ndarray) -> tupl
 def adapted(density: LogDensity, mixture: Mixture, rng: np.random.Generator, turns: int = TURNS) -> Adapted:
     """The best of the turns' mixtures. The draws of all turns count as draws from their mean, and judge each."""
     mixtures, x, potentials = [mixture], np.zeros((0, density.size)), np.zeros(0)
+    probes = [_probe(mixture)] if density.size <= LARGEST_PROBED else []
+    fresh = np.vstack([each.sample(rng, PILOT) for each in (mixture, *probes)])
     while True:
-        fresh = mixtures[-1].sample(rng, PILOT)
         x, potentials = np.vstack([x, fresh]), np.append(potentials, density.potentials(fresh))
         if not np.isfinite(potentials).any():
             return Adapted(mixture, 0.0, 0.0)
         own = np.array([each.log_density(x) for each in mixtures])
-        pooled = np.logaddexp.reduce(own, axis=0)
+        pooled = np.logaddexp.reduce([*own, *(probe.log_density(x) for probe in probes)], axis=0)
         log_weights = np.where(np.isfinite(potentials), -potentials - pooled, -np.inf)
         judged = (
             _judged(each, log_weights, ratio) for each, ratio in zip(mixtures, own - pooled, strict=True)
@@ -54,6 +56,15 @@ def adapted(density: LogDensity, mixture: Mixture, rng: np.random.Generator, tur
         if len(mixtures) >= most or best.efficiency > GOOD or time_is_up():
             return best
         mixtures.append(_refitted(mixtures[-1], x, log_weights, log_weights + pooled - own[-1]))
+        fresh = mixtures[-1].sample(rng, PILOT)
+
+
+def _probe(mixture: Mixture) -> Mixture:
+    """The first component, stretched along each coordinate in turn. A scale's long tail lies along one alone."""
+    factor, size = mixture.factors[0], mixture.means.shape[1]
+    axes = factor / np.linalg.norm(factor, axis=1, keepdims=True)
+    factors = factor + (STRETCH - 1) * (axes @ factor.T)[:, :, None] * axes[:, None]
+    return Mixture.of(np.ones(size), mixture.means[[0] * size], factors, mixture.df)
 
 
 def _judged(mixture: Mixture, log_weights: np.ndarray, log_ratios: np.ndarray) -> Adapted:
@@ -66,15 +77,16 @@ def _judged(mixture: Mixture, log_weights: np.ndarray, log_ratios: np.ndarray) -
 
 
 def _refitted(mixture: Mixture, x: np.ndarray, log_weights: np.ndarray, excess: np.ndarray) -> Mixture:
-    """With one more component, about the draw at which the posterior has the largest `excess` over the mixture."""
-    weights, size = flattened(log_weights), x.shape[1]
+    """With one more component, on the side where the posterior's `excess` over the mixture does most harm."""
+    weights, size, harm = flattened(log_weights), x.shape[1], excess + log_weights
     if len(mixture.means) < MAX_COMPONENTS - 1:
-        heavy = x[np.argsort(-excess)[: 2 * NEAR]]
-        k = np.argmax(mixture.component_scores(heavy[0]))
-        standard = (heavy - heavy[0]) @ mixture.inverses[k].T
-        near = np.argsort(np.linalg.norm(standard, axis=1))[:NEAR]
-        _, change = moved_towards(standard[near] - standard[near].mean(axis=0), np.ones(NEAR), 2 * size)
-        mixture = mixture.with_component(0.15, heavy[near].mean(axis=0), mixture.factors[k] @ change)
+        k = np.argmax(mixture.component_scores(x[np.argmax(harm)]))
+        standard = (x - mixture.means[k]) @ mixture.inverses[k].T
+        worst = standard[np.argmax(harm)]
+        shares = softmax(np.where(standard @ worst > worst @ worst / 4, harm / 2, -np.inf))
+        middle, change = moved_towards(standard, NEW_POINTS * shares, size / 4)
+        factor = mixture.factors[k]
+        mixture = mixture.with_component(0.15, mixture.means[k] + factor @ middle, factor @ change)
     return mixture.refit(x, size + size**2 / 16, 3, weights * effective(weights))
 
 

@@ -15,7 +15,7 @@ GRADIENT_IN_VALUES = (
 )
 CARRYING = 0.5  # the share of the jumps that must land, if they are to carry the chains
 EVEN = 0.3  # the efficiency of importance weights from which the map is taken to cover the posterior's tails
-STILL = 0.03  # the chance that no jump lands between two draws, if they do
+STILL, STILL_IF_EVEN = 0.03, 0.1  # the chance that no jump lands between two draws, if jumps carry the chains
 WARY = 6.0  # times the jumps' work, which NUTS gets in warm-up and after a divergence
 FEWEST_DRAWS = 25  # that a chain returns after its time has run out
 
@@ -58,7 +58,8 @@ class Sampler(ABC):
     def sample(self, draws: int, thin: int = 1) -> Trace:
         """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
         stays = float(np.clip(1 - self.jump_rate, STILL, 1 - STILL))
-        repeats = min(round(math.log(STILL) / math.log(stays)), self.period)
+        needed = math.log(STILL_IF_EVEN if self.efficiency else STILL) / math.log(stays)
+        repeats = min(max(round(needed), 1), self.period)
         trace = self.follow(self.plan(np.zeros(draws * thin * repeats)), repeats)
         self.work = trace.steps.sum() + trace.steps.size * self.tries / GRADIENT_IN_VALUES
         if (reached := trace.x.shape[1] // (thin * repeats)) < min(draws, FEWEST_DRAWS):

@@ -5,6 +5,7 @@ follow through a mean and a root. Here those come from the errors' linearisation
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -88,7 +89,7 @@ class Solver(LogDensity):
         """Whether the coefficients are integrated out, so that x holds the parameters alone."""
         return False
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.design.prior.coordinates.size + (0 if self.integrates else self.design.count)
 
@@ -106,7 +107,7 @@ class Solver(LogDensity):
         real = constraints.real
         return self.stable or any(prior.support != real for prior in self.design.prior.knowledge.values())
 
-    @property
+    @cached_property
     def extras(self) -> int:
         """The `noise` and the `coefficients` of a `Point`."""
         return 2 * self.design.count

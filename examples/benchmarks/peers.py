@@ -1,4 +1,4 @@
-"""The contenders of `speed.py`: system S4 as a hand-written ARMAX model in NumPyro and in Stan.
+"""The contenders of `race.py`: system S4 as a hand-written ARMAX model in NumPyro and in Stan.
 
 Each gets the true structure, float64, one chain on every core, and a start at the true parameters.
 """

@@ -1,8 +1,8 @@
 """Measure the figures of docs/benchmarks.md: python examples/benchmarks/run.py [FOLDER] [--only STUDY ...]
 
 FOLDER holds the public records: `data/records.json` and `logs/logs.json`, each beside its files. Without it they are
-left out. `nonlinear.py` measures those of the nonlinear search. The defaults were chosen on other seeds
-than those that are scored here.
+left out. `nonlinear.py` measures those of the nonlinear search, and `speed.py` the times. The defaults were chosen on
+other seeds than those that are scored here.
 """
 
 import argparse
@@ -19,7 +19,6 @@ import on_the_plant
 import process
 import records
 import rough
-import speed
 import valves
 import wiener
 from systems import process_pool
@@ -41,7 +40,7 @@ PUBLIC = {"heater": records.step_test, "records": records.report}
 
 
 def main() -> None:
-    names = ["speed", *SIMULATED, *PUBLIC]
+    names = [*SIMULATED, *PUBLIC]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
@@ -49,9 +48,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
         for name in args.only:
             print(f"\n## {name}, after {(time.monotonic() - began) / 60:.1f} minutes\n", flush=True)
-            if name == "speed":
-                speed.report()
-            elif name in SIMULATED:
+            if name in SIMULATED:
                 with process_pool(os.environ.get("JAX_COMPILATION_CACHE_DIR", cache)) as pool:
                     SIMULATED[name](pool)
             elif args.folder:

@@ -60,13 +60,13 @@ class Recorder(Sampler):
     ("rate", "efficiency", "is_wary", "iterations", "steps"),
     [
         (0.4, 0, False, 100, 100),
-        (0.4, 0.301, False, 700, 15),
+        (0.4, 0.301, False, 500, 11),
         (0.7, 0, False, 300, 7),
         (0.7, 0, True, 300, 38),
     ],
 )
 def test_jumps_and_steps_of_nuts_share_the_work(rate, efficiency, is_wary, iterations, steps):
-    """0.6^7 and 0.3^3 are about 3%. A path of 8 gradients costs as much as 48 jumps."""
+    """0.6^5 is about 10%, and 0.3^3 about 3%. A path of 8 gradients costs as much as 48 jumps."""
     sampler = Recorder(0.8, 1)
     sampler.jump_rate, sampler.efficiency, sampler.path_length, sampler.is_wary = (
         rate,
