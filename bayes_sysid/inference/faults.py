@@ -73,7 +73,10 @@ def faults_to_repair(problem: Problem) -> tuple[Repair, ...]:
     lost = [repair for repair in found if repair.channel < ny and repair.kind not in STEPS]
     values = sum(record.y.size for record in problem.records)
     are_few = sum(len(r.rows) for r in lost) < FEW_SPIKES * values and {r.kind for r in lost} == {"spike"}
-    if values > FEW_VALUES and are_few and not has_gaps(problem.records):
+    is_long = (
+        max(values, (problem.whole_count or 0) * ny) > FEW_VALUES
+    )  # a lead-in does as its whole record would
+    if is_long and are_few and not has_gaps(problem.records):
         return found
     return tuple(repair.as_missing() if repair.channel < ny else repair for repair in found)
 

@@ -12,7 +12,7 @@ from ..errors import DataError
 from ..runtime.threads import in_threads
 from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
-from ..sampling.modes import NEGLIGIBLE_NATS, Mode, distinct, minimize_near, modes_among
+from ..sampling.modes import NEGLIGIBLE_NATS, distinct, minimize_near, modes_among
 from ..solvers.choice import KALMAN, build_solver, choice_across_gaps, is_sparse
 from .guide import with_guide
 from .mode_search import Exploration, require_modes, search, search_complete
@@ -69,13 +69,9 @@ def _polished(problem: Problem, near: Exploration, rng: np.random.Generator, wid
     f, points = objective(solver), near.solver.points(np.array([mode.x for mode in near.modes[:KEPT_MODES]]))
     starts = solver.coordinates(Draws(points.params, points.drawn, np.zeros(0)))
 
-    def descend(start: tuple[np.ndarray, Mode]) -> tuple[float, np.ndarray]:
-        x, mode = start
-        return minimize_near(f, x, linalg.block_diag(mode.factor, np.eye(solver.size - len(mode.x))))
-
-    modes = modes_among(
-        in_threads(descend, zip(starts, near.modes, strict=False)), partial(mode_near, solver)
-    )
+    shapes = [linalg.block_diag(mode.factor, np.eye(solver.size - len(mode.x))) for mode in near.modes]
+    ends = in_threads(lambda start: minimize_near(f, *start), zip(starts, shapes, strict=False))
+    modes = modes_among(ends, partial(mode_near, solver, shape=shapes[0] if len(shapes) == 1 else None))
     modes = search(problem, solver, rng, modes) if widely or not modes else modes
     return Exploration(problem, evaluator, solver, require_modes(modes))
 

@@ -90,8 +90,9 @@ class Runner:
         return mixture.grown(x, self.rng) if self.walkers and len(x) >= FEWEST_TO_GROW else mixture
 
     def _was_unlucky(self, thin: int) -> bool:
-        """Whether the first run failed on a mixture that seems to be a good map."""
-        return thin == 2 and self.chains.efficiency > 0 and self.chains.jump_rate > CARRYING
+        """Whether the first run failed on a mixture that seems good, or where an atlas would be very slow."""
+        seems_good = self.chains.efficiency > 0 and self.chains.jump_rate > CARRYING
+        return thin == 2 and (seems_good or not self.chains.is_small)
 
     def _walks(self) -> bool:
         """Hand over to walkers, if that can be done. With several outputs, only the wall rules out the echelon form."""

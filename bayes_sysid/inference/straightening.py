@@ -54,14 +54,20 @@ def usually_straightened(solver: Solver) -> bool:
     return ny > 1 and can_straighten_poles(solver) or ny > 2 and can_straighten_noise(solver)
 
 
-def mode_near(solver: Solver, x: np.ndarray) -> Mode:
-    """Newton's method is slow on a curved ridge, so it runs where that is straight. The mode is still that of x."""
+def mode_near(solver: Solver, x: np.ndarray, shape: np.ndarray | None = None) -> Mode:
+    """Newton's method is slow on a curved ridge, so it runs where that is straight. The mode is still that of x.
+
+    `shape` is a guess of its factor.
+    """
     if not usually_straightened(solver):
-        return laplace_mode(solver.gradients, x, solver.widest, _likely_shape(solver, x))
+        return laplace_mode(
+            solver.gradients, x, solver.widest, _likely_shape(solver, x) if shape is None else shape
+        )
     density = Straightened.about(solver, x)
-    z, potential, factor = laplace_mode(
-        density.gradients_without_jacobian, density.straight(x), solver.widest
-    )
+    z = density.straight(x)
+    if shape is not None:
+        shape = np.linalg.lstsq(density.derivative(z), shape)[0]
+    z, potential, factor = laplace_mode(density.gradients_without_jacobian, z, solver.widest, shape)
     return Mode(density.bent(z[None])[0], potential, density.derivative(z) @ factor)
 
 

@@ -17,7 +17,8 @@ from .trace import Plan, Trace
 WARMUP = (15, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
 ODDS, MOST_TRIES = 2.0, 32  # on a jump, at which further tries are not worth their cost; for each jump
 CAUTIOUS = 0.93  # the acceptance to which steps are tuned once warm-up has seen divergences
-SCOUTING, LARGEST_SCOUTED = 100, 20  # further iterations to learn a difficult shape, of so many coordinates
+SCOUTING = 100  # further iterations to learn a difficult shape
+LARGEST_SMALL = 20  # coordinates
 LONG_PATH = 16  # gradients in a step of NUTS
 
 
@@ -61,8 +62,14 @@ class Chains(Sampler):
         return goes_on
 
     @property
+    def is_small(self) -> bool:
+        """Whether a few hundred points can show the posterior's shape."""
+        return self.density.size <= LARGEST_SMALL
+
+    @property
     def _struggles(self) -> bool:
-        return self.path_length > LONG_PATH and self.jump_rate < 0.5 and not self.efficiency
+        long = LONG_PATH if self.is_small else 2 * LONG_PATH
+        return self.path_length > long and self.jump_rate < CARRYING and not self.efficiency
 
     def _weigh(self) -> None:
         """Fit the mixture by importance weights, unless a whole run has shown more of the posterior than they would."""
@@ -78,7 +85,7 @@ class Chains(Sampler):
     def _redraw(self, learning: Trace, count: int) -> None:
         """Fit the mixture to the chains' points. If jumps seldom land, it may take more points and more components."""
         size = self.density.size
-        if self.jump_rate > CARRYING or self.work or size > LARGEST_SCOUTED:
+        if self.jump_rate > CARRYING or self.work or not self.is_small:
             self.mixture = self.mixture.refit(np.concatenate(learning.x), trust=10 + size**2 / 2)
             return
         self.jump_rate, self.tries = 0.0, 1  # so that each iteration takes a step of NUTS

@@ -20,6 +20,9 @@ from .scan import Solver
 KALMAN = "kalman"
 FEW_COLUMNS = 24
 MANY_COEFFICIENTS = 200  # with more, a gradient takes milliseconds
+MOST_PADDED = (
+    2000  # rows. To filter more for a part of a record takes longer than to compile for its own length
+)
 SPARSE = 0.6  # with a smaller share of its outputs measured, a completed record is a poor guide
 
 
@@ -62,6 +65,8 @@ def choice_across_gaps(problem: Problem, evaluator: str) -> str:
 @float64
 def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Solver:
     design, signals, rows = problem.design, problem.signals, problem.whole_rows or problem.rows
+    if rows > MOST_PADDED and needs_filter(problem):
+        rows = problem.rows
     quadratic, length = problem.observation.loss.quadratic, padded_length(rows)
     gaps, count = problem.gaps(length) if needs_filter(problem) else None, problem.rows
     if gaps:

@@ -20,7 +20,7 @@ from ...data.scaling import Scaling
 from ...errors import DataError, NotApplicableError
 from ...inference.designs import Layout, design_of
 from ...inference.exploration import explore
-from ...sampling.chains import Chains
+from ...sampling.importance import adapted
 from ...sampling.mixture import Mixture, student_constant
 from ...sampling.modes import mixture_of
 from ...solvers.scan import Solver
@@ -77,9 +77,7 @@ def learn_reference(lead_in: Problem, rng: np.random.Generator) -> Reference:
     solver, mixture = found.solver, mixture_of(found.modes)
     # A short lead-in's posterior is not the Gaussian at its mode, so look around a little, unless that is dear.
     if solver.size and not isinstance(lead_in.design.structure, ManyModes):
-        chains = Chains(solver, mixture, 2, rng)
-        chains.warm_up()
-        mixture = chains.mixture
+        mixture = adapted(solver, mixture, rng).mixture
 
     lead_in = found.problem.taught(tilt_weight=1.0)  # with the faults that it found in itself
     squares, counts = (
