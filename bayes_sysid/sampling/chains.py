@@ -19,6 +19,7 @@ ODDS, MOST_TRIES = 2.0, 32  # on a jump, at which further tries are not worth th
 CAUTIOUS = 0.93  # the acceptance to which steps are tuned once warm-up has seen divergences
 SCOUTING = 100  # further iterations to learn a difficult shape
 LARGEST_SMALL = 20  # coordinates
+MANY_TRIES = 5  # for a jump, which show that a mixture is a poor map
 LONG_PATH = 16  # gradients in a step of NUTS
 
 
@@ -39,7 +40,7 @@ class Chains(Sampler):
         return State(mean + share * away, value, steps)
 
     def warm_up(self, stretch: int = 1, give_up: Callable[[], bool] = lambda: False) -> bool:
-        """`give_up` is asked if paths are long and few jumps land, so that the mixture is evidently a poor map.
+        """`give_up` is asked if paths are long or few tries land, so that the mixture is evidently a poor map.
 
         The result is False if paths are longer than `most_steps`.
         """
@@ -68,8 +69,10 @@ class Chains(Sampler):
 
     @property
     def _struggles(self) -> bool:
-        long = LONG_PATH if self.is_small else 2 * LONG_PATH
-        return self.path_length > long and self.jump_rate < CARRYING and not self.efficiency
+        if self.efficiency:
+            return False
+        has_long_paths = self.path_length > (LONG_PATH if self.is_small else 2 * LONG_PATH)
+        return has_long_paths and self.jump_rate < CARRYING or self.is_small and self.tries > MANY_TRIES
 
     def _weigh(self) -> None:
         """Fit the mixture by importance weights, unless a whole run has shown more of the posterior than they would."""

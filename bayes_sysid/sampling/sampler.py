@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.waiting import limited
+from ..runtime.waiting import limited, time_is_up
 from .trace import Plan, Trace
 
 GRADIENT_IN_VALUES = (
@@ -62,7 +62,8 @@ class Sampler(ABC):
         repeats = min(max(round(needed), 1), self.period)
         trace = self.follow(self.plan(np.zeros(draws * thin * repeats)), repeats)
         self.work = trace.steps.sum() + trace.steps.size * self.tries / GRADIENT_IN_VALUES
-        if (reached := trace.x.shape[1] // (thin * repeats)) < min(draws, FEWEST_DRAWS):
+        reached = trace.x.shape[1] // (thin * repeats)
+        if reached < min(draws, FEWEST_DRAWS) and time_is_up():
             self.transitions = 0
             with limited(None):  # a jump is quick, where a step of NUTS may take a hundred gradients
                 return self.follow(
