@@ -2,12 +2,14 @@
 
 import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import bayes_sysid as bs
 from bayes_sysid.core.design import Design
@@ -15,7 +17,7 @@ from bayes_sysid.core.problem import _template
 from bayes_sysid.core.protocols import Dims
 from bayes_sysid.runtime import kept_traces, programs
 from bayes_sysid.runtime.batches import map_rows
-from bayes_sysid.runtime.threads import in_threads
+from bayes_sysid.runtime.threads import _serial_algebra, float64, in_threads
 
 
 def test_threads_share_one_trace():
@@ -75,3 +77,15 @@ def test_a_kept_trace_serves_only_for_the_same_call_of_the_package_s_own_code(mo
     for path in kept:
         path.write_bytes(b"damaged")
     assert radius(0.5) == pytest.approx(0.5)
+
+
+def test_any_thread_holds_blas_to_one_core_and_lets_it_go():
+    def counts():
+        return [own["num_threads"] for own in threadpool_info() if own["filepath"] in ours]
+
+    ours = [library.filepath for library in _serial_algebra.libraries]
+    before = counts()
+    with ThreadPoolExecutor(1) as other:
+        for _ in range(2):
+            assert set(float64(counts)()) == set(other.submit(float64(counts)).result()) == {1}
+            assert counts() == before

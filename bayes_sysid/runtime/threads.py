@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads the LAPACK that JAX uses, so that `ThreadpoolController` finds it)
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 from tqdm import tqdm
 
 from .waiting import deadline
@@ -25,19 +25,26 @@ class _SerialAlgebra:
     """Holds BLAS to one thread while any call is under way. Its threads would only fight the chains for the cores."""
 
     def __init__(self) -> None:
-        self.lock, self.users, self.libraries = threading.Lock(), 0, ThreadpoolController()
+        self.lock, self.users = threading.Lock(), 0
+        self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
 
     def __enter__(self) -> None:
         with self.lock:
             if not self.users:
-                self.limit = self.libraries.limit(limits=1, user_api="blas")
+                self.before = [library.num_threads for library in self.libraries]
+                self._allow([1] * len(self.libraries))
             self.users += 1
 
     def __exit__(self, *_: Any) -> None:
         with self.lock:
             self.users -= 1
             if not self.users:
-                self.limit.restore_original_limits()
+                self._allow(self.before)
+
+    def _allow(self, counts: list[int]) -> None:
+        for library, count in zip(self.libraries, counts, strict=True):
+            library.set_num_threads(count)
+        OpenBLASController.clear_controlling_thread()  # or no other thread could set them, or set them back
 
 
 _serial_algebra = _SerialAlgebra()

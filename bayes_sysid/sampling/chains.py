@@ -29,7 +29,7 @@ class Chains(Sampler):
     def __init__(self, density: LogDensity, mixture: Mixture, count: int, rng: np.random.Generator) -> None:
         super().__init__(acceptance=0.85, tries=1)
         self.density, self.mixture, self.rng = density, mixture, rng
-        self.most_steps = math.inf  # the mean length of a path in warm-up, beyond which that is given up
+        self.most_steps = math.inf  # gradients for a draw, beyond which warm-up is given up
         self.states = [self._start(index % len(mixture.means)) for index in range(count)]
 
     def _start(self, k: int) -> State:
@@ -42,16 +42,16 @@ class Chains(Sampler):
     def warm_up(self, stretch: int = 1, give_up: Callable[[], bool] = lambda: False) -> bool:
         """`give_up` is asked if paths are long or few tries land, so that the mixture is evidently a poor map.
 
-        The result is False if paths are longer than `most_steps`.
+        The result is False if a draw would take over `most_steps`.
         """
         first, second, third = (stretch * count for count in WARMUP)
         self.is_wary = True
         self._weigh()
         self._adapt(first)
-        if self.path_length > 2 * self.most_steps:
+        if self._steps_for_a_draw > 2 * self.most_steps:
             return False
         learning = self._adapt(second)
-        if self.path_length > self.most_steps:
+        if self._steps_for_a_draw > self.most_steps:
             return False
         if time_is_up() or self._struggles and give_up():
             return True
@@ -66,6 +66,11 @@ class Chains(Sampler):
     def is_small(self) -> bool:
         """Whether a few hundred points can show the posterior's shape."""
         return self.density.size <= LARGEST_SMALL
+
+    @property
+    def _steps_for_a_draw(self) -> float:
+        """About as many gradients, or their worth in values."""
+        return self.tries if self.jumps_carry else self.path_length
 
     @property
     def _struggles(self) -> bool:
@@ -97,8 +102,10 @@ class Chains(Sampler):
 
     def _settle(self, learning: Trace, count: int) -> bool:
         """Tune the step sizes on the final mixture. The result is `warm_up`'s."""
-        settling = self._adapt(count)
-        if self.path_length > self.most_steps:
+        tries, settling = self.tries, self._adapt(count)
+        if self.tries > tries and not self.jumps_carry:  # with more tries they may
+            settling = self._adapt(count)
+        if self._steps_for_a_draw > self.most_steps:
             return False
         if _diverges_late(learning) or _diverges_late(settling):
             self.acceptance = CAUTIOUS

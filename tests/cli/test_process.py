@@ -71,9 +71,12 @@ def test_a_second_fit_on_several_devices_uses_the_cache_and_agrees(command, tmp_
     devices = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
     first, kept = command(*words, **devices), entries(tmp_path)
     logged = command(*words, **devices, JAX_LOG_COMPILES="1")
+    traced = command(*words, **devices, JAX_LOG_COMPILES="1", XDG_CACHE_HOME=str(tmp_path / "other"))
     assert (first.returncode, first.stderr, logged.returncode) == (0, "", 0)
-    assert json.loads(first.stdout) == json.loads(logged.stdout)
-    assert logged.stderr.count("Persistent compilation cache hit") >= len(kept) - 1 > 1
+    assert json.loads(first.stdout) == json.loads(logged.stdout) == json.loads(traced.stdout)
+    assert any(name.startswith("trace-") for name in kept) and "tracing flat" in traced.stderr
+    assert "Persistent compilation cache hit for 'jit__run'" in logged.stderr
+    assert "tracing _run" in logged.stderr and "tracing flat" not in logged.stderr  # which an export would
     assert (tmp_path / "bayes-sysid").stat().st_mode & 0o777 == 0o700
 
 

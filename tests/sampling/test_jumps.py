@@ -101,6 +101,8 @@ def test_paths_that_outgrow_their_budget_late_in_warm_up_end_it(monkeypatch, las
         return Trace(nothing[..., None], *[nothing] * 7)._replace(steps=nothing + next(lengths))
 
     monkeypatch.setattr(Chains, "follow", follow)
+    monkeypatch.setattr(Chains, "_weigh", lambda _: None)  # so that no jump seems to land
+    monkeypatch.setattr(Chains, "is_small", False)
     with jax.enable_x64(True):
         chains = Chains(TwoHills(), Mixture.of([1.0], [[3.0]], [[[1.0]]]), 1, np.random.default_rng(0))
     chains.most_steps = 30

@@ -23,6 +23,7 @@ from ...lti.jax_model import JaxModel
 from ...lti.model import Model
 from ...lti.run import Run
 from ...lti.system import System, markov, observability, respond
+from ...runtime.batches import map_rows
 from ...runtime.programs import compiled
 from ...runtime.threads import float64
 
@@ -196,11 +197,15 @@ class PredictorModel(NonlinearModel):
         self, y: np.ndarray, u: np.ndarray, state: np.ndarray, noise: np.ndarray | float = 0.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The state before each row, and its prediction. That plus `noise` stands in for a missing output."""
+        running = state[: self._structure.running_states]
+        states, predicted = _scan(self._structure, self._constants, running, *self._rows(y, u, state, noise))
+        return np.asarray(states)[: len(y)], np.asarray(predicted)[: len(y)] + self.y_offset
+
+    def _rows(self, y: np.ndarray, u: np.ndarray, state: np.ndarray, noise: Any = 0.0) -> list[np.ndarray]:
+        """What each step reads, padded."""
         missing = np.isnan(y)
         rows = np.where(missing, self.y_offset + noise, y), self._copies(u, state), 1.0 * missing
-        running = state[: self._structure.running_states]
-        states, predicted = _scan(self._structure, self._constants, running, *map(padded_rows, rows))
-        return np.asarray(states)[: len(y)], np.asarray(predicted)[: len(y)] + self.y_offset
+        return list(map(padded_rows, rows))
 
     def _copies(self, u: np.ndarray, state: np.ndarray) -> np.ndarray:
         """(rows, copies, nu): the inputs as each row reads them. The predictor's `state` ends in the earlier ones."""
@@ -220,22 +225,21 @@ class PredictorModel(NonlinearModel):
         whitener = np.linalg.inv(np.linalg.cholesky(covariance))
         initial, from_prior = self._start_prior(np.where(seen, first.y, np.nan), first.u)
 
-        def white_errors(initial: np.ndarray) -> np.ndarray:
-            state = self._state_from(np.r_[still, initial], first.u[0])[len(still) :]
-            return whitener @ (first.y - self._along(first.y, first.u, state)[1])[seen]
+        rows = self._rows(first.y, first.u, self._state_from(np.r_[still, initial], first.u[0])[len(still) :])
 
-        def residuals(initial: np.ndarray) -> np.ndarray:
-            return np.concatenate([white_errors(initial), from_prior(initial)])
+        def white_errors(initials: np.ndarray) -> np.ndarray:
+            predicted = map_rows(_from_start, (self._structure, self._constants, first.u[0], rows), initials)
+            return (first.y - self.y_offset - predicted[:, : len(first)])[:, seen] @ whitener.T
 
-        if not np.isfinite(residuals(initial)).all():
+        def residuals(initials: np.ndarray) -> np.ndarray:
+            return np.hstack([white_errors(initials), [*map(from_prior, initials)]])
+
+        if not np.isfinite(residuals(initial[None])).all():
             return self._state_from(np.r_[still, initial], first.u[0])
         if len(initial):
             origin = self._origin(first.u[0])
-            found = optimize.least_squares(
-                lambda z: residuals(z - origin), origin + initial, jac="3-point", x_scale="jac", max_nfev=30
-            )
-            initial = found.x - origin
-        noise = with_start @ whitener.T @ white_errors(initial)
+            initial = _least_squares(lambda z: residuals(z - origin), origin + initial) - origin
+        noise = with_start @ whitener.T @ white_errors(initial[None])[0]
         return self._state_from(np.r_[noise[: len(still)], initial], first.u[0])
 
     def _start_prior(
@@ -317,13 +321,33 @@ def _started(structure: Any, constants: Any, initial: Any, u: Any) -> jax.Array:
     return structure.start(constants, initial, u)
 
 
-@compiled
-def _scan(structure: Any, constants: Any, state: Any, *rows: Any) -> tuple[jax.Array, jax.Array]:
+def _run_from(structure: Any, constants: Any, state: Any, *rows: Any) -> tuple[jax.Array, jax.Array]:
     def advance(x: jax.Array, row: Any) -> Any:
         following, prediction = structure.step(constants, x, *row)
         return following, (x, prediction)
 
     return lax.scan(advance, state, rows)[1]
+
+
+_scan = compiled(_run_from)
+
+
+def _from_start(context: Any, initial: jax.Array) -> jax.Array:
+    structure, constants, u, rows = context
+    return _run_from(structure, constants, structure.start(constants, initial, u), *rows)[1]
+
+
+def _least_squares(residuals: Callable[[np.ndarray], np.ndarray], start: np.ndarray) -> np.ndarray:
+    """`residuals` takes a table of points, so that SciPy's central differences need only one call."""
+
+    def slopes(z: np.ndarray) -> np.ndarray:
+        steps = np.finfo(float).eps ** (1 / 3) * np.maximum(np.abs(z), 1.0)
+        ahead, behind = np.split(residuals(z + np.vstack([np.diag(steps), -np.diag(steps)])), 2)
+        return (ahead - behind).T / (2 * steps)
+
+    return optimize.least_squares(
+        lambda z: residuals(z[None])[0], start, slopes, x_scale="jac", max_nfev=30
+    ).x
 
 
 @compiled
