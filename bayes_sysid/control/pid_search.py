@@ -163,7 +163,7 @@ def _improved(plants: Plants, start: np.ndarray, misses: int, trials: int) -> tu
         return value
 
     simplex = -0.5 * np.eye(len(free) + 1, len(free), -1)
-    options = {"initial_simplex": simplex, "xatol": 0.03, "fatol": 0.01, "maxfev": trials}
+    options = {"initial_simplex": simplex, "xatol": 0.015, "fatol": 0.005, "maxfev": trials}
     optimize.minimize(cost, simplex[0], method="Nelder-Mead", options=options)
     return best["cost"], best["setting"]
 
