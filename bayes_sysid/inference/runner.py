@@ -9,7 +9,6 @@ from ..runtime.waiting import time_is_up
 from ..sampling.atlas import Atlas
 from ..sampling.chains import WARMUP, Chains
 from ..sampling.mixture import Mixture
-from ..sampling.sampler import CARRYING
 from ..sampling.trace import Trace
 from ..sampling.walkers import LONGEST_WARMUP, Walkers
 from ..solvers.charts import Charts
@@ -20,6 +19,7 @@ from .straightening import best_view, usually_straightened
 
 LARGEST_ATLAS = 150  # coordinates. Each patch holds a matrix of this side
 FEWEST_TO_GROW = 200  # draws, of which a third are held out
+RUNS_ON_A_MIXTURE = 2  # that may fail before the atlas takes over. Each costs far less than a run on that
 PATIENCE = 8  # by which walkers may take longer over a costly gradient, since their rounds learn more
 
 
@@ -34,7 +34,6 @@ class Runner:
         self.view = best_view(solver, found.modes)
         self.chains = Chains(self.view.density, self.view.first_mixture(solver.tails), chains, rng)
         self.chains.most_steps = steps
-        self.chains.spares_gradients = bool(solver.gaps or solver.design.structure.rows_run)
         self.walkers: Walkers | None = None
         self.stretch = 1  # the walkers' thinning, which stays as it is after a run that was given up
         self.may_walk = (
@@ -45,6 +44,7 @@ class Runner:
         )
         self.has_wall = False  # whether the unit circle is at a finite distance in the walkers' charts
         self.visited: np.ndarray | None = None  # by the chains' last run, in their own coordinates
+        self.runs = 0  # of the chains
 
     def run(self, count: int, thin: int, last: bool, bar: Any) -> Trace | None:
         """Warm up and sample, after learning from the run before. Any but the `last` may be given up."""
@@ -53,7 +53,7 @@ class Runner:
             self._start_walkers(np.vstack([walker.point.x for walker in self.walkers.walkers]), poles=False)
         elif self.walkers:
             self.stretch *= 1 if self.walkers.has_given_up else 2
-        elif self.visited is not None and (self._was_unlucky(thin) or not self._walks()):
+        elif self.visited is not None and (self.runs < RUNS_ON_A_MIXTURE or not self._walks()):
             chains.learn(self.visited)
         if not self.walkers:
             bar.reset(len(chains.states) * thin * (sum(WARMUP) + count))
@@ -68,7 +68,7 @@ class Runner:
             walked = self.walkers.sample(count, self.stretch)
             return None if self.walkers.has_given_up else walked
         trace = chains.sample(count, thin)
-        self.visited = np.concatenate(trace.x)
+        self.visited, self.runs = np.concatenate(trace.x), self.runs + 1
         return trace._replace(x=self.view.bent(self.visited).reshape(trace.x.shape))
 
     @property
@@ -88,11 +88,6 @@ class Runner:
         """A mixture that resembles the draws x."""
         mixture = self.view.bent_mixture(self.chains.mixture, x)
         return mixture.grown(x, self.rng) if self.walkers and len(x) >= FEWEST_TO_GROW else mixture
-
-    def _was_unlucky(self, thin: int) -> bool:
-        """Whether the first run failed on a mixture that seems good, or where an atlas would be very slow."""
-        seems_good = self.chains.efficiency > 0 and self.chains.jump_rate > CARRYING
-        return thin == 2 and (seems_good or not self.chains.is_small)
 
     def _walks(self) -> bool:
         """Hand over to walkers, if that can be done. With several outputs, only the wall rules out the echelon form."""

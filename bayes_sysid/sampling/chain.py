@@ -66,8 +66,7 @@ def _jumps(
         count = min(most, len(plan.moves) - done)
         x = mixture.sample(rng, count * plan.tries)
         weights, potentials = log_weights_of(density, mixture, x)
-        chosen, limits = chosen_tries(weights.reshape(count, plan.tries), rng)
-        chosen += plan.tries * np.arange(count)
+        chosen, limits = chosen_tries(weights, plan.tries, rng)
         report(count)
         yield from zip(
             limits.tolist(), x[chosen], potentials[chosen].tolist(), weights[chosen].tolist(), strict=True

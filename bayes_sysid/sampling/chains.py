@@ -9,18 +9,16 @@ from ..runtime.threads import in_threads
 from ..runtime.waiting import has_deadline, time_is_up
 from .chain import State, run_chain
 from .density import LogDensity, typical_offset
-from .importance import HOPELESS, adapted
+from .importance import adapted
 from .mixture import MAX_COMPONENTS, Mixture
-from .sampler import CARRYING, EVEN, Sampler
+from .sampler import Sampler
 from .trace import Plan, Trace
 
 WARMUP = (15, 50, 30)  # iterations to leave the start, to learn the shape, and to settle the step sizes
 ODDS, MOST_TRIES = 2.0, 32  # on a jump, at which further tries are not worth their cost; for each jump
 CAUTIOUS = 0.93  # the acceptance to which steps are tuned once warm-up has seen divergences
-SCOUTING = 100  # further iterations to learn a difficult shape
-LARGEST_SMALL = 20  # coordinates
-MANY_TRIES = 5  # for a jump, which show that a mixture is a poor map
-LONG_PATH = 16  # gradients in a step of NUTS
+EVEN = 0.5  # the efficiency of importance weights from which the mixture is taken to cover the tails
+COSTLY = 12.0  # gradients for a draw, which show that a mixture is a poor map
 
 
 class Chains(Sampler):
@@ -40,7 +38,7 @@ class Chains(Sampler):
         return State(mean + share * away, value, steps)
 
     def warm_up(self, stretch: int = 1, give_up: Callable[[], bool] = lambda: False) -> bool:
-        """`give_up` is asked if paths are long or few tries land, so that the mixture is evidently a poor map.
+        """`give_up` is asked if a draw takes so much work that the mixture is evidently a poor map.
 
         The result is False if a draw would take over `most_steps`.
         """
@@ -48,64 +46,39 @@ class Chains(Sampler):
         self.is_wary = True
         self._weigh()
         self._adapt(first)
-        if self._steps_for_a_draw > 2 * self.most_steps:
+        if self.work_for_a_draw > 2 * self.most_steps:
             return False
         learning = self._adapt(second)
-        if self._steps_for_a_draw > self.most_steps:
+        if self.work_for_a_draw > self.most_steps:
             return False
         if time_is_up() or self._struggles and give_up():
             return True
-        if not self.efficiency:
-            self._redraw(learning, stretch * SCOUTING)
+        if not self.is_even:
+            self.mixture = self.mixture.refit(np.concatenate(learning.x), trust=10 + self.density.size**2 / 2)
         goes_on = self._settle(learning, third)
         if goes_on and self._struggles:
             give_up()
         return goes_on
 
     @property
-    def is_small(self) -> bool:
-        """Whether a few hundred points can show the posterior's shape."""
-        return self.density.size <= LARGEST_SMALL
-
-    @property
-    def _steps_for_a_draw(self) -> float:
-        """About as many gradients, or their worth in values."""
-        return self.tries if self.jumps_carry else self.path_length
-
-    @property
     def _struggles(self) -> bool:
-        if self.efficiency:
-            return False
-        has_long_paths = self.path_length > (LONG_PATH if self.is_small else 2 * LONG_PATH)
-        return has_long_paths and self.jump_rate < CARRYING or self.is_small and self.tries > MANY_TRIES
+        return self.work_for_a_draw > COSTLY
 
     def _weigh(self) -> None:
         """Fit the mixture by importance weights, unless a whole run has shown more of the posterior than they would."""
-        self.efficiency = 0.0
+        self.is_even = False
         if self.work:
             return
-        found = adapted(self.density, self.mixture, self.rng)
-        if found.efficiency > HOPELESS:
-            self.mixture = found.mixture
-        if found.efficiency > EVEN and found.jump_rate > CARRYING:
-            self.efficiency, self.jump_rate = found.efficiency, found.jump_rate
-
-    def _redraw(self, learning: Trace, count: int) -> None:
-        """Fit the mixture to the chains' points. If jumps seldom land, it may take more points and more components."""
-        size = self.density.size
-        if self.jump_rate > CARRYING or self.work or not self.is_small:
-            self.mixture = self.mixture.refit(np.concatenate(learning.x), trust=10 + size**2 / 2)
-            return
-        self.jump_rate, self.tries = 0.0, 1  # so that each iteration takes a step of NUTS
-        self.learn(np.vstack([*learning.x, *self._adapt(count).x]))
-        self._weigh()
+        self.mixture, efficiency, jump_rate = adapted(self.density, self.mixture, self.rng)
+        if efficiency > EVEN:
+            self.is_even, self.jump_rate = True, jump_rate
 
     def _settle(self, learning: Trace, count: int) -> bool:
         """Tune the step sizes on the final mixture. The result is `warm_up`'s."""
         tries, settling = self.tries, self._adapt(count)
         if self.tries > tries and not self.jumps_carry:  # with more tries they may
             settling = self._adapt(count)
-        if self._steps_for_a_draw > self.most_steps:
+        if self.work_for_a_draw > self.most_steps:
             return False
         if _diverges_late(learning) or _diverges_late(settling):
             self.acceptance = CAUTIOUS
@@ -127,7 +100,7 @@ class Chains(Sampler):
         expected = self.jump_rate
         trace = self.follow(self.plan(3 / (3 + np.arange(count)) ** 0.75))
         if self.jump_rate < 0.7 * expected:  # NUTS has found what the importance weights missed
-            self.efficiency = 0.0
+            self.is_even = False
         if trace.steps.any():
             self.path_length = float(trace.steps.mean(where=trace.steps > 0))
             self.tries = self._tries_after(trace)

@@ -10,11 +10,10 @@ import numpy as np
 from ..runtime.waiting import limited, time_is_up
 from .trace import Plan, Trace
 
-GRADIENT_IN_VALUES = (
-    6.0  # how many values of a density cost as much as a gradient. Counted, so that a seed repeats
-)
-CARRYING = 0.5  # the share of the jumps that must land, if they are to carry the chains
-EVEN = 0.3  # the efficiency of importance weights from which the map is taken to cover the posterior's tails
+# These were chosen on the fits of examples/benchmarks/hard_posteriors.py. Work is counted, so that a seed repeats.
+GRADIENT_IN_VALUES = 6.0  # how many values of a density cost as much as a gradient
+CARRYING = 0.25  # the share of the jumps that must land, if they are to carry the chains
+IF_EVEN = 5.0  # times the work of NUTS, which the jumps get if their weights are even
 STILL, STILL_IF_EVEN = 0.03, 0.1  # the chance that no jump lands between two draws, if jumps carry the chains
 WARY = 6.0  # times the jumps' work, which NUTS gets in warm-up and after a divergence
 FEWEST_DRAWS = 25  # that a chain returns after its time has run out
@@ -26,8 +25,7 @@ class Sampler(ABC):
     def __init__(self, acceptance: float, tries: int) -> None:
         self.acceptance, self.tries = acceptance, tries
         self.jump_rate = 0.0
-        self.efficiency = 0.0  # of the map's importance weights, if they are even
-        self.spares_gradients = False  # whether half as many landings will do even if they are not
+        self.is_even = False  # whether importance weights show that the map covers the posterior's tails
         self.path_length = 1.0  # gradients in a step of NUTS, in warm-up
         self.is_wary = False
         self.transitions = 0  # the steps of NUTS in the last sample, among which its divergences count
@@ -41,7 +39,20 @@ class Sampler(ABC):
     @property
     def jumps_carry(self) -> bool:
         """A jump needs no gradient. Where enough of them land, NUTS is needed only for the tails."""
-        return self.jump_rate > (CARRYING / 2 if self.efficiency or self.spares_gradients else CARRYING)
+        return self.jump_rate > CARRYING
+
+    @property
+    def repeats(self) -> int:
+        """The iterations for each draw."""
+        stays = float(np.clip(1 - self.jump_rate, STILL, 1 - STILL))
+        needed = math.log(STILL_IF_EVEN if self.is_even else STILL) / math.log(stays)
+        return min(max(round(needed), 1), self.period)
+
+    @property
+    def work_for_a_draw(self) -> float:
+        """In gradients, at most. It is the one measure of how poor the map is."""
+        jump = self.tries / GRADIENT_IN_VALUES
+        return 2 * self.repeats * jump if self.jumps_carry else jump + self.path_length
 
     @property
     def period(self) -> int:
@@ -49,7 +60,7 @@ class Sampler(ABC):
         if not self.jumps_carry:
             return 1
         jumps = self.path_length * GRADIENT_IN_VALUES / self.tries
-        jumps *= max(self.efficiency / (1 - min(self.efficiency, 0.8)) / EVEN * (1 - EVEN), 1.0)
+        jumps *= IF_EVEN if self.is_even else 1.0
         return max(round(jumps / WARY if self.is_wary else jumps), 2)
 
     def plan(self, gains: np.ndarray) -> Plan:
@@ -57,9 +68,7 @@ class Sampler(ABC):
 
     def sample(self, draws: int, thin: int = 1) -> Trace:
         """Arrays (chains, draws, ...). A kept draw reports the steps and divergences since the one before."""
-        stays = float(np.clip(1 - self.jump_rate, STILL, 1 - STILL))
-        needed = math.log(STILL_IF_EVEN if self.efficiency else STILL) / math.log(stays)
-        repeats = min(max(round(needed), 1), self.period)
+        repeats = self.repeats
         trace = self.follow(self.plan(np.zeros(draws * thin * repeats)), repeats)
         self.work = trace.steps.sum() + trace.steps.size * self.tries / GRADIENT_IN_VALUES
         reached = trace.x.shape[1] // (thin * repeats)

@@ -23,9 +23,8 @@ STAGES, STAGE_LENGTH = 8, 20
 LONGEST_WARMUP = STAGES * STAGE_LENGTH
 NEW_PATCHES = 16  # after each stage
 SCOUTS = 64  # draws from each new patch. Without them the atlas would follow a ridge by one patch a stage
-TRIES, FEWEST_TRIES = 32, 16  # for each jump
+TRIES, FEWEST_TRIES = 32, 16  # for each jump. With fewer, and so with fewer steps of NUTS, runs miss tails
 ODDS = 5.0  # on a jump. After warm-up the tries are cut, as long as they leave these
-RAREST = 7  # iterations of warm-up for each step of NUTS
 MOSTLY, NEARLY_ALWAYS = 0.75, 0.88  # shares of the jumps that land
 NEGLIGIBLE = 0.01  # a share of the posterior
 STUCK = 50  # draws without a jump
@@ -47,9 +46,7 @@ class Walkers(Sampler):
     def __init__(self, atlas: Atlas, starts: np.ndarray, rng: np.random.Generator) -> None:
         super().__init__(ACCEPTANCE, TRIES)
         self.atlas, self.rng = atlas, rng
-        self.may_give_up = (
-            False  # once a walker is stuck, since the atlas then has a hole, or too many steps diverge
-        )
+        self.may_give_up = False  # once a walker is stuck in a hole of the atlas, or too many steps diverge
         self.has_given_up = self.has_diverged = False  # in the last run
         self.walkers = [Walker(atlas.at(x[None]), -1.0 - np.log(len(x)) / 4) for x in starts]
         self.seen: tuple[Points, Points] | None = None  # tried and visited, since the atlas last changed
@@ -64,7 +61,7 @@ class Walkers(Sampler):
             before = self.atlas
             if self.seen:
                 self._redraw(*self.seen)
-            moves = np.arange(count) % (min(self.period, RAREST) if self.jump_rate > MOSTLY else 2) == 0
+            moves = np.arange(count) % (self.period if self.jump_rate > MOSTLY else 2) == 0
             tried, visited, trace = self._run(moves, 3 / (3 + np.arange(count) + stage * count / 4) ** 0.75)
             rates.append(trace.jumped.mean())
             self.jump_rate, self.path_length = (rates[-1] + rates[-2]) / 2, trace.steps[:, moves].mean()
@@ -95,9 +92,7 @@ class Walkers(Sampler):
         """All that was tried, all that was visited, and the trace. `repeats` iterations are reported as one."""
         count = len(self.walkers)
         tried = self.atlas.sample(self.rng, count * len(moves) * self.tries)
-
-        chosen, limits = chosen_tries(tried.log_weight.reshape(-1, self.tries), self.rng)
-        chosen += self.tries * np.arange(len(chosen))
+        chosen, limits = chosen_tries(tried.log_weight, self.tries, self.rng)
 
         def walk(chain: tuple[Walker, np.ndarray, np.random.Generator]) -> tuple[Walker, Points, np.ndarray]:
             (walker, own, rng), path, rows = chain, [], []

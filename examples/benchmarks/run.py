@@ -14,6 +14,7 @@ from pathlib import Path
 import bands
 import calibration
 import certificates
+import hard_posteriors
 import no_choices
 import on_the_plant
 import process
@@ -34,6 +35,7 @@ SIMULATED = {
     "design": on_the_plant.designing,
     "free-run": on_the_plant.guaranteeing,
     "certificates": certificates.report,
+    "sampler": hard_posteriors.report,
     "calibration": calibration.report,
 }
 PUBLIC = {"heater": records.step_test, "records": records.report}

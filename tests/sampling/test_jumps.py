@@ -57,23 +57,18 @@ class Recorder(Sampler):
 
 
 @pytest.mark.parametrize(
-    ("rate", "efficiency", "is_wary", "iterations", "steps"),
+    ("rate", "is_even", "is_wary", "iterations", "steps"),
     [
-        (0.4, 0, False, 100, 100),
-        (0.4, 0.301, False, 500, 11),
-        (0.7, 0, False, 300, 7),
-        (0.7, 0, True, 300, 38),
+        (0.2, False, False, 100, 100),
+        (0.4, True, False, 500, 3),
+        (0.7, False, False, 300, 7),
+        (0.7, False, True, 300, 38),
     ],
 )
-def test_jumps_and_steps_of_nuts_share_the_work(rate, efficiency, is_wary, iterations, steps):
-    """0.6^5 is about 10%, and 0.3^3 about 3%. A path of 8 gradients costs as much as 48 jumps."""
+def test_jumps_and_steps_of_nuts_share_the_work(rate, is_even, is_wary, iterations, steps):
+    """0.6^5 is about 10%, and 0.3^3 about 3%. A path of 8 gradients costs as much as 48 jumps, or 240 even ones."""
     sampler = Recorder(0.8, 1)
-    sampler.jump_rate, sampler.efficiency, sampler.path_length, sampler.is_wary = (
-        rate,
-        efficiency,
-        8.0,
-        is_wary,
-    )
+    sampler.jump_rate, sampler.is_even, sampler.path_length, sampler.is_wary = rate, is_even, 8.0, is_wary
     assert sampler.sample(100).x.shape == (1, 100, 1) and sampler.transitions == steps
     assert sampler.work == pytest.approx(8 * steps + iterations / 6)
 
@@ -102,7 +97,6 @@ def test_paths_that_outgrow_their_budget_late_in_warm_up_end_it(monkeypatch, las
 
     monkeypatch.setattr(Chains, "follow", follow)
     monkeypatch.setattr(Chains, "_weigh", lambda _: None)  # so that no jump seems to land
-    monkeypatch.setattr(Chains, "is_small", False)
     with jax.enable_x64(True):
         chains = Chains(TwoHills(), Mixture.of([1.0], [[3.0]], [[[1.0]]]), 1, np.random.default_rng(0))
     chains.most_steps = 30
