@@ -19,10 +19,11 @@ from ..runtime.waiting import time_is_up
 from ..sampling.density import objective
 from ..sampling.modes import minimize_near, modes_among
 from .blocks import NUDGE, Blocks
-from .mode_search import Exploration
+from .mode_search import Exploration, search
 from .plain_fit import without_disturbance
 from .straightening import mode_near
 
+FAR_WIDER = 2.0  # beyond this, modes that the first search dropped as negligible can hold a share of the mass
 LAGS = 40  # at which the step response is compared
 MOST_ROWS = 2000  # on which nonlinear models are
 # The values that each unknown keeps, once they count for less. With fewer, the prior would take over. The poles of a
@@ -31,7 +32,7 @@ FEWEST_VALUES, FEWEST_FOR_SHARED_POLES = 3, 20
 
 
 @float64
-def calibrated(found: Exploration) -> Exploration:
+def calibrated(found: Exploration, rng: np.random.Generator) -> Exploration:
     """The Bayesian exploration `found`, tempered if its problem asks for that. Pooled modes already are."""
     problem = found.problem
     if not problem.calibrates or time_is_up() or isinstance(problem.design.structure, ManyModes):
@@ -45,10 +46,13 @@ def calibrated(found: Exploration) -> Exploration:
     tilt = problem.learned.tilt_weight
     if problem.given.tilt_weight is None:
         tilt = max(tilt / widening, 1.0)
-    solver = found.solver.changed(widening=widening, tilt_weight=tilt)
+    lessons = {"widening": widening, "tilt_weight": tilt}
+    problem, solver = problem.taught(**lessons), found.solver.changed(**lessons)
     ends = in_threads(lambda mode: minimize_near(objective(solver), mode.x, mode.factor), found.modes)
     modes = modes_among(ends, partial(mode_near, solver))
-    return Exploration(problem.taught(widening=widening, tilt_weight=tilt), found.evaluator, solver, modes)
+    if widening > FAR_WIDER and not problem.learned.hints_suffice:
+        modes = search(problem, solver, rng, modes)
+    return Exploration(problem, found.evaluator, solver, modes)
 
 
 def most_widening(problem: Problem) -> float:

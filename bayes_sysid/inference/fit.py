@@ -182,7 +182,7 @@ def run_sampler(
         is_large = solver.size > SMALL_SIZE or gradient_cost(problem, evaluator) > SMALL_COST
         if sampler is None and brief and is_large:
             sampler = "laplace"
-        found = calibrated(explore(problem, rng, solver))
+        found = calibrated(explore(problem, rng, solver), rng)
         is_slow = found.problem.design.count > MANY_COEFFICIENTS
         count = draws or (FEWER_DRAWS if is_slow and not sampler else DEFAULT_DRAWS)
         if not found.solver.size:

@@ -68,7 +68,7 @@ def from_numpyro(
         raise ValueError(f'`prefix` must be a string such as "plant_1/", not {prefix!r}.')
     (values, statistics), rng = _arrays(samples), np.random.default_rng(0)
     problem = build_problem(structure, data, **options)
-    found = calibrated(explore(problem, rng))  # it decides on a disturbance, and so on the sites
+    found = calibrated(explore(problem, rng), rng)  # it decides on a disturbance, and so on the sites
     chains, params, coefficients = _sites(found.problem, values, prefix)
     problem, solver = found.problem, build_solver(found.problem, found.evaluator, collapse=False)
 

@@ -46,5 +46,6 @@ def numpyro_model(
     with jax.core.eval_context(), handlers.block():  # the call may stand inside the user's own model
         problem = build_problem(structure, data, **options)
         if may_learn(problem) or problem.given.calibrated:
-            problem = calibrated(explore(problem, np.random.default_rng(0))).problem
+            rng = np.random.default_rng(0)
+            problem = calibrated(explore(problem, rng), rng).problem
         return joint_model(problem, prefix)

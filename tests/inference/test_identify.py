@@ -12,6 +12,7 @@ from scipy import linalg, signal
 import bayes_sysid as bs
 from bayes_sysid.certification.budget.change_of_measure import lead_in_of
 from bayes_sysid.core.given import SELECTION
+from bayes_sysid.inference import calibration
 from bayes_sysid.inference.posterior import sample_of
 
 ROWS = 620
@@ -46,6 +47,23 @@ def test_the_variance_grows_to_the_jackknifes(bayes_and_calibrated):
     ratio = np.mean(3 * np.var(steps, axis=0) / variance)
     assert (bayes.widening, calibrated.inverse_temperature) == (1.0, "calibrated") and calibrated.widening > 3
     assert gains(calibrated).var() / gains(bayes).var() == pytest.approx(ratio, rel=0.2)
+
+
+def test_modes_that_only_the_widening_makes_heavy_are_found(monkeypatch):
+    """Two states can follow either of two resonances. At the Bayesian temperature the weaker one has no mass."""
+    u, e = np.random.default_rng(0).standard_normal((2, ROWS))
+    parts = [signal.lfilter([0, 1], [1, -1.8 * np.cos(angle), 0.81], u) for angle in (0.6, 2.3)]
+    data = bs.Data(parts[0] / parts[0].std() + 0.9 * parts[1] / parts[1].std() + 0.1 * e, u)
+    monkeypatch.setattr(calibration, "movement", lambda _: (20.0, 0.0))
+
+    def share_of_the_weaker(temperature):
+        structure = bs.StateSpace(2, "output")
+        post = bs.fit(
+            structure, data, inverse_temperature=temperature, disturbance="white", sampler="laplace"
+        )
+        return np.mean([np.trace(model.A) < 0 for model in post.models(400)])
+
+    assert share_of_the_weaker(None) == 0 and 0.02 < share_of_the_weaker("calibrated") < 0.5
 
 
 def test_each_unknown_keeps_three_values():
