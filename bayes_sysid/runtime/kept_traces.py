@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import pickle
+import time
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
@@ -28,14 +29,18 @@ def kept(program: Callable[..., Any], call: Any) -> Callable[..., Any]:
     if folder is None or _has_a_distribution(call.tree) or not (name := _name_of(call)):
         return program
     path = folder / f"{name}-cache"  # so named, it counts towards the limit on JAX's cache
+    with contextlib.suppress(OSError):  # JAX's record of the last use, by which it drops the oldest
+        (folder / f"{name}-atime").write_bytes(time.time_ns().to_bytes(8, "little"))
     try:
         serialized, tree = pickle.loads(path.read_bytes())
         exported = jax.export.deserialize(serialized)
     except Exception:  # it is absent or damaged
-        serialized, tree = _traced(program, call.types)
+        try:
+            serialized, tree = _traced(program, call.types)
+        except ValueError:  # JAX exports no call into a library whose interface it may change
+            return program
         exported = jax.export.deserialize(serialized)
         with contextlib.suppress(OSError):
-            (folder / f"{name}-atime").touch()
             write_files({path: pickle.dumps((serialized, tree))})
     return wraps(program)(lambda *leaves: tree.unflatten(exported.call(*leaves)))
 

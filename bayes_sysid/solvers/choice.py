@@ -21,7 +21,7 @@ KALMAN = "kalman"
 FEW_COLUMNS = 24
 MANY_COEFFICIENTS = 200  # with more, a gradient takes milliseconds
 MOST_PADDED = (
-    2000  # rows. To filter more for a part of a record takes longer than to compile for its own length
+    1.5e5  # of the filter's work. To pad a part of a record further takes longer than to compile again
 )
 SPARSE = 0.6  # with a smaller share of its outputs measured, a completed record is a poor guide
 
@@ -65,7 +65,7 @@ def choice_across_gaps(problem: Problem, evaluator: str) -> str:
 @float64
 def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Solver:
     design, signals, rows = problem.design, problem.signals, problem.whole_rows or problem.rows
-    if rows > MOST_PADDED and needs_filter(problem):
+    if needs_filter(problem) and rows * _work_for_a_row(problem, evaluator) > MOST_PADDED:
         rows = problem.rows
     quadratic, length = problem.observation.loss.quadratic, padded_length(rows)
     gaps, count = problem.gaps(length) if needs_filter(problem) else None, problem.rows
@@ -111,16 +111,19 @@ def gradient_cost(problem: Problem, evaluator: str) -> float:
     design, has_state = problem.design, problem.design.states > 0
     cost = 1 + (design.count / (25 if has_state else 70)) ** 2
     if needs_filter(problem):
-        side = len(problem.fed_states) + design.dims.ny
-        return (
-            cost + 6 + problem.rows * side * (side + (2 * design.count if evaluator == KALMAN else 0)) / 2500
-        )
+        return cost + 6 + problem.rows * _work_for_a_row(problem, evaluator) / 2500
     if design.disturbance and design.states > design.noise_states and not design.structure.rows_run:
         cost += design.states**2 / 8
     cost += design.structure.rows_run * design.count / 5000
     if not problem.observation.loss.quadratic or (evaluator != LAG_SUMS and has_state):
         cost *= 1 + problem.rows * design.dims.ny / 400
     return cost
+
+
+def _work_for_a_row(problem: Problem, evaluator: str) -> int:
+    """Of the filter across gaps, in the entries that it carries along."""
+    side = len(problem.fed_states) + problem.design.dims.ny
+    return side * (side + (2 * problem.design.count if evaluator == KALMAN else 0))
 
 
 def rough_noise(samples: list[np.ndarray], ny: int) -> np.ndarray:
