@@ -68,6 +68,8 @@ def test_a_kept_trace_serves_only_for_the_same_call_of_the_package_s_own_code(mo
 
     assert (radius(0.5), radius(0.7)) == pytest.approx((0.5, 0.7))
     assert len(kept := list(tmp_path.glob("*-cache"))) == 2
+    dates = [int.from_bytes(path.read_bytes(), "little") for path in tmp_path.glob("*-atime")]
+    assert len(dates) == 2 and min(dates) > 0  # or JAX would drop these entries before any other
     map_rows(lambda _, row: row, None, np.zeros(1))
     assert len(list(tmp_path.glob("*-cache"))) == 2
 

@@ -62,7 +62,8 @@ class Chains(Sampler):
 
     @property
     def _struggles(self) -> bool:
-        return self.work_for_a_draw > COSTLY
+        """A better map costs a gradient for each coordinate of each of its parts."""
+        return self.work_for_a_draw > max(COSTLY, self.density.size)
 
     def _weigh(self) -> None:
         """Fit the mixture by importance weights, unless a whole run has shown more of the posterior than they would."""

@@ -37,6 +37,11 @@ def faint_lag(rows: int, seed: int) -> bs.Data:
     return bs.Data(y + signal.lfilter([0.4], [1, -0.5], e), u)
 
 
+def wandering(data: bs.Data) -> bs.Data:
+    drift = signal.lfilter([0.1], [1, -0.98], np.random.default_rng(24).normal(size=data.y.shape), axis=0)
+    return bs.Data(data.y + drift, data.u)
+
+
 def with_gaps(data: bs.Data, share: float) -> bs.Data:
     missing = np.random.default_rng(23).random(data.y.shape) < share
     return bs.Data(np.where(missing, np.nan, data.y), data.u, gaps="keep")
@@ -76,6 +81,8 @@ CASES: dict[str, Callable[[], tuple[Any, bs.Data]]] = {
     "a spare state in a lag": lambda: (bs.StateSpace(3), faint_lag(400, 5)),
     "a spare state, output error": lambda: (bs.StateSpace(3, "output"), faint_lag(400, 6)),
     "two outputs, a spare state": lambda: (bs.StateSpace(3), many_outputs(2, 2, 1, 0.3, 4)),
+    "six outputs": lambda: (bs.StateSpace(5), many_outputs(9, 6, 3, 0.3, 5)),
+    "six outputs, slow noise": lambda: (bs.StateSpace(5), wandering(many_outputs(5, 6, 3, 0.3, 6))),
 }
 
 
