@@ -1,4 +1,4 @@
-"""From a record with bounded noise to mixing certificates that are not vacuous (docs/mixing.md)."""
+"""From a record with bounded noise to mixing certificates that are not vacuous (docs/papers.md)."""
 
 import numpy as np
 

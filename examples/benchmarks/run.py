@@ -17,6 +17,7 @@ import certificates
 import hard_posteriors
 import no_choices
 import on_the_plant
+import paper_rows
 import process
 import records
 import rough
@@ -35,6 +36,7 @@ SIMULATED = {
     "design": on_the_plant.designing,
     "free-run": on_the_plant.guaranteeing,
     "certificates": certificates.report,
+    "paper": paper_rows.report,
     "sampler": hard_posteriors.report,
     "calibration": calibration.report,
 }
