@@ -117,7 +117,8 @@ class Certificate:
         """The claim, and what it is worth."""
         level = f"{100 * self.confidence:.10g}%"
         if self.guarantee:
-            claim = f"With probability at least {level}, {self.quantity} is at most {self.bound:.4g}."
+            lead = "With certainty" if self.confidence == 1 else f"With probability at least {level}"
+            claim = f"{lead}, {self.quantity} is at most {self.bound:.4g}."
         else:
             refuted = "The record speaks against an assumption, so this is"
             lead = refuted if self.warnings else "This is an estimate,"

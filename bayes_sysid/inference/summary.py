@@ -103,7 +103,7 @@ def tempering(problem: Problem) -> str:
     if (temperature := problem.observation.inverse_temperature) is not None:
         loss = f"mean {problem.observation.loss.name} loss"
         return f"A Gibbs posterior at the inverse temperature {temperature:g}: prior x exp(-{temperature:g} x {loss})."
-    if problem.learned.widening > 1:
+    if problem.learned.widening > 1.1:
         return f"Calibration made the bands about {problem.learned.widening**0.5:.1f} times as wide."
     return ""
 
