@@ -81,6 +81,22 @@ def certify(
     -------
     Certificate
         With one output, its `bound` is a mean squared error in the output's units squared.
+
+    Notes
+    -----
+    A lead-in that is quiet, or unlike the rest, gives a looser bound that is still valid. With `data`, the first rows
+    give the initial state and the clip, no KL is paid, and a model from `fit` warns if it recognises its own fitted
+    rows. A fit that set faults aside is certified as the `robust` predictor, unless it had a given temperature. Priors
+    that take the draws outside the structure's own prior are refused.
+
+    The spectral bound's `error_peak` and `error_memory` are M and D of docs/theory/spectral.md, and must hold for every
+    draw. With a `disturbance`, the bound is on a repeat of the scored rows from the same state. The MAP, the MEP and a
+    given model need a generator, or for a designed input a model that reads no past outputs.
+
+    The mixing bound is on the fitted loss. Its `form` is "sharp" by default for bounded noise, and otherwise "theorem".
+    After `select` it divides its failure probability by the number of candidates, since with unbounded noise the
+    theorem gives an event and not a moment. A `StateSpace` should have the smallest `max_pole` that you can vouch for,
+    and a `GaussianPrior` does best with deviations in proportion to the taps.
     """
     require_choice("method", method, METHODS)
     confidence, seed = require_number("confidence", confidence, 0, 1), require_count("seed", seed)

@@ -1,4 +1,4 @@
-"""Error bounds for regularised least squares, in the kernel's norm. Proofs: docs/kernel-ridge.md."""
+"""Error bounds for regularised least squares, in the kernel's norm. Proofs: docs/theory/ridge.md."""
 
 import math
 from collections.abc import Iterator

@@ -130,6 +130,11 @@ def temperature_sweep(
     -------
     Sweep
         The table of bounds, and the chosen posterior as `best`.
+
+    Notes
+    -----
+    Each bound pays for the number of rows in the table, and all share one clip. The KL is the certificate's, from its
+    reference prior, and `evidence` gives that from the prior.
     """
     grid = np.unique(as_array("temperatures", temperatures))
     if not (0 < len(grid) <= MAX_TEMPERATURES and grid[0] > 0) or "inverse_temperature" in options:

@@ -21,6 +21,11 @@ class Band:
     `coverage` is the share of the measured rows that do, for each output, leaving out the first `start`, from
     which the initial state was estimated. It is None when nothing was measured. Where unstable draws run
     freely, `mean` is the median of the draws.
+
+    The limits are quantiles of a mixture over 200 draws, or down to 10 on a very long record. Unstable draws stay in
+    it, so a limit may be infinite, but is never NaN. The noise is Gaussian, except in the one-step band of
+    `loss="student"`. A kernel model's simulation takes the noise's share from the MAP's errors on the fitted record. A
+    forecast, or a simulation of planned inputs, may have a million rows.
     """
 
     mean: np.ndarray

@@ -165,6 +165,13 @@ def check_residuals(
     -------
     ResidualChecks
         The correlations, the p-values and the findings in words.
+
+    Notes
+    -----
+    Whiteness is tested by Ljung and Box's statistic, and the inputs by F tests of the whitened errors. The tests weigh
+    all lags together, so one can fail while every correlation is inside its band. If there are more than 25 lags, the
+    first 25 are also tested alone. No allowance is made for fitted parameters. So the tests are lenient on the fitted
+    record, and on other rows they also detect the estimate's own error.
     """
     model, given = model_or_posterior, data is not None
     if isinstance(model, Posterior):

@@ -1,1 +1,1 @@
-"""Sensor faults, found in NumPy before any structure is fitted (docs/sensor-faults.md)."""
+"""Sensor faults, found in NumPy before any structure is fitted (docs/messy-logs.md)."""

@@ -1,4 +1,9 @@
-"""Every fault of a list of records, channel by channel and piece by piece."""
+"""Every fault of a list of records, channel by channel and piece by piece.
+
+Wraps and held readings show in the readings alone. Runs of equal values, piles at the range's ends and values far from
+a running median are only suspects, which `loop.py` settles. An input has a spike only where the outputs do not answer
+it, so a real pulse stays.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

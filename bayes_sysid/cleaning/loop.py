@@ -1,4 +1,9 @@
-"""The loop that settles one output's faults: fit without the suspects, put back what fits, and look for more."""
+"""The loop that settles one output's faults: fit without the suspects, put back what fits, and look for more.
+
+A plant's own behaviour must survive it. A sensor that is coarser than its noise may repeat its reading for ever, and a
+leap that fades is a kick to the plant. If the errors have a heavy tail, as a river's have in floods, only values that
+are twice as far out as all the rest are spikes.
+"""
 
 from collections.abc import Callable
 

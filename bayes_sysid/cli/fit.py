@@ -1,4 +1,9 @@
-"""`bayes-sysid fit`."""
+"""`bayes-sysid fit`.
+
+Its summary holds what `--json` prints, and a part that could not be had is null, with the reason under "missing". The
+three files are all on the disk before any replaces an earlier one. If a name is taken meanwhile, they go into a new
+folder, which the error names. Of a record that was cut at gaps, the stretch with the most unfitted rows is scored.
+"""
 
 import dataclasses
 import itertools

@@ -1,4 +1,7 @@
-"""`bayes-sysid predict`."""
+"""`bayes-sysid predict`.
+
+Each column's name begins with a word of ours, so that no spreadsheet takes it for a formula.
+"""
 
 from argparse import Namespace
 from pathlib import Path

@@ -99,6 +99,12 @@ def dynamics(posterior: Posterior | Linearised, *, draws: int = 500) -> Dynamics
     -------
     Dynamics
         Arrays with one row for each draw. Times are in the record's unit.
+
+    Notes
+    -----
+    A pole counts as an integrator if its time constant is a third of the record's length in the median, and longer than
+    the record in 5% of the draws. The relative gains then use that output's slopes. A response has settled when it last
+    leaves 2% of its final value, or of a tenth of its peak if that is more, and the time includes the dead time.
     """
     models = require_linear_draws(posterior, draws, "`dynamics`", inputs=False)
     poles, zeros = [m.poles() for m in models], [m.zeros() for m in models]

@@ -112,6 +112,11 @@ def closed_loop(posterior: Posterior | Linearised, controller: Any, *, draws: in
     -------
     ClosedLoop
         The probability of stability, and each draw's margins.
+
+    Notes
+    -----
+    A continuous controller needs a filter on any derivative, and a discrete one with another `dt` is refused. Give one
+    with several channels in a minimal state-space form, since a hidden integrator counts as an unstable pole.
     """
     models = require_linear_draws(posterior, draws, "`closed_loop`")
     system, nu = as_controller(controller, models[0]), models[0].nu

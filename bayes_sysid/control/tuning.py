@@ -64,6 +64,14 @@ def tune_pi(
     Tuning
         Its `gain` is in input units per output unit, and its `integral_time` in the record's unit of time. If no
         controller will do, the gain is 0, and a warning says so.
+
+    Notes
+    -----
+    The ratio of the two gains is chosen on 60 draws, and their strength on all. The draws are only a sample, so the
+    number that may fail is the 10% quantile of the binomial count that `probability` implies. Several loops get the
+    largest product of their integral gains, and the limit applies to the whole sensitivity matrix, in the outputs' own
+    units. The result keeps its `warnings`: of a posterior that is too wide, of a failed check, of a range of gains, and
+    of outputs that differ much in size.
     """
     return _warned(tuned(posterior, max_sensitivity, probability, output, input, draws, force))
 
@@ -96,6 +104,12 @@ def tune_pid(
     Tuning
         It has `gain`, `integral_time`, `derivative_time` and `filter_time`. The last two are 0 if a derivative gains
         nothing.
+
+    Notes
+    -----
+    The derivative time is from 1 to 10 times the filter time. A derivative acts at high frequencies, of which a record
+    says least, so only half as many draws may fail as in `tune_pi`. It gains most on two lags of about the same size,
+    and little where the dead time dominates.
     """
     options = {"derivative": True, "max_noise": max_noise}
     return _warned(tuned(posterior, max_sensitivity, probability, output, input, draws, force, **options))

@@ -1,7 +1,10 @@
-"""The priors that keep a disturbance from explaining what the inputs can (docs/priors.md).
+"""The priors that keep a disturbance from explaining what the inputs can.
 
 A slow filter follows any smooth curve at next to no cost if its start is free, or if its size has no bound.
 `states` (ny, k, k) is each filter's stationary covariance under innovations of unit variance.
+
+So the start has that covariance, and a limit on the size is added if the plant alone simulates the record badly. At a
+given temperature there is no noise level to measure a size by, so neither applies.
 """
 
 from typing import Any

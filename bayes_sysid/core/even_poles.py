@@ -1,4 +1,4 @@
-"""The prior on the pole coordinates of a model with several outputs (docs/priors.md)."""
+"""The prior on the pole coordinates of a model with several outputs."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The factor by which a floor under the noise changes a state-space model's posterior (docs/priors.md)."""
+"""The factor by which a floor under the noise changes a state-space model's posterior."""
 
 from typing import Any
 

@@ -74,7 +74,20 @@ class LinearPredictor(NamedTuple):
 
 @runtime_checkable
 class Structure(Protocol):
-    """What a structure of your own needs: a prior, and a map from its parameters to a predictor."""
+    """What a structure of your own needs: a prior, and a map from its parameters to a predictor.
+
+    Your code sees the data's own units, no offset is added unless the fit has `offset=True`, and nothing but your prior
+    keeps the predictor stable. Sites must be continuous. One site's distribution may depend on another's value, but its
+    support may not. `numpyro.deterministic` and `numpyro.factor` work as usual.
+
+    A `LinearPredictor` gets all that a `GreyBox` does. A `Predictor` gets scores, bands, the verdict, ArviZ,
+    linearisations and the sequential certificate. If its `update` computes anything from y, the filter across gaps is
+    labelled approximate, and bands beyond one step come from simulated paths.
+
+    Three members are optional. `initial_std` is the deviation of each record's initial state about the one at rest,
+    which is 1,000 by default. The string `words` names the structure in reports, and `check_record(record)` may raise
+    to refuse the first record.
+    """
 
     def prior(self, dims: Dims) -> Params:
         """Call `numpyro.sample` for each parameter, and return whatever `predictor` needs."""

@@ -3,6 +3,9 @@
 A controller that acts *later* shows directly: the outputs' noise helps to predict the next inputs. One that acts
 *at once*, on the same sample, correlates u[t] with y[t] just as a plant with feed-through does, and either story
 can fit the record exactly. They differ in length, so they are compared by BIC.
+
+A near tie counts as feedback if a P or PI law explains nine tenths of the input's unpredictable part. So a plant that
+is a plain gain looks like a P controller.
 """
 
 from __future__ import annotations

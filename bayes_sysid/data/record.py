@@ -50,6 +50,16 @@ class Data:
     missing
         Numbers that stand for a missing value. Well-known codes such as -9999 do so too where they lie far from a
         signal's other values, unless the list holds "only-listed".
+
+    Notes
+    -----
+    A model matches a record's inputs by name, ignoring case, blanks and units. Outputs in another order, or only some
+    of its names, are an error. Wholly other names go by position with a warning, and no names without one. A `dt` that
+    differs by over 2% is an error, or a warning if one of the two was left at its default.
+
+    An index of dates, durations or floats, or one that is named like time, must rise evenly. One of other whole numbers
+    that skip gets a warning. Only `from_frame` takes `dt` from an index. To have rows taken as they stand, pass plain
+    arrays. A channel's size may be from 1e-152 to 1e152.
     """
 
     y: np.ndarray

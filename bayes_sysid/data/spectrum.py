@@ -86,6 +86,11 @@ def spectrum(data: Data | Sequence[Data], *, segment: int | None = None) -> Spec
     -------
     Spectrum
         The response in the data's units, against radians per unit of time.
+
+    Notes
+    -----
+    Slow inputs are whitened first, together with the outputs, so that their power does not leak to other frequencies.
+    In a closed loop the estimate is drawn towards the inverse of the controller.
     """
     records = as_records(data)
     first, longest = records[0], max(map(len, records))

@@ -2,6 +2,8 @@
 
 The mode is found again without each block of rows. The step response's move is compared with the move that the
 Bayesian posterior expects, which for blocks of equal information is the jackknife variance over the posterior's.
+
+A block counts by the information that it holds. The result is never narrower than Bayes.
 """
 
 from functools import partial

@@ -1,4 +1,9 @@
-"""Which disturbance a fit adds, if that is left to the record."""
+"""Which disturbance a fit adds, if that is left to the record.
+
+A model that is too simple leaves coloured errors too, and a disturbance would then draw its plant away from the best
+simulation. So the plain fit stays, and is calibrated, if no disturbance makes the errors white, if the disturbed plant
+simulates worse, or if the fit would take minutes. None of that applies in a closed loop, where the plain fit is biased.
+"""
 
 import numpy as np
 

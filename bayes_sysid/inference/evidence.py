@@ -55,6 +55,12 @@ def evidence(posterior: Posterior, method: str = "auto", *, samples: int = 4000,
     -------
     Evidence
         Both figures in nats, with their standard errors.
+
+    Notes
+    -----
+    The errors leave out that of the tilted prior's own normalising constant. With `stable=True`, or a prior on a
+    derived quantity, both figures refer to the prior without that factor, which then counts as a part of the
+    likelihood.
     """
     sample = sample_of(posterior)
     require_choice("method", method, METHODS)

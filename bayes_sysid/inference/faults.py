@@ -1,4 +1,8 @@
-"""The sensor faults that a fit sets aside, and the words in which it says what it did unasked."""
+"""The sensor faults that a fit sets aside, and the words in which it says what it did unasked.
+
+A fit with gaps is slow on a long record. So if such a record has a few spikes and no other gap, those are replaced by
+what a rough model expects, and are not treated as missing.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

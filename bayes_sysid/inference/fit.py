@@ -124,6 +124,45 @@ def fit(
     -------
     Posterior
         The draws, their diagnostics and the three estimates.
+
+    Notes
+    -----
+    **Disturbances.** "coloured" has two poles and two zeros, or one zero in a process model. Its `disturbance_poles`
+    and `disturbance_zeros` are pole coordinates as in `StateSpace`, with the deviations 2 and 1.5 at lag 1, and 0.5 at
+    lag 2. "slow" has a `drift_ratio` of a step of its level to the white noise, which is log-normal(-1.5, 1.5^2), and a
+    time constant `drift_rows`, which is log-normal(3.5, 1.5^2). It replaces "coloured" if under 30% of the measured
+    values follow a measured row. "drift" has a ratio that is log-normal(-3, 2^2), and forgets its level over 10,000
+    rows. A structure with a state and a noise model of its own takes only "drift".
+
+    **Gaps.** The posterior is exact for Gaussian noise. Under another loss it is exact only for one output and a model
+    that reads no past outputs, and otherwise the loss is applied to the filter's standardised errors. At a given
+    temperature the mean loss is over the measured values.
+
+    **Losses.** With the noise inferred, exp(-loss) is the density of the standardised errors, so a function that grows
+    too slowly is refused. At a given temperature any finite one will do. "student" infers `noise_df` under a Gamma(2,
+    0.1) prior. Any loss but the quadratic one goes row by row. Certificates bound the squared error, whichever loss was
+    fitted.
+
+    **The start.** FIR and ARX models, and any delay, use a record's first rows only as history, unless the start is
+    "rest". With `offset=False` and `initial_state="zero"` nothing is centred.
+
+    **Stability.** `stable=True` multiplies the posterior by (1 + m/N)^-3, for N rows and the mean diagonal entry m of
+    the sum of (A^k)'A^k. That is near 1 until a time constant approaches the record's length.
+
+    **Outputs that duplicate each other** can make a `StateSpace` spend its states on their difference. The fit then
+    puts a floor under the noise, and warns. It does not resolve that difference, its `noise_std` is about 4% too large,
+    and its evidence does not compare with that of other fits.
+
+    **Samplers.** "laplace" counts as converged if its weights' `pareto_k` is at most 0.7. "nuts" makes one run, in
+    coordinates in which the Gaussian at the mode is standard, and a step size or a mass matrix refers to those. It is
+    also tried by itself if the chains of a grey box or of your own structure fail, as they can in the funnel of a
+    hierarchical prior. The cure for that is to sample a standard variable and scale it yourself.
+
+    **Waiting.** After two minutes a fit logs its stage through the logger "bayes_sysid". It gives no forecast, since
+    nothing tells beforehand how many rounds the chains will need. Compiling cannot be interrupted, so a `time_limit`
+    may be passed by a few seconds. Certificates stay valid after one.
+
+    **Limits.** There may be 256 chains, and chains x draws x (100 + unknowns) may be 5e7.
     """
     problem = build_problem(
         structure,

@@ -38,6 +38,12 @@ def map_jobs(
     -------
     list
         `job(item)` for each item, in order. A job that failed leaves its exception in its place.
+
+    Notes
+    -----
+    A job may be started more than once. It fails with `BrokenProcessPool`, or with Dask's `KilledWorker`, only if it
+    kills its worker again when it runs alone. An error that cannot be unpickled arrives as a `RuntimeError` with its
+    name and text.
     """
     if executor is not None and not hasattr(executor, "submit"):
         raise ValueError(f"`executor` must be a concurrent.futures executor, not {type(executor).__name__}.")

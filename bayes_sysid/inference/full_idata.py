@@ -53,6 +53,11 @@ def to_arviz(
     -------
     InferenceData or DataTree
         The first on ArviZ 0.23, and the second on ArviZ 1.x.
+
+    Notes
+    -----
+    With several outputs the likelihood has one term for a whole row, so select one output before `az.loo_pit`. Leaving
+    out the first rows avoids a high Pareto k there, since they alone determine the initial state.
     """
     sample, rng = sample_of(posterior), own_stream(require_count("seed", seed), "arviz")
     problem, kept = sample.problem, np.s_[:, :: require_count("thin", thin, 1)]

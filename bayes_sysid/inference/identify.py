@@ -81,6 +81,20 @@ def identify(
     -------
     Posterior
         Its `pool` lists the structures that share its draws, and its `choice` says why the first of them leads.
+
+    Notes
+    -----
+    Each path of a process model may get up to three lags, an oscillating pair, a zero or an integrator, or be left out.
+    That is tried for up to 9 paths. A state-space model's order rises for as long as that pays, up to 12 for one output
+    and 8 for more, and to 4 after only a few steps. Each input may have a delay of up to 1,000 rows.
+
+    A record needs 30 rows. The search reads at most 8,000 rows of the four longest records, and the leader's fit then
+    uses all. A nonlinear search takes up to 200,000 values of the outputs, and tries networks up to order 8. It never
+    tries blocks on both sides, or different ones on different inputs.
+
+    The pool has 500 draws. Unstable plants and time series have no mean response, so their `mep()` is the leader's. A
+    certificate of "posterior" or "map" on the fitted rows is the leader's too, and pays for it among all structures
+    that could have led.
     """
     records, began = as_records(data), time.monotonic()
     nonlinear = require_flag("nonlinear", nonlinear)

@@ -1,4 +1,7 @@
-"""The quick answer: draws from Gaussians at the modes, which importance weights correct and check (docs/fitting.md)."""
+"""The quick answer: draws from Gaussians at the modes, which importance weights correct and check (docs/fitting.md).
+
+If a few weights dominate they are flattened, since the bands would otherwise be far too narrow.
+"""
 
 import numpy as np
 from scipy.special import softmax

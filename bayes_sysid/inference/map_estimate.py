@@ -1,4 +1,9 @@
-"""The MAP."""
+"""The MAP.
+
+It is the joint peak of the poles, the coefficients, the initial state and the noise. The prior's own parameters stay at
+the peak of their marginal posterior, since a joint peak in them is degenerate. So do those of a calibrated fit's
+disturbance.
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A floor under the noise of outputs that nearly duplicate each other (docs/priors.md).
+"""A floor under the noise of outputs that nearly duplicate each other.
 
 The likelihood weighs each combination of the outputs by the inverse of its noise. If one has next to none, a model
 with too few states spends them all on that combination, and predicts every output worse.

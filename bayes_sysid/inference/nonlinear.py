@@ -1,4 +1,4 @@
-"""The part of `identify` that weighs nonlinear structures against the linear pool (docs/identify.md)."""
+"""The part of `identify` that weighs nonlinear structures against the linear pool (docs/nonlinear.md)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

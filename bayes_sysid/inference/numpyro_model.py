@@ -40,6 +40,16 @@ def numpyro_model(
     callable
         A call returns the sites' values as a dict, without the prefix. `model(observe=False)` samples "y", each row
         given the measured past. `model(priors=...)` takes priors that depend on sites of your own.
+
+    Notes
+    -----
+    The call first makes the search that `fit` makes, to settle the disturbance, the faults and the tilt. Nothing is
+    integrated out and no chain starts at a mode, so on a record with little noise NumPyro may not converge. Turn
+    float64 on for the whole program, since JAX can fail when a model moves from one precision to the other.
+
+    The "coefficients" are the structure's own, the offset and the initial states. Under a kernel prior the latent site
+    is "unit_coefficients", in units of each one's prior size. The tilt, `stable=True` and priors on derived quantities
+    are factors, which NumPyro ignores when it samples a prior. `prior_predictive` and `to_arviz` apply them.
     """
     if not isinstance(prefix, str):
         raise ValueError(f'`prefix` must be a string such as "plant_1/", not {prefix!r}.')

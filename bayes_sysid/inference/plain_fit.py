@@ -1,4 +1,4 @@
-"""The check of a disturbed model against the plain fit, which takes its errors as white (docs/priors.md).
+"""The check of a disturbed model against the plain fit, which takes its errors as white.
 
 One-step errors say little about a slow response. If the form is a little wrong, the likelihood can therefore prefer
 to give the whole response to the disturbance, and to fit the plant to the small misfit that is left.

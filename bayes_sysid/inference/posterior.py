@@ -119,7 +119,17 @@ class Posterior:
 
     @cached_property
     def idata(self) -> Any:
-        """The draws in the installed ArviZ's own container."""
+        """The draws in the installed ArviZ's own container.
+
+        Its "posterior" has every parameter, and in your units A, B, C, D, K, "poles", "dc_gain", "impulse_response",
+        "step_response" and "noise_std". FIR and process models have neither matrices nor poles, and matrices of over
+        four million entries in all are left out. The step response has 64 lags, up to where most draws have settled.
+
+        Its "sample_stats" has the log density "lp", and whether the last jump landed as "jumped". "n_steps" and
+        "diverging" are those of NUTS since the draw before. "acceptance_rate", "tree_depth" and "step_size" are those
+        of its last step in that time, or NaN. Only `sampler="nuts"` has an "energy", and exact draws have no
+        statistics.
+        """
         return container(posterior_groups(self._sample))
 
     def summary(self, level: float = 0.9) -> Any:

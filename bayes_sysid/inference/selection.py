@@ -125,6 +125,12 @@ def select(
     -------
     Selection
         The ranking, and the pool's posterior as `best`.
+
+    Notes
+    -----
+    The held-out errors are those of predicting up to 200 rows ahead in the last three of four blocks. A calibrated
+    selection ranks by the Bayesian evidence, and calibrates each member. Each new order compiles, which takes most of
+    the time.
     """
     if not isinstance(structures, list | tuple) or not structures:
         raise ValueError("`structures` must be a list, such as [bs.StateSpace(n) for n in range(1, 7)].")

@@ -2,6 +2,10 @@
 
 A slow pole multiplies any error in the model by its memory. The likelihood prices that error well only if the
 record has tested the model, so the weight rises where it has not.
+
+For a model with a noise model it rises as the square of how few moves an input makes. For one without, it rises if the
+best model's errors are coloured. The prior then depends on the record, which harms no certificate, since those use a
+prior of their own. A calibrated temperature is no substitute: it widens the bands, but hardly moves the slow pole.
 """
 
 from collections.abc import Iterable, Sequence

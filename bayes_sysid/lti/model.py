@@ -61,6 +61,14 @@ class Model:
         If they are given, they are checked against each record's.
     estimated
         Whether the model was fitted to data. A certificate that takes constants from it is then an estimate.
+
+    Notes
+    -----
+    A fitted model's long delay costs no states in predictions, which shift the inputs instead. Its `A`, `B` and `C` do
+    hold a state for each delayed sample, and are built when you read them. `delayed` is the model without those: a
+    small `system` that reads copies of the inputs, and the `rows` by which each copy is late. The first states belong
+    to any disturbance, and `plant`, `poles` and the exports of the plant leave them out. A response may have a million
+    lags.
     """
 
     A: np.ndarray = _built_when_read("A")

@@ -1,4 +1,8 @@
-"""A dead time as a ratio of polynomials, of the lowest order that is accurate where the plant responds."""
+"""A dead time as a ratio of polynomials, of the lowest order that is accurate where the plant responds.
+
+The phase must be right over the path's bandwidth, and at least up to where the dead time alone lags by half a turn. The
+highest order serves a dead time of up to 31 time constants.
+"""
 
 import math
 

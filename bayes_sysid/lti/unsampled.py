@@ -1,4 +1,8 @@
-"""The transfer functions in continuous time that a sampled plant is the exact form of, under held inputs."""
+"""The transfer functions in continuous time that a sampled plant is the exact form of, under held inputs.
+
+A negative pole becomes a pair that swings once in two rows, which often means that the order is too high. A line of
+taps has no such form.
+"""
 
 import numpy as np
 from scipy import linalg, optimize

@@ -1,4 +1,7 @@
-"""What all plots share: the grid of axes, the colours, and labels that stay plain text."""
+"""What all plots share: the grid of axes, the colours, and labels that stay plain text.
+
+A long signal is drawn through the extremes of short stretches, which keeps its spikes. No plot changes `rcParams`.
+"""
 
 from typing import Any
 

@@ -51,6 +51,12 @@ def bode(
         A vector, in radians per unit of time.
     spectrum
         The result of `bs.spectrum` to add as dots, or True for that of the fitted records.
+
+    Notes
+    -----
+    What a model shows there comes from its structure and its prior. Every phase is drawn within 180 degrees of the
+    MAP's, so a band of nearly a full turn means that the phase is unknown. A searched confidence set has no band on the
+    phase.
     """
     models, record = _estimates_and_draws(posterior, "A Bode plot", seed), posterior.records[0]
     level = require_number("level", level, 0, 1)

@@ -56,6 +56,12 @@ def report(
         As in `certify`.
     title
         The page's heading.
+
+    Notes
+    -----
+    A process model's readings are its parameters. For any other linear model they are read off each draw's step
+    response: the gain, the time to 63% of the peak, and an apparent dead time, at which the steepest early tangent
+    meets zero. Fitted rows of `data` are recognised by their values. A picture of more than 18 panels is left out.
     """
     sample_of(posterior)
     target, seed = as_path(path), require_count("seed", seed)

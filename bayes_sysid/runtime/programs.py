@@ -1,4 +1,8 @@
-"""Compiling functions. Each is traced and compiled once for each kind of arguments, whichever thread asks first."""
+"""Compiling functions. Each is traced and compiled once for each kind of arguments, whichever thread asks first.
+
+Records of other lengths share a fit's programs. One that goes row by row shares them only between lengths within about
+20%, and one with many channels or records within a factor of 2.
+"""
 
 import threading
 from collections.abc import Callable

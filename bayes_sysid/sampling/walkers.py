@@ -3,6 +3,9 @@
 An iteration jumps to one of many independent draws from the atlas, as in `chain.py`. It may then pick a patch k with
 a probability r_k(x), and take a step of NUTS on the posterior in that patch's chart and metric. That step stands with
 the probability r_k(new) / r_k(old). Both moves leave the posterior invariant whatever the atlas is.
+
+The atlas earns its place with several outputs. Where one state too many converges on it in a minute or so, neither
+longer runs on a mixture nor parallel tempering do.
 """
 
 from typing import NamedTuple

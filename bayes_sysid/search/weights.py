@@ -1,4 +1,11 @@
-"""The one rule by which candidates share the pool (docs/identify.md)."""
+"""The one rule by which candidates share the pool (docs/identify.md).
+
+A weight is the product of three factors. The first is the evidence, as in BIC, times a prior weight that favours plain
+structures. The second is a power of the error in simulating held-out blocks, without each block's mean, which a load
+moves whatever the plant is like. The third falls with the share of the step response that the record is too short to
+show, or a very slow pole could pass a drift off as a huge gain. Where one candidate explains the record the first
+decides, and where none does the second.
+"""
 
 import numpy as np
 from scipy.special import softmax

@@ -2,6 +2,8 @@
 
 Under any other loss, with gaps, or under a prior that is not Gaussian in them, x ends in a standard vector, from
 which the coefficients follow through the mean and root that a quadratic loss would give them.
+
+With little noise the coefficients lie on a thin curved ridge, which no mass matrix straightens.
 """
 
 from dataclasses import dataclass, field

@@ -3,6 +3,13 @@
 z is x but for two blocks, which are measured from one point, the centre. The poles follow the structure's `PoleChart`.
 The noise's coupling becomes the entries below the diagonal of W / W0, where W whitens the noise and W0 did so at the
 centre. The log-likelihood is quadratic in those, however closely the outputs' errors follow each other.
+
+No change of basis alters the measure dA dC / det(P)^(ny/2), where P is the observability Gramian. The Jacobian is the
+ratio of its densities, for the poles p:
+
+- In the echelon form it is det(P)^(-ny/2) prod (1 - p_i m_k), with m for the eigenvalues of the rows of M that meet A.
+- In the pole coordinates a, with the rows j = 0 ... n - 1, it is the product of (1 - p_i p_k) over i <= k, of all cosh
+  a, and of (1 + |sinh a_j|^2)^(-(n + ny - j)/2) over the rows.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""`export`: a model in a file that MATLAB, or any tool that reads JSON, can use (docs/hand-over.md)."""
+"""`export`: a model in a file that MATLAB, or any tool that reads JSON, can use (docs/exports.md)."""
 
 import json
 from pathlib import Path
@@ -45,6 +45,19 @@ def export(
     step_response
         Whether to add a table of the step response with its 90% band, as model predictive control uses. A number sets
         its rows, which otherwise run until it has settled.
+
+    Notes
+    -----
+    The file has these entries. In a MATLAB file, one with parts is a struct and a list is a cell array.
+
+    - `input_names`, `output_names`, `input_units`, `output_units`, `time_unit`, `Ts`, `estimate` and `made_by`.
+    - `u_offset` and `y_offset`. Every system maps u - `u_offset` to y - `y_offset`.
+    - `plant`, with `A`, `B`, `C` and `D` in discrete time and its dead times as states.
+    - `paths`, output by output. Each has its names, its own matrices and its `delay_samples`. If the model has a
+      continuous form, it also has `numerator` and `denominator` in s, highest power first, and the `dead_time`.
+    - `disturbance`, with `A`, `K`, `C` and `noise_cov` of what is added to the outputs: `x+ = Ax + Ke`, `v = Cx + e`.
+    - `draws`, each with its `paths` and its operating point.
+    - `step_response`, with the `time`, the `step` (rows, ny, nu) and its band's `lower` and `upper` limit.
     """
     target = require_known_suffix(as_path(path))
     content = _contents(posterior, estimate, draws, step_response)

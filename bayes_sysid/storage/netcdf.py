@@ -119,6 +119,13 @@ def load(path: FilePath, *, structure: Any = None, priors: Any = None, loss: Any
     -------
     Posterior
         It has the same draws, records and diagnostics as the one that was saved.
+
+    Notes
+    -----
+    Nothing is pickled. A `DataError` is raised for a file that is cut short or changed, for one of a newer format, for
+    one that was written from `idata` alone, and if this release would turn the stored numbers into other models. A file
+    of an earlier release keeps the priors of its time. Formats 1 and 2 do not say whether a `dt` of 1 was given, so it
+    counts as the default.
     """
     if structure is not None:
         require_structure(structure)

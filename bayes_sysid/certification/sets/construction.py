@@ -53,6 +53,14 @@ def confidence_set(
     -------
     ConfidenceSet
         It gives bounds on errors, bands on responses and tests of control loops.
+
+    Notes
+    -----
+    A bounded prior starts from zero unless the fit had `initial_state="estimate"`, which a record that was cut from a
+    running plant needs. A set of any order assumes nothing of the start. It cuts the predictor after 1,000 taps in all
+    and pays for the tail, so a rate near 1 or a long delay makes it wide. You may try several memories at no cost in
+    probability, but each result holds only if its own limit is true. An ARX set is exact but for its plant's H2 error
+    and its impulse and step bands.
     """
     problem, confidence = sample_of(posterior).problem, require_number("confidence", confidence, 0, 1)
     noise_std = None if noise_std is None else require_number("noise_std", noise_std)

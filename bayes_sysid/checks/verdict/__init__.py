@@ -1,1 +1,1 @@
-"""One verdict on a posterior, with its reasons (docs/verdict.md)."""
+"""One verdict on a posterior, with its reasons (docs/checking.md)."""

@@ -45,6 +45,25 @@ def assess(posterior: Posterior, test: Data | Sequence[Data] | None = None) -> V
     -------
     Verdict
         Its `level` is "good", "care" or "bad", and its `reasons` say why.
+
+    Notes
+    -----
+    A fault's size is its root mean square, as a share of the step response's. A pool is judged by its mean model and
+    its whole band, and any other posterior by its MAP. These are the topics, with the sizes for care and for bad:
+
+    - "convergence": Gaussian draws that fail their check; chains that disagree.
+    - "simulation": a fit of the plant alone under 50%; under -50%.
+    - "misfit": a part of the step response that the model lacks, of over 3% and outside the bands; of over 10%.
+    - "drift" and "colour": bands that are 1.7 times too narrow, or a trend; 3 times too narrow.
+    - "change" and "levels": a response that differs between stretches or between levels by over 5%; by over 30%.
+    - "feedback": a loop that misleads this structure, which is always bad.
+    - "unstable": over 2.5% of the draws; an exploding mode that swings in under four rows.
+    - "backlash", "saturation", "inputs", "excitation", "spikes", "twins" and "integration" call for care at most. So do
+      "range", "new rows" and "new bands", which judge the test rows.
+
+    Most checks regress the whitened errors on the pattern that a fault would leave. That needs a model of at most 36
+    paths, whose inputs move and whose free run settles. Any other is judged by its residual tests. Of a very long
+    record four pieces are tested, and of many records the six longest.
     """
     problem, model, gain_range = sample_of(posterior).problem, main_model(posterior), (1.0, 1.0)
     given = () if test is None else as_records(test)

@@ -131,6 +131,12 @@ def design_experiment(
     -------
     Plan
         Its `u` is (rows, nu), in the inputs' own units.
+
+    Notes
+    -----
+    The plant must be stable or integrate, and have up to 36 paths. No level is held for less than an eighth of the
+    quickest path's rise, and a long test repeats a shorter design. The forecast of the band is only as good as the
+    first record's knowledge of the slow noise.
     """
     rows = require_count("rows", rows, FEWEST_ROWS, MOST_ROWS)
     rng = np.random.default_rng(require_count("seed", seed))

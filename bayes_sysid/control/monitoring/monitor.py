@@ -53,6 +53,17 @@ def monitor(
     -------
     Change
         `changed` lists what has moved, `moves` has the sizes, and `level` is "good", "care" or "bad".
+
+    Notes
+    -----
+    The causes are moves of a path's step response, so they apply to any linear model of up to 36 paths. A time constant
+    slows either the slowest lag or the whole response. The offset is the level at the record's end less the expected
+    one, and is not judged for an integrator or beside a change of the gain. A change that fits no move shows as more
+    noise. An output's paths can change only once in a record, and all at the same row.
+
+    The level is good if only the offset has moved, or the noise has fallen. It is bad if a path has moved about
+    twofold, if the loop is a quarter beyond its limit, or if it is unstable for over 5% of the draws. What the record
+    cannot tell is taken as unchanged in the loop's check.
     """
     models = require_linear_draws(posterior, DRAWS, "Monitoring")
     data = matched(data, posterior.records[0]._channels)

@@ -35,6 +35,23 @@ class HammersteinWiener(Blueprint):
         The block on every input, or a list with one for each.
     output
         The same for the outputs.
+
+    Notes
+    -----
+    A curve's parameter `curve` has its values at five levels. A saturation and a dead zone have `low` and `high`, and a
+    backlash has a `width`. The names begin with the side, and with the channel's position if there are several, as in
+    `input_1_width`. Blocks of your own that use the same name share that parameter. `bias` is what the linear part puts
+    out while the inputs rest in the middle of their ranges.
+
+    Doubling a curve and halving the gain would change nothing. So an input's curve passes the two ends of its range
+    unchanged, which makes `gain` the average over that range, and an output's passes the two quarter points. A curve
+    that ends where it began therefore needs a function of your own, which must fix its own scale. The other blocks have
+    the slope 1 wherever they pass anything. A dead zone whose `low` lies above its `high` has the slope 2 between them,
+    so a plant without one gives two edges that agree.
+
+    A curve is a straight line plus a polynomial of degree 8, and on an input it goes on straight beyond the range. The
+    ranges are the record's, widened to round numbers, and a certificate pays about 10 to 20 nats for each. Here
+    `initial_state="zero"` says that the plant was steady at the first row.
     """
 
     linear: ProcessModel | StateSpace

@@ -1,4 +1,4 @@
-"""Regularised least squares in a kernel's Hilbert space, without a posterior (docs/kernel-ridge.md)."""
+"""Regularised least squares in a kernel's Hilbert space, without a posterior (docs/theory/ridge.md)."""
 
 import math
 import warnings

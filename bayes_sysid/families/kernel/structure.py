@@ -1,4 +1,4 @@
-"""A Gaussian-process prior on the function from regressors to outputs (docs/kernel-regression.md)."""
+"""A Gaussian-process prior on the function from regressors to outputs (docs/kernels.md)."""
 
 from __future__ import annotations
 
@@ -58,6 +58,14 @@ class KernelRegression(Regression, Placed):
         Candidates for the centres, (count, regressors), in the data's units. By default the record's own rows.
     lead_in
         Nothing after this share of the rows shapes the prior. `certify` requires it.
+
+    Notes
+    -----
+    The default `rank` is 100 / outputs, or 400 / outputs if nothing is left for a sampler to move, and at least 32. It
+    may be up to 2,000, and a gradient costs (rank x outputs)^3. A pivoted Cholesky factorisation picks the centres
+    among up to 4,000 rows. If it stops before `rank`, the posterior mean is that of the full Gaussian process on those
+    rows, and otherwise it is the Nyström approximation. Centres or length scales that were read off a fit to the same
+    record void a certificate. There may be 200 lags and 1,000 regressors.
     """
 
     kernel: str = "gaussian"

@@ -30,6 +30,13 @@ class NonlinearStateSpace(Blueprint):
         Whether an input may act on the outputs of the same row. Turn it off if a controller sets it from them.
     delay
         Samples of dead time on every input, or a list with one for each.
+
+    Notes
+    -----
+    Two signals with two units suit smooth plants, and one signal with eight suits one sharp bend. No parameter means
+    anything alone. The draws come in equal shares from Gaussians about up to six fits, and `sampler="nuts"` runs chains
+    instead, which takes far longer. In `mep()`, a run that lies far from the others at a row is first moved in towards
+    them. There may be 1,500 parameters, and their number times the outputs' values may be 2.5e7.
     """
 
     order: int = 2

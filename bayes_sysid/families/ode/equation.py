@@ -1,4 +1,8 @@
-"""A differential equation as a fit keeps it, with so many Runge-Kutta steps for each row (docs/nonlinear.md)."""
+"""A differential equation as a fit keeps it, with so many Runge-Kutta steps for each row (docs/nonlinear.md).
+
+The steps are fixed because that is much faster. On two tanks and 1,000 rows, a gradient took over 25 times as long with
+the adaptive Tsit5 of Diffrax 0.7.
+"""
 
 from __future__ import annotations
 

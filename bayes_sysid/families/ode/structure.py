@@ -44,6 +44,13 @@ class ODE(Blueprint):
         The deviation of each initial state's Gaussian prior, about that guess.
     delay
         Samples of dead time on every input, or a list with one for each.
+
+    Notes
+    -----
+    The classical Runge-Kutta rule takes 1 to 64 equal steps for each row. `fit` takes more if twice as many could move
+    an estimate by 0.3 of its deviation. It warns if 64 are too few, or if a time constant is under a tenth of a row.
+    With `initial_state="zero"` each fitted record starts exactly at `initial`. On a new record, a model estimates its
+    state from the first 50 rows, and `model.states(data)` gives all states along the free run.
     """
 
     priors: Mapping[str, dist.Distribution]

@@ -49,6 +49,12 @@ class GreyBox(Filter):
         A dict from further names to functions, each of which takes the parameters that it needs by name.
     delay
         Samples of dead time on every input, or a list with one for each.
+
+    Notes
+    -----
+    Nothing is scaled, so choose units in which the channels' sizes lie between 1e-6 and 1e12. R must be positive, and a
+    model with Q and R has no `noise_scale` of its own. A fit goes row by row, so its time grows with the record's
+    length.
     """
 
     parameters: Mapping[str, dist.Distribution]

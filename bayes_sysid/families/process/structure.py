@@ -59,6 +59,24 @@ class ProcessModel(LinearStructure, Summed, Guessing, ForStepTests, Readable, Ad
         Whether to divide by s as well. The gain is then a slope per unit of time.
     underdamped
         Whether two of the lags are an oscillating pair.
+
+    Notes
+    -----
+    The default priors use none of the record's values. With N for the longest record's rows, rounded up, they are:
+
+    - `dead_time` is uniform from 0 to N dt / 2. With a periodic input it is known only up to the period.
+    - `lag_sum`, the sum of a path's real time constants, is log-normal(ln(sqrt(N) dt), 2^2). Each time constant is the
+      one before it, divided by 1 plus one of the `lag_gaps`, which are log-normal(ln 3, 1.5^2).
+    - `natural_frequency` is log-normal(ln(4 / (sqrt(N) dt)), 2^2), and `damping` is uniform from 0 to 1.
+    - The scaled gain is N(0, 4 (1 + T / dt)) for a path's total lag T, and so is a zero's term, gain x zero / T.
+    - `start_scale`, the deviation of the scaled initial state from a steady one, is log-normal(ln 0.03, 2.5^2).
+
+    A prior of yours on one of those names replaces the default. One on `gain`, `time_constant` or `zero` multiplies it.
+    So does one on a parameter that only some paths have, whose own site is then called `dead_time_list`, and so on. In
+    `idata` a parameter that a path lacks is 0, and the slowest time constant comes first.
+
+    An integrator is in balance at the first row's inputs only if the start is "rest". Otherwise the inputs that balance
+    it are estimated, and are the model's `u_offset`.
     """
 
     lags: Any = 2

@@ -3,6 +3,9 @@
 Take the outputs in combinations RC, and choose the basis in which n combinations of the rows, M'[RC; A], are those of
 one pair, the centre. The other ny combinations are then the centre's plus Z. An echelon form holds n single rows in
 this way. Almost every pair has exactly one Z, and M is chosen so that the others lie far from the centre.
+
+They are mostly rows of C. Rows of A take over for a state that the outputs barely see, where a single row would be a
+small pivot and would bend the ridge again.
 """
 
 from typing import Any, NamedTuple, Self

@@ -49,6 +49,24 @@ class StateSpace(Filter, Tilted, Guessing, Advising):
         The radius within which the predictor's poles stay: by default 0.999, or 0.9999 for output error.
     prior
         A `UniformPrior` or a `TruncatedGaussianPrior` in the data's units, in place of the default prior.
+
+    Notes
+    -----
+    The prior is on the predictor, whose state matrix is F = A - KC. With g = `max_pole`, the matrix [C; F/g] has
+    orthonormal columns, and is lower trapezoidal with a positive diagonal. It is a product of reflections, of which the
+    j-th is set by the unit vector along (1, sinh a), where a is row j of the `pole_coordinates`. So any coordinates
+    give `||F^k|| <= g^k`, and each generic predictor has exactly one set of them. A fitted model's matrices are in this
+    basis.
+
+    With one output the coordinate of lag k, in row `order` - k, is N(0, s^2 / k). With several, [C; F/g] is uniform,
+    since a Gaussian would vanish wherever the first outputs see the same state. Either prior is multiplied by exp(-w c
+    sum of `||F^k||^2`), where w is the tilt's weight. The innovation form has s = 1.5 and c = 0.1, and so has the C(q)
+    of a polynomial model. The output-error form, F(q) and D(q) have s = 3 and c = 0.02.
+
+    In scaled units the coefficients of the inputs are N(0, t^2), and those of past outputs N(0, (t' + 0.1)^2). Both
+    `coefficient_scale` t and t' are log-normal(-1, 1.5^2), and the 0.1 prevents a funnel when the only noise is in the
+    measurement. The noise e is such that L e / (`noise_scale` + 1e-8) is standard normal, where L is unit lower
+    triangular and its entries, `noise_coupling`, are N(0, 2^2).
     """
 
     order: int

@@ -144,6 +144,19 @@ class FIR(_Taps):
         That of neighbouring taps, under "dc" or "tailed".
     prior
         A `GaussianPrior`, a `UniformPrior` or a `TruncatedGaussianPrior`, in place of the kernel.
+
+    Notes
+    -----
+    For the taps k and l, with d = `decay` and r = `correlation`, the covariance is `scale` squared times:
+
+    - "tc": `d^max(k, l)`
+    - "dc": `d^((k + l) / 2) r^|k - l|`
+    - "ss": `(3 d^((k + l + max(k, l)) / 3) - d^max(k, l)) / 2`
+    - "ridge": 1 if k = l, and otherwise 0
+    - "tailed": `p(k) p(l) r^|k - l|`, where `p(k)^2 = d^k + tail^2 exp(-4k / (taps + 4))`
+
+    In scaled units, `kernel_scale` is log-normal(-1, 2^2) and `kernel_tail` log-normal(-3, 1.5^2). The `decay_rate`,
+    which is -ln d, is log-normal(ln(4 / (taps + 4)), 1), and atanh r is N(0.7, 1).
     """
 
     length: int

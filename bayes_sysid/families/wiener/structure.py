@@ -32,6 +32,14 @@ class Wiener:
         since a certificate assumes that they were not read off the record.
     lags
         How many first-order lags lie in series, from 1 to 3.
+
+    Notes
+    -----
+    With m for the middle of the limits and h for half their distance, an output is m + h f((x - m) / h), where x leaves
+    the last lag. For "arctan", f(s) is (2 / pi) arctan(pi s / 2). An input first acts one row later, and there is no
+    dead time. `gain` is Cauchy about 0 and `bias` about m, both with the scale 2h. The slowest `time_constant` is
+    log-normal about 10 rows, with a deviation of 2 in its logarithm, and each further `lag_ratio` is uniform from 0 to
+    1.
     """
 
     curve: str

@@ -1,4 +1,4 @@
-"""Whether any nonlinear candidate beats the linear pool, and how those that do share the weight (docs/identify.md)."""
+"""Whether any nonlinear candidate beats the linear pool, and how those that do share the weight (docs/nonlinear.md)."""
 
 from collections.abc import Sequence
 
