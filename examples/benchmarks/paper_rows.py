@@ -1,4 +1,4 @@
-"""How many rows the first paper's bound needs to say something, at its own temperature and in our best form of it."""
+"""How many rows the first paper's bound needs to say something, in our best form of it."""
 
 from concurrent.futures import Executor
 from typing import Any
@@ -25,8 +25,7 @@ def rows_needed(name: str) -> list[Any]:
     for noise in ("uniform", "gaussian"):
         generator = bs.Generator.from_plant(plant, noise=noise)
         data = generator.simulate(ROWS)
-        temperature = bs.certification.theory_temperature(structure, data, generator=generator)
-        post = bs.fit(structure, data, inverse_temperature=temperature)
+        post = bs.fit(structure, data, inverse_temperature=ROWS**0.5)  # the paper's, for bounded noise
         cells.append(f"{bs.certify(post, 'mixing', generator=generator).details['samples_needed']:.1g}")
     return cells
 
