@@ -37,6 +37,15 @@ def faint_lag(rows: int, seed: int) -> bs.Data:
     return bs.Data(y + signal.lfilter([0.4], [1, -0.5], e), u)
 
 
+def valve_with_one_stop() -> bs.Data:
+    """The upper limit may lie anywhere above the highest level, or just below it."""
+    rng = np.random.default_rng(25)
+    u = np.repeat(rng.uniform(-1, 0.5, 12), 50)
+    return bs.Data(
+        signal.lfilter([0, 0, 0.1], [1, -0.95], np.maximum(u, -0.6)) + 0.02 * rng.normal(size=600), u
+    )
+
+
 def wandering(data: bs.Data) -> bs.Data:
     drift = signal.lfilter([0.1], [1, -0.98], np.random.default_rng(24).normal(size=data.y.shape), axis=0)
     return bs.Data(data.y + drift, data.u)
@@ -83,6 +92,10 @@ CASES: dict[str, Callable[[], tuple[Any, bs.Data]]] = {
     "two outputs, a spare state": lambda: (bs.StateSpace(3), many_outputs(2, 2, 1, 0.3, 4)),
     "six outputs": lambda: (bs.StateSpace(5), many_outputs(9, 6, 3, 0.3, 5)),
     "six outputs, slow noise": lambda: (bs.StateSpace(5), wandering(many_outputs(5, 6, 3, 0.3, 6))),
+    "a limit that is never reached": lambda: (
+        bs.HammersteinWiener(bs.ProcessModel(1), "saturation"),
+        valve_with_one_stop(),
+    ),
 }
 
 
