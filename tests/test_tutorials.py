@@ -63,7 +63,9 @@ def test_the_readme_shows_lines_that_its_command_prints(tmp_path, monkeypatch, c
     ).groups()
     monkeypatch.chdir(ROOT)
     assert main([*shlex.split(words), str(tmp_path)]) == 0
-    printed = iter(capsys.readouterr().out.splitlines())
+    output = capsys.readouterr().out
+    assert "--no-robust" in output and "robust=False" not in output  # advice is in the command's own terms
+    printed = iter(output.splitlines())
     for line in shown.replace("...\n", "").splitlines():
         assert any(agree(line, later) for later in printed), line
 

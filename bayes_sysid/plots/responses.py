@@ -54,9 +54,9 @@ def bode(
 
     Notes
     -----
-    What a model shows there comes from its structure and its prior. Every phase is drawn within 180 degrees of the
-    MAP's, so a band of nearly a full turn means that the phase is unknown. A searched confidence set has no band on the
-    phase.
+    What a model shows in a shaded range comes from its structure and its prior. Every phase is drawn within 180 degrees
+    of the MAP's, so a band of nearly a full turn means that the phase is unknown. A searched confidence set has no band
+    on the phase.
     """
     models, record = _estimates_and_draws(posterior, "A Bode plot", seed), posterior.records[0]
     level = require_number("level", level, 0, 1)
@@ -84,7 +84,10 @@ def bode(
     axes = grid(ax, 2 * record.ny, record.nu)
     for i, j in np.ndindex(record.ny, record.nu):
         for one, curves, limits in ((axes[2 * i, j], gain, gains), (axes[2 * i + 1, j], phase, phases)):
-            _curves(one, omega, curves[..., i, j], level, band_name(posterior, level))
+            if response[..., i, j].any():
+                _curves(one, omega, curves[..., i, j], level, band_name(posterior, level))
+            else:  # its gain in decibels is minus infinity
+                one.text(0.5, 0.5, "no path", transform=one.transAxes, ha="center", va="center")
             if limits is not None:
                 _outer_band(one, where, limits[..., i, j], name)
             one.set_xscale("log")

@@ -93,7 +93,7 @@ def render(
     page = rendered(
         "report.html",
         title=f"Model of {', '.join(posterior.records[0].output_names)}" if title is None else str(title),
-        description=describe(posterior),
+        description=spelled(describe(posterior)),
         findings=findings,
         verdict=verdict,
         warnings=[text for text in warnings if text.partition(".")[0] not in said],

@@ -22,7 +22,7 @@ def as_text(findings: Findings, spelled: Callable[[str], str], details: bool) ->
     """`spelled` puts advice in the reader's terms."""
     prediction, guarantee = answers.prediction(findings), answers.guarantee(findings)
     parts = [
-        "\n".join(textwrap.fill(line, WIDTH) for line in describe(findings.posterior).splitlines()),
+        "\n".join(textwrap.fill(spelled(line), WIDTH) for line in describe(findings.posterior).splitlines()),
         _plant(findings),
         _steps(findings),
         f"Held-out rows: {prediction.headline}\n{_indented(spelled, prediction.lines)}",

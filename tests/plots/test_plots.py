@@ -69,6 +69,14 @@ def test_several_channels_get_a_grid_and_names_stay_text(named, name, shape):
     assert dict(dict.items(matplotlib.rcParams)) == before
 
 
+def test_a_bode_plot_leaves_an_absent_path_empty(named, monkeypatch):
+    response = bs.Model.frequency_response
+    monkeypatch.setattr(bs.Model, "frequency_response", lambda *given: response(*given) * [[1, 0], [1, 1]])
+    axes = bs.plots.bode(named, ax=Figure())
+    assert [bool(ax.lines) for ax in axes[:, 1]] == [False, False, True, True]
+    assert "no path" in render(axes)
+
+
 def test_the_curves_are_the_models_own(named):
     model = named.map()
     axes = bs.plots.bode(named, ax=Figure())
