@@ -78,7 +78,8 @@ def use_compilation_cache(enabled: bool) -> None:
         _date_entries(folder)
         kept_traces.folder = folder
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        # JAX trims the folder only when it adds to it, so it must add even the quickest program beside its trace.
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
         if "JAX_COMPILATION_CACHE_MAX_SIZE" not in os.environ:
             jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
 
