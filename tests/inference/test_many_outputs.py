@@ -10,8 +10,8 @@ from bayes_sysid.inference.arguments import build_problem
 from bayes_sysid.inference.exploration import explore
 from bayes_sysid.inference.noise_floor import may_need_floor
 from bayes_sysid.inference.posterior import sample_of
-from bayes_sysid.inference.runner import Runner
 from bayes_sysid.inference.straightening import for_integration, mode_near
+from bayes_sysid.sampling.chains import Chains
 from bayes_sysid.sampling.density import objective
 from bayes_sysid.sampling.mixture import Mixture
 from bayes_sysid.sampling.modes import descend_from
@@ -55,7 +55,9 @@ def test_a_spare_pole_at_the_unit_circle_converges_on_an_atlas_and_is_certified_
     tmp_path, monkeypatch
 ):
     plant, structure, data = trial(34)
-    monkeypatch.setattr(Runner, "_was_unlucky", lambda *_: False)  # so that a failed run hands over at once
+    monkeypatch.setattr(
+        Chains, "_struggles", True
+    )  # so that the atlas takes over, whatever the mixture would do
     post = bs.fit(structure, data[:ROWS])
     assert structure.order > plant.order and post.diagnostics.converged
     assert post.idata.sample_stats["jumped"].mean() > 0.75
