@@ -1,7 +1,4 @@
-"""Measure the nonlinear figures of docs/benchmarks.md: python examples/benchmarks/nonlinear.py FOLDER [--only NAME ...]
-
-FOLDER holds `nonlinear/benchmarks.json` and its files. With `--peer PYTHON`, that interpreter runs jax-sysid as well.
-"""
+"""The nonlinear search: on public benchmarks, on simulated plants, and on plants where it should stay linear."""
 
 import argparse
 import resource
@@ -10,8 +7,10 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,8 @@ import numpyro.distributions as dist
 from nonlinear_plants import KINDS, experiment
 from nonlinear_records import NAMES, Benchmark, benchmark
 from plant_families import MAIN, case_of
-from systems import cold_pool, print_row, process_pool
+from records import entries_of, record_of
+from systems import cold_pool, print_row
 
 import bayes_sysid as bs
 
@@ -118,10 +118,18 @@ def print_trials(name: str, trials: Iterable[list[float]]) -> None:
     print_row(name, "median", *(f"{value:.3g}" for value in np.median(rows, axis=0)))
 
 
-def public(folder: Path, name: str) -> None:
+def public(name: str, work: Path, args: argparse.Namespace) -> None:
     print_row("record", "seed", "errors", "bands hold, %", "seconds", "GB")
     with cold_pool() as pool:
-        print_trials(name, pool.map(partial(trial, folder, name), SEEDS))
+        print_trials(name, pool.map(partial(trial, args.folder / "nonlinear", name), SEEDS))
+
+
+def peer(work: Path, args: argparse.Namespace) -> None:
+    print_row("record", "seed", "errors", "seconds")
+    for name, states in PEER_STATES.items() if args.peer else ():
+        records = benchmark(args.folder / "nonlinear", name)
+        seeds = SEEDS[:1] if name in CERTIFIED else SEEDS  # a long record takes minutes
+        print_trials(name, map(partial(peer_trial, args.peer, records, states), seeds))
 
 
 def on_a_linear_plant(family: str, seed: int) -> tuple[float, float, bool]:
@@ -150,48 +158,39 @@ def on_many_rows(rows: int) -> list[float]:
     return [time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20]
 
 
-def simulated(name: str) -> None:
-    with tempfile.TemporaryDirectory() as cache, process_pool(cache) as pool:
-        if name == "linear":
-            jobs = [(family, seed) for family in MAIN for seed in LINEAR_SEEDS]
-            plain, either, stayed = np.transpose(list(pool.map(on_a_linear_plant, *zip(*jobs, strict=True))))
-            print_row(
-                "errors over those of linear identify, mean and largest",
-                np.mean(either / plain),
-                max(either / plain),
-            )
-            print_row("stayed linear", f"{stayed.sum():.0f} of {len(jobs)}")
-            return
-        print_row("plant", "seed", "linear error, %", "nonlinear error, %", "band holds, %")
-        jobs = [(kind, seed) for seed, kind in enumerate(KINDS, 100)]
-        for job, row in zip(jobs, pool.map(on_a_nonlinear_plant, *zip(*jobs, strict=True)), strict=True):
-            print_row(*job, *(f"{value:.3g}" for value in row))
+def on_a_real_record(folder: Path, entry: dict[str, Any]) -> list[str]:
+    """Whether the answer stayed linear, and its fit in simulating the last 40% of the record."""
+    data = record_of(folder, entry)
+    train = data.split(0.6)[0]
+    post = bs.identify(train, nonlinear=True)
+    fit = bs.compare(post, data, start=len(train)).simulation["mep"].mean()
+    return [entry["name"], str(isinstance(post.mep(), bs.Model)), f"{fit:.1f}"]
 
 
-def main() -> None:
-    names = [*NAMES, "equation", "linear", "plants", "rows", "peer"]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
-    parser.add_argument("--peer", metavar="PYTHON")
-    args = parser.parse_args()
-    for name in args.only:
-        print(f"\n## {name}\n", flush=True)
-        if name in ("linear", "plants"):
-            simulated(name)
-        elif name == "rows":
-            with cold_pool() as pool:
-                for rows, cost in zip(LENGTHS, pool.map(on_many_rows, LENGTHS), strict=True):
-                    print_row(rows, *(f"{value:.3g}" for value in cost))
-        elif name != "peer":
-            public(args.folder / "nonlinear", name)
-        elif args.peer:
-            print_row("record", "seed", "errors", "seconds")
-            for record, states in PEER_STATES.items():
-                records = benchmark(args.folder / "nonlinear", record)
-                seeds = SEEDS[:1] if record in CERTIFIED else SEEDS  # a long record takes minutes
-                print_trials(record, map(partial(peer_trial, args.peer, records, states), seeds))
+def linear_plants(pool: Executor) -> None:
+    jobs = [(family, seed) for family in MAIN for seed in LINEAR_SEEDS]
+    plain, either, stayed = np.transpose(list(pool.map(on_a_linear_plant, *zip(*jobs, strict=True))))
+    ratios = either / plain
+    print_row("errors over those of linear identify, mean and largest", ratios.mean(), ratios.max())
+    print_row("stayed linear", f"{stayed.sum():.0f} of {len(jobs)}")
 
 
-if __name__ == "__main__":
-    main()
+def nonlinear_plants(pool: Executor) -> None:
+    print_row("plant", "seed", "linear error, %", "nonlinear error, %", "band holds, %")
+    jobs = [(kind, seed) for seed, kind in enumerate(KINDS, 100)]
+    for job, row in zip(jobs, pool.map(on_a_nonlinear_plant, *zip(*jobs, strict=True)), strict=True):
+        print_row(*job, *(f"{value:.3g}" for value in row))
+
+
+def real_records(pool: Executor, folder: Path) -> None:
+    print_row("record", "stayed linear", "fit")
+    entries = entries_of(folder / "data" / "records.json")
+    for cells in pool.map(partial(on_a_real_record, folder / "data"), entries):
+        print_row(*cells)
+
+
+def long_records(work: Path, args: argparse.Namespace) -> None:
+    print_row("rows", "seconds", "GB")
+    with cold_pool() as pool:
+        for rows, cost in zip(LENGTHS, pool.map(on_many_rows, LENGTHS), strict=True):
+            print_row(rows, *(f"{value:.3g}" for value in cost))

@@ -1,9 +1,4 @@
-"""Time every feature: python examples/benchmarks/speed.py [FOLDER] [--only STUDY ...] [--features NAME ...]
-
-FOLDER holds the public records, as for `run.py`. `--earlier` names a checkout of an earlier release, `--newest` an
-interpreter with the newest JAX, and `--peer` one with jax-sysid. What is not given is left out. Every time is from a
-process of its own, so nothing else should run meanwhile.
-"""
+"""The time of every feature. Each is from a process of its own, so nothing else should run meanwhile."""
 
 import argparse
 import json
@@ -11,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from functools import partial
@@ -61,6 +55,13 @@ def run(
     return time.perf_counter() - began, done.stdout if done.returncode in ANSWERED else None
 
 
+def records_in(work: Path, rows: int) -> Path:
+    """The folder of the simulated records of that size, which are written when they are first needed."""
+    if not (folder := work / str(rows)).exists():
+        write_records(folder, rows)
+    return folder
+
+
 def in_python(folder: Path, name: str, root: Path = ROOT, cores: int = 0) -> dict[str, Any] | None:
     output = run(folder, HERE / "features.py", name, root.name, root=root, cores=cores)[1]
     return json.loads(output) if output else None
@@ -93,7 +94,7 @@ def features(work: Path, args: argparse.Namespace) -> None:
     )
     for name in args.features:
         for rows in SIZES:
-            folder = work / str(rows)
+            folder = records_in(work, rows)
             if not (ours := in_python(folder, name)):
                 print_row(name, rows, f"failed, or over {CAP:.0f} s")
                 continue
@@ -113,7 +114,7 @@ def features(work: Path, args: argparse.Namespace) -> None:
 def two_cores(work: Path, args: argparse.Namespace) -> None:
     print_row("feature", "cold on one core", "on two", "faster by", "warm on one", "on two", "faster by")
     for name in LONG_JOBS:
-        one, two = (in_python(work / str(SIZES[1]), name, cores=cores) for cores in (1, 2))
+        one, two = (in_python(records_in(work, SIZES[1]), name, cores=cores) for cores in (1, 2))
         if one and two:
             figures = [(one[kind], two[kind], one[kind] / two[kind]) for kind in ("cold", "warm")]
             print_row(name, *(f"{figure:.2f}" for figure in np.ravel(figures)))
@@ -137,13 +138,13 @@ def point_estimates(work: Path, args: argparse.Namespace) -> None:
     """These peers give one model, and no posterior. statsmodels maximises a Kalman filter's likelihood."""
     print_row("peer", "record", "rows", "seconds")
     for rows in SIZES:
-        data, began = read(work / str(rows) / "gaps.csv"), time.perf_counter()
+        data, began = read(records_in(work, rows) / "gaps.csv"), time.perf_counter()
         inputs = np.column_stack([np.roll(data.u[:, 0], lag) for lag in range(1, 31)])
         with warnings.catch_warnings(action="ignore"):
             SARIMAX(data.y[30:, 0], inputs[30:], order=(3, 0, 3)).fit(disp=False)
         print_row("statsmodels", "gaps", rows, f"{time.perf_counter() - began:.1f}")
         if args.peer:
-            data = read(work / str(rows) / "spring.csv")
+            data = read(records_in(work, rows) / "spring.csv")
             np.savez(work / "spring.npz", train=np.hstack([data.y, data.u]))
             seconds, output = run(
                 work, HERE / "jax_sysid_peer.py", "spring.npz", "runs.npz", 2, 0, python=args.peer
@@ -194,32 +195,3 @@ def real_records(work: Path, args: argparse.Namespace) -> None:
                 for noise in ("innovation", "output")
             ]
             print_row(entry["name"], *(cell for job in jobs for cell in job.result()))
-
-
-SIMULATED = {"features": features, "cores": two_cores, "race": stan_race, "peers": point_estimates}
-PUBLIC = {"command": command, "records": real_records}
-
-
-def main() -> None:
-    def absolute(text: str) -> Path:
-        return Path(text).absolute()
-
-    studies, parser = SIMULATED | PUBLIC, argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=absolute, nargs="?")
-    parser.add_argument("--only", nargs="+", choices=studies, default=list(studies))
-    parser.add_argument("--features", nargs="+", choices=FEATURES, default=list(FEATURES))
-    parser.add_argument("--earlier", type=absolute, metavar="CHECKOUT")
-    parser.add_argument("--newest", type=absolute, metavar="PYTHON")
-    parser.add_argument("--peer", type=absolute, metavar="PYTHON")
-    args, began = parser.parse_args(), time.monotonic()
-    with tempfile.TemporaryDirectory() as work:
-        for rows in SIZES:
-            write_records(Path(work, str(rows)), rows)
-        for name in args.only:
-            if name in SIMULATED or args.folder:
-                print(f"\n## {name}, after {(time.monotonic() - began) / 60:.1f} minutes\n", flush=True)
-                studies[name](Path(work), args)
-
-
-if __name__ == "__main__":
-    main()
