@@ -53,7 +53,7 @@ def explained(
     )
     reasons = [f"It has {leader.weight:.0%} of the weight among {len(every)} candidates, by {basis}."]
     if leader.candidate.coloured:
-        reasons.append("The noise is coloured, so a disturbance is modelled.")
+        reasons.append("It has a disturbance, which allows for coloured noise.")
     if feedback.found.any():
         fed = ", ".join(repr(name) for name, found in zip(inputs, feedback.found, strict=True) if found)
         reasons.append(
