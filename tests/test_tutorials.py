@@ -16,7 +16,7 @@ NUMBER = re.compile(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 TOLERANCE = 0.1  # another processor rounds differently, and its draws are then like those of another seed
 BY_CHANCE = re.compile(  # what differs by more from one seed to the next
     r"""\d+\ effective\ draws | ESS\ \d+,\ \d+\ divergences\ in\ \d+\ steps
-    | \d{3,4}\.0\b  # ArviZ's effective sample sizes
+    | \d{3,4}\.0(?=(?:\ \d{3,4}\.0)?\ 1\.\d)  # ArviZ's effective sample sizes, which stand before R-hat
     | (?<=not\ converged\.).*(?=Parameters\ that)  # how badly a fit fails
     | (?<=\ \d\.\d{3}\ \d\.\d{3}\ )\d+\.\d{3}(?=\ (?:30|1000)\ )  # a single draw's risk at a low temperature
     """,
@@ -30,7 +30,7 @@ def test_the_tutorials_are_found():
 
 
 def agree(shown, printed):
-    """The words are the same, and each number is within the tolerance and a unit of its last digit."""
+    """The words are the same, and each number is within the tolerance or a unit of its last digit."""
     first, second = (NUMBER.split(BY_CHANCE.sub("", " ".join(text.split()))) for text in (shown, printed))
     return first[::2] == second[::2] and all(
         math.isclose(float(a), float(b), rel_tol=TOLERANCE, abs_tol=1.01 * 10.0 ** -len(a.partition(".")[2]))
@@ -43,6 +43,12 @@ def test_only_the_same_words_and_nearly_the_same_numbers_agree():
     assert agree(shown, "good  gain 0.79\n(2.8%), with 700 effective draws")
     for old, new in [("good", "bad"), ("0.785", "-0.785"), ("0.785", "0.9"), ("2.6", "inf"), (" (2.6%)", "")]:
         assert not agree(shown, shown.replace(old, new))
+
+
+def test_a_round_score_is_not_taken_for_an_effective_sample_size():
+    assert agree("lp 1049.0 656.0 1.01", "lp 2100.0 980.0 1.00")
+    assert agree("order 1 446.2 18.8", "order 1 446.0 18.8")
+    assert not agree("order 1 446.0 18.8", "order 1 900.0 18.8")
 
 
 @each_page
