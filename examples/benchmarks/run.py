@@ -74,8 +74,17 @@ def absolute(text: str) -> Path:
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=absolute, nargs="?")
-    parser.add_argument("--only", nargs="+", choices=STUDIES, default=STUDIES)
-    parser.add_argument("--features", nargs="+", choices=FEATURES, default=list(FEATURES), help="to time")
+    parser.add_argument(
+        "--only", nargs="+", choices=STUDIES, default=STUDIES, metavar="STUDY", help="of %(choices)s"
+    )
+    parser.add_argument(
+        "--features",
+        nargs="+",
+        choices=FEATURES,
+        default=list(FEATURES),
+        metavar="NAME",
+        help="to time, of %(choices)s",
+    )
     parser.add_argument("--earlier", type=absolute, metavar="CHECKOUT", help="of an earlier release")
     parser.add_argument("--newest", type=absolute, metavar="PYTHON", help="that has the newest JAX")
     parser.add_argument("--peer", type=absolute, metavar="PYTHON", help="that has jax-sysid")
