@@ -26,8 +26,15 @@ def free_run(step: Step, constants: Any, starts: jax.Array, rows: tuple[Any, Any
 
 @free_run.defjvp
 def _tangents(step: Step, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    (constants, starts, rows), n = primals, primals[1].shape[1]
-    (states, predictions), (flat, unravel) = _run(step, *primals), ravel_pytree(constants)
+    states, predictions = _run(step, *primals)
+    return predictions, _carried(step, states, primals, tangents[:2])
+
+
+@partial(jax.checkpoint, static_argnums=0, prevent_cse=False)
+def _carried(step: Step, states: jax.Array, primals: Any, tangents: Any) -> jax.Array:
+    """The checkpoint puts the slopes off until the way back, which the sampler's program skips for a mere value."""
+    (constants, starts, rows), n = primals, states.shape[1]
+    flat, unravel = ravel_pytree(constants)
 
     def results(unknowns: jax.Array, state: jax.Array, start: jax.Array, row: Any) -> jax.Array:
         own, moved = jnp.split(unknowns, [len(flat)])
@@ -46,7 +53,7 @@ def _tangents(step: Step, primals: Any, tangents: Any) -> tuple[jax.Array, jax.A
     ]
     table = table.reshape(-1, *table.shape[2:])[: len(states)]
     of_starts = (table[..., len(flat) :] * tangents[1][:, None]).sum(axis=-1)
-    return predictions, table @ jnp.pad(ravel_pytree(tangents[0])[0], (0, n)) + of_starts
+    return table @ jnp.pad(ravel_pytree(tangents[0])[0], (0, n)) + of_starts
 
 
 def _run(step: Step, constants: Any, starts: jax.Array, rows: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:

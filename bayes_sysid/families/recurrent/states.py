@@ -35,10 +35,16 @@ _by_slopes = jax.custom_jvp(_looped, nondiff_argnums=(0,))
 @_by_slopes.defjvp
 def _tangents(advance: Advance, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     (constants, _, rows), states = primals, _by_slopes(advance, *primals)
+    return states, _carried(advance, constants, states, rows, tangents)
+
+
+@partial(jax.checkpoint, static_argnums=0, prevent_cse=False)
+def _carried(advance: Advance, constants: Any, states: jax.Array, rows: Any, tangents: Any) -> jax.Array:
+    """The checkpoint puts the slopes off until the way back, which the sampler's program skips for a mere value."""
     each = partial(jax.vmap, in_axes=(None, 0, 0))
     slopes = each(jax.jacfwd(advance, 1))(constants, states, rows)
     pushes = jax.jvp(lambda c, r: each(advance)(c, states, r), (constants, rows), tangents[::2])[1]
-    return states, _looped(_linear, None, tangents[1], (slopes, pushes))
+    return _looped(_linear, None, tangents[1], (slopes, pushes))
 
 
 def _linear(_: None, state: jax.Array, row: tuple[jax.Array, jax.Array]) -> jax.Array:
