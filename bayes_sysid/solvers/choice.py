@@ -20,9 +20,7 @@ from .scan import Solver
 KALMAN = "kalman"
 FEW_COLUMNS = 24
 MANY_COEFFICIENTS = 200  # with more, a gradient takes milliseconds
-MOST_PADDED = (
-    1.5e5  # of the filter's work. To pad a part of a record further takes longer than to compile again
-)
+MOST_PADDED = 1.5e5  # of the rows' work. To pad a part of a record further takes longer than to compile again
 SPARSE = 0.6  # with a smaller share of its outputs measured, a completed record is a poor guide
 
 
@@ -64,10 +62,8 @@ def choice_across_gaps(problem: Problem, evaluator: str) -> str:
 
 @float64
 def build_solver(problem: Problem, evaluator: str, collapse: bool = True) -> Solver:
-    design, signals, rows = problem.design, problem.signals, problem.whole_rows or problem.rows
-    if needs_filter(problem) and rows * _work_for_a_row(problem, evaluator) > MOST_PADDED:
-        rows = problem.rows
-    quadratic, length = problem.observation.loss.quadratic, padded_length(rows)
+    design, signals = problem.design, problem.signals
+    quadratic, length = problem.observation.loss.quadratic, padded_length(_rows_to_hold(problem, evaluator))
     gaps, count = problem.gaps(length) if needs_filter(problem) else None, problem.rows
     if gaps:
         require_room(length, 10 * (len(gaps.states) + design.dims.ny) ** 2)
@@ -118,6 +114,16 @@ def gradient_cost(problem: Problem, evaluator: str) -> float:
     if not problem.observation.loss.quadratic or (evaluator != LAG_SUMS and has_state):
         cost *= 1 + problem.rows * design.dims.ny / 400
     return cost
+
+
+def _rows_to_hold(problem: Problem, evaluator: str) -> int:
+    """A part of a record is padded to the whole, whose compiled code it then shares, unless that is too slow."""
+    design, whole, work = problem.design, problem.whole_rows or problem.rows, 0
+    if needs_filter(problem):
+        work = _work_for_a_row(problem, evaluator)
+    elif design.structure.is_curved:
+        work = (design.states + design.dims.ny) ** 2
+    return problem.rows if whole * work > MOST_PADDED else whole
 
 
 def _work_for_a_row(problem: Problem, evaluator: str) -> int:
