@@ -96,6 +96,7 @@ def test_coloured_errors_narrow_the_bands_by_the_known_factor():
     assert "--disturbance coloured" in with_flags(text)
 
 
+@pytest.mark.slow
 def test_a_temperature_that_is_too_low():
     bayes = ROWS / (2 * 0.3**2)
     sound, cold = (bs.assess(fir(lagged(U) + 0.3 * E, inverse_temperature=k * bayes)) for k in (1, 25))

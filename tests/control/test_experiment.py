@@ -51,6 +51,7 @@ def test_a_rate_limit_holds_and_spares_what_keeps_to_it():
     )
 
 
+@pytest.mark.slow
 def test_a_plan_keeps_its_limits_and_the_band_narrows_as_forecast(rig, rig_posterior):
     plan = bs.design_experiment(rig_posterior, 1000, 2.0, rate_limit=0.5, centre=30.0)
     assert plan.u.shape == (1000, 1) and plan.u[0] == 30 and np.abs(plan.u - 30).max() == pytest.approx(2)

@@ -84,6 +84,7 @@ def test_a_planned_run_starts_steady(rig, rig_posterior):
         bs.simulate(rig_posterior)
 
 
+@pytest.mark.slow
 def test_the_commands_go_from_a_fit_to_next_months_check(rig, rig_posterior, tmp_path):
     bs.save(rig_posterior, saved := tmp_path / "fit.nc")
     code, text = run("tune", saved, "--out", settings := tmp_path / "pid.json")

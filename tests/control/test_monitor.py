@@ -46,6 +46,7 @@ def test_a_change_is_named_and_measured(rig, rig_posterior, cause, size, closed)
     assert move_of(change, cause).size == pytest.approx(size, rel=0.3 if cause == "dead_time" else 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("closed", [False, True])
 def test_an_offset_is_harmless_and_a_tripled_dead_time_is_not(rig, rig_posterior, pid, closed):
     def checked(path, offset):

@@ -31,6 +31,7 @@ def step_test(noise, before=1):
     return bs.Data(20 + path.response(u) + noise * np.random.default_rng(0).normal(size=ROWS), u)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "before"), [(0.15, 1), (0.01, 1), (0.0, 1), (0.0, 30)])
 def test_a_lone_step_is_put_down_to_the_input_however_little_the_noise(noise, before):
     found = explore(build_problem(bs.ProcessModel(1), step_test(noise, before)), np.random.default_rng(0))
@@ -65,6 +66,7 @@ def fast_and_slow_record():
     return bs.Data(y + 0.01 * rng.normal(size=ROWS), u)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("record", [smooth_record(), fast_and_slow_record()], ids=["smooth", "two speeds"])
 def test_errors_that_come_from_the_form_leave_the_best_simulation(record):
     found = explore(build_problem(bs.StateSpace(1, "output"), record), np.random.default_rng(0))

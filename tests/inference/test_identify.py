@@ -49,6 +49,7 @@ def test_the_variance_grows_to_the_jackknifes(bayes_and_calibrated):
     assert gains(calibrated).var() / gains(bayes).var() == pytest.approx(ratio, rel=0.2)
 
 
+@pytest.mark.slow
 def test_modes_that_only_the_widening_makes_heavy_are_found(monkeypatch):
     """Two states can follow either of two resonances. At the Bayesian temperature the weaker one has no mass."""
     u, e = np.random.default_rng(0).standard_normal((2, ROWS))
@@ -125,6 +126,7 @@ def pooled(heater):
     return bs.identify(heater[:600])
 
 
+@pytest.mark.slow
 def test_the_choice_is_explained_and_paid_for(pooled, heater):
     assert pooled.diagnostics.converged and pooled.inverse_temperature == "calibrated"
     assert_allclose(pooled.map().dc_gain(), 0.6, rtol=0.03)
@@ -157,6 +159,7 @@ def test_the_draws_and_the_mean_are_those_of_the_whole_pool(pooled, heater):
     assert bs.assess(pooled, heater).level == "good" and bs.tune_pi(pooled).probability >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimate", ["mep", "draw"])
 def test_a_certified_estimate_is_the_one_that_the_posterior_returns(pooled, heater, estimate):
     seed = next(seed for seed in range(100) if sample_of(pooled).outsider("draw", seed))

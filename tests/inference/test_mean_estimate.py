@@ -11,6 +11,7 @@ from bayes_sysid.lti.system import markov
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_sysid.ConvergenceWarning")
 
 
+@pytest.mark.slow
 def test_under_a_bounded_prior_it_is_the_mean_of_the_matrices():
     u, e = np.random.default_rng(0).uniform(-1, 1, (2, 2000))
     data = bs.Data(signal.lfilter([0, 0.5], [1, -0.5], u) + 0.17 * e, u)

@@ -42,6 +42,7 @@ def robust():
         )
 
 
+@pytest.mark.slow
 def test_a_robust_fit_finds_the_spikes_and_the_plant(robust, ss_posterior):
     assert robust.outliers[0].tolist() == SPIKES and robust.diagnostics.r_hat < 1.1
     assert (robust.records[0].y[SPIKES] == 60).all() and ss_posterior.outliers[0].size == 0
@@ -53,6 +54,7 @@ def test_a_robust_fit_finds_the_spikes_and_the_plant(robust, ss_posterior):
     assert 1.0 < taps[:, :5].std(axis=0).mean() / clean[:, :5].std(axis=0).mean() < 1.5  # a fifth is missing
 
 
+@pytest.mark.slow
 def test_scores_and_bands_run_through_the_gaps(robust):
     y = armax_record(seed=5).y.copy()
     y[300:320], y[-6:] = np.nan, np.nan

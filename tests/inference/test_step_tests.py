@@ -132,6 +132,7 @@ def test_the_baseline_before_a_single_step_is_used_or_missed_aloud():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [False, True])
 def test_a_lone_step_is_not_put_down_to_the_start_when_a_lag_is_missing(level, tmp_path):
     u = 1.0 * (np.arange(200) >= 10)

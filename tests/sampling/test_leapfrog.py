@@ -27,6 +27,7 @@ class Funnel(LogDensity):
         return x[0] ** 2 / 2 + 1.2 * x[0] + (x[1] * jnp.exp(-1.2 * x[0])) ** 2 / 2
 
 
+@pytest.mark.slow
 def test_long_steps_still_reach_the_neck_of_a_funnel():
     aside, count = Mixture.of([1.0], [[0.0, 1e6]], [np.eye(2)]), 20_000  # so that no jump lands
     start = State(np.zeros(2), 0.0, np.log([0.7]))

@@ -99,6 +99,7 @@ def test_the_mean_model_has_the_mean_response_and_a_noise_model():
     assert mean_model(models[1:2] * 2, [0.5, 0.5], [data]) is None
 
 
+@pytest.mark.slow
 def test_inputs_that_move_together_keep_both_paths_with_wide_bands():
     u = np.column_stack([U, 0.8 * U + 0.01 * NOISE[1]])
     y = (

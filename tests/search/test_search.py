@@ -83,6 +83,7 @@ def test_a_delay_of_any_length_is_guessed(delay):
     assert delay_guess(Rows.of([data], False)) == (delay,)
 
 
+@pytest.mark.slow
 def test_a_long_dead_time_is_found():
     case = case_of("far", 0)
     chosen, choice = searched(case.data)

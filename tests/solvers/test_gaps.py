@@ -87,6 +87,7 @@ def test_rounding_gives_no_wild_plant_a_likelihood_above_that_of_no_error():
     assert np.isfinite(found).any() and not (found > peak).any()
 
 
+@pytest.mark.slow
 def test_a_stochastic_grey_box_is_filtered_by_kalman():
     def matrices(rate, process, sensor):
         A = jnp.array([[-rate, rate], [0.2, -0.5]])
